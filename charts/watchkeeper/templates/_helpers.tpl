@@ -1,0 +1,114 @@
+{{/* 53 characters, the longest release name, leave room for a suffix within a label's 63. */}}
+{{- define "watchkeeper.fullname" -}}
+{{- $name := ternary .Release.Name (printf "%s-watchkeeper" .Release.Name) (contains "watchkeeper" .Release.Name) -}}
+{{- $name = default $name .Values.fullnameOverride | trunc 53 | trimSuffix "-" -}}
+{{- if not (regexMatch "^[a-z]([-a-z0-9]*[a-z0-9])?$" $name) -}}
+{{- fail (printf "%q cannot name a Service: set fullnameOverride to a name that starts with a letter and has no dot" $name) -}}
+{{- end -}}
+{{- $name -}}
+{{- end -}}
+
+{{/* For objects outside the release's namespace, where another release may have the same full name. */}}
+{{- define "watchkeeper.globalName" -}}
+{{ include "watchkeeper.fullname" . }}.{{ .Release.Namespace }}
+{{- end -}}
+
+{{- define "watchkeeper.selectorLabels" -}}
+app.kubernetes.io/name: watchkeeper
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: operator
+{{- end -}}
+
+{{/* Takes the root and then any maps of labels. Earlier maps win, and the chart's selector labels win over all. */}}
+{{- define "watchkeeper.labels" -}}
+{{- $ := first . -}}
+{{- $labels := include "watchkeeper.selectorLabels" $ | fromYaml -}}
+{{- $standard := dict
+  "app.kubernetes.io/version" $.Chart.AppVersion
+  "app.kubernetes.io/managed-by" $.Release.Service
+  "helm.sh/chart" (printf "%s-%s" $.Chart.Name $.Chart.Version | replace "+" "_" | trunc 63) -}}
+{{- range concat (rest .) (list $standard $.Values.commonLabels) -}}
+{{- $labels = merge $labels (default dict .) -}}
+{{- end -}}
+{{- toYaml $labels -}}
+{{- end -}}
+
+{{/* The metadata of an object that has the full name. Takes what watchkeeper.labels takes. */}}
+{{- define "watchkeeper.metadata" -}}
+name: {{ include "watchkeeper.fullname" (first .) | quote }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "watchkeeper.labels" . | nindent 2 }}
+{{- end -}}
+
+{{/* The pod fields that the operator and the upgrade Job share. */}}
+{{- define "watchkeeper.podFields" -}}
+automountServiceAccountToken: true
+{{- /* A Service named watchkeeper would otherwise set WATCHKEEPER_* variables, which the binary reads as flags. */}}
+enableServiceLinks: false
+{{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+{{- with get $.Values $field }}
+{{ toYaml (dict $field .) }}
+{{- end }}
+{{- end }}
+{{- with .Values.podSecurityContext }}
+{{ toYaml (dict "securityContext" .) }}
+{{- end }}
+{{- end -}}
+
+{{/* The container fields that they share. */}}
+{{- define "watchkeeper.containerFields" -}}
+{{- $image := .Values.image -}}
+{{- if $image.digest -}}
+image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
+{{- else -}}
+image: {{ printf "%s:%s" $image.repository (default .Chart.AppVersion $image.tag) | quote }}
+{{- end }}
+imagePullPolicy: {{ $image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- range $field, $value := dict "env" .Values.extraEnv "resources" .Values.resources "securityContext" .Values.securityContext }}
+{{- with $value }}
+{{ toYaml (dict $field .) }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* The release's FollowSets, as YAML of name: spec. */}}
+{{- define "watchkeeper.followSets" -}}
+{{- $sets := dict -}}
+{{- range $name, $spec := .Values.followSets -}}
+{{- if kindIs "map" $spec }}{{ $_ := set $sets $name $spec }}{{ end -}}
+{{- end -}}
+{{- if and (not $sets) .Values.defaultFollowSet.enabled -}}
+{{- $_ := set $sets "default" (dict
+  "presets" (list "Workloads") "owners" (dict "enabled" true) "quota" (dict "mode" .Values.quota.mode)) -}}
+{{- end -}}
+{{- toYaml $sets -}}
+{{- end -}}
+
+{{/* The release's QuotaRules, as YAML of name: spec. */}}
+{{- define "watchkeeper.quotaRules" -}}
+{{- $rules := dict -}}
+{{- if .Values.openshift.imageStreamRules.enabled -}}
+{{- range $name, $spec := .Files.Get "files/imagestream-rules.yaml" | fromYaml -}}
+{{- $_ := set $rules $name (merge $spec (pick $.Values.openshift.imageStreamRules "enforcement")) -}}
+{{- end -}}
+{{- end -}}
+{{- range $name, $spec := .Values.quotaRules -}}
+{{- if $spec }}{{ $_ := set $rules $name $spec }}{{ end -}}
+{{- end -}}
+{{- toYaml $rules -}}
+{{- end -}}
+
+{{/* The name of a FollowSet or QuotaRule. Takes the root and its key. A selector means that there are other releases. */}}
+{{- define "watchkeeper.customName" -}}
+{{- $ := first . -}}
+{{ last . }}{{ if $.Values.selector }}.{{ include "watchkeeper.globalName" $ }}{{ end }}
+{{- end -}}
+
+{{/* Their labels. The selector wins even over the chart's own, or the operator would not see them. */}}
+{{- define "watchkeeper.customLabels" -}}
+{{- $labels := include "watchkeeper.labels" (list .) | fromYaml -}}
+{{- range $key, $value := .Values.selector }}{{ $_ := set $labels $key $value }}{{ end -}}
+{{- toYaml $labels -}}
+{{- end -}}

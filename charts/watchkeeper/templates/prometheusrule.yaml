@@ -1,0 +1,20 @@
+{{- if .Values.prometheusRule.enabled }}
+{{- $files := list "files/alerts.yaml" }}
+{{- if .Values.prometheusRule.recordPodOwners }}
+{{- if not .Values.metrics.pods }}
+{{- fail "prometheusRule.recordPodOwners reads watchkeeper_pod_owner_info: set metrics.pods to true" }}
+{{- end }}
+{{- $files = append $files "files/pod-owners.yaml" }}
+{{- end }}
+{{- $groups := list }}
+{{- range $files }}
+{{- $groups = append $groups ($.Files.Get . | replace "__NAME__" (include "watchkeeper.fullname" $) | fromYaml) }}
+{{- end }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "watchkeeper.metadata" (list . .Values.prometheusRule.labels) | nindent 2 }}
+spec:
+  groups:
+    {{- toYaml $groups | nindent 4 }}
+{{- end }}

@@ -1,0 +1,213 @@
+# What to follow
+
+defaultFollowSet:
+  # Install a FollowSet for all namespaces with the Workloads preset, owners and quota, unless followSets has any.
+  enabled: true
+
+quota:
+  # The default FollowSet's mode. Report only measures; Replenish also corrects ResourceQuotas' status.used.
+  mode: Report
+
+# FollowSets as name: spec. Any entry replaces the default FollowSet. The operator's RBAC rules follow from these.
+#   teams:
+#     namespaces: {include: [shop, "team-*"]}
+#     presets: [Workloads]
+#     owners: {}
+#     quota: {mode: Replenish}
+followSets: {}
+
+# QuotaRules as name: spec. They apply wherever a FollowSet turns quota on.
+#   bucket-storage:
+#     key: example.com/bucket-storage
+#     resource: buckets.example.com
+#     sum: object.spec.size
+quotaRules: {}
+
+openshift:
+  imageStreamRules:
+    # Install QuotaRules for openshift.io/imagestreams, openshift.io/images and openshift.io/image-tags.
+    enabled: false
+    # Report, Warn or Deny, for streams and tags. Images come from a stream's status, so they are only reported.
+    enforcement: Report
+
+# Labels that mark FollowSets and QuotaRules as this release's. Empty: all are. Give each of several releases its own.
+selector: {}
+
+# The `cluster` label on this cluster's series. Empty leaves it to Prometheus's external label.
+clusterName: ""
+
+# Listeners
+
+webhook:
+  # Serve the admission webhook, which enforces QuotaRules set to Warn or Deny.
+  enabled: false
+  # A ConfigMap whose ca.crt signs the API server's client certificate. Empty: a random path token identifies it.
+  clientCAConfigMap: ""
+
+api:
+  # Serve the read API on port 8443 of the Service.
+  enabled: false
+
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt for the webhook and the read API. Empty: the operator makes its own.
+  secretName: ""
+  # More host names for the certificate that the operator makes.
+  extraNames: []
+
+metrics:
+  # Export watchkeeper_pod_owner_info, one series a pod.
+  pods: true
+  # Export watchkeeper_workload_usage, one series a workload and quota key.
+  workloads: true
+
+log:
+  # text or json.
+  format: text
+  # error, warn, info, debug or trace.
+  level: info
+
+# Permissions
+
+rbac:
+  # Grant workloads through Roles only. Every local FollowSet then has to name its namespaces exactly.
+  namespaced: false
+  # More policy rules: cluster-wide, or in each followed namespace when namespaced is true.
+  extraRules: []
+  # Custom resources that may be read wherever owners is on. They need not exist in the cluster.
+  ownerResources:
+    - alertmanagers.monitoring.coreos.com
+    - clonesets.apps.kruise.io
+    - clusters.postgresql.cnpg.io
+    - configurations.serving.knative.dev
+    - cronworkflows.argoproj.io
+    - daemonsets.apps.kruise.io
+    - deploymentconfigs.apps.openshift.io
+    - jobsets.jobset.x-k8s.io
+    - kafkanodepools.kafka.strimzi.io
+    - kafkas.kafka.strimzi.io
+    - leaderworkersets.leaderworkerset.x-k8s.io
+    - pipelineruns.tekton.dev
+    - prometheusagents.monitoring.coreos.com
+    - prometheuses.monitoring.coreos.com
+    - revisions.serving.knative.dev
+    - rollouts.argoproj.io
+    - scaledjobs.keda.sh
+    - services.serving.knative.dev
+    - statefulsets.apps.kruise.io
+    - strimzipodsets.core.strimzi.io
+    - taskruns.tekton.dev
+    - thanosrulers.monitoring.coreos.com
+    - workflows.argoproj.io
+
+crds:
+  upgradeJob:
+    # Update the CRDs in a pre-upgrade hook, as Helm never does. Turn it off where something else applies them.
+    enabled: true
+
+# Monitoring
+
+serviceMonitor:
+  # Create a ServiceMonitor for the Prometheus operator.
+  enabled: false
+  # Labels by which Prometheus selects it.
+  labels: {}
+  # Time between scrapes.
+  interval: 30s
+  # Time allowed for one scrape, at most the interval. Empty: Prometheus's own setting.
+  scrapeTimeout: ""
+  # Relabelling of scraped series.
+  metricRelabelings: []
+
+prometheusRule:
+  # Create a PrometheusRule with alerts.
+  enabled: false
+  # Labels by which Prometheus selects it.
+  labels: {}
+  # Also record kubernetes-mixin's namespace_workload_pod:kube_pod_owner:relabel. Turn the mixin's own rules for it off.
+  recordPodOwners: false
+
+dashboard:
+  # Create a ConfigMap with the Grafana dashboard.
+  enabled: false
+  # Labels by which Grafana's sidecar finds it.
+  labels:
+    grafana_dashboard: "1"
+
+networkPolicy:
+  # Create a NetworkPolicy that admits traffic only to the listeners that are on.
+  enabled: false
+  # Peers that may reach the metrics port. Empty: any.
+  metricsFrom: []
+  # Peers that may reach the read API. Empty: any.
+  apiFrom: []
+  # Peers that may reach the webhook. Empty: any.
+  webhookFrom: []
+  # Egress rules, which have to admit every followed API server. Empty: egress is not restricted.
+  egress: []
+
+# The pods
+
+image:
+  # No image is published: build the Dockerfile, push it and name it here.
+  repository: watchkeeper
+  # Empty: the chart's appVersion.
+  tag: ""
+  # Such as sha256:0123...; wins over the tag.
+  digest: ""
+  # Always, IfNotPresent or Never.
+  pullPolicy: IfNotPresent
+
+# Pull secrets, each as {name: NAME}.
+imagePullSecrets: []
+
+# Every replica keeps a full cache and serves; the leader writes. More than one brings a disruption budget.
+replicaCount: 2
+
+# The container's requests and limits.
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+  limits:
+    memory: 512Mi
+
+# More arguments for `watchkeeper run`.
+extraArgs: []
+# More environment variables, such as HTTPS_PROXY, as in a container's env.
+extraEnv: []
+
+# Replaces the name from which the release's objects take theirs.
+fullnameOverride: ""
+# Labels for every object and pod.
+commonLabels: {}
+# Labels for the pods.
+podLabels: {}
+# Annotations for the pods.
+podAnnotations: {}
+
+# The pods' security context. It fixes no user ID, so that OpenShift can assign one; the image's is 65532.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+
+# The container's security context.
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# The pods' priority class.
+priorityClassName: ""
+# Labels that a node must have.
+nodeSelector:
+  kubernetes.io/os: linux
+# Taints that the pods tolerate.
+tolerations: []
+# The pods' affinity.
+affinity: {}
+# How to spread the replicas. A constraint with no labelSelector gets the one for this release's pods.
+topologySpreadConstraints:
+  - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+  - {topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
