@@ -101,7 +101,7 @@ rbac:
 
 crds:
   upgradeJob:
-    # Update the CRDs in a pre-upgrade hook, as Helm never does. Turn it off where something else applies them.
+    # Update the CRDs in a pre-upgrade hook, as `helm upgrade` does not. Turn it off where something else applies them.
     enabled: true
 
 # Monitoring

@@ -79,7 +79,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- range $name, $spec := .Values.followSets -}}
 {{- if kindIs "map" $spec }}{{ $_ := set $sets $name $spec }}{{ end -}}
 {{- end -}}
-{{- if and (not $sets) .Values.defaultFollowSet.enabled -}}
+{{- if and (not .Values.followSets) .Values.defaultFollowSet.enabled -}}
 {{- $_ := set $sets "default" (dict
   "presets" (list "Workloads") "owners" (dict "enabled" true) "quota" (dict "mode" .Values.quota.mode)) -}}
 {{- end -}}
@@ -95,7 +95,10 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- end -}}
 {{- end -}}
 {{- range $name, $spec := .Values.quotaRules -}}
-{{- if $spec }}{{ $_ := set $rules $name $spec }}{{ end -}}
+{{- if $spec -}}
+{{- if and $spec.sum $spec.distinct }}{{ fail (printf "quotaRules.%s has both sum and distinct: keep one" $name) }}{{ end -}}
+{{- $_ := set $rules $name $spec -}}
+{{- end -}}
 {{- end -}}
 {{- toYaml $rules -}}
 {{- end -}}

@@ -107,7 +107,7 @@ cluster-wide.
     {{- else if and $where.exact (or $namespaced (eq $resource "secrets")) -}}
       {{- $namespaces = $where.names -}}
     {{- else if $namespaced -}}
-      {{- fail (printf "rbac.namespaced needs every FollowSet to name its namespaces exactly, and %q does not: set followSets.%s.namespaces.include to plain names, with no glob and no selector" $name $name) -}}
+      {{- fail (printf "rbac.namespaced needs every FollowSet to name its namespaces exactly, and %q does not: in followSets, give each a namespaces.include of plain names, with no glob and no selector" $name) -}}
     {{- end -}}
     {{- range $namespaces -}}
       {{- $here := default dict (get $grants .) -}}
