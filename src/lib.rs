@@ -1,1 +1,28 @@
+//! A Kubernetes controller framework on [kube], and the operator that is built on it.
+//!
+//! | module | what it is for |
+//! | --- | --- |
+//! | [`connection`] | one API server: credentials, discovery, health |
+//! | [`cache`] | shared watches, packed objects, views, indexes and change streams |
+//! | [`cluster`] | a connection with its cache and writer, and the map of many clusters |
+//! | [`controller`] | the work queue, reconcile loops, leader election, metrics and probes |
+//! | [`owners`] | the top-level owner of any object |
+//! | [`quota`] | exact quantities, usage evaluators and safe replenishment |
+//! | `operator` | the `watchkeeper` binary and its CRDs (default feature `operator`) |
+//! | `testing` | a real control plane, or none at all, for tests (feature `testing`) |
+//!
+//! A module uses only those above it. With `default-features = false` you choose k8s-openapi's
+//! Kubernetes version and kube's TLS provider yourself.
 
+pub mod cache;
+pub mod connection;
+
+pub use k8s_openapi;
+pub use kube;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,275 @@
+//! What a server serves, from aggregated discovery: two requests that no broken group can slow down.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use http::{Request, StatusCode, header};
+use kube::{
+    client::{APIGroupDiscoveryList, APIResourceDiscovery, Body},
+    core::ApiResource,
+};
+use parking_lot::Mutex;
+use tokio::time::{self, Instant};
+
+use super::{RequestError, ResourceName, request::checked, segment};
+
+const MAX_AGE: Duration = Duration::from_secs(300);
+const MIN_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+
+/// One version of a resource, as the server describes it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Served {
+    /// Its canonical name.
+    pub name: ResourceName,
+    /// The version, such as `v1`.
+    pub version: String,
+    /// The kind of its objects.
+    pub kind: String,
+    /// Its singular name.
+    pub singular: String,
+    /// Its short names.
+    pub short_names: Vec<String>,
+    /// Whether its objects live in namespaces.
+    pub namespaced: bool,
+    /// Whether it can be listed and watched.
+    pub watchable: bool,
+    /// Whether it has a scale subresource.
+    pub scalable: bool,
+}
+
+impl Served {
+    /// `group/version`, or the version alone in the core group.
+    pub fn api_version(&self) -> String {
+        match self.name.group() {
+            "" => self.version.clone(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// The description that kube's dynamic `Api` takes.
+    pub fn api_resource(&self) -> ApiResource {
+        ApiResource {
+            group: self.name.group().into(),
+            version: self.version.clone(),
+            api_version: self.api_version(),
+            kind: self.kind.clone(),
+            plural: self.name.plural().into(),
+        }
+    }
+
+    /// The path of its collection in a namespace, or everywhere for `""`.
+    pub(crate) fn path(&self, namespace: &str) -> String {
+        let root = if self.name.group().is_empty() { "api" } else { "apis" };
+        let (version, plural) = (self.api_version(), self.name.plural());
+        if self.namespaced && !namespace.is_empty() {
+            format!("/{root}/{version}/namespaces/{}/{plural}", segment(namespace))
+        } else {
+            format!("/{root}/{version}/{plural}")
+        }
+    }
+}
+
+/// Why a resource could not be looked up.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DiscoveryError {
+    /// The server does not serve it. The text suggests the nearest name, if one is near.
+    #[error("{0}")]
+    NotServed(String),
+    /// The server, or the aggregated API of that group, did not say.
+    #[error("discovery failed: {0}")]
+    Unavailable(String),
+}
+
+/// A cache of what the server serves. A lookup refreshes it when it is five minutes old, and on a
+/// miss at most once a second.
+pub struct Discovery {
+    client: kube::Client,
+    known: Mutex<Known>,
+    refreshing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default, Clone)]
+struct Known {
+    /// From `/api` and from `/apis`.
+    documents: [Arc<Document>; 2],
+    fetched: Option<Instant>,
+    tried: Option<(Instant, Result<(), DiscoveryError>)>,
+}
+
+#[derive(Default)]
+struct Document {
+    etag: Option<http::HeaderValue>,
+    /// Within a group, the preferred version comes first.
+    resources: Vec<Arc<Served>>,
+    broken_groups: BTreeSet<String>,
+}
+
+impl Known {
+    fn resources(&self) -> impl Iterator<Item = &Arc<Served>> {
+        self.documents.iter().flat_map(|document| &document.resources)
+    }
+}
+
+impl Discovery {
+    pub(super) fn new(client: kube::Client) -> Self {
+        Self { client, known: Mutex::default(), refreshing: tokio::sync::Mutex::default() }
+    }
+
+    /// The preferred version of a resource.
+    ///
+    /// # Errors
+    /// When it is not served, or discovery fails.
+    pub async fn resource(&self, name: &ResourceName) -> Result<Arc<Served>, DiscoveryError> {
+        self.find(name.group(), |served| served.name == *name).await?.ok_or_else(|| self.not_served(name.as_str()))
+    }
+
+    /// One version of a resource.
+    ///
+    /// # Errors
+    /// When that version is not served, or discovery fails.
+    pub async fn version(&self, name: &ResourceName, version: &str) -> Result<Arc<Served>, DiscoveryError> {
+        let found = self.find(name.group(), |served| served.name == *name && served.version == version).await?;
+        found.ok_or_else(|| DiscoveryError::NotServed(format!("the server does not serve {name} as {version}")))
+    }
+
+    /// The preferred version of the resource whose objects have this group and kind.
+    ///
+    /// # Errors
+    /// When there is none, or discovery fails.
+    pub async fn kind(&self, group: &str, kind: &str) -> Result<Arc<Served>, DiscoveryError> {
+        let found = self.find(group, |served| served.kind == kind && served.name.group() == group).await?;
+        found.ok_or_else(|| DiscoveryError::NotServed(format!("no kind {kind:?} is served in the group {group:?}")))
+    }
+
+    /// The resource that kubectl would take `text` for: a plural, singular, kind or short name,
+    /// optionally followed by `.group` or `.version.group`. What it finds depends on the installed
+    /// CRDs, so store a [`ResourceName`] instead.
+    ///
+    /// # Errors
+    /// When nothing matches, or discovery fails.
+    pub async fn search(&self, text: &str) -> Result<Arc<Served>, DiscoveryError> {
+        let name: ResourceName = text.parse().map_err(|error| DiscoveryError::NotServed(format!("{error}")))?;
+        if name.is_builtin() {
+            return self.resource(&name).await;
+        }
+        let (word, rest) = (name.plural(), name.group());
+        let matches = |served: &Served| {
+            let group = served.name.group();
+            let is_word = served.name.plural() == word
+                || served.singular == word
+                || served.kind.eq_ignore_ascii_case(word)
+                || served.short_names.iter().any(|short| short == word);
+            is_word && (group.starts_with(rest) || rest.split_once('.') == Some((&served.version, group)))
+        };
+        self.find(rest, matches).await?.ok_or_else(|| self.not_served(name.as_str()))
+    }
+
+    /// Looks again, unless that was done in the last second.
+    pub(crate) async fn refresh(&self) -> Result<(), DiscoveryError> {
+        let _alone = self.refreshing.lock().await;
+        let known = self.known.lock().clone();
+        if let Some((at, result)) = known.tried
+            && at.elapsed() < MIN_REFRESH_INTERVAL
+        {
+            return result;
+        }
+        let [core, groups] = known.documents;
+        let both = async { tokio::try_join!(self.fetch("/api", core), self.fetch("/apis", groups)) };
+        let fetched = time::timeout(TIMEOUT, both).await;
+        let fetched = fetched.unwrap_or_else(|_| Err(RequestError::timed_out("the request", TIMEOUT)));
+        let mut known = self.known.lock();
+        let result = fetched.map_err(|error| DiscoveryError::Unavailable(error.message)).map(|documents| {
+            known.documents = documents.into();
+            known.fetched = Some(Instant::now());
+        });
+        known.tried = Some((Instant::now(), result.clone()));
+        result
+    }
+
+    pub(super) fn forget(&self) {
+        *self.known.lock() = Known::default();
+    }
+
+    async fn find(
+        &self,
+        group: &str,
+        matches: impl Fn(&Served) -> bool,
+    ) -> Result<Option<Arc<Served>>, DiscoveryError> {
+        let look = || self.known.lock().resources().find(|served| matches(served)).cloned();
+        let is_fresh = self.known.lock().fetched.is_some_and(|at| at.elapsed() < MAX_AGE);
+        if let Some(found) = look().filter(|_| is_fresh) {
+            return Ok(Some(found));
+        }
+        let refreshed = self.refresh().await;
+        if let Some(found) = look() {
+            return Ok(Some(found));
+        }
+        refreshed?;
+        if self.known.lock().documents.iter().any(|document| document.broken_groups.contains(group)) {
+            return Err(DiscoveryError::Unavailable(format!("the aggregated API {group} is not answering")));
+        }
+        Ok(None)
+    }
+
+    fn not_served(&self, wanted: &str) -> DiscoveryError {
+        let known = self.known.lock().clone();
+        let word = wanted.split('.').next().unwrap_or(wanted);
+        let distance = |served: &Served| {
+            let by_word = [served.name.plural(), &served.singular].map(|name| strsim::damerau_levenshtein(word, name));
+            (by_word[0].min(by_word[1]), strsim::damerau_levenshtein(wanted, served.name.as_str()))
+        };
+        let nearest = known.resources().map(|served| (distance(served), &served.name)).min();
+        let hint = nearest.filter(|((by_word, _), _)| *by_word <= (word.len() / 4).clamp(1, 2));
+        let hint = hint.map(|(_, name)| format!("; did you mean {name}?")).unwrap_or_default();
+        DiscoveryError::NotServed(format!("the server has no resource {wanted}{hint}"))
+    }
+
+    async fn fetch(&self, path: &str, known: Arc<Document>) -> Result<Arc<Document>, RequestError> {
+        let mut request = Request::get(path).header(header::ACCEPT, AGGREGATED);
+        if let Some(etag) = &known.etag {
+            request = request.header(header::IF_NONE_MATCH, etag);
+        }
+        let response = checked(self.client.send(request.body(Body::empty())?).await?).await?;
+        if response.status() == StatusCode::NOT_MODIFIED {
+            return Ok(known);
+        }
+        let mut document = Document { etag: response.headers().get(header::ETAG).cloned(), ..Document::default() };
+        let list: APIGroupDiscoveryList = serde_json::from_slice(&response.into_body().collect_bytes().await?)
+            .map_err(|error| RequestError::broken(format!("{path} is not an aggregated discovery document: {error}")))?;
+        for group in list.items {
+            let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+            for version in group.versions {
+                if version.freshness.as_deref() == Some("Stale") {
+                    document.broken_groups.insert(name.clone());
+                }
+                let number = version.version.unwrap_or_default();
+                let served = version.resources.into_iter().filter_map(|resource| describe(&name, &number, resource));
+                document.resources.extend(served.map(Arc::new));
+            }
+        }
+        Ok(Arc::new(document))
+    }
+}
+
+fn describe(group: &str, version: &str, resource: APIResourceDiscovery) -> Option<Served> {
+    let can = |verb: &str| resource.verbs.iter().any(|allowed| allowed == verb);
+    Some(Served {
+        name: ResourceName::new(group, resource.resource.as_deref()?),
+        version: version.into(),
+        namespaced: resource.scope.as_deref() == Some("Namespaced"),
+        watchable: can("list") && can("watch"),
+        scalable: resource.subresources.iter().any(|sub| sub.subresource.as_deref() == Some("scale")),
+        kind: resource.response_kind?.kind?,
+        singular: resource.singular_resource.unwrap_or_default(),
+        short_names: resource.short_names,
+    })
+}
+
+impl std::fmt::Debug for Discovery {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Discovery").finish_non_exhaustive()
+    }
+}

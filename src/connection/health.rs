@@ -1,0 +1,85 @@
+//! The probe that tells whether the server is there. It reads `/version`, which needs no RBAC.
+
+use std::time::{Duration, SystemTime};
+
+use http::{Request, header};
+use k8s_openapi::{apimachinery::pkg::version::Info, jiff::fmt::rfc2822::DateTimeParser};
+use kube::client::Body;
+use tokio::{sync::watch, time};
+
+use super::{RequestError, Transport, request::checked};
+
+// A server is down after two failures in a row: at worst INTERVAL + TIMEOUT + RETRY + TIMEOUT, or 13 s.
+const INTERVAL: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(4);
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Whether the API server answers.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Health {
+    /// The first probe is still under way.
+    #[default]
+    Unknown,
+    /// It answers.
+    Up,
+    /// It answers, and refuses the credentials. The text names the server.
+    Unauthorized(String),
+    /// It does not answer. The text names the server and the cause.
+    Unreachable(String),
+}
+
+impl Health {
+    /// What is wrong, if the server is known to be unusable.
+    pub fn problem(&self) -> Option<&str> {
+        match self {
+            Self::Unknown | Self::Up => None,
+            Self::Unauthorized(message) | Self::Unreachable(message) => Some(message),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Report {
+    pub health: Health,
+    pub minor_version: Option<u32>,
+    pub clock_lead: Duration,
+}
+
+pub(super) async fn probe(transport: Transport, report: watch::Sender<Report>) {
+    let mut failures = 0u32;
+    loop {
+        let replaced = transport.replaced();
+        let answer = time::timeout(TIMEOUT, ask(&transport)).await;
+        let answer = answer.unwrap_or_else(|_| Err(RequestError::timed_out("the probe", TIMEOUT)));
+        let answered = matches!(answer, Ok(_) | Err(RequestError { code: 403 | 429, .. }));
+        failures = if answered { 0 } else { failures.saturating_add(1) };
+        report.send_if_modified(|report| {
+            let before = report.health.clone();
+            let server = format!("the API server {}", transport.host());
+            let server = server.trim_end();
+            match answer {
+                Ok(fresh) => *report = fresh,
+                Err(_) if answered => report.health = Health::Up,
+                Err(_) if failures < 2 => {}
+                Err(RequestError { code: 401, .. }) => {
+                    report.health = Health::Unauthorized(format!("{server} refuses the credentials"));
+                }
+                Err(error) => report.health = Health::Unreachable(format!("cannot reach {server}: {error}")),
+            }
+            report.health != before
+        });
+        let pause = if (1..10).contains(&failures) { RETRY } else { INTERVAL };
+        let _ = time::timeout(pause, replaced).await;
+    }
+}
+
+async fn ask(transport: &Transport) -> Result<Report, RequestError> {
+    let response = checked(transport.send_once(Request::get("/version").body(Body::empty())?).await?).await?;
+    let date = response.headers().get(header::DATE);
+    let date = date.and_then(|date| DateTimeParser::new().parse_timestamp(date.as_bytes()).ok());
+    let clock_lead = date.and_then(|date| SystemTime::from(date).duration_since(SystemTime::now()).ok());
+    let info = serde_json::from_slice::<Info>(&response.into_body().collect_bytes().await?).ok();
+    let minor_version = info.and_then(|info| info.git_version.split('.').nth(1)?.parse().ok());
+    Ok(Report { health: Health::Up, minor_version, clock_lead: clock_lead.unwrap_or_default() })
+}

@@ -1,0 +1,133 @@
+//! The canonical name of a resource, and the spellings that lead to it.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use super::builtin::BUILTINS;
+
+/// A plural of 63 characters, a dot and a group of 253.
+const MAX_LENGTH: usize = 317;
+
+/// A resource as `plural` or `plural.group`, in lower case and without a version.
+///
+/// Parsing also accepts any letter case and, for built-in resources, the kind, the singular and the
+/// short name. It needs no server, so installing a CRD never changes what a name means.
+///
+/// ```
+/// use watchkeeper::connection::ResourceName;
+///
+/// assert_eq!("Deploy".parse::<ResourceName>()?.as_str(), "deployments.apps");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ResourceName(Arc<str>);
+
+/// Text that cannot name a resource.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not a resource name; write plural or plural.group, such as rollouts.argoproj.io")]
+pub struct NameError(String);
+
+impl ResourceName {
+    /// The name of exactly this group and plural. The core group is `""`.
+    pub fn new(group: &str, plural: &str) -> Self {
+        Self(if group.is_empty() { plural.into() } else { format!("{plural}.{group}").into() })
+    }
+
+    /// The resource of a Rust type.
+    pub fn of<K: kube::Resource<DynamicType = ()>>() -> Self {
+        Self::new(&K::group(&()), &K::plural(&()))
+    }
+
+    /// `plural` or `plural.group`.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The API group, empty for the core group.
+    pub fn group(&self) -> &str {
+        self.0.split_once('.').map_or("", |(_, group)| group)
+    }
+
+    /// The plural, as in a URL.
+    pub fn plural(&self) -> &str {
+        self.0.split_once('.').map_or(&self.0, |(plural, _)| plural)
+    }
+
+    /// Whether it is in the table of resources that Kubernetes itself serves.
+    pub fn is_builtin(&self) -> bool {
+        BUILTINS.iter().any(|row| row.plural == self.plural() && row.group == self.group())
+    }
+
+    /// Whether these are Secrets, whose data must not spread.
+    pub fn is_secrets(&self) -> bool {
+        self.as_str() == "secrets"
+    }
+}
+
+impl FromStr for ResourceName {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let name = text.trim().to_ascii_lowercase();
+        let is_label = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
+        if name.len() > MAX_LENGTH || !name.split('.').all(is_label) {
+            return Err(NameError(text.chars().take(80).collect()));
+        }
+        let (word, group) = name.split_once('.').map_or((&*name, None), |(word, group)| (word, Some(group)));
+        let builtin = BUILTINS
+            .iter()
+            .find(|row| (row.plural == word || row.aliases.contains(&word)) && group.is_none_or(|g| g == row.group));
+        Ok(builtin.map_or_else(|| Self(name.as_str().into()), |row| Self::new(row.group, row.plural)))
+    }
+}
+
+impl fmt::Display for ResourceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl fmt::Debug for ResourceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_builtin_means_the_same() {
+        for (text, canonical) in [
+            ("Service", "services"),
+            (" SVC ", "services"),
+            ("deployment.apps", "deployments.apps"),
+            ("events", "events"),
+            ("Event.events.k8s.io", "events.events.k8s.io"),
+            ("services.serving.knative.dev", "services.serving.knative.dev"),
+            ("svc.example.com", "svc.example.com"),
+        ] {
+            assert_eq!(text.parse::<ResourceName>().unwrap().as_str(), canonical);
+        }
+    }
+
+    #[test]
+    fn paths_and_wildcards_are_no_names() {
+        for text in ["", "*", "pods/log", "apps/v1", "pods.", "../pods", "a b", &"a".repeat(400)] {
+            assert!(text.parse::<ResourceName>().is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_canonical_name_parses_to_itself(text in "[ a-zA-Z.\\-/é]{0,8}|\\PC*") {
+            if let Ok(name) = text.parse::<ResourceName>() {
+                prop_assert_eq!(name.as_str().parse::<ResourceName>().unwrap(), name.clone());
+                prop_assert_eq!(ResourceName::new(name.group(), name.plural()), name);
+            }
+        }
+    }
+}

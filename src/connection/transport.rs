@@ -1,0 +1,118 @@
+//! The layer under every client of a connection: it can be swapped, counts requests, waits out
+//! throttling and notes writes.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use http::{Method, Request, Response, StatusCode};
+use kube::client::Body;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::writes;
+
+const THROTTLED_TRIES: usize = 5;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(super) struct Backend {
+    pub client: kube::Client,
+    pub host: String,
+}
+
+/// Code, method and host.
+pub(crate) type RequestLabels = [String; 3];
+
+#[derive(Clone)]
+pub(crate) struct Transport {
+    id: u64,
+    backend: watch::Sender<Backend>,
+    requests: Arc<Mutex<BTreeMap<RequestLabels, u64>>>,
+}
+
+impl Transport {
+    pub(super) fn new(backend: Backend) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Self { id, backend: watch::Sender::new(backend), requests: Arc::default() }
+    }
+
+    /// Tells this server's writes from another's.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(super) fn client(&self) -> kube::Client {
+        let namespace = self.backend.borrow().client.default_namespace().to_owned();
+        let transport = self.clone();
+        kube::Client::new(tower::service_fn(move |request| transport.clone().send(request)), namespace)
+    }
+
+    pub(super) fn host(&self) -> String {
+        self.backend.borrow().host.clone()
+    }
+
+    pub(super) fn replace(&self, backend: Backend) {
+        self.backend.send_replace(backend);
+    }
+
+    /// Resolves at the first swap after this call.
+    pub fn replaced(&self) -> impl Future<Output = ()> + use<> {
+        let mut backend = self.backend.subscribe();
+        async move {
+            if backend.changed().await.is_err() {
+                std::future::pending().await
+            }
+        }
+    }
+
+    pub fn requests(&self) -> BTreeMap<RequestLabels, u64> {
+        self.requests.lock().clone()
+    }
+
+    pub(super) async fn send_once(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
+        let Backend { client, host } = self.backend.borrow().clone();
+        let method = request.method().to_string();
+        let response = client.send(request).await;
+        let code = response.as_ref().map_or_else(|_| "<error>".into(), |response| response.status().as_str().into());
+        *self.requests.lock().entry([code, method, host]).or_default() += 1;
+        response
+    }
+
+    // kube polls this future in the caller's task, which is how a write finds its reconcile's journal.
+    async fn send(self, request: Request<Body>) -> kube::Result<Response<Body>> {
+        let (head, mut body) = request.into_parts();
+        let mut tries = 1;
+        let response = loop {
+            let again = body.try_clone().filter(|_| tries < THROTTLED_TRIES);
+            let response = self.send_once(Request::from_parts(head.clone(), body)).await?;
+            match again.zip(throttled_for(&response)) {
+                Some((again, pause)) => {
+                    (body, tries) = (again, tries + 1);
+                    tokio::time::sleep(pause).await;
+                }
+                None => break response,
+            }
+        };
+        if head.method == Method::GET || !response.status().is_success() || !writes::is_recording() {
+            return Ok(response);
+        }
+        let (reply, body) = response.into_parts();
+        let bytes = body.collect_bytes().await?;
+        writes::record(self.id, &head.method, &head.uri, &bytes);
+        Ok(Response::from_parts(reply, Body::from(bytes)))
+    }
+}
+
+/// A 429 means that the request was not carried out, so repeating it is safe for every verb.
+fn throttled_for(response: &Response<Body>) -> Option<Duration> {
+    let header = response.headers().get(http::header::RETRY_AFTER)?;
+    let pause = Duration::from_secs(header.to_str().ok()?.parse().ok()?);
+    (response.status() == StatusCode::TOO_MANY_REQUESTS).then_some(pause.min(MAX_RETRY_AFTER))
+}

@@ -1,0 +1,147 @@
+//! The journal of what a task has written, which read-your-writes waits on.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use http::{Method, Uri};
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use super::ResourceName;
+
+tokio::task_local! {
+    static JOURNAL: Journal;
+}
+
+/// One object that a successful request changed.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Write {
+    pub server: u64,
+    pub resource: ResourceName,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub labels: BTreeMap<String, String>,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Outcome {
+    Stored { version: u64 },
+    Removed,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Journal(Arc<Mutex<Vec<Write>>>);
+
+impl Journal {
+    /// Notes every write that `work` makes through a connection's client.
+    pub fn recording<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        JOURNAL.scope(self.clone(), work)
+    }
+
+    pub fn take(&self) -> Vec<Write> {
+        std::mem::take(&mut self.0.lock())
+    }
+}
+
+pub(super) fn is_recording() -> bool {
+    JOURNAL.try_with(|_| ()).is_ok()
+}
+
+pub(super) fn record(server: u64, method: &Method, uri: &Uri, reply: &[u8]) {
+    let _ = JOURNAL.try_with(|journal| journal.0.lock().extend(parse(server, method, uri, reply)));
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Reply {
+    metadata: Metadata,
+    /// A delete may answer with a `Status`, which names the object here.
+    details: Metadata,
+    items: Vec<Reply>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    uid: String,
+    resource_version: String,
+    deletion_timestamp: Option<String>,
+    deletion_grace_period_seconds: i64,
+    finalizers: Vec<String>,
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    metadata: Metadata,
+}
+
+fn parse(server: u64, method: &Method, uri: &Uri, reply: &[u8]) -> Vec<Write> {
+    let dry_run = uri.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("dryRun=")));
+    let Some((resource, namespace)) = target(uri.path()).filter(|_| !dry_run) else { return Vec::new() };
+    // A custom resource may have its own top-level `items` or `details`, so try it as an object first.
+    let objects = match (serde_json::from_slice::<Object>(reply), serde_json::from_slice::<Reply>(reply)) {
+        (Ok(object), _) if !object.metadata.uid.is_empty() => vec![object.metadata],
+        (_, Ok(reply)) => reply.items.into_iter().map(|item| item.metadata).chain([reply.details]).collect(),
+        _ => Vec::new(),
+    };
+    let write = |object: Metadata| {
+        let lingers = !object.finalizers.is_empty() || object.deletion_grace_period_seconds > 0;
+        let outcome = match (method == Method::DELETE, object.deletion_timestamp.is_some()) {
+            (true, false) => Outcome::Removed,
+            (_, true) if !lingers => Outcome::Removed,
+            _ => Outcome::Stored { version: object.resource_version.parse().ok()? },
+        };
+        let (resource, namespace) = (resource.clone(), namespace.to_owned());
+        Some(Write { server, resource, namespace, name: object.name, uid: object.uid, labels: object.labels, outcome })
+    };
+    objects.into_iter().filter(|object| !object.uid.is_empty()).filter_map(write).collect()
+}
+
+/// The resource and namespace of a request path.
+fn target(path: &str) -> Option<(ResourceName, &str)> {
+    let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
+    let (group, rest) = match &segments[..] {
+        ["api", _, rest @ ..] => ("", rest),
+        ["apis", group, _, rest @ ..] => (*group, rest),
+        _ => return None,
+    };
+    match rest {
+        ["namespaces", _, "status" | "finalize"] => Some((ResourceName::new(group, "namespaces"), "")),
+        ["namespaces", namespace, plural, ..] => Some((ResourceName::new(group, plural), namespace)),
+        [plural, ..] => Some((ResourceName::new(group, plural), "")),
+        [] => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn outcomes(method: Method, uri: &str, reply: serde_json::Value) -> Vec<Outcome> {
+        let writes = parse(0, &method, &uri.parse().unwrap(), reply.to_string().as_bytes());
+        writes.into_iter().map(|write| write.outcome).collect()
+    }
+
+    #[test]
+    fn replies_tell_what_the_cache_has_to_show() {
+        let path = "/apis/apps/v1/namespaces/a/deployments/web";
+        let stored = json!({"metadata": {"name": "web", "uid": "u", "resourceVersion": "7"}});
+        let mut terminating = stored.clone();
+        terminating["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+        let mut held = terminating.clone();
+        held["metadata"]["finalizers"] = json!(["x"]);
+        let status = json!({"kind": "Status", "metadata": {}, "details": {"name": "web", "uid": "u"}});
+
+        assert_eq!(outcomes(Method::PUT, path, stored.clone()), [Outcome::Stored { version: 7 }]);
+        assert_eq!(outcomes(Method::DELETE, path, held), [Outcome::Stored { version: 7 }]);
+        assert_eq!(outcomes(Method::PATCH, path, terminating), [Outcome::Removed]);
+        assert_eq!(outcomes(Method::DELETE, path, status), [Outcome::Removed]);
+        assert_eq!(outcomes(Method::DELETE, path, json!({"metadata": {}, "items": [stored]})), [Outcome::Removed]);
+        assert_eq!(outcomes(Method::PUT, &format!("{path}?dryRun=All"), stored), []);
+    }
+}
