@@ -15,10 +15,36 @@
 //! Kubernetes version and kube's TLS provider yourself.
 
 pub mod cache;
+pub mod cluster;
 pub mod connection;
+pub mod controller;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use k8s_openapi;
 pub use kube;
+pub use prometheus;
+
+/// Any error.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The innermost cause of an error: the layers around it only name the libraries that it passed.
+fn cause(error: &(dyn std::error::Error + 'static)) -> String {
+    if let Some(kube::Error::Api(status)) = error.downcast_ref() {
+        return status.message.clone();
+    }
+    std::iter::successors(Some(error), |&error| error.source())
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
+}
+
+/// Yields after each change of a value from now on, merging those that come faster than they are read.
+fn ticks<T>(sender: &tokio::sync::watch::Sender<T>) -> impl futures::Stream<Item = ()> + use<T> {
+    futures::stream::unfold(sender.subscribe(), |mut receiver| async {
+        receiver.changed().await.ok().map(|()| ((), receiver))
+    })
+}
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -59,7 +59,8 @@ pub(super) enum Body {
 
 impl Body {
     pub fn against(sibling: Arc<Solo>, sibling_json: &[u8], json: &[u8]) -> Option<Self> {
-        let bytes = compress(json, |context, out| context.compress_using_dict(out, json, sibling_json, LEVEL))?;
+        let bytes =
+            compress(json, |context, out| context.compress_using_dict(out, json, sibling_json, LEVEL))?;
         Some(Self::Sibling(sibling, bytes))
     }
 
@@ -83,7 +84,10 @@ impl Body {
     }
 }
 
-fn compress(json: &[u8], run: impl FnOnce(&mut CCtx<'static>, &mut Vec<u8>) -> zstd_safe::SafeResult) -> Option<Box<[u8]>> {
+fn compress(
+    json: &[u8],
+    run: impl FnOnce(&mut CCtx<'static>, &mut Vec<u8>) -> zstd_safe::SafeResult,
+) -> Option<Box<[u8]>> {
     COMPRESSOR.with_borrow_mut(|(context, out)| {
         out.clear();
         out.reserve(zstd_safe::compress_bound(json.len()));
@@ -91,7 +95,10 @@ fn compress(json: &[u8], run: impl FnOnce(&mut CCtx<'static>, &mut Vec<u8>) -> z
     })
 }
 
-fn decompress(frame: &[u8], run: impl FnOnce(&mut DCtx<'static>, &mut Vec<u8>) -> zstd_safe::SafeResult) -> Option<Vec<u8>> {
+fn decompress(
+    frame: &[u8],
+    run: impl FnOnce(&mut DCtx<'static>, &mut Vec<u8>) -> zstd_safe::SafeResult,
+) -> Option<Vec<u8>> {
     let mut out = Vec::with_capacity(usize::try_from(zstd_safe::get_frame_content_size(frame).ok()??).ok()?);
     DECOMPRESSOR.with_borrow_mut(|context| run(context, &mut out)).ok()?;
     Some(out)

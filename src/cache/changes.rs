@@ -36,7 +36,10 @@ impl<K> Change<K> {
     /// The newest state that is known.
     pub fn entry(&self) -> &Entry<K> {
         match self {
-            Self::Added(entry) | Self::Updated { new: entry, .. } | Self::Deleted(entry) | Self::Unfollowed(entry) => entry,
+            Self::Added(entry)
+            | Self::Updated { new: entry, .. }
+            | Self::Deleted(entry)
+            | Self::Unfollowed(entry) => entry,
         }
     }
 

@@ -64,7 +64,9 @@ impl Recent {
 
     pub fn put<K: Any + Send + Sync>(&self, record: &Arc<Record>, object: Arc<K>, json_len: usize) {
         if json_len <= GENERATION_BYTES / 4 {
-            self.0.lock().insert(key::<K>(record), Slot { object, json_len, _record: Arc::downgrade(record) });
+            self.0
+                .lock()
+                .insert(key::<K>(record), Slot { object, json_len, _record: Arc::downgrade(record) });
         }
     }
 }

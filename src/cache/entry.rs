@@ -141,7 +141,8 @@ impl<K> Entry<K> {
         serde_json::from_str(str::from_utf8(json).unwrap_or_default()).map_err(|error| {
             let resource = self.served().name.clone();
             // serde quotes the value that did not fit.
-            let cause = if resource.is_secrets() { format!("at byte {}", error.column()) } else { error.to_string() };
+            let cause =
+                if resource.is_secrets() { format!("at byte {}", error.column()) } else { error.to_string() };
             Error::Decode { resource, object: self.to_string(), cause: cause.chars().take(300).collect() }
         })
     }

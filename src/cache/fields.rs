@@ -54,7 +54,9 @@ impl FromStr for FieldSelector {
 
     fn from_str(text: &str) -> Result<Self, InvalidScope> {
         if text.len() > MAX_SELECTOR_BYTES {
-            return Err(InvalidScope(format!("the field selector is longer than {MAX_SELECTOR_BYTES} bytes")));
+            return Err(InvalidScope(format!(
+                "the field selector is longer than {MAX_SELECTOR_BYTES} bytes"
+            )));
         }
         let mut escaped = false;
         let terms = text.split(|c| {
@@ -90,7 +92,12 @@ impl fmt::Display for FieldSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, Term { field, equal, value }) in self.0.iter().enumerate() {
             let value = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-            write!(f, "{}{field}{}{value}", if position == 0 { "" } else { "," }, if *equal { "=" } else { "!=" })?;
+            write!(
+                f,
+                "{}{field}{}{value}",
+                if position == 0 { "" } else { "," },
+                if *equal { "=" } else { "!=" }
+            )?;
         }
         Ok(())
     }

@@ -11,7 +11,9 @@ use kube::core::PartialObjectMeta;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cache, Namespaces, Query, Scope, State, Status, View, entry::Access, namespaces::Coverage, store::Store};
+use super::{
+    Cache, Namespaces, Query, Scope, State, Status, View, entry::Access, namespaces::Coverage, store::Store,
+};
 
 /// Namespaces often come in bursts, and each recount looks at all of them.
 const RECOUNT_PAUSE: Duration = Duration::from_millis(50);
@@ -35,7 +37,8 @@ impl Handle {
         self.store.reconfigure(|shelf| {
             let Some(reader) = shelf.readers.get_mut(&self.id) else { return };
             reader.active = !namespaces.is_none();
-            reader.unresolved = needs_list.then(|| Status::new(State::Syncing, "waiting for the list of namespaces"));
+            reader.unresolved =
+                needs_list.then(|| Status::new(State::Syncing, "waiting for the list of namespaces"));
             if needs_list {
                 // What was followed stays until the new set is known, so that the overlap is not listed again.
                 reader.asked.named.extend(fixed.named);
@@ -78,10 +81,20 @@ async fn track(handle: Weak<Handle>, existing: View<PartialObjectMeta<Namespace>
         let (asked, unresolved) = match existing.entries(&Query::all()) {
             Ok(entries) => (Some(namespaces.resolve(&entries)), None),
             Err(error) => {
-                let state = if before.state == State::Uncached { State::Invalid } else { before.state.max(State::Syncing) };
+                let state = if before.state == State::Uncached {
+                    State::Invalid
+                } else {
+                    before.state.max(State::Syncing)
+                };
                 // What an earlier set of namespaces covered must not linger behind a lasting failure.
                 let fixed = (state.is_failed() && !was_resolved).then(|| namespaces.resolve::<()>(&[]));
-                (fixed, Some(Status::new(state, format!("globs and selectors need the list of namespaces: {error}"))))
+                (
+                    fixed,
+                    Some(Status::new(
+                        state,
+                        format!("globs and selectors need the list of namespaces: {error}"),
+                    )),
+                )
             }
         };
         was_resolved |= unresolved.is_none();
@@ -90,7 +103,8 @@ async fn track(handle: Weak<Handle>, existing: View<PartialObjectMeta<Namespace>
             None => return,
         }
         tokio::time::sleep(RECOUNT_PAUSE).await;
-        let status_changed = async { while existing.status() == before && statuses.next().await.is_some() {} };
+        let status_changed =
+            async { while existing.status() == before && statuses.next().await.is_some() {} };
         tokio::select! {
             _ = changes.next() => {}
             () = status_changed => {}

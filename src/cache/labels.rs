@@ -64,7 +64,9 @@ impl FromStr for LabelSelector {
 
     fn from_str(text: &str) -> Result<Self, InvalidScope> {
         if text.len() > MAX_SELECTOR_BYTES {
-            return Err(InvalidScope(format!("the label selector is longer than {MAX_SELECTOR_BYTES} bytes")));
+            return Err(InvalidScope(format!(
+                "the label selector is longer than {MAX_SELECTOR_BYTES} bytes"
+            )));
         }
         if text.trim_ascii().is_empty() {
             return Ok(Self::default());
@@ -83,7 +85,8 @@ fn parse_term(term: &str) -> Result<(String, Test), String> {
     if let Some(name) = term.strip_prefix('!') {
         return Ok((key(name.trim_ascii())?, Test::Absent));
     }
-    let (name, rest) = term.split_at(term.find(|c: char| "=!<>(".contains(c) || c.is_ascii_whitespace()).unwrap_or(term.len()));
+    let (name, rest) = term
+        .split_at(term.find(|c: char| "=!<>(".contains(c) || c.is_ascii_whitespace()).unwrap_or(term.len()));
     let after = |operator: &str| rest.trim_ascii().strip_prefix(operator).map(str::trim_ascii);
     let number = |text: &str| value(text)?.parse().map_err(|_| format!("{text:?} is not a whole number"));
     let list = |text: &str| {
@@ -113,13 +116,17 @@ fn parse_term(term: &str) -> Result<(String, Test), String> {
 /// Whether `text` begins and ends with a letter or digit and has only those or `punctuation` between.
 fn is_word(text: &str, punctuation: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric();
-    text.starts_with(is_plain) && text.ends_with(is_plain) && text.chars().all(|c| is_plain(c) || punctuation.contains(c))
+    text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || punctuation.contains(c))
 }
 
 fn key(text: &str) -> Result<String, String> {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
     let is_domain = |prefix: &str| {
-        prefix.len() <= 253 && prefix == prefix.to_lowercase() && prefix.split('.').all(|part| is_word(part, "-"))
+        prefix.len() <= 253
+            && prefix == prefix.to_lowercase()
+            && prefix.split('.').all(|part| is_word(part, "-"))
     };
     let valid = prefix.is_none_or(is_domain) && name.len() <= 63 && is_word(name, "-_.");
     if valid { Ok(text.into()) } else { Err(format!("{text:?} is not a label key")) }
@@ -149,7 +156,10 @@ impl TryFrom<&meta::LabelSelector> for LabelSelector {
                 ("doesnotexist", true) => Test::Absent,
                 _ => {
                     let rule = "In and NotIn take values, Exists and DoesNotExist take none";
-                    return Err(format!("operator {:?} on {:?}: {rule}", expression.operator, expression.key));
+                    return Err(format!(
+                        "operator {:?} on {:?}: {rule}",
+                        expression.operator, expression.key
+                    ));
                 }
             };
             Ok((key(expression.key.trim())?, test))
@@ -161,7 +171,8 @@ impl TryFrom<&meta::LabelSelector> for LabelSelector {
 
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let joined = |values: &BTreeSet<String>| values.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+        let joined =
+            |values: &BTreeSet<String>| values.iter().map(String::as_str).collect::<Vec<_>>().join(",");
         for (position, (key, test)) in self.0.iter().enumerate() {
             f.write_str(if position == 0 { "" } else { "," })?;
             match test {
@@ -186,9 +197,12 @@ mod tests {
 
     #[test]
     fn every_operator_selects_as_kubernetes_does() {
-        let label = |key: &str| [("app", "web"), ("n", "5"), ("blank", "")].iter().find(|l| l.0 == key).map(|l| l.1);
+        let label =
+            |key: &str| [("app", "web"), ("n", "5"), ("blank", "")].iter().find(|l| l.0 == key).map(|l| l.1);
         let matches = |text: &str| text.parse::<LabelSelector>().unwrap().matches(label);
-        for text in ["", "app==web", "x!=y", "app in (a, web),n>4", "x notin (a)", "! x", "blank=", "n<6, app"] {
+        for text in
+            ["", "app==web", "x!=y", "app in (a, web),n>4", "x notin (a)", "! x", "blank=", "n<6, app"]
+        {
             assert!(matches(text), "{text}");
         }
         for text in ["app=api", "app!=web", "x in (a)", "x=", "!app", "x", "app>1", "n>5", "app,x"] {
@@ -198,7 +212,9 @@ mod tests {
 
     #[test]
     fn a_bad_selector_names_its_fault() {
-        for (text, cause) in [("a,", "not a label key"), ("a in b", "parentheses"), ("a b", "expected ="), ("a>b", "number")] {
+        for (text, cause) in
+            [("a,", "not a label key"), ("a in b", "parentheses"), ("a b", "expected ="), ("a>b", "number")]
+        {
             assert!(text.parse::<LabelSelector>().unwrap_err().to_string().contains(cause), "{text}");
         }
         assert!("a".repeat(5000).parse::<LabelSelector>().unwrap_err().to_string().contains("longer than"));

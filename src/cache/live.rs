@@ -42,7 +42,10 @@ impl<K> View<K> {
             if source.labels.is_empty() {
                 source.labels = query.labels.clone();
             }
-            source.list(&mut collector(&source, &mut records, true)).await.map_err(|error| self.failed(error))?;
+            source
+                .list(&mut collector(&source, &mut records, true))
+                .await
+                .map_err(|error| self.failed(error))?;
         }
         let coverage = self.inspect(|_, reader| reader.coverage.clone());
         records.retain(|record| {
@@ -60,7 +63,8 @@ impl<K> View<K> {
         let mut source = self.handle.store.source(format, entry.namespace());
         (source.labels, source.fields) = (LabelSelector::default(), FieldSelector::name(entry.name()));
         let mut exists = false;
-        let listed = source.list(&mut |object: &Scanned<'_>| exists |= object.text("uid") == entry.uid()).await;
+        let listed =
+            source.list(&mut |object: &Scanned<'_>| exists |= object.text("uid") == entry.uid()).await;
         matches!(listed, Ok(_) | Err(RequestError { code: 404, .. })) && !exists
     }
 
@@ -82,7 +86,8 @@ impl<K> View<K> {
     /// The namespaces to send a request to; `""` is the whole cluster.
     fn places(&self, namespace: Option<&str>) -> Result<Vec<String>, Error> {
         self.inspect(|shelf, reader| {
-            let (coverage, namespace) = (&reader.coverage, namespace.map(|namespace| locate(shelf, namespace)));
+            let (coverage, namespace) =
+                (&reader.coverage, namespace.map(|namespace| locate(shelf, namespace)));
             let is_namespaced = shelf.served.as_ref().is_ok_and(|served| served.namespaced);
             match (namespace, &reader.unresolved) {
                 (Some(""), _) if is_namespaced => Ok(Vec::new()),
@@ -106,8 +111,18 @@ impl<K> View<K> {
 }
 
 /// Gathers records. Those of a list are packed, as it may be long.
-fn collector<'a>(source: &Source, records: &'a mut Vec<Arc<Record>>, packed: bool) -> impl FnMut(&Scanned<'_>) + use<'a> {
+fn collector<'a>(
+    source: &Source,
+    records: &'a mut Vec<Arc<Record>>,
+    packed: bool,
+) -> impl FnMut(&Scanned<'_>) + use<'a> {
     let mut packer = Packer::default();
     let shape = packer.shape(&source.format);
-    move |object| records.push(Arc::new(if packed { packer.pack(object, &shape) } else { packer.plain(object, &shape) }))
+    move |object| {
+        records.push(Arc::new(if packed {
+            packer.pack(object, &shape)
+        } else {
+            packer.plain(object, &shape)
+        }))
+    }
 }

@@ -94,7 +94,9 @@ impl Mailbox {
     pub fn reformat(&self, old: &Arc<Record>, new: &Arc<Record>) {
         let mut queue = self.0.lock();
         let Some(number) = queue.newest.remove(&address(old)) else { return };
-        if let Some(Letter::Added { new: held, .. } | Letter::Updated { new: held, .. }) = queue.letters.get_mut(&number) {
+        if let Some(Letter::Added { new: held, .. } | Letter::Updated { new: held, .. }) =
+            queue.letters.get_mut(&number)
+        {
             *held = new.clone();
             queue.newest.insert(address(new), number);
         }
@@ -132,13 +134,15 @@ mod tests {
     #[test]
     fn a_stalled_listener_has_a_bounded_mailbox_and_converges() {
         const NAMES: usize = 50;
-        let (mailbox, mut packer, mut rng) = (Mailbox::default(), Packer::default(), fastrand::Rng::with_seed(7));
+        let (mailbox, mut packer, mut rng) =
+            (Mailbox::default(), Packer::default(), fastrand::Rng::with_seed(7));
         let shape = packer.shape(&Format::of::<k8s_openapi::api::core::v1::Pod>());
         let mut truth = HashMap::<String, Arc<Record>>::new();
         let mut replay = HashMap::<String, u64>::new();
         for version in 1..=30_000u64 {
             let name = rng.usize(..NAMES).to_string();
-            let json = json!({"metadata": {"name": name, "resourceVersion": version.to_string()}}).to_string();
+            let json =
+                json!({"metadata": {"name": name, "resourceVersion": version.to_string()}}).to_string();
             let new = Arc::new(packer.plain(&Cursor::new(json.as_bytes()).object().unwrap(), &shape));
             match truth.insert(name.clone(), new.clone()) {
                 None => mailbox.post(None, Letter::Added { new, listed: false }),
@@ -149,10 +153,16 @@ mod tests {
                 }
             }
             assert!(mailbox.0.lock().letters.len() <= LOSSLESS + 2 * NAMES);
-            while let Some(Poll::Ready(letter)) = (version % 10_000 == 0).then(|| mailbox.poll(&Context::from_waker(Waker::noop()))) {
+            while let Some(Poll::Ready(letter)) =
+                (version % 10_000 == 0).then(|| mailbox.poll(&Context::from_waker(Waker::noop())))
+            {
                 match letter {
-                    Letter::Added { new, .. } => assert_eq!(replay.insert(new.name().into(), new.version), None),
-                    Letter::Updated { old, new } => assert_eq!(replay.insert(new.name().into(), new.version), Some(old.version)),
+                    Letter::Added { new, .. } => {
+                        assert_eq!(replay.insert(new.name().into(), new.version), None)
+                    }
+                    Letter::Updated { old, new } => {
+                        assert_eq!(replay.insert(new.name().into(), new.version), Some(old.version))
+                    }
                     Letter::Left { last, .. } => assert!(replay.remove(last.name()).is_some()),
                 }
             }

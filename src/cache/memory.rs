@@ -20,7 +20,11 @@ impl Cache {
         K: Object<DynamicType = (), Scope: 'static> + Serialize,
     {
         let format = Format::of::<K>();
-        let key = StoreKey { resource: format.served.name.clone(), labels: Default::default(), fields: Default::default() };
+        let key = StoreKey {
+            resource: format.served.name.clone(),
+            labels: Default::default(),
+            fields: Default::default(),
+        };
         let store = {
             let mut stores = self.0.stores.lock();
             stores.iter().find(|store| store.key == key).cloned().unwrap_or_else(|| {
@@ -31,7 +35,10 @@ impl Cache {
         store.close();
         let view = self.follow::<K>(Scope::all());
         store.reconfigure(|shelf| shelf.served = Ok(format.served.clone()));
-        let Some((id, format)) = store.shelf.read().route(WIDE).map(|slot| (slot.id, slot.format.clone())) else { return view };
+        let Some((id, format)) = store.shelf.read().route(WIDE).map(|slot| (slot.id, slot.format.clone()))
+        else {
+            return view;
+        };
         let (feed, shape) = (Feed { id, namespace: WIDE.into() }, store.packer.lock().shape(&format));
         let list = store.begin_list(&feed);
         for json in objects.iter().filter_map(|object| serde_json::to_vec(object).ok()) {

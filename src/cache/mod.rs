@@ -170,8 +170,13 @@ impl Cache {
     ///
     /// # Errors
     /// When the resource is not served, or discovery fails.
-    pub async fn api(&self, resource: &ResourceName, namespace: Option<&str>) -> Result<Api<DynamicObject>, DiscoveryError> {
-        let (served, client) = (self.connection().discovery().resource(resource).await?, self.connection().client());
+    pub async fn api(
+        &self,
+        resource: &ResourceName,
+        namespace: Option<&str>,
+    ) -> Result<Api<DynamicObject>, DiscoveryError> {
+        let (served, client) =
+            (self.connection().discovery().resource(resource).await?, self.connection().client());
         Ok(match namespace.filter(|_| served.namespaced) {
             Some(namespace) => Api::namespaced_with(client, namespace, &served.api_resource()),
             None => Api::all_with(client, &served.api_resource()),
@@ -184,7 +189,13 @@ impl Cache {
     /// When `timeout` passes first. The error names the resources that are behind, and why.
     pub async fn synced(&self, timeout: Duration) -> Result<(), Error> {
         let worst = |store: &Arc<Store>| {
-            let status = store.shelf.read().readers.values().map(|reader| reader.status.clone()).max_by_key(|s| s.state)?;
+            let status = store
+                .shelf
+                .read()
+                .readers
+                .values()
+                .map(|reader| reader.status.clone())
+                .max_by_key(|s| s.state)?;
             (!status.state.is_ready()).then(|| (store.key.resource.clone(), status))
         };
         self.wait(timeout, || self.stores().iter().filter_map(worst).collect()).await
@@ -192,14 +203,14 @@ impl Cache {
 
     /// Yields after the status or the scope of any view has changed. Changes in a burst are merged.
     pub fn status_changes(&self) -> BoxStream<'static, ()> {
-        let changed = |mut receiver: watch::Receiver<()>| async { receiver.changed().await.ok().map(|()| ((), receiver)) };
-        futures::stream::unfold(self.0.context.status_changed.subscribe(), changed).boxed()
+        crate::ticks(&self.0.context.status_changed).boxed()
     }
 
     /// Closes every watch and waits until they are closed. Views keep their objects and turn stale.
     pub async fn stop(&self) {
         self.0.context.running.send_replace(false);
-        let is_open = |shelf: &shelf::Shelf| shelf.watches.values().any(|slot| slot.status.state == State::Synced);
+        let is_open =
+            |shelf: &shelf::Shelf| shelf.watches.values().any(|slot| slot.status.state == State::Synced);
         let stopped = async {
             self.0.context.requests.closed().await;
             for store in self.stores() {
@@ -214,7 +225,8 @@ impl Cache {
 
     /// Stops the cache when `signal` resolves.
     pub fn stop_on(&self, signal: impl Future<Output = ()> + Send + 'static) {
-        let (context, mut dropped) = (Arc::downgrade(&self.0.context), self.0.context.status_changed.subscribe());
+        let (context, mut dropped) =
+            (Arc::downgrade(&self.0.context), self.0.context.status_changed.subscribe());
         self.0.context.runtime.spawn(async move {
             tokio::select! {
                 () = signal => drop(context.upgrade().map(|context| context.running.send_replace(false))),
@@ -232,7 +244,8 @@ impl Cache {
     pub fn stats(&self) -> BTreeMap<ResourceName, Stats> {
         let mut all = BTreeMap::new();
         for store in self.stores() {
-            let stats = all.entry(store.key.resource.clone()).or_insert(Stats { synced: true, ..Stats::default() });
+            let stats =
+                all.entry(store.key.resource.clone()).or_insert(Stats { synced: true, ..Stats::default() });
             let shelf = store.shelf.read();
             stats.objects += shelf.table.objects;
             stats.bytes += shelf.table.bytes;
@@ -244,6 +257,20 @@ impl Cache {
         all
     }
 
+    /// Stops, drops every object, and makes every read fail with `cause`.
+    pub(crate) async fn abandon(&self, cause: &str) {
+        self.stop().await;
+        for store in self.stores() {
+            store.close();
+            store.reconfigure(|shelf| {
+                let dropped = shelf.table.extract(|_| true, |_| true);
+                shelf.announce_exits(&dropped, mailbox::Exit::Unfollowed);
+                shelf.served = Err(Status::new(State::Invalid, cause));
+            });
+            *store.packer.lock() = pack::Packer::default();
+        }
+    }
+
     /// Resolves once every view that will ever show a write does.
     pub(crate) async fn shown(&self, write: &Write) {
         if write.server == self.connection().transport().id() {
@@ -253,24 +280,37 @@ impl Cache {
         }
     }
 
-    async fn wait(&self, timeout: Duration, behind: impl Fn() -> Vec<(ResourceName, Status)>) -> Result<(), Error> {
+    async fn wait(
+        &self,
+        timeout: Duration,
+        behind: impl Fn() -> Vec<(ResourceName, Status)>,
+    ) -> Result<(), Error> {
         let mut changes = self.status_changes();
         let caught_up = async { while !behind().is_empty() && changes.next().await.is_some() {} };
-        tokio::time::timeout(timeout, caught_up).await.map_err(|_| Error::Timeout { waited: timeout, behind: behind() })
+        tokio::time::timeout(timeout, caught_up)
+            .await
+            .map_err(|_| Error::Timeout { waited: timeout, behind: behind() })
     }
 
     fn stores(&self) -> Vec<Arc<Store>> {
         self.0.stores.lock().clone()
     }
 
-    fn join<K>(&self, resource: ResourceName, version: Option<String>, default_mode: Mode, scope: Scope) -> View<K> {
+    fn join<K>(
+        &self,
+        resource: ResourceName,
+        version: Option<String>,
+        default_mode: Mode,
+        scope: Scope,
+    ) -> View<K> {
         let mode = scope.mode.unwrap_or(default_mode);
         let detail = Detail { body: mode != Mode::Metadata, managed_fields: scope.managed_fields };
         let demand = Demand { version, detail, cached: mode != Mode::None };
         let key = StoreKey { resource, labels: scope.labels, fields: scope.fields };
 
         let mut stores = self.0.stores.lock();
-        let shared = stores.iter().find(|store| store.key == key && store.shelf.read().can_serve(&demand)).cloned();
+        let shared =
+            stores.iter().find(|store| store.key == key && store.shelf.read().can_serve(&demand)).cloned();
         let store = shared.clone().unwrap_or_else(|| Store::new(key, self.0.context.clone()));
         let id = store.reconfigure(|shelf| {
             if shelf.pinned.is_none() && demand.version.is_some() {
@@ -279,7 +319,16 @@ impl Cache {
             }
             let (id, asked, coverage) = (shelf.next_serial(), Coverage::default(), Coverage::default());
             let (status, listeners) = (Status::SYNCED, Vec::new());
-            let reader = Reader { demand, asked, active: false, unresolved: None, coverage, cached: false, status, listeners };
+            let reader = Reader {
+                demand,
+                asked,
+                active: false,
+                unresolved: None,
+                coverage,
+                cached: false,
+                status,
+                listeners,
+            };
             shelf.readers.insert(id, reader);
             id
         });

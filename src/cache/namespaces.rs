@@ -59,7 +59,10 @@ impl Namespaces {
     ///
     /// # Errors
     /// When a pattern could match no namespace.
-    pub fn except(mut self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, InvalidScope> {
+    pub fn except(
+        mut self,
+        patterns: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self, InvalidScope> {
         let patterns = clean(patterns)?;
         self.0.iter_mut().for_each(|filter| filter.exclude.extend(patterns.iter().cloned()));
         Ok(self)
@@ -67,7 +70,10 @@ impl Namespaces {
 
     /// Those of these whose labels match.
     pub fn labelled(mut self, selector: LabelSelector) -> Self {
-        self.0.iter_mut().filter(|_| !selector.is_empty()).for_each(|filter| filter.selector.push(selector.clone()));
+        self.0
+            .iter_mut()
+            .filter(|_| !selector.is_empty())
+            .for_each(|filter| filter.selector.push(selector.clone()));
         self
     }
 
@@ -95,7 +101,8 @@ impl Namespaces {
     pub fn exact_names(&self) -> Option<BTreeSet<&str>> {
         let mut names = BTreeSet::new();
         for filter in &self.0 {
-            let include = filter.include.as_ref().filter(|include| !include.iter().any(|name| is_glob(name)))?;
+            let include =
+                filter.include.as_ref().filter(|include| !include.iter().any(|name| is_glob(name)))?;
             names.extend(include.iter().map(String::as_str).filter(|name| filter.allows(name)));
         }
         Some(names)
@@ -106,7 +113,8 @@ impl Namespaces {
         let mut coverage = Coverage::default();
         for filter in &self.0 {
             if filter.needs_list() {
-                let is_selected = |entry: &&Entry<K>| filter.selector.iter().all(|s| s.matches(|key| entry.label(key)));
+                let is_selected =
+                    |entry: &&Entry<K>| filter.selector.iter().all(|s| s.matches(|key| entry.label(key)));
                 let matched = existing.iter().filter(|entry| filter.allows(entry.name())).filter(is_selected);
                 coverage.matched.extend(matched.map(|entry| entry.name().to_owned()));
             }
@@ -114,7 +122,9 @@ impl Namespaces {
                 _ if !filter.selector.is_empty() => {}
                 None => coverage.all_except.push(filter.exclude.clone()),
                 Some(include) => {
-                    coverage.named.extend(include.iter().filter(|name| !is_glob(name) && filter.allows(name)).cloned());
+                    coverage
+                        .named
+                        .extend(include.iter().filter(|name| !is_glob(name) && filter.allows(name)).cloned());
                 }
             }
         }
@@ -128,7 +138,8 @@ impl Filter {
     }
 
     fn allows(&self, name: &str) -> bool {
-        self.include.as_ref().is_none_or(|include| any_matches(include, name)) && !any_matches(&self.exclude, name)
+        self.include.as_ref().is_none_or(|include| any_matches(include, name))
+            && !any_matches(&self.exclude, name)
     }
 }
 
@@ -167,7 +178,10 @@ impl Coverage {
     }
 
     pub fn confined_to(&self, allowed: &BTreeSet<String>) -> Self {
-        Self { named: allowed.iter().filter(|name| self.contains(name)).cloned().collect(), ..Self::default() }
+        Self {
+            named: allowed.iter().filter(|name| self.contains(name)).cloned().collect(),
+            ..Self::default()
+        }
     }
 }
 
@@ -179,7 +193,10 @@ fn clean(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<BTreeSet
             return Ok(pattern);
         }
         let rule = "use up to 63 letters, digits, dashes, * and ?";
-        Err(InvalidScope(format!("{:?} can match no namespace: {rule}", text.chars().take(80).collect::<String>())))
+        Err(InvalidScope(format!(
+            "{:?} can match no namespace: {rule}",
+            text.chars().take(80).collect::<String>()
+        )))
     };
     patterns.into_iter().map(|text| one(text.as_ref())).collect()
 }
@@ -199,7 +216,9 @@ fn glob(pattern: &[u8], name: &[u8]) -> bool {
         match (pattern.get(p), retry) {
             (Some(b'*'), _) => (p, retry) = (p + 1, Some((p + 1, n))),
             (Some(&byte), _) if byte == b'?' || byte == name[n] => (p, n) = (p + 1, n + 1),
-            (_, Some((after_star, from))) => (p, n, retry) = (after_star, from + 1, Some((after_star, from + 1))),
+            (_, Some((after_star, from))) => {
+                (p, n, retry) = (after_star, from + 1, Some((after_star, from + 1)))
+            }
             (_, None) => return false,
         }
     }
@@ -216,7 +235,9 @@ mod tests {
         match (pattern, name) {
             ([], _) => name.is_empty(),
             ([b'*', rest @ ..], _) => (0..=name.len()).any(|skip| by_definition(rest, &name[skip..])),
-            ([first, rest @ ..], [head, tail @ ..]) => (*first == b'?' || first == head) && by_definition(rest, tail),
+            ([first, rest @ ..], [head, tail @ ..]) => {
+                (*first == b'?' || first == head) && by_definition(rest, tail)
+            }
             (_, []) => false,
         }
     }
@@ -225,7 +246,11 @@ mod tests {
     fn an_exclusion_binds_its_own_side_of_a_union() {
         let most = Namespaces::all().except([" Kube-* "]).unwrap();
         let coverage = most.union(Namespaces::named(["kube-public"])).resolve::<()>(&[]);
-        assert!(coverage.contains("shop") && coverage.contains("kube-public") && !coverage.contains("kube-system"));
+        assert!(
+            coverage.contains("shop")
+                && coverage.contains("kube-public")
+                && !coverage.contains("kube-system")
+        );
     }
 
     #[test]

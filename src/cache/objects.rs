@@ -25,7 +25,11 @@ impl<K: Object> Objects<K> {
             }
         }
         if let Some(first) = list.unreadable.first() {
-            tracing::warn!(count = list.unreadable.len(), first = first.to_string(), "a list left objects out");
+            tracing::warn!(
+                count = list.unreadable.len(),
+                first = first.to_string(),
+                "a list left objects out"
+            );
         }
         list
     }

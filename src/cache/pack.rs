@@ -38,11 +38,13 @@ pub(super) struct Packer {
 impl Packer {
     pub fn shape(&mut self, format: &Format) -> Arc<Shape> {
         self.shapes.retain(|shape| shape.strong_count() > 0);
-        self.shapes.iter().filter_map(Weak::upgrade).find(|shape| shape.format == *format).unwrap_or_else(|| {
-            let shape = Arc::new(Shape::new(format.clone()));
-            self.shapes.push(Arc::downgrade(&shape));
-            shape
-        })
+        self.shapes.iter().filter_map(Weak::upgrade).find(|shape| shape.format == *format).unwrap_or_else(
+            || {
+                let shape = Arc::new(Shape::new(format.clone()));
+                self.shapes.push(Arc::downgrade(&shape));
+                shape
+            },
+        )
     }
 
     /// A record to keep.
@@ -81,12 +83,19 @@ impl Packer {
         self.json = Vec::new();
     }
 
-    fn record(&mut self, object: &Scanned<'_>, shape: &Arc<Shape>, owners: Arc<[OwnerRef]>, body: Body) -> Record {
+    fn record(
+        &mut self,
+        object: &Scanned<'_>,
+        shape: &Arc<Shape>,
+        owners: Arc<[OwnerRef]>,
+        body: Body,
+    ) -> Record {
         if self.strings.len() + self.families.len() > 2 * self.shared_after_sweep + 256 {
             self.sweep();
         }
         let (namespace, name, uid) = (object.text("namespace"), object.text("name"), object.text("uid"));
-        let ids = if uid.is_empty() { [&*name, &namespace, "/", &name].concat() } else { [&*name, &uid].concat() };
+        let ids =
+            if uid.is_empty() { [&*name, &namespace, "/", &name].concat() } else { [&*name, &uid].concat() };
         let mut labels = String::new();
         for (key, value) in scan::members(object.field("labels")) {
             labels.extend([&*String::from_utf8_lossy(key), "\0", &scan::text(value), "\0"]);
@@ -98,7 +107,10 @@ impl Packer {
             labels: self.share(&labels),
             owners,
             version: version_of(object),
-            generation: str::from_utf8(object.field("generation")).ok().and_then(|n| n.parse().ok()).unwrap_or(0),
+            generation: str::from_utf8(object.field("generation"))
+                .ok()
+                .and_then(|n| n.parse().ok())
+                .unwrap_or(0),
             created: object.text("creationTimestamp").parse().map_or(0, Timestamp::as_second),
             deleting: !object.text("deletionTimestamp").is_empty(),
             listed: AtomicU32::new(0),
@@ -171,7 +183,8 @@ mod tests {
     fn pod(rng: &mut fastrand::Rng, owner: u64) -> Value {
         let mut family = fastrand::Rng::with_seed(owner);
         let env: Vec<String> = (0..40).map(|_| format!("{:x}", family.u128(..))).collect();
-        let owners = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "rs", "uid": owner.to_string()}]);
+        let owners =
+            json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "rs", "uid": owner.to_string()}]);
         let (name, uid) = (format!("p-{}", rng.u32(..)), format!("{:x}", rng.u128(..)));
         let metadata = json!({"name": name, "uid": uid, "labels": {"app": "web"}, "ownerReferences": owners});
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"env": env, "unknown": [null]}})
@@ -182,7 +195,8 @@ mod tests {
         let (mut packer, mut rng) = (Packer::default(), fastrand::Rng::with_seed(1));
         let shape = packer.shape(&Format::of::<k8s_openapi::api::core::v1::Pod>());
         let pods: Vec<Value> = (0..600).map(|i| pod(&mut rng, i % 150)).collect();
-        let pack = |pod: &Value| packer.pack(&Cursor::new(pod.to_string().as_bytes()).object().unwrap(), &shape);
+        let pack =
+            |pod: &Value| packer.pack(&Cursor::new(pod.to_string().as_bytes()).object().unwrap(), &shape);
         let records: Vec<Record> = pods.iter().map(pack).collect();
         for (pod, record) in pods.iter().zip(&records) {
             assert_eq!(&serde_json::from_slice::<Value>(&record.body.unpack()).unwrap(), pod);

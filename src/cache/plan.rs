@@ -30,7 +30,11 @@ pub(super) struct Situation<'a> {
 /// The watches to run. Each namespace is served by its own if there is one, else by the wide one.
 pub(super) fn plan(situation: &Situation<'_>) -> BTreeMap<String, Detail> {
     let Situation { demands, running, verdict, secrets } = situation;
-    let mut wide = demands.iter().filter(|(coverage, _)| coverage.is_open()).map(|demand| demand.1).reduce(Detail::union);
+    let mut wide = demands
+        .iter()
+        .filter(|(coverage, _)| coverage.is_open())
+        .map(|demand| demand.1)
+        .reduce(Detail::union);
 
     let limit = if running.contains_key(WIDE) { MAX_NAMESPACE_WATCHES / 2 } else { MAX_NAMESPACE_WATCHES };
     for &(_, detail) in demands.iter().filter(|_| *verdict != Verdict::Forbidden) {
@@ -83,7 +87,12 @@ mod tests {
         Coverage { named: names(count), ..Coverage::default() }
     }
 
-    fn watches(demands: &[(&Coverage, Detail)], running: &[&str], verdict: Verdict, secrets: bool) -> Vec<(String, Detail)> {
+    fn watches(
+        demands: &[(&Coverage, Detail)],
+        running: &[&str],
+        verdict: Verdict,
+        secrets: bool,
+    ) -> Vec<(String, Detail)> {
         let running = running.iter().map(|name| (*name, FULL)).collect();
         plan(&Situation { demands: demands.to_vec(), running, verdict, secrets }).into_iter().collect()
     }
@@ -105,7 +114,8 @@ mod tests {
 
     #[test]
     fn whole_objects_are_fetched_only_where_they_are_wanted() {
-        let planned = watches(&[(&Coverage::all(), METADATA), (&named(1), FULL)], &[], Verdict::Allowed, true);
+        let planned =
+            watches(&[(&Coverage::all(), METADATA), (&named(1), FULL)], &[], Verdict::Allowed, true);
         assert_eq!(planned, [(WIDE.into(), METADATA), ("n0".into(), FULL)]);
     }
 

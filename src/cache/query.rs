@@ -43,8 +43,11 @@ impl Query {
 
     /// Only objects with an owner reference to this UID.
     pub fn owned_by(self, uid: impl Into<String>) -> Self {
-        static OWNERS: LazyLock<Index> =
-            LazyLock::new(|| Index::of_metadata(|entry| entry.owners().iter().map(|owner| owner.uid.clone()).collect::<Vec<_>>()));
+        static OWNERS: LazyLock<Index> = LazyLock::new(|| {
+            Index::of_metadata(|entry| {
+                entry.owners().iter().map(|owner| owner.uid.clone()).collect::<Vec<_>>()
+            })
+        });
         self.index(&OWNERS, uid)
     }
 }
@@ -73,14 +76,21 @@ pub(super) struct Indexer {
 
 impl Index {
     /// An index over decoded objects. `T` may be any struct with just the fields that it needs.
-    pub fn new<T: DeserializeOwned, I: IntoIterator<Item = String>>(keys: impl Fn(T) -> I + Send + Sync + 'static) -> Self {
+    pub fn new<T: DeserializeOwned, I: IntoIterator<Item = String>>(
+        keys: impl Fn(T) -> I + Send + Sync + 'static,
+    ) -> Self {
         let keys = move |entry: &Entry| entry.decode().into_iter().flat_map(&keys).collect();
         Self(Arc::new(Indexer { keys: Box::new(keys), needs_body: true }))
     }
 
     /// An index over what an [`Entry`] tells without decoding.
-    pub fn of_metadata<I: IntoIterator<Item = String>>(keys: impl Fn(&Entry) -> I + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Indexer { keys: Box::new(move |entry| keys(entry).into_iter().collect()), needs_body: false }))
+    pub fn of_metadata<I: IntoIterator<Item = String>>(
+        keys: impl Fn(&Entry) -> I + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(Indexer {
+            keys: Box::new(move |entry| keys(entry).into_iter().collect()),
+            needs_body: false,
+        }))
     }
 }
 

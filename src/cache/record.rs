@@ -98,8 +98,13 @@ pub(super) struct Shape {
 
 impl Shape {
     pub fn new(format: Format) -> Self {
-        let (api_version, kind) = (Value::from(format.served.api_version()), Value::from(&*format.served.kind));
-        Self { head: format!(r#"{{"apiVersion":{api_version},"kind":{kind}"#), format, recent: Recent::default() }
+        let (api_version, kind) =
+            (Value::from(format.served.api_version()), Value::from(&*format.served.kind));
+        Self {
+            head: format!(r#"{{"apiVersion":{api_version},"kind":{kind}"#),
+            format,
+            recent: Recent::default(),
+        }
     }
 }
 

@@ -38,7 +38,17 @@ impl Reflector {
     pub fn new(store: Arc<Store>, feed: Feed, format: Format) -> Self {
         let shape = store.packer.lock().shape(&format);
         let source = store.source(format, &feed.namespace);
-        Self { store, feed, source, shape, resume: None, list_number: 0, can_stream: true, synced: false, watching_since: None }
+        Self {
+            store,
+            feed,
+            source,
+            shape,
+            resume: None,
+            list_number: 0,
+            can_stream: true,
+            synced: false,
+            watching_since: None,
+        }
     }
 
     pub async fn run(mut self) {
@@ -116,7 +126,8 @@ impl Reflector {
             while let Some(event) = watch.event()? {
                 self.apply(&event);
             }
-            let read = timeout(if self.synced { self.source.patience } else { CAUGHT_UP }, watch.read()).await;
+            let read =
+                timeout(if self.synced { self.source.patience } else { CAUGHT_UP }, watch.read()).await;
             match read {
                 Ok(more) if !more.clone()? => return Ok(()),
                 // Bookmarks come every minute, so this connection is dead, or the resource has none.

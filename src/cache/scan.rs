@@ -161,7 +161,9 @@ pub(super) fn members(json: &[u8]) -> impl Iterator<Item = Member<'_>> {
 /// The content of a JSON string; empty for any other value.
 pub(super) fn text(json: &[u8]) -> Cow<'_, str> {
     match json {
-        [b'"', content @ .., b'"'] if !content.contains(&b'\\') => str::from_utf8(content).unwrap_or_default().into(),
+        [b'"', content @ .., b'"'] if !content.contains(&b'\\') => {
+            str::from_utf8(content).unwrap_or_default().into()
+        }
         _ => serde_json::from_slice::<String>(json).unwrap_or_default().into(),
     }
 }
@@ -205,7 +207,9 @@ impl<'a> Scanned<'a> {
                 b"managedFields" if !keep.managed_fields => {}
                 b"annotations" if !keep.copies => {
                     write_member((key, b"{"), out);
-                    members(value).filter(|(key, _)| !COPIES.contains(key)).for_each(|kept| write_member(kept, out));
+                    members(value)
+                        .filter(|(key, _)| !COPIES.contains(key))
+                        .for_each(|kept| write_member(kept, out));
                     out.push(b'}');
                 }
                 _ => write_member((key, value), out),
@@ -243,7 +247,8 @@ mod tests {
 
     fn any_json() -> impl Strategy<Value = Value> {
         let text = || r#"[a"\\{}\[\],: é\n]{0,20}"#;
-        let leaf = prop_oneof![Just(Value::Null), any::<i64>().prop_map(Value::from), text().prop_map(Value::from)];
+        let leaf =
+            prop_oneof![Just(Value::Null), any::<i64>().prop_map(Value::from), text().prop_map(Value::from)];
         leaf.prop_recursive(4, 40, 5, move |inner| {
             prop_oneof![
                 prop::collection::vec(inner.clone(), 0..5).prop_map(Value::from),
@@ -255,7 +260,8 @@ mod tests {
     #[test]
     fn metadata_keeps_no_copy_of_the_body() {
         let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": "s3cr3t", "team": "a"});
-        let secret = json!({"data": {"k": "s3cr3t"}, "metadata": {"annotations": annotations, "managedFields": []}});
+        let secret =
+            json!({"data": {"k": "s3cr3t"}, "metadata": {"annotations": annotations, "managedFields": []}});
         let keep = Keep { body: false, managed_fields: false, copies: false };
         let expected = json!({"kind": "K", "metadata": {"annotations": {"team": "a"}}});
         assert_eq!(rewritten(secret.to_string().as_bytes(), keep), expected);
@@ -263,7 +269,8 @@ mod tests {
 
     #[test]
     fn nesting_costs_no_stack() {
-        let json = format!(r#"{{"spec":{}{},"metadata":{{"name":"n"}}}}"#, "[".repeat(500_000), "]".repeat(500_000));
+        let json =
+            format!(r#"{{"spec":{}{},"metadata":{{"name":"n"}}}}"#, "[".repeat(500_000), "]".repeat(500_000));
         assert_eq!(Cursor::new(json.as_bytes()).object().unwrap().text("name"), "n");
     }
 

@@ -93,7 +93,11 @@ impl Policy {
     }
 
     /// Follows and reads this resource in these namespaces at most.
-    pub fn confine(mut self, resource: ResourceName, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn confine(
+        mut self,
+        resource: ResourceName,
+        namespaces: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
         self.confined.entry(resource).or_default().extend(namespaces.into_iter().map(Into::into));
         self
     }

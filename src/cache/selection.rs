@@ -94,20 +94,24 @@ pub enum Preset {
 impl Preset {
     /// The resources in the group.
     pub fn resources(self) -> impl Iterator<Item = ResourceName> {
-        const WORKLOADS: &str = "pods deployments replicasets statefulsets daemonsets replicationcontrollers jobs cronjobs";
-        const MORE: &str =
-            "namespaces nodes services endpoints endpointslices events ingresses configmaps secrets horizontalpodautoscalers";
+        const WORKLOADS: &str =
+            "pods deployments replicasets statefulsets daemonsets replicationcontrollers jobs cronjobs";
+        const MORE: &str = "namespaces nodes services endpoints endpointslices events ingresses configmaps secrets horizontalpodautoscalers";
         let more = if self == Self::Standard { MORE } else { "" };
         WORKLOADS.split_whitespace().chain(more.split_whitespace()).filter_map(|name| name.parse().ok())
     }
 }
 
 /// A key that was left blank reads as empty, which is refused, and not as absent, which is "all".
-fn blank_is_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<Option<T>, D::Error> {
+fn blank_is_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
     blank_is_default(input).map(Some)
 }
 
-fn blank_is_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
+fn blank_is_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    input: D,
+) -> Result<T, D::Error> {
     Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
@@ -115,14 +119,20 @@ impl TryFrom<&NamespaceFilter> for Namespaces {
     type Error = InvalidScope;
 
     fn try_from(filter: &NamespaceFilter) -> Result<Self, InvalidScope> {
-        let empty = |what: &str| Err(InvalidScope(format!("{what} is empty; fill it in, or leave it out to mean all")));
+        let empty = |what: &str| {
+            Err(InvalidScope(format!("{what} is empty; fill it in, or leave it out to mean all")))
+        };
         let selector = filter.selector.as_ref().map(LabelSelector::try_from).transpose()?;
         let named = match &filter.include {
             _ if *filter == NamespaceFilter::default() => return empty("namespaces"),
-            _ if selector.as_ref().is_some_and(LabelSelector::is_empty) => return empty("namespaces.selector"),
+            _ if selector.as_ref().is_some_and(LabelSelector::is_empty) => {
+                return empty("namespaces.selector");
+            }
             Some(include) if include.is_empty() => return empty("namespaces.include"),
             include if include.as_ref().map_or(0, Vec::len).max(filter.exclude.len()) > MAX_PATTERNS => {
-                return Err(InvalidScope(format!("namespaces lists more than {MAX_PATTERNS} names or patterns")));
+                return Err(InvalidScope(format!(
+                    "namespaces lists more than {MAX_PATTERNS} names or patterns"
+                )));
             }
             Some(include) => Self::matching(include)?,
             None => Self::all(),
@@ -152,26 +162,37 @@ impl Selection {
         if self.resources.len() > MAX_RESOURCES {
             return Err(InvalidScope(format!("resources has more than {MAX_RESOURCES} entries")));
         }
-        let namespaces = self.namespaces.as_ref().map_or_else(|| Ok(Namespaces::all()), Namespaces::try_from)?;
-        let excluded: Result<BTreeSet<ResourceName>, _> = self.exclude_resources.iter().map(|name| name.parse()).collect();
+        let namespaces =
+            self.namespaces.as_ref().map_or_else(|| Ok(Namespaces::all()), Namespaces::try_from)?;
+        let excluded: Result<BTreeSet<ResourceName>, _> =
+            self.exclude_resources.iter().map(|name| name.parse()).collect();
         let excluded = excluded.map_err(|error| InvalidScope(format!("excludeResources: {error}")))?;
-        let mut from_presets: BTreeSet<_> = self.presets.iter().flat_map(|preset| preset.resources()).collect();
+        let mut from_presets: BTreeSet<_> =
+            self.presets.iter().flat_map(|preset| preset.resources()).collect();
         let (mut scopes, mut refused) = (Vec::new(), Vec::new());
         for rule in &self.resources {
             match rule.resource.parse::<ResourceName>() {
-                Err(error) => refused.push((rule.resource.clone(), Status::new(State::Invalid, error.to_string()))),
+                Err(error) => {
+                    refused.push((rule.resource.clone(), Status::new(State::Invalid, error.to_string())))
+                }
                 Ok(resource) if excluded.contains(&resource) => {}
                 Ok(resource) => {
                     from_presets.remove(&resource);
                     match rule.scope(&namespaces).map(|scope| (resource.clone(), scope)) {
                         Ok(scope) if scopes.contains(&scope) => {}
                         Ok(scope) => scopes.push(scope),
-                        Err(error) => refused.push((resource.to_string(), Status::new(State::Invalid, error.0))),
+                        Err(error) => {
+                            refused.push((resource.to_string(), Status::new(State::Invalid, error.0)))
+                        }
                     }
                 }
             }
         }
-        scopes.extend(from_presets.difference(&excluded).map(|name| (name.clone(), Scope::namespaces(namespaces.clone()))));
+        scopes.extend(
+            from_presets
+                .difference(&excluded)
+                .map(|name| (name.clone(), Scope::namespaces(namespaces.clone()))),
+        );
         Ok(Expanded { scopes, refused, reach: Reach(vec![(namespaces, excluded)]) })
     }
 }
@@ -183,7 +204,8 @@ impl ResourceRule {
     }
 
     fn scope(&self, inherited: &Namespaces) -> Result<Scope, InvalidScope> {
-        let namespaces = self.namespaces.as_ref().map_or_else(|| Ok(inherited.clone()), Namespaces::try_from)?;
+        let namespaces =
+            self.namespaces.as_ref().map_or_else(|| Ok(inherited.clone()), Namespaces::try_from)?;
         let labels = self.label_selector.as_deref().unwrap_or_default().parse()?;
         let fields = self.field_selector.as_deref().unwrap_or_default().parse()?;
         Ok(Scope { mode: self.cache, ..Scope::namespaces(namespaces).labels(labels).fields(fields) })
@@ -234,14 +256,17 @@ mod tests {
         let yaml = "{presets: [Standard, Workloads], excludeResources: [Event, svc], resources: \
                     [{resource: Secret, namespaces: {include: [shop]}}, {resource: services}, {resource: 'a b'}]}";
         let Expanded { scopes, refused, .. } = expand(yaml).unwrap();
-        let secrets: Vec<_> = scopes.iter().filter(|(name, _)| name.is_secrets()).map(|(_, scope)| scope).collect();
+        let secrets: Vec<_> =
+            scopes.iter().filter(|(name, _)| name.is_secrets()).map(|(_, scope)| scope).collect();
         assert_eq!(secrets, [&Scope::namespace("shop")]);
         assert_eq!((scopes.len(), refused.len()), (16, 1));
     }
 
     #[test]
     fn what_was_left_blank_does_not_widen_the_scope() {
-        for namespaces in ["", "{}", "{exclude: []}", "{include: []}", "{include: , exclude: [a]}", "{selector: {}}"] {
+        for namespaces in
+            ["", "{}", "{exclude: []}", "{include: []}", "{include: , exclude: [a]}", "{selector: {}}"]
+        {
             let error = expand(&format!("namespaces: {namespaces}")).unwrap_err();
             assert!(error.to_string().contains("is empty"), "{namespaces}: {error}");
         }

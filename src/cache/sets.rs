@@ -6,7 +6,9 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cache, Error, InvalidScope, Mode, Namespaces, Object, Query, Scope, Selection, State, Status, View};
+use super::{
+    Cache, Error, InvalidScope, Mode, Namespaces, Object, Query, Scope, Selection, State, Status, View,
+};
 use crate::connection::ResourceName;
 
 /// Selections by name, each holding the views that it asks for. Overlapping ones share watches.
@@ -75,7 +77,8 @@ impl Sets {
         let set = sets.entry(name.into()).or_default();
         let follow = |(resource, scope, namespaces): (ResourceName, Scope, Namespaces)| {
             let kept = set.views.iter().find(|(old, view)| *old == scope && *view.resource() == resource);
-            let view = kept.map_or_else(|| self.cache.follow_resource(resource, scope.clone()), |kept| kept.1.clone());
+            let view = kept
+                .map_or_else(|| self.cache.follow_resource(resource, scope.clone()), |kept| kept.1.clone());
             view.set_namespaces(namespaces);
             (scope, view)
         };
@@ -101,7 +104,12 @@ impl Sets {
         set.refused.iter().for_each(|(name, status)| rows.entry(name).or_default().0.push(status.clone()));
         let row = |(resource, (statuses, views)): (&str, (Vec<Status>, Vec<&View>))| {
             let Status { state, message } = statuses.into_iter().max_by_key(|status| status.state)?;
-            Some(ResourceStatus { resource: resource.into(), state, objects: distinct(&views) as i64, message })
+            Some(ResourceStatus {
+                resource: resource.into(),
+                state,
+                objects: distinct(&views) as i64,
+                message,
+            })
         };
         rows.into_iter().filter_map(row).collect()
     }
@@ -109,7 +117,8 @@ impl Sets {
     /// Every view of every selection, those that hold the most first.
     pub fn views(&self) -> Vec<View> {
         let sets = self.sets.lock();
-        let mut views: Vec<View> = sets.values().flat_map(|set| &set.views).map(|(_, view)| view.clone()).collect();
+        let mut views: Vec<View> =
+            sets.values().flat_map(|set| &set.views).map(|(_, view)| view.clone()).collect();
         views.sort_by_cached_key(|view| std::cmp::Reverse(view.mode()));
         views
     }
@@ -122,12 +131,14 @@ impl Sets {
         let resource = ResourceName::of::<K>();
         let fits = |view: &View| {
             let (labels, fields) = view.selectors();
-            let covers = namespace.map_or_else(|| view.follows_everywhere(), |name| view.status_in(name).is_some());
+            let covers =
+                namespace.map_or_else(|| view.follows_everywhere(), |name| view.status_in(name).is_some());
             *view.resource() == resource && labels.is_empty() && fields.is_empty() && covers
         };
         let is_enough = |view: &View| K::metadata_api() || view.mode() != Mode::Metadata;
         let best = self.views().into_iter().filter(fits).min_by_key(|view| !is_enough(view));
-        best.map(|view| view.cast()).ok_or(Error::NotFollowed { resource, namespace: namespace.unwrap_or_default().into() })
+        best.map(|view| view.cast())
+            .ok_or(Error::NotFollowed { resource, namespace: namespace.unwrap_or_default().into() })
     }
 }
 
@@ -135,6 +146,7 @@ fn distinct(views: &[&View]) -> usize {
     if let [only] = views {
         return only.count();
     }
-    let entries = views.iter().flat_map(|view| view.accept_stale().entries(&Query::all()).unwrap_or_default());
+    let entries =
+        views.iter().flat_map(|view| view.accept_stale().entries(&Query::all()).unwrap_or_default());
     entries.map(|entry| entry.uid().to_owned()).collect::<HashSet<_>>().len()
 }

@@ -107,7 +107,10 @@ impl Shelf {
                         if is {
                             mailbox.post(None, Letter::Added { new: record.clone(), listed: true });
                         } else {
-                            mailbox.post(Some(record), Letter::Left { last: record.clone(), exit: Exit::Unfollowed });
+                            mailbox.post(
+                                Some(record),
+                                Letter::Left { last: record.clone(), exit: Exit::Unfollowed },
+                            );
                         }
                     }
                 }
@@ -117,12 +120,23 @@ impl Shelf {
 
     /// Starts and ends watches so that they serve the readers. `listing` is a wide watch that is at
     /// the start of a list, and so can take over namespaces without another.
-    pub fn update_watches(&mut self, listing: bool, start: impl Fn(Feed, Format) -> Option<AbortOnDropHandle<()>>) {
+    pub fn update_watches(
+        &mut self,
+        listing: bool,
+        start: impl Fn(Feed, Format) -> Option<AbortOnDropHandle<()>>,
+    ) {
         let Ok(served) = self.served.clone() else { return self.watches.clear() };
-        let readers = self.readers.values().filter(|r| r.cached && served.watchable && r.demand.accepts_version(&served.version));
+        let readers = self
+            .readers
+            .values()
+            .filter(|r| r.cached && served.watchable && r.demand.accepts_version(&served.version));
         let wanted = plan::plan(&Situation {
             demands: readers.map(|reader| (&reader.coverage, reader.demand.detail)).collect(),
-            running: self.watches.iter().map(|(namespace, slot)| (&**namespace, slot.format.detail)).collect(),
+            running: self
+                .watches
+                .iter()
+                .map(|(namespace, slot)| (&**namespace, slot.format.detail))
+                .collect(),
             verdict: self.verdict,
             secrets: served.name.is_secrets(),
         });
@@ -169,12 +183,16 @@ impl Shelf {
             Err(status) => Some(status.clone()),
             Ok(served) if !reader.demand.accepts_version(&served.version) => {
                 let (name, wanted) = (&served.name, reader.demand.version.as_deref().unwrap_or_default());
-                Some(Status::new(State::NotFound, format!("the server serves {name} as {}, not {wanted}", served.version)))
+                Some(Status::new(
+                    State::NotFound,
+                    format!("the server serves {name} as {}, not {wanted}", served.version),
+                ))
             }
             Ok(_) if !reader.cached => Some(Status::new(State::Uncached, "")),
-            Ok(served) if !served.watchable => {
-                Some(Status::new(State::Invalid, format!("{} cannot be watched; read it uncached", served.name)))
-            }
+            Ok(served) if !served.watchable => Some(Status::new(
+                State::Invalid,
+                format!("{} cannot be watched; read it uncached", served.name),
+            )),
             Ok(_) => None,
         }
     }
@@ -192,13 +210,17 @@ impl Shelf {
 
     fn slots<'a>(&'a self, reader: &'a Reader) -> impl Iterator<Item = &'a Slot> {
         let coverage = &reader.coverage;
-        let open = self.watches.iter().filter(|(name, _)| coverage.is_open() && (*name == WIDE || coverage.contains(name)));
+        let open = self
+            .watches
+            .iter()
+            .filter(|(name, _)| coverage.is_open() && (*name == WIDE || coverage.contains(name)));
         open.map(|(_, slot)| slot).chain(coverage.names().filter_map(|name| self.route(name)))
     }
 
     /// Whether each of a reader's namespaces has been synced at some time.
     pub fn is_whole(&self, reader: &Reader) -> bool {
-        reader.unresolved.is_none() && self.slots(reader).all(|slot| slot.status_for(reader).state != State::Syncing)
+        reader.unresolved.is_none()
+            && self.slots(reader).all(|slot| slot.status_for(reader).state != State::Syncing)
     }
 
     /// A reader's status in one namespace, or `None` if it does not follow that one.

@@ -65,7 +65,8 @@ impl Status {
 
 impl From<DiscoveryError> for Status {
     fn from(error: DiscoveryError) -> Self {
-        let state = if matches!(error, DiscoveryError::NotServed(_)) { State::NotFound } else { State::Syncing };
+        let state =
+            if matches!(error, DiscoveryError::NotServed(_)) { State::NotFound } else { State::Syncing };
         Self::new(state, error.to_string())
     }
 }

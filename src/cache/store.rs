@@ -79,7 +79,17 @@ impl Store {
             serial: 0,
         };
         let (packer, rediscover, relists, errors, progressed, discovery) = Default::default();
-        Arc::new(Self { key, context, shelf: shelf.into(), packer, rediscover, relists, errors, progressed, discovery })
+        Arc::new(Self {
+            key,
+            context,
+            shelf: shelf.into(),
+            packer,
+            rediscover,
+            relists,
+            errors,
+            progressed,
+            discovery,
+        })
     }
 
     pub fn open(self: &Arc<Self>) {
@@ -141,7 +151,8 @@ impl Store {
             };
             let is_missing = found.as_ref().is_err_and(|status| status.state == State::NotFound);
             missing_since = is_missing.then(|| missing_since.unwrap_or_else(Instant::now));
-            let settled = found.as_ref().is_ok_and(|served| pinned.is_none_or(|pinned| pinned == served.version));
+            let settled =
+                found.as_ref().is_ok_and(|served| pinned.is_none_or(|pinned| pinned == served.version));
             self.adopt(found, missing_since.is_some_and(|since| since.elapsed() > MISSING_FOR_GOOD));
             self.context.usable().await;
             if !settled {
@@ -170,7 +181,8 @@ impl Store {
             shelf.announce_exits(&gone, Exit::Deleted);
         }
         // A failure to look is no reason to end watches that work.
-        let no_news = shelf.served.is_ok() && found.as_ref().is_err_and(|status| status.state != State::NotFound);
+        let no_news =
+            shelf.served.is_ok() && found.as_ref().is_err_and(|status| status.state != State::NotFound);
         if !no_news && shelf.served != found {
             if let Err(Status { state: State::NotFound, message }) = &found {
                 tracing::warn!(resource = %self.key.resource, cause = message, "cannot watch");
@@ -260,7 +272,13 @@ impl Store {
         self.write(feed, list.is_none().then_some(version), |shelf| {
             if shelf.is_fed_by(&namespace, feed) {
                 let (old, listed) = (shelf.table.put(new.clone()), list.is_some());
-                shelf.announce(&Transition { old: old.as_ref(), new: Some(&new), last: None, exit: Exit::Deleted, listed });
+                shelf.announce(&Transition {
+                    old: old.as_ref(),
+                    new: Some(&new),
+                    last: None,
+                    exit: Exit::Deleted,
+                    listed,
+                });
             }
         });
     }
@@ -270,7 +288,13 @@ impl Store {
         self.write(feed, Some(last.version), |shelf| {
             if shelf.is_fed_by(&last.namespace, feed) {
                 let old = shelf.table.remove(&last.namespace, last.name());
-                shelf.announce(&Transition { old: old.as_ref(), new: None, last: Some(&last), exit: self.exit(), listed: false });
+                shelf.announce(&Transition {
+                    old: old.as_ref(),
+                    new: None,
+                    last: Some(&last),
+                    exit: self.exit(),
+                    listed: false,
+                });
             }
         });
     }
@@ -301,7 +325,11 @@ impl Store {
     }
 
     fn exit(&self) -> Exit {
-        if self.key.labels.is_empty() && self.key.fields.is_empty() { Exit::Deleted } else { Exit::Unselected }
+        if self.key.labels.is_empty() && self.key.fields.is_empty() {
+            Exit::Deleted
+        } else {
+            Exit::Unselected
+        }
     }
 
     /// Resolves once `reached` holds, testing it after every change.
@@ -318,11 +346,14 @@ impl Store {
 
     /// Whether readers see a write, or never will.
     pub fn shows(&self, shelf: &Shelf, write: &Write) -> bool {
-        let Some(slot) = shelf.route(&write.namespace).filter(|slot| !slot.status.state.is_failed()) else { return true };
+        let Some(slot) = shelf.route(&write.namespace).filter(|slot| !slot.status.state.is_failed()) else {
+            return true;
+        };
         let known = shelf.table.get(&write.namespace, &write.name).filter(|known| known.uid() == write.uid);
         let Outcome::Stored { version } = write.outcome else { return known.is_none() };
         let field = |field: &str| (field == "metadata.name").then_some(&*write.name);
-        let is_selected = self.key.fields.matches(field) && self.key.labels.matches(|key| write.labels.get(key).map(|v| &**v));
+        let is_selected = self.key.fields.matches(field)
+            && self.key.labels.matches(|key| write.labels.get(key).map(|v| &**v));
         slot.progress >= version || known.map_or(!is_selected, |known| known.version >= version)
     }
 }

@@ -65,7 +65,11 @@ impl Table {
     }
 
     /// Removes and returns the records that are `doomed`, in the namespaces that are `within`.
-    pub fn extract(&mut self, within: impl Fn(&str) -> bool, doomed: impl Fn(&Record) -> bool) -> Vec<Arc<Record>> {
+    pub fn extract(
+        &mut self,
+        within: impl Fn(&str) -> bool,
+        doomed: impl Fn(&Record) -> bool,
+    ) -> Vec<Arc<Record>> {
         let partitions = self.partitions().filter(|(namespace, _)| within(namespace));
         let records = partitions.flat_map(|(_, partition)| partition.records());
         let records: Vec<_> = records.filter(|record| doomed(record)).cloned().collect();
@@ -76,7 +80,8 @@ impl Table {
     }
 
     pub fn forget_empty_namespaces(&mut self) {
-        let is_recent = |partition: &Partition| partition.changed.elapsed().is_ok_and(|age| age < EMPTY_PARTITION_LIFE);
+        let is_recent =
+            |partition: &Partition| partition.changed.elapsed().is_ok_and(|age| age < EMPTY_PARTITION_LIFE);
         self.partitions.retain(|_, partition| !partition.records.is_empty() || is_recent(partition));
     }
 
@@ -101,8 +106,12 @@ impl Table {
 
     /// Files every record. It takes `&self` so that readers can go on meanwhile.
     pub fn build_index(&self, index: &Index) -> Filing {
-        let mut filing = Filing { indexer: Arc::downgrade(&index.0), by_key: HashMap::new(), keys: HashMap::new() };
-        self.partitions.values().flat_map(Partition::records).for_each(|record| filing.insert(&index.0, record));
+        let mut filing =
+            Filing { indexer: Arc::downgrade(&index.0), by_key: HashMap::new(), keys: HashMap::new() };
+        self.partitions
+            .values()
+            .flat_map(Partition::records)
+            .for_each(|record| filing.insert(&index.0, record));
         filing
     }
 
@@ -111,25 +120,37 @@ impl Table {
     }
 
     /// Visits what `query` selects, in order of namespace and name. Its indexes have to be built.
-    pub fn select(&self, query: &Query, namespace: Option<&str>, covers: impl Fn(&str) -> bool, mut visit: impl FnMut(&Arc<Record>)) {
+    pub fn select(
+        &self,
+        query: &Query,
+        namespace: Option<&str>,
+        covers: impl Fn(&str) -> bool,
+        mut visit: impl FnMut(&Arc<Record>),
+    ) {
         let mut labels = LabelMemo::new(&query.labels);
-        let hits: Option<Vec<_>> = query.lookups.iter().map(|(index, key)| self.filing(index)?.by_key.get(&**key)).collect();
+        let hits: Option<Vec<_>> =
+            query.lookups.iter().map(|(index, key)| self.filing(index)?.by_key.get(&**key)).collect();
         match hits.as_deref() {
             None => {}
             Some([first, others @ ..]) => {
                 for hit in first.iter().filter(|hit| others.iter().all(|other| other.contains(hit))) {
                     let record = &hit.0;
-                    let is_here = namespace.map_or_else(|| covers(&record.namespace), |only| *record.namespace == *only);
+                    let is_here = namespace
+                        .map_or_else(|| covers(&record.namespace), |only| *record.namespace == *only);
                     if is_here && labels.matches(record) {
                         visit(record);
                     }
                 }
             }
             Some([]) => {
-                let scan = |partition: &Partition| partition.records().filter(|r| labels.matches(r)).for_each(&mut visit);
+                let scan = |partition: &Partition| {
+                    partition.records().filter(|r| labels.matches(r)).for_each(&mut visit)
+                };
                 match namespace {
                     Some(only) => self.partition(only).into_iter().for_each(scan),
-                    None => self.partitions().filter(|(name, _)| covers(name)).map(|found| found.1).for_each(scan),
+                    None => {
+                        self.partitions().filter(|(name, _)| covers(name)).map(|found| found.1).for_each(scan)
+                    }
                 }
             }
         }

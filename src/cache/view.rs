@@ -12,8 +12,8 @@ use parking_lot::RwLockUpgradableReadGuard;
 use tokio::time::Instant;
 
 use super::{
-    Cache, Changes, Entry, Error, FieldSelector, Index, LabelSelector, Mode, Namespaces, Object, Objects, Query, State,
-    Status,
+    Cache, Changes, Entry, Error, FieldSelector, Index, LabelSelector, Mode, Namespaces, Object, Objects,
+    Query, State, Status,
     handle::Handle,
     mailbox::{Letter, Mailbox},
     reader::Reader,
@@ -42,7 +42,12 @@ impl<K> View<K> {
 
     /// The same view, read as another type.
     pub fn cast<T>(&self) -> View<T> {
-        View { handle: self.handle.clone(), accept_stale: self.accept_stale, live: self.live, _type: PhantomData }
+        View {
+            handle: self.handle.clone(),
+            accept_stale: self.accept_stale,
+            live: self.live,
+            _type: PhantomData,
+        }
     }
 
     /// The same view, answering from what it last knew when it is stale.
@@ -106,6 +111,10 @@ impl<K> View<K> {
         self.handle.set_namespaces(namespaces);
     }
 
+    pub(crate) fn asked_namespaces(&self) -> Namespaces {
+        self.handle.namespaces.lock().0.clone()
+    }
+
     /// The namespaces in which it holds objects, whatever their status.
     pub fn namespaces(&self) -> Vec<String> {
         self.inspect(|shelf, reader| {
@@ -116,13 +125,16 @@ impl<K> View<K> {
 
     /// How many objects it holds, whatever its status.
     pub fn count(&self) -> usize {
-        self.inspect(|shelf, reader| partitions(shelf, reader).map(|(_, partition)| partition.records().len()).sum())
+        self.inspect(|shelf, reader| {
+            partitions(shelf, reader).map(|(_, partition)| partition.records().len()).sum()
+        })
     }
 
     /// When the cache last applied a change, in one namespace or in any.
     pub fn last_change(&self, namespace: Option<&str>) -> Option<SystemTime> {
         self.inspect(|shelf, reader| {
-            let asked = partitions(shelf, reader).filter(|(name, _)| namespace.is_none_or(|only| only == *name));
+            let asked =
+                partitions(shelf, reader).filter(|(name, _)| namespace.is_none_or(|only| only == *name));
             asked.map(|(_, partition)| partition.changed).max()
         })
     }
@@ -139,14 +151,17 @@ impl<K> View<K> {
     /// # Errors
     /// When `timeout` passes first. The error says what state the view is in, and why.
     pub async fn synced(&self, timeout: Duration) -> Result<(), Error> {
-        let behind = || Some((self.resource().clone(), self.status())).filter(|(_, status)| !status.state.is_ready());
+        let behind =
+            || Some((self.resource().clone(), self.status())).filter(|(_, status)| !status.state.is_ready());
         self.cache().wait(timeout, || behind().into_iter().collect()).await
     }
 
     /// Waits, without a deadline, until a namespace shows every change up to a resourceVersion that
     /// one of its objects has had.
     pub async fn reached(&self, namespace: &str, resource_version: u64) {
-        let reached = |shelf: &Shelf| shelf.route(locate(shelf, namespace)).is_some_and(|slot| slot.progress >= resource_version);
+        let reached = |shelf: &Shelf| {
+            shelf.route(locate(shelf, namespace)).is_some_and(|slot| slot.progress >= resource_version)
+        };
         self.handle.store.until(reached).await;
     }
 
@@ -192,7 +207,11 @@ impl<K> View<K> {
     /// # Errors
     /// As for `entry`, or when the server does not answer.
     pub async fn read_one(&self, namespace: &str, name: &str) -> Result<Option<Entry<K>>, Error> {
-        if self.is_live() { Box::pin(self.get_live(namespace, name)).await } else { self.entry(namespace, name) }
+        if self.is_live() {
+            Box::pin(self.get_live(namespace, name)).await
+        } else {
+            self.entry(namespace, name)
+        }
     }
 
     /// Builds an index now, rather than in the first query that uses it.
@@ -223,7 +242,11 @@ impl<K> View<K> {
     }
 
     pub(super) fn require_body(&self, needed: bool) -> Result<(), Error> {
-        if needed && !self.handle.access.body { Err(Error::MetadataOnly { resource: self.resource().clone() }) } else { Ok(()) }
+        if needed && !self.handle.access.body {
+            Err(Error::MetadataOnly { resource: self.resource().clone() })
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn not_followed(&self, namespace: &str) -> Error {
@@ -236,7 +259,9 @@ impl<K> View<K> {
 
     fn readable(&self, shelf: &Shelf, reader: &Reader, namespace: Option<&str>) -> Result<(), Error> {
         let status = match namespace {
-            Some(namespace) => &shelf.status_in(reader, namespace).ok_or_else(|| self.not_followed(namespace))?,
+            Some(namespace) => {
+                &shelf.status_in(reader, namespace).ok_or_else(|| self.not_followed(namespace))?
+            }
             None => &reader.status,
         };
         // Stale outranks syncing in the overall status, and must not hide a namespace that never synced.

@@ -83,7 +83,8 @@ impl Source {
         let mut token = String::new();
         loop {
             let page = timeout(self.patience, self.page(&token, sink)).await;
-            let (version, next) = page.map_err(|_| RequestError::timed_out("a page of the list", self.patience))??;
+            let (version, next) =
+                page.map_err(|_| RequestError::timed_out("a page of the list", self.patience))??;
             if next.is_empty() {
                 return Ok(version);
             }
@@ -123,10 +124,13 @@ impl Source {
     /// A watch from `version`, or without one a streaming list that goes on as a watch.
     pub async fn watch(&self, version: Option<&str>) -> Result<Watch, RequestError> {
         let seconds = fastrand::u32(300..600).to_string();
-        let mut parameters = vec![("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &seconds)];
+        let mut parameters =
+            vec![("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &seconds)];
         match version {
             Some(version) => parameters.push(("resourceVersion", version)),
-            None => parameters.extend([("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")]),
+            None => {
+                parameters.extend([("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")])
+            }
         }
         Ok(Watch { reply: self.open(&self.path(&parameters), "PartialObjectMetadata").await?, searched: 0 })
     }
@@ -167,7 +171,10 @@ impl Reply {
     }
 
     /// Runs `parse` on the unread bytes, reading more for as long as it finds them incomplete.
-    async fn step<T>(&mut self, mut parse: impl FnMut(&mut Cursor<'_>) -> Result<T, ScanError>) -> Result<T, RequestError> {
+    async fn step<T>(
+        &mut self,
+        mut parse: impl FnMut(&mut Cursor<'_>) -> Result<T, ScanError>,
+    ) -> Result<T, RequestError> {
         loop {
             let (mut cursor, had) = (Cursor::new(self.unread()), self.unread().len());
             match parse(&mut cursor) {
@@ -203,7 +210,11 @@ impl Watch {
     /// Waits for more bytes; false when the server has ended the watch. It is safe to cancel.
     pub async fn read(&mut self) -> Result<bool, RequestError> {
         let more = self.reply.read().await?;
-        if more || self.reply.unread().trim_ascii().is_empty() { Ok(more) } else { Err(ScanError::Incomplete.into()) }
+        if more || self.reply.unread().trim_ascii().is_empty() {
+            Ok(more)
+        } else {
+            Err(ScanError::Incomplete.into())
+        }
     }
 
     /// The next event among the bytes that have been read.
@@ -235,7 +246,8 @@ fn parse_event(line: &[u8]) -> Result<Event<'_>, RequestError> {
         (br#""DELETED""#, Some(object)) => Ok(Event::Deleted(object)),
         (br#""BOOKMARK""#, Some(object)) => Ok(Event::Bookmark(object)),
         _ => {
-            let status = scan::members(line).find(|(key, _)| *key == b"object").map_or(line, |(_, status)| status);
+            let status =
+                scan::members(line).find(|(key, _)| *key == b"object").map_or(line, |(_, status)| status);
             Err(RequestError::from_status(0, status))
         }
     }

@@ -11,7 +11,7 @@ use kube::config::{self, Config, KubeConfigOptions, Kubeconfig, KubeconfigError}
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{describe, transport::Backend};
+use super::transport::Backend;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -64,7 +64,8 @@ impl Credentials {
     /// # Errors
     /// When it does not parse, runs a command, uses an auth provider or refers to local files.
     pub fn untrusted_kubeconfig(yaml: &[u8]) -> Result<Self, CredentialsError> {
-        let text = str::from_utf8(yaml).map_err(|_| CredentialsError::Invalid("it is not UTF-8 text".into()))?;
+        let text =
+            str::from_utf8(yaml).map_err(|_| CredentialsError::Invalid("it is not UTF-8 text".into()))?;
         let mut kubeconfig = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}')).map_err(invalid)?;
         for user in kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()) {
             if user.exec.is_some() {
@@ -113,9 +114,11 @@ impl Credentials {
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         let url = &config.cluster_url;
-        let host = url.host().ok_or_else(|| CredentialsError::Invalid("the server address has no host".into()))?;
+        let host =
+            url.host().ok_or_else(|| CredentialsError::Invalid("the server address has no host".into()))?;
         let host = url.port_u16().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));
-        let client = kube::Client::try_from(config).map_err(|error| CredentialsError::Invalid(describe(&error)))?;
+        let client = kube::Client::try_from(config)
+            .map_err(|error| CredentialsError::Invalid(crate::cause(&error)))?;
         Ok(Backend { client, host })
     }
 
@@ -123,15 +126,18 @@ impl Credentials {
         let (kubeconfig, context) = match &self.0 {
             Source::Infer | Source::Client(_) => match Kubeconfig::read() {
                 Ok(kubeconfig) => (kubeconfig, None),
-                Err(error) if is_absent(&error) => return Config::incluster().map_err(|_| CredentialsError::NotFound),
+                Err(error) if is_absent(&error) => {
+                    return Config::incluster().map_err(|_| CredentialsError::NotFound);
+                }
                 Err(error) => return Err(invalid(error)),
             },
             Source::InCluster => {
-                return Config::incluster().map_err(|error| CredentialsError::Invalid(describe(&error)));
+                return Config::incluster().map_err(|error| CredentialsError::Invalid(crate::cause(&error)));
             }
-            Source::File { path, context } => {
-                (path.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(invalid)?, context.clone())
-            }
+            Source::File { path, context } => (
+                path.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(invalid)?,
+                context.clone(),
+            ),
             Source::Inline(kubeconfig) => ((**kubeconfig).clone(), None),
         };
         let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
@@ -151,7 +157,9 @@ fn invalid(error: KubeconfigError) -> CredentialsError {
     CredentialsError::Invalid(match error {
         // The parser's own message quotes the offending lines, which may hold a token.
         KubeconfigError::Parse(error) => match error.location() {
-            Some(at) => format!("the YAML at line {}, column {} does not fit a kubeconfig", at.line(), at.column()),
+            Some(at) => {
+                format!("the YAML at line {}, column {} does not fit a kubeconfig", at.line(), at.column())
+            }
             None => "the YAML does not fit a kubeconfig".into(),
         },
         KubeconfigError::LoadContext(name) => format!("it has no context named {name:?}"),
@@ -212,9 +220,21 @@ impl Endpoint {
         Kubeconfig {
             api_version: Some("v1".into()),
             kind: Some("Config".into()),
-            clusters: vec![config::NamedCluster { name: name(), cluster: Some(self.cluster), ..Default::default() }],
-            auth_infos: vec![config::NamedAuthInfo { name: name(), auth_info: Some(self.user), ..Default::default() }],
-            contexts: vec![config::NamedContext { name: name(), context: Some(context), ..Default::default() }],
+            clusters: vec![config::NamedCluster {
+                name: name(),
+                cluster: Some(self.cluster),
+                ..Default::default()
+            }],
+            auth_infos: vec![config::NamedAuthInfo {
+                name: name(),
+                auth_info: Some(self.user),
+                ..Default::default()
+            }],
+            contexts: vec![config::NamedContext {
+                name: name(),
+                context: Some(context),
+                ..Default::default()
+            }],
             current_context: Some(name()),
             ..Kubeconfig::default()
         }
@@ -265,7 +285,9 @@ mod tests {
 
     #[test]
     fn a_parse_error_gives_the_place_and_not_the_text() {
-        let error = Credentials::untrusted_kubeconfig(b"users:\n- name: u\n  user: s3cr3t\n").unwrap_err().to_string();
+        let error = Credentials::untrusted_kubeconfig(b"users:\n- name: u\n  user: s3cr3t\n")
+            .unwrap_err()
+            .to_string();
         assert!(error.contains("line 3") && !error.contains("s3cr3t"), "{error}");
     }
 

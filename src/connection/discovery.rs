@@ -123,7 +123,9 @@ impl Discovery {
     /// # Errors
     /// When it is not served, or discovery fails.
     pub async fn resource(&self, name: &ResourceName) -> Result<Arc<Served>, DiscoveryError> {
-        self.find(name.group(), |served| served.name == *name).await?.ok_or_else(|| self.not_served(name.as_str()))
+        self.find(name.group(), |served| served.name == *name)
+            .await?
+            .ok_or_else(|| self.not_served(name.as_str()))
     }
 
     /// One version of a resource.
@@ -131,8 +133,11 @@ impl Discovery {
     /// # Errors
     /// When that version is not served, or discovery fails.
     pub async fn version(&self, name: &ResourceName, version: &str) -> Result<Arc<Served>, DiscoveryError> {
-        let found = self.find(name.group(), |served| served.name == *name && served.version == version).await?;
-        found.ok_or_else(|| DiscoveryError::NotServed(format!("the server does not serve {name} as {version}")))
+        let found =
+            self.find(name.group(), |served| served.name == *name && served.version == version).await?;
+        found.ok_or_else(|| {
+            DiscoveryError::NotServed(format!("the server does not serve {name} as {version}"))
+        })
     }
 
     /// The preferred version of the resource whose objects have this group and kind.
@@ -141,7 +146,9 @@ impl Discovery {
     /// When there is none, or discovery fails.
     pub async fn kind(&self, group: &str, kind: &str) -> Result<Arc<Served>, DiscoveryError> {
         let found = self.find(group, |served| served.kind == kind && served.name.group() == group).await?;
-        found.ok_or_else(|| DiscoveryError::NotServed(format!("no kind {kind:?} is served in the group {group:?}")))
+        found.ok_or_else(|| {
+            DiscoveryError::NotServed(format!("no kind {kind:?} is served in the group {group:?}"))
+        })
     }
 
     /// The resource that kubectl would take `text` for: a plural, singular, kind or short name,
@@ -151,7 +158,8 @@ impl Discovery {
     /// # Errors
     /// When nothing matches, or discovery fails.
     pub async fn search(&self, text: &str) -> Result<Arc<Served>, DiscoveryError> {
-        let name: ResourceName = text.parse().map_err(|error| DiscoveryError::NotServed(format!("{error}")))?;
+        let name: ResourceName =
+            text.parse().map_err(|error| DiscoveryError::NotServed(format!("{error}")))?;
         if name.is_builtin() {
             return self.resource(&name).await;
         }
@@ -218,7 +226,8 @@ impl Discovery {
         let known = self.known.lock().clone();
         let word = wanted.split('.').next().unwrap_or(wanted);
         let distance = |served: &Served| {
-            let by_word = [served.name.plural(), &served.singular].map(|name| strsim::damerau_levenshtein(word, name));
+            let by_word =
+                [served.name.plural(), &served.singular].map(|name| strsim::damerau_levenshtein(word, name));
             (by_word[0].min(by_word[1]), strsim::damerau_levenshtein(wanted, served.name.as_str()))
         };
         let nearest = known.resources().map(|served| (distance(served), &served.name)).min();
@@ -236,9 +245,12 @@ impl Discovery {
         if response.status() == StatusCode::NOT_MODIFIED {
             return Ok(known);
         }
-        let mut document = Document { etag: response.headers().get(header::ETAG).cloned(), ..Document::default() };
-        let list: APIGroupDiscoveryList = serde_json::from_slice(&response.into_body().collect_bytes().await?)
-            .map_err(|error| RequestError::broken(format!("{path} is not an aggregated discovery document: {error}")))?;
+        let mut document =
+            Document { etag: response.headers().get(header::ETAG).cloned(), ..Document::default() };
+        let list: APIGroupDiscoveryList =
+            serde_json::from_slice(&response.into_body().collect_bytes().await?).map_err(|error| {
+                RequestError::broken(format!("{path} is not an aggregated discovery document: {error}"))
+            })?;
         for group in list.items {
             let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
             for version in group.versions {
@@ -246,7 +258,8 @@ impl Discovery {
                     document.broken_groups.insert(name.clone());
                 }
                 let number = version.version.unwrap_or_default();
-                let served = version.resources.into_iter().filter_map(|resource| describe(&name, &number, resource));
+                let served =
+                    version.resources.into_iter().filter_map(|resource| describe(&name, &number, resource));
                 document.resources.extend(served.map(Arc::new));
             }
         }

@@ -31,7 +31,7 @@ pub use self::{
     name::{NameError, ResourceName},
 };
 pub(crate) use self::{
-    request::{RequestError, describe, get, segment},
+    request::{RequestError, get, segment},
     transport::Transport,
 };
 
@@ -74,7 +74,8 @@ impl Connection {
     fn new(transport: Transport, probe: bool) -> Self {
         let client = transport.client();
         let (reporter, report) = watch::channel(health::Report::default());
-        let probe = probe.then(|| AbortOnDropHandle::new(tokio::spawn(health::probe(transport.clone(), reporter))));
+        let probe =
+            probe.then(|| AbortOnDropHandle::new(tokio::spawn(health::probe(transport.clone(), reporter))));
         let discovery = Discovery::new(client.clone());
         Self(Arc::new(Inner { client, transport, discovery, report, _probe: probe }))
     }

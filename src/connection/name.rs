@@ -57,6 +57,12 @@ impl ResourceName {
         BUILTINS.iter().any(|row| row.plural == self.plural() && row.group == self.group())
     }
 
+    /// Whether an owner reference, which any tenant can write, may cause this to be read: anything
+    /// but Secrets and Events.
+    pub fn is_safe_on_demand(&self) -> bool {
+        !matches!(self.as_str(), "secrets" | "events" | "events.events.k8s.io")
+    }
+
     /// Whether these are Secrets, whose data must not spread.
     pub fn is_secrets(&self) -> bool {
         self.as_str() == "secrets"
@@ -68,14 +74,15 @@ impl FromStr for ResourceName {
 
     fn from_str(text: &str) -> Result<Self, NameError> {
         let name = text.trim().to_ascii_lowercase();
-        let is_label = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
+        let is_label =
+            |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
         if name.len() > MAX_LENGTH || !name.split('.').all(is_label) {
             return Err(NameError(text.chars().take(80).collect()));
         }
         let (word, group) = name.split_once('.').map_or((&*name, None), |(word, group)| (word, Some(group)));
-        let builtin = BUILTINS
-            .iter()
-            .find(|row| (row.plural == word || row.aliases.contains(&word)) && group.is_none_or(|g| g == row.group));
+        let builtin = BUILTINS.iter().find(|row| {
+            (row.plural == word || row.aliases.contains(&word)) && group.is_none_or(|g| g == row.group)
+        });
         Ok(builtin.map_or_else(|| Self(name.as_str().into()), |row| Self::new(row.group, row.plural)))
     }
 }

@@ -1,6 +1,6 @@
 //! Plain GET requests whose failures are short, cloneable and free of response bodies.
 
-use std::{error::Error, time::Duration};
+use std::time::Duration;
 
 use http::{Request, Response, header};
 use kube::{client::Body, core::Status};
@@ -33,7 +33,7 @@ impl RequestError {
 
 impl From<kube::Error> for RequestError {
     fn from(error: kube::Error) -> Self {
-        Self::broken(describe(&error))
+        Self::broken(crate::cause(&error))
     }
 }
 
@@ -43,21 +43,20 @@ impl From<http::Error> for RequestError {
     }
 }
 
-/// The innermost cause of an error: the layers around it only name the libraries that it passed.
-pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |&error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
-}
-
 /// Escapes text so that it stays one path segment.
 pub(crate) fn segment(text: &str) -> impl std::fmt::Display {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(text, RESERVED)
 }
 
-pub(crate) async fn get(client: &kube::Client, path: &str, accept: &str) -> Result<Response<Body>, RequestError> {
+pub(crate) async fn get(
+    client: &kube::Client,
+    path: &str,
+    accept: &str,
+) -> Result<Response<Body>, RequestError> {
     // Compression costs both ends more than it saves inside a cluster, and would hold back watch events.
-    let request = Request::get(path).header(header::ACCEPT, accept).header(header::ACCEPT_ENCODING, "identity");
+    let request =
+        Request::get(path).header(header::ACCEPT, accept).header(header::ACCEPT_ENCODING, "identity");
     checked(client.send(request.body(Body::empty())?).await?).await
 }
 

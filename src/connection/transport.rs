@@ -80,7 +80,8 @@ impl Transport {
         let Backend { client, host } = self.backend.borrow().clone();
         let method = request.method().to_string();
         let response = client.send(request).await;
-        let code = response.as_ref().map_or_else(|_| "<error>".into(), |response| response.status().as_str().into());
+        let code =
+            response.as_ref().map_or_else(|_| "<error>".into(), |response| response.status().as_str().into());
         *self.requests.lock().entry([code, method, host]).or_default() += 1;
         response
     }

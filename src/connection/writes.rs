@@ -95,7 +95,15 @@ fn parse(server: u64, method: &Method, uri: &Uri, reply: &[u8]) -> Vec<Write> {
             _ => Outcome::Stored { version: object.resource_version.parse().ok()? },
         };
         let (resource, namespace) = (resource.clone(), namespace.to_owned());
-        Some(Write { server, resource, namespace, name: object.name, uid: object.uid, labels: object.labels, outcome })
+        Some(Write {
+            server,
+            resource,
+            namespace,
+            name: object.name,
+            uid: object.uid,
+            labels: object.labels,
+            outcome,
+        })
     };
     objects.into_iter().filter(|object| !object.uid.is_empty()).filter_map(write).collect()
 }
@@ -141,7 +149,10 @@ mod tests {
         assert_eq!(outcomes(Method::DELETE, path, held), [Outcome::Stored { version: 7 }]);
         assert_eq!(outcomes(Method::PATCH, path, terminating), [Outcome::Removed]);
         assert_eq!(outcomes(Method::DELETE, path, status), [Outcome::Removed]);
-        assert_eq!(outcomes(Method::DELETE, path, json!({"metadata": {}, "items": [stored]})), [Outcome::Removed]);
+        assert_eq!(
+            outcomes(Method::DELETE, path, json!({"metadata": {}, "items": [stored]})),
+            [Outcome::Removed]
+        );
         assert_eq!(outcomes(Method::PUT, &format!("{path}?dryRun=All"), stored), []);
     }
 }

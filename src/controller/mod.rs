@@ -1,0 +1,52 @@
+//! Reconcile loops, and the runtime that elects a leader for them and serves their metrics.
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//! use watchkeeper::{
+//!     cache::Scope,
+//!     cluster::Cluster,
+//!     controller::{Action, Controller, Election, Runtime},
+//!     k8s_openapi::api::core::v1::ConfigMap,
+//! };
+//!
+//! async fn reconcile(map: Arc<ConfigMap>, _: Arc<()>) -> Result<Action, std::io::Error> {
+//!     println!("{:?}", map.metadata.name);
+//!     Ok(Action::await_change())
+//! }
+//!
+//! # async fn demo() -> Result<(), Box<dyn std::error::Error>> {
+//! let cluster = Cluster::infer().await?;
+//! let maps = cluster.cache().follow::<ConfigMap>(Scope::all());
+//! let runtime = Runtime::builder(&cluster).election(Election::new("printer")).serve(":8080").start().await?;
+//! runtime.add(Controller::new("printer", &maps).reconcile(reconcile, Arc::new(())))?;
+//! runtime.run().await;
+//! # Ok(()) }
+//! ```
+
+mod action;
+mod builder;
+mod descendants;
+mod election;
+mod exposition;
+pub mod finalizer;
+mod follow_set;
+mod key;
+mod leadership;
+mod metrics;
+pub mod predicate;
+mod queue;
+mod runtime;
+mod server;
+mod worker;
+
+pub use self::{
+    action::{Action, Terminal},
+    builder::{Controller, Job},
+    election::Election,
+    exposition::Exposition,
+    key::Key,
+    leadership::Leadership,
+    predicate::Watched,
+    runtime::{Error, Runtime, RuntimeBuilder, shutdown_signal},
+    server::listen,
+};
