@@ -18,6 +18,10 @@ pub mod cache;
 pub mod cluster;
 pub mod connection;
 pub mod controller;
+#[cfg(feature = "operator")]
+pub mod operator;
+pub mod owners;
+pub mod quota;
 #[cfg(feature = "testing")]
 pub mod testing;
 

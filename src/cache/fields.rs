@@ -43,6 +43,11 @@ impl FieldSelector {
         self.0.iter().all(|term| field(&term.field).is_none_or(|value| (value == term.value) == term.equal))
     }
 
+    /// The value that it requires a field to have.
+    pub fn required(&self, field: &str) -> Option<&str> {
+        self.0.iter().find(|term| term.equal && term.field == field).map(|term| &*term.value)
+    }
+
     /// The terms that `wider` lacks, or `None` if `wider` has a term that this one lacks.
     pub fn beyond(&self, wider: &Self) -> Option<Self> {
         self.0.is_superset(&wider.0).then(|| Self(self.0.difference(&wider.0).cloned().collect()))

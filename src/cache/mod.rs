@@ -166,6 +166,12 @@ impl Cache {
         self.join(resource, None, mode, scope)
     }
 
+    /// A view that reads from the server and starts no watch. Unlike [`Mode::None`] it can ask for
+    /// metadata only, which is its default for Secrets.
+    pub fn read_resource(&self, resource: ResourceName, scope: Scope) -> View {
+        self.follow_resource(resource, Scope { live: true, ..scope })
+    }
+
     /// kube's own client for any resource, for live lists and watches, in a namespace or in all.
     ///
     /// # Errors
@@ -305,7 +311,7 @@ impl Cache {
     ) -> View<K> {
         let mode = scope.mode.unwrap_or(default_mode);
         let detail = Detail { body: mode != Mode::Metadata, managed_fields: scope.managed_fields };
-        let demand = Demand { version, detail, cached: mode != Mode::None };
+        let demand = Demand { version, detail, cached: mode != Mode::None && !scope.live };
         let key = StoreKey { resource, labels: scope.labels, fields: scope.fields };
 
         let mut stores = self.0.stores.lock();
@@ -326,6 +332,7 @@ impl Cache {
                 unresolved: None,
                 coverage,
                 cached: false,
+                settled: false,
                 status,
                 listeners,
             };

@@ -77,6 +77,18 @@ impl Namespaces {
         self
     }
 
+    /// Those of these that have one of these names.
+    pub fn among<'a>(mut self, names: impl IntoIterator<Item = &'a str> + Clone) -> Self {
+        for filter in &mut self.0 {
+            let allowed = names
+                .clone()
+                .into_iter()
+                .filter(|name| !name.is_empty() && !is_glob(name) && filter.allows(name));
+            filter.include = Some(allowed.map(String::from).collect());
+        }
+        self
+    }
+
     /// These and those.
     pub fn union(mut self, other: Self) -> Self {
         for filter in other.0 {

@@ -41,6 +41,8 @@ pub(super) struct Reader {
     /// Whether the policy allows caching.
     pub cached: bool,
     pub status: Status,
+    /// Whether each of its namespaces has been synced or failed at one time.
+    pub settled: bool,
     pub listeners: Vec<Weak<Mailbox>>,
 }
 

@@ -30,6 +30,7 @@ pub struct Scope {
     pub(super) mode: Option<Mode>,
     pub(super) managed_fields: bool,
     pub(super) keep_decoded: bool,
+    pub(super) live: bool,
 }
 
 impl Scope {
@@ -46,7 +47,20 @@ impl Scope {
     /// Every object in these namespaces.
     pub fn namespaces(namespaces: Namespaces) -> Self {
         let (labels, fields) = Default::default();
-        Self { namespaces, labels, fields, mode: None, managed_fields: false, keep_decoded: false }
+        Self {
+            namespaces,
+            labels,
+            fields,
+            mode: None,
+            managed_fields: false,
+            keep_decoded: false,
+            live: false,
+        }
+    }
+
+    /// The namespaces that it covers.
+    pub fn covered_namespaces(&self) -> &Namespaces {
+        &self.namespaces
     }
 
     /// Has the server send only objects with these labels. Each distinct selector is its own watch.

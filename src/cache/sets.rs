@@ -53,6 +53,13 @@ pub struct ResourceStatus {
     pub message: String,
 }
 
+impl From<&View> for ResourceStatus {
+    fn from(view: &View) -> Self {
+        let Status { state, message } = view.status();
+        Self { resource: view.resource().to_string(), state, objects: view.count() as i64, message }
+    }
+}
+
 impl Sets {
     /// No selections yet.
     pub fn new(cache: &Cache) -> Self {

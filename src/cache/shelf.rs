@@ -171,9 +171,17 @@ impl Shelf {
     }
 
     pub fn update_statuses(&mut self) {
-        let statuses: Vec<_> = self.readers.iter().map(|(id, reader)| (*id, self.status(reader))).collect();
-        for (id, status) in statuses {
-            self.readers.entry(id).and_modify(|reader| reader.status = status);
+        let assess = |(id, reader): (&u64, &Reader)| {
+            let is_waiting = |status: &Status| status.state == State::Syncing;
+            let is_waiting = || {
+                self.served.is_err()
+                    || reader.unresolved.iter().any(is_waiting)
+                    || self.slots(reader).any(|slot| is_waiting(&slot.status_for(reader)))
+            };
+            (*id, self.status(reader), reader.active && (reader.settled || !is_waiting()))
+        };
+        for (id, status, settled) in self.readers.iter().map(assess).collect::<Vec<_>>() {
+            self.readers.entry(id).and_modify(|reader| (reader.status, reader.settled) = (status, settled));
         }
     }
 

@@ -101,6 +101,12 @@ impl<K> View<K> {
         self.inspect(|shelf, reader| shelf.status_in(reader, locate(shelf, namespace)))
     }
 
+    /// Whether there has been a moment, since it was first given namespaces, when each of them had
+    /// synced or failed. Until then, what it holds is an arbitrary part.
+    pub fn has_settled(&self) -> bool {
+        self.inspect(|_, reader| reader.settled)
+    }
+
     /// Whether it follows every namespace, or a cluster-scoped resource.
     pub fn follows_everywhere(&self) -> bool {
         self.inspect(|_, reader| reader.coverage.is_all())

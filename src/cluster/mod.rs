@@ -106,9 +106,13 @@ impl Cluster {
         };
         futures::stream::unfold(self.latest.subscribe(), next).boxed()
     }
+}
 
-    /// Whether this and `other` are clones.
-    pub(crate) fn is(&self, other: &Self) -> bool {
+/// Clusters are equal when they are clones.
+impl PartialEq for Cluster {
+    fn eq(&self, other: &Self) -> bool {
         self.latest.same_channel(&other.latest)
     }
 }
+
+impl Eq for Cluster {}

@@ -151,6 +151,14 @@ impl Discovery {
         })
     }
 
+    /// What [`kind`](Self::kind) last found, without a request: `None` before the first answer,
+    /// and `Some(None)` for a kind that was not served then.
+    pub fn known_kind(&self, group: &str, kind: &str) -> Option<Option<Arc<Served>>> {
+        let known = self.known.lock();
+        known.fetched?;
+        Some(known.resources().find(|served| served.kind == kind && served.name.group() == group).cloned())
+    }
+
     /// The resource that kubectl would take `text` for: a plural, singular, kind or short name,
     /// optionally followed by `.group` or `.version.group`. What it finds depends on the installed
     /// CRDs, so store a [`ResourceName`] instead.

@@ -229,9 +229,9 @@ impl Runtime {
             let mut members = Vec::<(Cluster, DropGuard)>::new();
             loop {
                 let clusters = map.all();
-                members.retain(|(member, _)| clusters.iter().any(|(_, cluster)| cluster.is(member)));
+                members.retain(|(member, _)| clusters.iter().any(|(_, cluster)| cluster == member));
                 for (_, cluster) in clusters {
-                    if !members.iter().any(|(member, _)| member.is(&cluster)) {
+                    if !members.iter().any(|(member, _)| *member == cluster) {
                         let stop = stop.child_token();
                         if let Some(mut job) = build(&cluster).into() {
                             job.plan.name.clone_from(&label);

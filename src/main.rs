@@ -1,0 +1,5 @@
+//! The `watchkeeper` command.
+
+fn main() -> std::process::ExitCode {
+    watchkeeper::operator::main()
+}

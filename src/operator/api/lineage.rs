@@ -1,0 +1,70 @@
+//! `/owner` and `/dependents`, as far as the caller could have found them in the cluster.
+
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use super::{
+    Failure, JSON,
+    access::{Action, Caller},
+};
+use crate::{
+    cache::Entry,
+    operator::site::Site,
+    owners::{self, ObjectId, Ownership, State},
+};
+
+pub(super) async fn owner(site: &Site, caller: &Caller, object: &Entry) -> Result<Response, Failure> {
+    let mut answer = site.resolver.resolve_entry(object).await;
+    let discovery = site.cluster.connection().discovery();
+    let served = |id: &ObjectId| discovery.known_kind(id.group(), &id.kind).flatten();
+    for (position, id) in answer.chain.iter().enumerate().skip(1) {
+        let is_visible = match served(id) {
+            Some(served) => {
+                site.reviewer
+                    .allows(
+                        caller,
+                        &Action::Read {
+                            resource: &served.name,
+                            namespace: &id.namespace,
+                            name: Some(&id.name),
+                        },
+                    )
+                    .await?
+            }
+            None => answer.state == State::UnknownKind && id == &answer.owner,
+        };
+        if !is_visible {
+            // The reference to this one is in an object that the caller may read, so it stays.
+            let link = |id: &ObjectId| (id.clone(), served(id).is_some_and(|served| served.scalable));
+            answer = Ownership::new(
+                State::Forbidden,
+                link(&answer.chain[0]),
+                answer.chain[1..=position].iter().map(link),
+            );
+            break;
+        }
+    }
+    Ok((JSON, json!(answer).to_string()).into_response())
+}
+
+pub(super) async fn dependents(site: &Site, caller: &Caller, object: &Entry) -> Result<Response, Failure> {
+    let mut visible = Vec::new();
+    for view in site.views() {
+        if site
+            .reviewer
+            .allows(
+                caller,
+                &Action::Read { resource: view.resource(), namespace: object.namespace(), name: None },
+            )
+            .await?
+        {
+            visible.push(view);
+        }
+    }
+    let id = ObjectId::from(object);
+    let found = tokio::task::spawn_blocking(move || owners::dependents(&id, &visible)).await;
+    let items = found
+        .map_err(|_| Failure::new(500, "the walk failed"))?
+        .map_err(|error| Failure::new(503, error.to_string()))?;
+    Ok((JSON, json!({"items": items}).to_string()).into_response())
+}

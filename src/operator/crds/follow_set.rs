@@ -1,0 +1,147 @@
+//! FollowSet.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    cache::{ResourceStatus, Selection},
+    quota,
+};
+
+/// What to follow, in which cluster, and what to do with it.
+#[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "watchkeeper.dev",
+    version = "v1",
+    kind = "FollowSet",
+    status = "FollowSetStatus",
+    category = "watchkeeper"
+)]
+#[kube(
+    doc = "Resources and namespaces for watchkeeper to follow. Sets that overlap only ever add to each other."
+)]
+#[kube(printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.cluster.name"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
+)]
+#[kube(printcolumn = r#"{"name":"Quota","type":"string","jsonPath":".spec.quota.mode"}"#)]
+#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[non_exhaustive]
+pub struct FollowSetSpec {
+    /// Another cluster to follow. Absent: the one that the operator runs in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterRef>,
+    /// The namespaces and resources.
+    #[serde(flatten)]
+    pub selection: Selection,
+    /// Names each pod's top-level owner. Absent: off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owners: Option<OwnersSpec>,
+    /// Compares recorded quota usage with actual usage, and applies QuotaRules. Absent: off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quota: Option<QuotaSpec>,
+}
+
+/// A cluster, and where its credentials are.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ClusterRef {
+    /// Its cluster label in metrics, and its path under /clusters/ in the read API.
+    #[schemars(length(max = 253), pattern(r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$"))]
+    pub name: String,
+    /// A kubeconfig in a Secret in the operator's namespace. It may not run commands or refer to files.
+    pub kubeconfig_secret_ref: SecretKeyRef,
+}
+
+/// One key of a Secret in the operator's namespace.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct SecretKeyRef {
+    /// The name of the Secret.
+    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The key in its data.
+    #[serde(default = "default_key")]
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+fn default_key() -> String {
+    "kubeconfig".into()
+}
+
+impl Default for SecretKeyRef {
+    fn default() -> Self {
+        Self { name: String::new(), key: default_key() }
+    }
+}
+
+/// How owners are resolved.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct OwnersSpec {
+    /// Whether owners are resolved.
+    pub enabled: bool,
+    /// Also follow an object's only owner when it is no controller. Holds for the whole cluster if any set asks for it.
+    pub follow_sole_owner: bool,
+}
+
+impl Default for OwnersSpec {
+    fn default() -> Self {
+        Self { enabled: true, follow_sole_owner: false }
+    }
+}
+
+/// How quota is looked after.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct QuotaSpec {
+    /// Report raises an Event when recorded usage is wrong. Replenish corrects it, and wins where sets overlap.
+    pub mode: quota::Mode,
+    /// How long a drift has to last first, such as 2s or 1m30s. The longest wins where sets overlap.
+    #[schemars(length(max = 32), pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$"))]
+    pub grace: String,
+}
+
+impl Default for QuotaSpec {
+    fn default() -> Self {
+        Self { mode: quota::Mode::Report, grace: "2s".into() }
+    }
+}
+
+impl QuotaSpec {
+    pub(in crate::operator) fn grace(&self) -> Result<Duration, String> {
+        let parsed =
+            self.grace.trim().parse::<kube::core::Duration>().ok().filter(|grace| !grace.is_negative());
+        parsed
+            .map(Duration::from)
+            .ok_or_else(|| format!("quota.grace {:?} is not a duration, such as 2s", self.grace))
+    }
+}
+
+/// How a FollowSet is doing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct FollowSetStatus {
+    /// The generation that this status is about; -1 until the operator has seen the set.
+    pub observed_generation: i64,
+    /// Ready, Reconciling and Stalled.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// Each resource that the set follows.
+    pub resources: Vec<ResourceStatus>,
+}

@@ -1,0 +1,129 @@
+//! The clusters that the operator follows, and the rules that apply in all of them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use futures::channel::mpsc;
+use parking_lot::Mutex;
+
+use super::{
+    FollowSet, QuotaRule,
+    rules::{Compiled, Rule},
+    site::Site,
+};
+use crate::{
+    cache::{self, LabelSelector, Query, Scope, View},
+    cluster::{Cluster, ClusterKey, Clusters, Secrets},
+    controller::Leadership,
+    quota::Evaluator,
+};
+
+pub(super) struct Fleet {
+    pub clusters: Clusters,
+    pub local: Arc<Site>,
+    pub leadership: Leadership,
+    pub follow_sets: View<FollowSet>,
+    pub quota_rules: View<QuotaRule>,
+    /// The FollowSets that this replica has dealt with at least once.
+    pub seen: Mutex<BTreeSet<String>>,
+    remote: Mutex<Vec<Arc<Site>>>,
+    rules: Mutex<Compiled>,
+    by_workload: bool,
+    notices: mpsc::Sender<()>,
+}
+
+impl Fleet {
+    /// `notices` is told when the status of a view changes in any cluster.
+    pub fn new(
+        local: &Cluster,
+        namespace: &str,
+        selector: &LabelSelector,
+        leadership: Leadership,
+        by_workload: bool,
+        notices: mpsc::Sender<()>,
+    ) -> Self {
+        let own = || Scope::all().labels(selector.clone());
+        Self {
+            clusters: Clusters::builder().local(local).factory(Secrets::new(local, namespace)).build(),
+            local: Site::new(local, leadership.clone(), by_workload, notices.clone()).into(),
+            leadership,
+            follow_sets: local.cache().follow(own()),
+            quota_rules: local.cache().follow(own()),
+            seen: Mutex::default(),
+            remote: Mutex::default(),
+            rules: Mutex::default(),
+            by_workload,
+            notices,
+        }
+    }
+
+    /// The site of a cluster of the map, set up if this is the first time that it is asked for.
+    pub fn site(&self, cluster: &Cluster) -> Arc<Site> {
+        let (rules, mut remote) = (self.rules.lock(), self.remote.lock());
+        let known = remote.iter().chain([&self.local]).find(|site| site.cluster == *cluster).cloned();
+        known.unwrap_or_else(|| {
+            let site =
+                Arc::new(Site::new(cluster, self.leadership.clone(), self.by_workload, self.notices.clone()));
+            site.accountant.set_evaluators(evaluators(&rules));
+            remote.push(site.clone());
+            site
+        })
+    }
+
+    /// The sites in use, one for each cluster name.
+    pub fn sites(&self) -> Vec<Arc<Site>> {
+        let remote = self.remote.lock();
+        let sites = remote.iter().filter(|site| !site.is_unused()).chain([&self.local]);
+        sites
+            .map(|site| (site.cluster.name(), site.clone()))
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .collect()
+    }
+
+    /// Takes a FollowSet out of every site but `keep`, and drops the clusters that nothing uses now.
+    pub async fn withdraw(&self, name: &str, keep: Option<&Cluster>) {
+        let remote = self.remote.lock().clone();
+        remote
+            .iter()
+            .chain([&self.local])
+            .filter(|site| Some(&site.cluster) != keep)
+            .for_each(|site| site.remove(name));
+        self.remote.lock().retain(|site| !site.is_unused());
+        for (key, cluster) in self.clusters.all() {
+            if key != ClusterKey::Local && !self.remote.lock().iter().any(|site| site.cluster == cluster) {
+                self.clusters.remove(&key).await;
+            }
+        }
+    }
+
+    /// The rules as the cache has them now, which every site then counts by.
+    pub fn rules(&self) -> Result<Compiled, cache::Error> {
+        let mut rules = self.rules.lock();
+        if rules.update(&self.quota_rules.entries(&Query::all())?) {
+            let sites = self.remote.lock().clone();
+            sites
+                .iter()
+                .chain([&self.local])
+                .for_each(|site| site.accountant.set_evaluators(evaluators(&rules)));
+        }
+        Ok(rules.clone())
+    }
+
+    /// Fails until every FollowSet has been dealt with, however that went.
+    pub fn check_started(&self) -> Result<(), String> {
+        self.quota_rules.accept_stale().entries(&Query::all()).map_err(|error| error.to_string())?;
+        let sets =
+            self.follow_sets.accept_stale().entries(&Query::all()).map_err(|error| error.to_string())?;
+        let seen = self.seen.lock();
+        sets.iter()
+            .find(|set| !seen.contains(set.name()))
+            .map_or(Ok(()), |set| Err(format!("the FollowSet {set} has not been applied yet")))
+    }
+}
+
+fn evaluators(rules: &Compiled) -> Vec<Arc<dyn Evaluator>> {
+    rules.working().map(Rule::evaluator).collect()
+}

@@ -1,0 +1,44 @@
+//! The `watchkeeper` operator: its CRD types, and the entry point of its command line.
+//!
+//! ```
+//! use watchkeeper::{cache::Preset, operator::{FollowSet, FollowSetSpec}};
+//!
+//! let mut spec = FollowSetSpec::default();
+//! spec.selection.presets = vec![Preset::Workloads];
+//! spec.owners = Some(Default::default());
+//! let set = FollowSet::new("teams", spec);
+//! ```
+
+mod admission;
+mod api;
+mod cli;
+mod crds;
+mod fleet;
+mod follow_sets;
+mod metrics;
+mod rbac;
+mod rules;
+mod run;
+mod site;
+mod status;
+mod tls;
+
+pub use self::{
+    cli::main,
+    crds::{
+        ClusterRef, Enforcement, FollowSet, FollowSetSpec, FollowSetStatus, InvalidObject, OwnersSpec,
+        QuotaRule, QuotaRuleSpec, QuotaRuleStatus, QuotaSpec, SecretKeyRef, definitions,
+    },
+};
+
+/// The field manager of the operator's writes.
+const MANAGER: &str = "watchkeeper";
+
+/// What the server said, or else the innermost cause.
+fn explain(error: &kube::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |&error| error.source());
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        _ => causes.last().map(ToString::to_string).unwrap_or_default(),
+    }
+}

@@ -1,0 +1,262 @@
+//! CEL over one object, within a budget.
+//!
+//! The interpreter has no cost limit, so each loop and each call that can build something large is
+//! wrapped in a call that charges for its size.
+
+use std::{
+    cell::Cell,
+    collections::HashMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, LazyLock},
+};
+
+use cel::{
+    Context, ExecutionError, IdedExpr, Value,
+    common::ast::{CallExpr, EntryExpr, Expr},
+    parser::Parser,
+};
+use kube_cel::KubeCelExt;
+
+use crate::quota::Quantity;
+
+const MAX_SOURCE_BYTES: usize = 2048;
+const MAX_DEPTH: usize = 48;
+/// One unit is a list element, a turn of a loop, or 64 bytes of text.
+const BUDGET: i64 = 100_000;
+const CHARGE_SIZE: &str = "@size";
+const CHARGE_NUMBER: &str = "@number";
+/// The generated parser recurses deeply, above all in debug builds.
+const PARSER_STACK_BYTES: usize = 64 << 20;
+
+thread_local! {
+    static LEFT: Cell<i64> = const { Cell::new(0) };
+}
+
+static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
+    let mut context = Context::default().with_all();
+    context.add_function(CHARGE_SIZE, |value: Value| charge(size(&value), value));
+    context.add_function(CHARGE_NUMBER, |value: Value| {
+        charge(if let Value::Int(count) = value { count } else { 0 }, value)
+    });
+    context
+});
+
+fn size(value: &Value) -> i64 {
+    match value {
+        Value::List(items) => items.len() as i64,
+        Value::Map(map) => map.map.len() as i64,
+        Value::String(text) => text.len() as i64 / 64,
+        Value::Bytes(bytes) => bytes.len() as i64 / 64,
+        _ => 0,
+    }
+}
+
+fn charge(cost: i64, value: Value) -> Result<Value, ExecutionError> {
+    LEFT.set(LEFT.get().saturating_sub(cost.max(0)));
+    if LEFT.get() < 0 { Err(ExecutionError::function_error("cost", "over budget")) } else { Ok(value) }
+}
+
+/// An object, bound as `object`.
+pub(super) struct Subject(Context<'static>);
+
+impl Subject {
+    pub fn new(object: &serde_json::Value) -> Self {
+        let mut scope = FUNCTIONS.new_inner_scope();
+        scope.add_variable_from_value("object", convert(object));
+        Self(scope)
+    }
+}
+
+/// Whole numbers become ints, as in Kubernetes. The crate's own conversion would make them uints.
+fn convert(json: &serde_json::Value) -> Value {
+    match json {
+        serde_json::Value::Null => Value::Null,
+        serde_json::Value::Bool(flag) => Value::Bool(*flag),
+        serde_json::Value::Number(number) => {
+            number.as_i64().map_or_else(|| Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Int)
+        }
+        serde_json::Value::String(text) => Value::String(Arc::new(text.clone())),
+        serde_json::Value::Array(items) => Value::List(Arc::new(items.iter().map(convert).collect())),
+        serde_json::Value::Object(fields) => {
+            fields.iter().map(|(key, value)| (key.clone(), convert(value))).collect::<HashMap<_, _>>().into()
+        }
+    }
+}
+
+pub(super) struct Expression {
+    field: &'static str,
+    tree: IdedExpr,
+    pub reads_status: bool,
+}
+
+impl Expression {
+    pub fn compile(field: &'static str, source: &str) -> Result<Self, String> {
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(format!("{field} is longer than {MAX_SOURCE_BYTES} bytes"));
+        }
+        let compile = || {
+            let parsed =
+                Parser::new().enable_optional_syntax(true).max_recursion_depth(32).parse(source.trim());
+            let mut tree =
+                parsed.map_err(|errors| errors.to_string().lines().next().unwrap_or_default().to_owned())?;
+            let mut pass = Pass { bound: vec!["object".into()], reads_status: false };
+            pass.visit(&mut tree, 0)?;
+            Ok(Self { field, tree, reads_status: pass.reads_status })
+        };
+        let compiled = std::thread::scope(|scope| {
+            std::thread::Builder::new()
+                .stack_size(PARSER_STACK_BYTES)
+                .spawn_scoped(scope, compile)
+                .ok()?
+                .join()
+                .ok()
+        });
+        compiled
+            .unwrap_or_else(|| Err("it does not parse".into()))
+            .map_err(|cause: String| format!("{field}: {cause}"))
+    }
+
+    pub fn boolean(&self, subject: &Subject) -> Result<bool, String> {
+        match self.run(subject)? {
+            Value::Bool(flag) => Ok(flag),
+            other => Err(self.wrong_type(&other, "true or false")),
+        }
+    }
+
+    pub fn strings(&self, subject: &Subject) -> Result<Vec<String>, String> {
+        let one = |value: &Value| {
+            if let Value::String(text) = value {
+                Ok(text.to_string())
+            } else {
+                Err(self.wrong_type(value, "strings"))
+            }
+        };
+        match self.run(subject)? {
+            Value::List(items) => items.iter().map(one).collect(),
+            other => Ok(vec![one(&other)?]),
+        }
+    }
+
+    pub fn quantity(&self, subject: &Subject) -> Result<Quantity, String> {
+        let text = match unwrap_quantity(self.run(subject)?) {
+            Value::Int(number) => number.to_string(),
+            Value::UInt(number) => number.to_string(),
+            Value::Float(number) => format!("{number:.9}"),
+            Value::String(text) => text.trim().into(),
+            other => return Err(self.wrong_type(&other, "a number or a quantity")),
+        };
+        let amount: Quantity = text.parse().map_err(|error| format!("{}: {error}", self.field))?;
+        if amount < Quantity::ZERO {
+            Err(format!("{}: {amount} is negative", self.field))
+        } else {
+            Ok(amount)
+        }
+    }
+
+    fn run(&self, subject: &Subject) -> Result<Value, String> {
+        LEFT.set(BUDGET);
+        let cause = match catch_unwind(AssertUnwindSafe(|| subject.0.resolve(&self.tree))) {
+            // `||` and `&&` can swallow the error of an exhausted budget.
+            _ if LEFT.get() < 0 => format!("it exceeds the cost limit of {BUDGET}"),
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => error.to_string().chars().take(200).collect(),
+            Err(_) => "it cannot be evaluated".into(),
+        };
+        Err(format!("{}: {cause}", self.field))
+    }
+
+    fn wrong_type(&self, value: &Value, wanted: &str) -> String {
+        format!("{}: it gives {} where {wanted} should be", self.field, value.type_of())
+    }
+}
+
+/// A CEL quantity as a number. Its type is private, so it can only be asked in CEL.
+fn unwrap_quantity(value: Value) -> Value {
+    static AS_NUMBER: LazyLock<Result<Expression, String>> = LazyLock::new(|| {
+        Expression::compile("", "object.isInteger() ? object.asInteger() : object.asApproximateFloat()")
+    });
+    let (Value::Opaque(_), Ok(as_number)) = (&value, &*AS_NUMBER) else { return value };
+    let mut scope = FUNCTIONS.new_inner_scope();
+    scope.add_variable_from_value("object", value.clone());
+    as_number.run(&Subject(scope)).unwrap_or(value)
+}
+
+/// Checks a tree and adds the charges.
+struct Pass {
+    bound: Vec<String>,
+    reads_status: bool,
+}
+
+impl Pass {
+    fn visit(&mut self, node: &mut IdedExpr, depth: usize) -> Result<(), String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("it is nested more than {MAX_DEPTH} deep"));
+        }
+        let is_named =
+            |node: &IdedExpr, wanted: &str| matches!(&node.expr, Expr::Ident(name) if name == wanted);
+        match &mut node.expr {
+            Expr::Ident(name) if !self.bound.contains(name) => {
+                return Err(format!("{name:?} is unknown; the object is called object"));
+            }
+            Expr::Select(select) => {
+                self.reads_status |= select.field == "status" && is_named(&select.operand, "object");
+                self.visit(&mut select.operand, depth + 1)?;
+            }
+            Expr::List(list) => {
+                list.elements.iter_mut().try_for_each(|element| self.visit(element, depth + 1))?
+            }
+            Expr::Map(map) => {
+                for entry in &mut map.entries {
+                    if let EntryExpr::MapEntry(entry) = &mut entry.expr {
+                        [&mut entry.key, &mut entry.value]
+                            .into_iter()
+                            .try_for_each(|part| self.visit(part, depth + 1))?;
+                    }
+                }
+            }
+            Expr::Comprehension(each) => {
+                self.visit(&mut each.iter_range, depth + 1)?;
+                wrap(&mut each.iter_range, CHARGE_SIZE);
+                let outer = self.bound.len();
+                self.bound
+                    .extend([&each.iter_var, &each.accu_var].into_iter().chain(&each.iter_var2).cloned());
+                [&mut each.loop_cond, &mut each.loop_step, &mut each.result]
+                    .into_iter()
+                    .try_for_each(|part| self.visit(part, depth + 1))?;
+                self.bound.truncate(outer);
+            }
+            Expr::Call(call) => {
+                // In `sets.contains(a, b)` the target is the name of a library and no variable.
+                let targets =
+                    call.target.as_deref_mut().filter(|target| !matches!(target.expr, Expr::Ident(_)));
+                targets.into_iter().chain(&mut call.args).try_for_each(|part| self.visit(part, depth + 1))?;
+                if let [operand, IdedExpr { expr: Expr::Literal(key), .. }] = &call.args[..] {
+                    self.reads_status |=
+                        is_named(operand, "object") && format!("{key:?}").contains("\"status\"");
+                }
+                if call.func_name.ends_with("range") {
+                    call.args.iter_mut().for_each(|count| wrap(count, CHARGE_NUMBER));
+                }
+                let accumulates = call
+                    .args
+                    .first()
+                    .is_some_and(|first| matches!(&first.expr, Expr::Ident(name) if name.starts_with('@')));
+                if (call.func_name == "_+_" && !accumulates)
+                    || call.func_name.starts_with(char::is_alphabetic)
+                {
+                    wrap(node, CHARGE_SIZE);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn wrap(node: &mut IdedExpr, function: &str) {
+    let inner = std::mem::take(node);
+    *node = IdedExpr {
+        id: inner.id,
+        expr: Expr::Call(CallExpr { func_name: function.into(), target: None, args: vec![inner] }),
+    };
+}

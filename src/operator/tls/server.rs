@@ -1,0 +1,64 @@
+//! An HTTPS listener with limits on what a client can hold.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use rustls::ServerConfig;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+const MAX_CONNECTIONS: usize = 1024;
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+const HANDSHAKE: Duration = Duration::from_secs(5);
+/// Longer than Go's clients keep an idle connection, so that they close it and we never race a request.
+const IDLE: Duration = Duration::from_secs(100);
+/// A connection is asked to close after this, and cut after `LAST_RESPONSE` more.
+const CONNECTION_LIFE: Duration = Duration::from_secs(600);
+const LAST_RESPONSE: Duration = Duration::from_secs(60);
+
+/// Serves until `stop`, and then until the requests under way are answered.
+pub(in crate::operator) async fn serve(
+    listener: TcpListener,
+    config: Arc<ServerConfig>,
+    routes: Router,
+    stop: CancellationToken,
+) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            () = stop.cancelled() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((socket, _)) => drop(connections.spawn(converse(socket, config.clone().into(), routes.clone(), stop.clone()))),
+                // Out of file descriptors, most likely.
+                Err(_) => sleep(Duration::from_millis(100)).await,
+            },
+        }
+    }
+    drop(listener);
+    connections.join_all().await;
+}
+
+async fn converse(socket: TcpStream, acceptor: TlsAcceptor, routes: Router, stop: CancellationToken) {
+    let _ = socket.set_nodelay(true);
+    let Ok(Ok(stream)) = timeout(HANDSHAKE, acceptor.accept(socket)).await else { return };
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEAD_BYTES);
+    let mut connection =
+        pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
+    tokio::select! {
+        _ = &mut connection => return,
+        _ = timeout(CONNECTION_LIFE, stop.cancelled()) => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = timeout(LAST_RESPONSE, connection).await;
+}

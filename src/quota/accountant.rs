@@ -1,0 +1,452 @@
+//! Follows the quotas of one cluster and what they count, and says which to recount when.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{Arc, Weak},
+    time::{Duration, SystemTime},
+};
+
+use futures::{StreamExt, channel::mpsc};
+use k8s_openapi::{api::core::v1::ResourceQuota, jiff::Timestamp};
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::{sync::Notify, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Census, Charge, Evaluator, Limits, Registry, Usage, book::Book, census::identity, meter::Meter, replenish,
+};
+use crate::{
+    cache::{self, Change, Changes, Namespaces, Reach, Scope, Status, View},
+    cluster::{Cluster, Writer},
+    connection::ResourceName,
+    controller::{Controller, Job, Key, Leadership},
+};
+
+/// How far an API server's clock may be ahead of ours, beyond the lead that its replies show.
+const CLOCK_SKEW: Duration = Duration::from_secs(1);
+const MAX_GRACE: Duration = Duration::from_secs(86_400);
+/// Quotas and statuses change in bursts, and each look at them covers all.
+const SETTLE: Duration = Duration::from_millis(100);
+
+/// What to do about a drift. Where zones overlap, `Replenish` wins.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Raise an Event, and change no key that Kubernetes counts.
+    #[default]
+    Report,
+    /// Correct the quota's status.
+    Replenish,
+}
+
+/// Where quota is looked after, and how.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Zone {
+    reach: Reach,
+    mode: Mode,
+    grace: Duration,
+}
+
+impl Zone {
+    /// The quotas within `reach`, counted from the resources within it.
+    pub fn new(reach: Reach, mode: Mode) -> Self {
+        Self { reach, mode, grace: Duration::from_secs(2) }
+    }
+
+    /// How long a drift has to last, at most a day. Where zones overlap the longest wins. Default: 2 s.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace: grace.min(MAX_GRACE), ..self }
+    }
+}
+
+/// Looks after the quotas of one cluster. Every replica counts, and only the leader writes.
+#[derive(Clone)]
+pub struct Accountant(Arc<Shared>);
+
+pub(super) struct Shared {
+    pub cluster: Cluster,
+    pub leadership: Leadership,
+    pub writer: Writer,
+    pub quotas: View<ResourceQuota>,
+    zones: Mutex<Vec<(Zone, View<ResourceQuota>)>>,
+    /// The built-in evaluators with the minor version that they are for, and the added ones.
+    evaluators: Mutex<(u32, Registry)>,
+    /// By namespace, then by name.
+    books: Mutex<BTreeMap<String, BTreeMap<String, Book>>>,
+    /// By the identity of the evaluator.
+    meters: Mutex<HashMap<usize, (Arc<Meter>, AbortOnDropHandle<()>)>>,
+    recount: mpsc::UnboundedSender<Key>,
+    /// Told when the keys that quotas name may have changed.
+    rearrange: Arc<Notify>,
+    tasks: Mutex<Vec<AbortOnDropHandle<()>>>,
+}
+
+impl Accountant {
+    /// An accountant with no zones yet, and the controller that does its work, which is named
+    /// `quota`. Call it inside a tokio runtime.
+    pub fn new(cluster: &Cluster, leadership: Leadership) -> (Self, Job) {
+        let (quotas, (recount, recounts)) =
+            (cluster.cache().follow(Scope::namespaces(Namespaces::none())), mpsc::unbounded());
+        let (zones, books, meters, rearrange, tasks) = Default::default();
+        let (cluster, writer) = (cluster.clone(), cluster.writer("watchkeeper"));
+        let evaluators = Mutex::new((0, Registry::builtin(0)));
+        let shared = Arc::new(Shared {
+            cluster,
+            leadership,
+            writer,
+            quotas,
+            zones,
+            evaluators,
+            books,
+            meters,
+            recount,
+            rearrange,
+            tasks,
+        });
+        let keeping = tokio::spawn(keep_books(Arc::downgrade(&shared), shared.quotas.changes()));
+        let arranging = tokio::spawn(keep_arranged(
+            Arc::downgrade(&shared),
+            shared.cluster.clone(),
+            shared.rearrange.clone(),
+        ));
+        shared.tasks.lock().extend([keeping, arranging].map(AbortOnDropHandle::new));
+        // An update wakes the reconciler through the books, once they have taken it in.
+        let primary = crate::controller::predicate::when(&shared.quotas, |_, _| false);
+        let controller = Controller::new("quota", primary).triggers(recounts).on_every_replica();
+        let controller = controller
+            .timeout(Duration::from_secs(60))
+            .backoff(Duration::from_millis(250), Duration::from_secs(20));
+        (Self(shared.clone()), controller.reconcile_keys(replenish::reconcile, shared))
+    }
+
+    /// Says where to look after quota. No zones means nowhere, and no watches.
+    pub fn set_zones(&self, zones: Vec<Zone>) {
+        let mut current = self.0.zones.lock();
+        if current.iter().map(|(zone, _)| zone).eq(&zones) {
+            return;
+        }
+        let resource = self.0.quotas.resource();
+        let follow = |zone: Zone| {
+            (self.0.cluster.cache().follow(Scope::namespaces(zone.reach.namespaces_for(resource))), zone)
+        };
+        *current = zones.into_iter().map(follow).map(|(view, zone)| (zone, view)).collect();
+        drop(current);
+        self.0.quotas.set_namespaces(self.0.reach().namespaces_for(resource));
+        self.0.arrange();
+        self.0.recount_where(|_| true);
+    }
+
+    /// Replaces the evaluators that count beside the built-in ones. Keys that are not Kubernetes'
+    /// own are published in `status.used` in either mode, at once, and rounded up.
+    pub fn set_evaluators(&self, added: Vec<Arc<dyn Evaluator>>) {
+        let before = std::mem::replace(&mut self.0.evaluators.lock().1.added, added.clone());
+        if !before.iter().map(identity).eq(added.iter().map(identity)) {
+            self.0.arrange();
+            self.0.recount_where(|book| {
+                book.limits.hard.keys().any(|key| before.iter().chain(&added).any(|e| e.counts(key)))
+            });
+        }
+    }
+
+    /// The status of the view of quotas.
+    pub fn status(&self) -> Status {
+        self.0.quotas.status()
+    }
+
+    /// The view of quotas in all zones.
+    pub fn quotas(&self) -> &View<ResourceQuota> {
+        &self.0.quotas
+    }
+
+    /// The quotas of a namespace.
+    pub fn limits(&self, namespace: &str) -> Vec<Arc<Limits>> {
+        self.0
+            .books
+            .lock()
+            .get(namespace)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .map(|book| book.limits.clone())
+            .collect()
+    }
+
+    /// What the cache says that these keys count in a namespace.
+    pub fn census<'a>(&self, namespace: &str, keys: impl IntoIterator<Item = &'a str>) -> Census {
+        self.0.census(namespace, keys)
+    }
+
+    /// The evaluators in use.
+    pub fn registry(&self) -> Registry {
+        self.0.registry()
+    }
+
+    /// The view that an evaluator counts from. An added one always has one, and a built-in one
+    /// while a quota names one of its keys.
+    pub fn view(&self, evaluator: &Arc<dyn Evaluator>) -> Option<View> {
+        self.0.meters.lock().get(&identity(evaluator)).map(|(meter, _)| meter.view.clone())
+    }
+
+    /// The objects that an evaluator fails on, in the namespaces whose quotas name one of its keys.
+    pub fn unreadable(&self, evaluator: &Arc<dyn Evaluator>) -> Vec<Charge> {
+        let Some(meter) = self.0.meter(evaluator) else { return Vec::new() };
+        let counts = self
+            .0
+            .namespaces_of(&**evaluator)
+            .into_iter()
+            .filter_map(|namespace| meter.count(&namespace).ok());
+        counts
+            .flat_map(|charges| {
+                charges.iter().filter(|charge| charge.usage.is_err()).cloned().collect::<Vec<_>>()
+            })
+            .collect()
+    }
+
+    /// How often this process has corrected a key of a quota.
+    pub fn replenishments(&self, quota: &Limits, key: &str) -> u64 {
+        self.0
+            .with_book(&Key::new(&*quota.namespace, &*quota.name), |book| {
+                book.replenishments.get(key).copied()
+            })
+            .flatten()
+            .unwrap_or(0)
+    }
+}
+
+impl Shared {
+    pub fn with_book<T>(&self, key: &Key, change: impl FnOnce(&mut Book) -> T) -> Option<T> {
+        self.books.lock().get_mut(&key.namespace)?.get_mut(&key.name).map(change)
+    }
+
+    /// The mode and the grace period in a namespace.
+    pub fn terms(&self, namespace: &str) -> Option<(Mode, Duration)> {
+        let zones = self.zones.lock();
+        let here = zones
+            .iter()
+            .filter(|(_, view)| view.status_in(namespace).is_some_and(|status| status.state.is_ready()));
+        here.map(|(zone, _)| (zone.mode, zone.grace))
+            .reduce(|one, other| (one.0.max(other.0), one.1.max(other.1)))
+    }
+
+    pub fn registry(&self) -> Registry {
+        let (minor, mut evaluators) =
+            (self.cluster.connection().minor_version().unwrap_or(34), self.evaluators.lock());
+        if evaluators.0 != minor {
+            *evaluators =
+                (minor, evaluators.1.added.iter().cloned().fold(Registry::builtin(minor), Registry::with));
+            self.rearrange.notify_one();
+        }
+        evaluators.1.clone()
+    }
+
+    pub fn census<'a>(&self, namespace: &str, keys: impl IntoIterator<Item = &'a str>) -> Census {
+        let unknown =
+            |evaluator: &Arc<dyn Evaluator>| format!("{} is not followed yet", evaluator.resource());
+        Census::take(&self.registry(), keys, |evaluator| {
+            self.meter(evaluator).ok_or_else(|| unknown(evaluator))?.count(namespace)
+        })
+    }
+
+    fn meter(&self, evaluator: &Arc<dyn Evaluator>) -> Option<Arc<Meter>> {
+        self.meters.lock().get(&identity(evaluator)).map(|(meter, _)| meter.clone())
+    }
+
+    fn reach(&self) -> Reach {
+        self.zones.lock().iter().fold(Reach::default(), |all, (zone, _)| all.union(zone.reach.clone()))
+    }
+
+    fn namespaces_of(&self, evaluator: &dyn Evaluator) -> BTreeSet<String> {
+        let books = self.books.lock();
+        let concerned =
+            books.iter().filter(|(_, books)| books.values().any(|book| concerns(book, evaluator)));
+        concerned.map(|(namespace, _)| namespace.clone()).collect()
+    }
+
+    fn recount_where(&self, wanted: impl Fn(&Book) -> bool) {
+        self.books
+            .lock()
+            .values()
+            .flat_map(BTreeMap::values)
+            .filter(|book| wanted(book))
+            .for_each(|book| self.recount(book));
+    }
+
+    fn recount(&self, book: &Book) {
+        let _ = self.recount.unbounded_send(Key::from(&book.entry));
+    }
+
+    /// Has exactly the evaluators that are needed running, over the right namespaces.
+    fn arrange(self: &Arc<Self>) {
+        let mut meters = self.meters.lock();
+        let (registry, reach) = (self.registry(), self.reach());
+        let keys: BTreeSet<String> = self
+            .books
+            .lock()
+            .values()
+            .flat_map(BTreeMap::values)
+            .flat_map(|book| book.limits.hard.keys())
+            .cloned()
+            .collect();
+        let needed = keys.iter().flat_map(|key| registry.for_key(key)).chain(registry.added.iter().cloned());
+        let needed: HashMap<_, _> = needed.map(|evaluator| (identity(&evaluator), evaluator)).collect();
+        for (id, evaluator) in &needed {
+            let (resource, concerned): (ResourceName, _) =
+                (evaluator.resource(), self.namespaces_of(&**evaluator));
+            let (meter, _) = meters.entry(*id).or_insert_with(|| {
+                let mode = if evaluator.needs_body() { cache::Mode::Full } else { cache::Mode::Metadata };
+                let view = self
+                    .cluster
+                    .cache()
+                    .follow_resource(resource.clone(), Scope::namespaces(Namespaces::none()).mode(mode));
+                let meter = Arc::new(Meter::new(evaluator.clone(), view));
+                (meter.clone(), AbortOnDropHandle::new(tokio::spawn(listen(Arc::downgrade(self), meter))))
+            });
+            let allowed = reach.namespaces_for(&resource);
+            // One quota on Secrets is no reason to watch them everywhere.
+            meter.view.set_namespaces(if resource.is_secrets() {
+                allowed.among(concerned.iter().map(String::as_str))
+            } else {
+                allowed
+            });
+            meter.retain_namespaces(|namespace| concerned.contains(namespace));
+        }
+        meters.retain(|id, _| needed.contains_key(id));
+    }
+
+    fn take_quota(&self, change: &Change<ResourceQuota>) {
+        let (entry, now, mut all) = (change.entry(), Instant::now(), self.books.lock());
+        let limits = entry
+            .decode::<ResourceQuota>()
+            .ok()
+            .filter(|_| !change.is_removal())
+            .map(|quota| Limits::from(&quota));
+        let books = all.entry(entry.namespace().into()).or_default();
+        let before = books.remove(entry.name());
+        let keys = |limits: &Limits| limits.hard.keys().cloned().collect::<Vec<_>>();
+        if before.as_ref().map(|book| keys(&book.limits)) != limits.as_ref().map(keys) {
+            self.rearrange.notify_one();
+        }
+        let book = match (before, limits) {
+            (_, None) => return drop(books.is_empty().then(|| all.remove(entry.namespace()))),
+            (Some(mut book), Some(limits)) => {
+                book.update(entry.clone(), limits, now);
+                book
+            }
+            (None, Some(limits)) => Book::new(entry.clone(), limits, now),
+        };
+        self.recount(&book);
+        books.insert(entry.name().into(), book);
+    }
+
+    /// Recounts the quotas for which a change of an object makes a difference.
+    fn take_object(&self, meter: &Meter, change: &Change) {
+        let (namespace, evaluator, now) = (change.entry().namespace(), &*meter.evaluator, Timestamp::now());
+        if !self
+            .books
+            .lock()
+            .get(namespace)
+            .is_some_and(|books| books.values().any(|book| concerns(book, evaluator)))
+        {
+            return;
+        }
+        let usages: Vec<_> =
+            change.entries().map(|entry| meter.charge(entry.clone(), now).usage.ok()).collect();
+        change
+            .entries()
+            .take(usize::from(!matches!(change, Change::Added(_))))
+            .for_each(|past| meter.forget(past));
+        let mut books = self.books.lock();
+        for book in books
+            .get_mut(namespace)
+            .into_iter()
+            .flat_map(BTreeMap::values_mut)
+            .filter(|book| concerns(book, evaluator))
+        {
+            match (change, &usages[..]) {
+                (Change::Updated { .. }, [Some(old), Some(new)]) if is_same_for(&book.limits, old, new) => {
+                    continue;
+                }
+                // An object that has been edited since may not have been charged what it uses now.
+                (Change::Added(entry), [Some(usage)])
+                    if book.limits.covers(usage) && entry.generation() <= 1 =>
+                {
+                    if let Some(created) = self.earliest_creation(entry.created()) {
+                        book.ledgers
+                            .iter_mut()
+                            .for_each(|(key, ledger)| ledger.arrive(entry.uid(), created, usage.amount(key)));
+                    }
+                }
+                _ => {}
+            }
+            self.recount(book);
+        }
+    }
+
+    /// The earliest time on our clock at which an object with this creationTimestamp was created.
+    fn earliest_creation(&self, created: Timestamp) -> Option<Instant> {
+        let (now, margin) = (Instant::now(), CLOCK_SKEW + self.cluster.connection().clock_lead());
+        // One that lies in the future shows a clock further ahead than allowed for, and earns no credit.
+        now.checked_sub((SystemTime::now() + margin).duration_since(created.into()).ok()?)
+    }
+}
+
+fn concerns(book: &Book, evaluator: &dyn Evaluator) -> bool {
+    book.limits.hard.keys().any(|key| evaluator.counts(key))
+}
+
+fn is_same_for(limits: &Limits, old: &Usage, new: &Usage) -> bool {
+    match (limits.covers(old), limits.covers(new)) {
+        (true, true) => {
+            old.changes_at == new.changes_at && limits.hard.keys().all(|key| old.agrees_on(new, key))
+        }
+        (was, is) => was == is,
+    }
+}
+
+async fn keep_books(shared: Weak<Shared>, mut changes: Changes<ResourceQuota>) {
+    let mut merged = 0;
+    while let Some((change, shared)) = changes.next().await.zip(shared.upgrade()) {
+        // A merged change may hide a rise.
+        if std::mem::replace(&mut merged, changes.merged()) != merged {
+            shared
+                .books
+                .lock()
+                .values_mut()
+                .flat_map(BTreeMap::values_mut)
+                .for_each(|book| book.restart(Instant::now()));
+        }
+        shared.take_quota(&change);
+    }
+}
+
+async fn listen(shared: Weak<Shared>, meter: Arc<Meter>) {
+    let mut changes = meter.view.changes();
+    while let Some((change, shared)) = changes.next().await.zip(shared.upgrade()) {
+        shared.take_object(&meter, &change);
+    }
+}
+
+async fn keep_arranged(shared: Weak<Shared>, cluster: Cluster, rearrange: Arc<Notify>) {
+    let mut statuses = cluster.cache().status_changes();
+    loop {
+        let keys_changed = tokio::select! {
+            () = rearrange.notified() => true,
+            _ = statuses.next() => false,
+        };
+        let Some(shared) = shared.upgrade() else { return };
+        if keys_changed {
+            shared.arrange();
+        }
+        shared.recount_where(|book| book.has_unknown);
+        drop(shared);
+        tokio::time::sleep(SETTLE).await;
+    }
+}
+
+impl std::fmt::Debug for Accountant {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Accountant").field(&self.0.quotas).finish()
+    }
+}

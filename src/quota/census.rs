@@ -1,0 +1,158 @@
+//! What the objects of one namespace use, at one moment.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Evaluator, Limits, Quantity, Registry, Total, Usage, is_kubernetes_key};
+use crate::cache::{Cache, Entry, Mode, Query, Scope, View};
+
+/// One object, and what one evaluator makes of it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Charge {
+    /// The object.
+    pub object: Entry,
+    /// What it uses, or why that cannot be told.
+    pub usage: Result<Arc<Usage>, Arc<String>>,
+}
+
+impl Charge {
+    pub(super) fn new(evaluator: &dyn Evaluator, object: Entry, now: Timestamp) -> Self {
+        let usage = catch_unwind(AssertUnwindSafe(|| evaluator.usage(&object, now)))
+            .unwrap_or_else(|_| Err("its evaluator panicked".into()));
+        Self { usage: usage.map(Arc::new).map_err(|error| error.to_string().into()), object }
+    }
+}
+
+/// One key of one quota.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Balance {
+    /// The key.
+    pub key: String,
+    /// Its limit in `spec.hard`.
+    pub hard: Quantity,
+    /// Its value in `status.used`.
+    pub recorded: Option<Quantity>,
+    /// What the objects add up to, or why that is unknown.
+    pub actual: Result<Quantity, String>,
+}
+
+impl Balance {
+    /// Whether the actual usage is known and something else is recorded.
+    pub fn drifts(&self) -> bool {
+        self.actual.as_ref().is_ok_and(|actual| self.recorded != Some(actual.recordable(&self.key)))
+    }
+}
+
+impl Quantity {
+    /// A status takes only whole numbers for keys that are not Kubernetes' own.
+    pub(super) fn recordable(self, key: &str) -> Self {
+        if is_kubernetes_key(key) { self } else { self.ceil() }
+    }
+}
+
+/// One evaluator's charges in a namespace, or why they are unknown.
+pub(super) type Count = Result<Arc<[Charge]>, String>;
+
+/// The charges behind some keys in one namespace. Each key stands alone.
+#[derive(Debug, Clone, Default)]
+pub struct Census(BTreeMap<String, Vec<Count>>);
+
+/// Tells one evaluator from another.
+pub(super) fn identity(evaluator: &Arc<dyn Evaluator>) -> usize {
+    Arc::as_ptr(evaluator).cast::<()>().addr()
+}
+
+impl Census {
+    /// Reads from the server what these keys count. It starts no watch.
+    pub async fn live(cache: &Cache, registry: &Registry, namespace: &str, keys: &[&str]) -> Self {
+        let evaluators: Vec<_> = keys.iter().flat_map(|key| registry.for_key(key)).collect();
+        let mut counts = HashMap::new();
+        for evaluator in &evaluators {
+            if !counts.contains_key(&identity(evaluator)) {
+                let mode = if evaluator.needs_body() { Mode::Full } else { Mode::Metadata };
+                let view = cache.read_resource(evaluator.resource(), Scope::namespace(namespace).mode(mode));
+                let (entries, now) = (view.read(&Query::namespace(namespace)).await, Timestamp::now());
+                let charges = |entries: Vec<Entry>| {
+                    entries.into_iter().map(|entry| Charge::new(&**evaluator, entry, now)).collect()
+                };
+                let count = entries
+                    .map_err(|error| error.to_string())
+                    .and_then(|entries| countable(&view).map(|()| charges(entries)));
+                counts.insert(identity(evaluator), count);
+            }
+        }
+        Self::take(registry, keys.iter().copied(), |evaluator| counts[&identity(evaluator)].clone())
+    }
+
+    /// Asks `count` once for each evaluator of these keys.
+    pub(super) fn take<'a>(
+        registry: &Registry,
+        keys: impl IntoIterator<Item = &'a str>,
+        mut count: impl FnMut(&Arc<dyn Evaluator>) -> Count,
+    ) -> Self {
+        let mut counts = HashMap::new();
+        let mut once = |evaluator: Arc<dyn Evaluator>| {
+            counts.entry(identity(&evaluator)).or_insert_with(|| (count(&evaluator), evaluator)).0.clone()
+        };
+        Self(
+            keys.into_iter()
+                .map(|key| (key.into(), registry.for_key(key).into_iter().map(&mut once).collect()))
+                .collect(),
+        )
+    }
+
+    /// The objects that may use a key.
+    ///
+    /// # Errors
+    /// Why they are unknown: nothing counts the key, or its resource cannot be read.
+    pub fn charges(&self, key: &str) -> Result<impl Iterator<Item = &Charge> + use<'_>, String> {
+        let counts = self.0.get(key).filter(|counts| !counts.is_empty()).ok_or("nothing counts this key")?;
+        let counts: Vec<_> =
+            counts.iter().map(|count| count.as_ref().map_err(String::clone)).collect::<Result<_, _>>()?;
+        Ok(counts.into_iter().flat_map(|charges| charges.iter()))
+    }
+
+    /// What the objects within a quota's scopes use of a key.
+    ///
+    /// # Errors
+    /// As for [`charges`](Self::charges). An object that cannot be evaluated makes a key of
+    /// Kubernetes' own unknown too. For any other key it is left out, so that it stops no other.
+    pub fn total(&self, quota: &Limits, key: &str) -> Result<Total<'_>, String> {
+        let mut total = Total::default();
+        for charge in self.charges(key)? {
+            match &charge.usage {
+                Ok(usage) if quota.covers(usage) => total.add(usage, key),
+                Err(error) if is_kubernetes_key(key) => return Err(format!("{}: {error}", charge.object)),
+                _ => {}
+            }
+        }
+        Ok(total)
+    }
+
+    /// Every key of a quota.
+    pub fn balances(&self, quota: &Limits) -> Vec<Balance> {
+        let balance = |(key, hard): (&String, &Quantity)| {
+            let actual = self.total(quota, key).map(|total| total.quantity().like(*hard));
+            Balance { key: key.clone(), hard: *hard, recorded: quota.recorded.get(key).copied(), actual }
+        };
+        quota.hard.iter().map(balance).collect()
+    }
+
+    /// The next time at which a usage changes by itself.
+    pub(super) fn changes_at(&self) -> Option<Timestamp> {
+        let charges = self.0.values().flatten().flatten().flat_map(|charges| charges.iter());
+        charges.filter_map(|charge| charge.usage.as_ref().ok()?.changes_at).min()
+    }
+}
+
+pub(super) fn countable(view: &View) -> Result<(), String> {
+    let is_cluster_scoped = view.served().is_some_and(|served| !served.namespaced);
+    if is_cluster_scoped { Err(format!("{} is not namespaced", view.resource())) } else { Ok(()) }
+}

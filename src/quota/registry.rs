@@ -1,0 +1,168 @@
+//! Who counts which quota key.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
+
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::{
+    Usage,
+    evaluators::{self, ObjectCount},
+};
+use crate::{BoxError, cache::Entry, connection::ResourceName};
+
+/// Says what the objects of one resource use.
+///
+/// ```
+/// use watchkeeper::{BoxError, cache::Entry, connection::ResourceName, k8s_openapi::jiff::Timestamp};
+/// use watchkeeper::quota::{Evaluator, Registry, Usage};
+///
+/// struct IngressHosts;
+///
+/// impl Evaluator for IngressHosts {
+///     fn resource(&self) -> ResourceName {
+///         ResourceName::new("networking.k8s.io", "ingresses")
+///     }
+///
+///     fn counts(&self, key: &str) -> bool {
+///         key == "example.com/hosts"
+///     }
+///
+///     fn usage(&self, object: &Entry, _: Timestamp) -> Result<Usage, BoxError> {
+///         let ingress: watchkeeper::k8s_openapi::api::networking::v1::Ingress = object.decode()?;
+///         let mut usage = Usage::default();
+///         for rule in ingress.spec.and_then(|spec| spec.rules).unwrap_or_default() {
+///             usage.add_distinct("example.com/hosts", rule.host.unwrap_or_default());
+///         }
+///         Ok(usage)
+///     }
+/// }
+///
+/// let registry = Registry::builtin(34).with(std::sync::Arc::new(IngressHosts));
+/// assert_eq!(registry.for_key("example.com/hosts").len(), 1);
+/// ```
+pub trait Evaluator: Send + Sync + 'static {
+    /// The namespaced resource whose objects it looks at.
+    fn resource(&self) -> ResourceName;
+
+    /// Whether it adds to a key. Several evaluators may add to one.
+    fn counts(&self, key: &str) -> bool;
+
+    /// What an object uses at the time `now`, which is all that the answer may depend on.
+    ///
+    /// # Errors
+    /// When that cannot be told.
+    fn usage(&self, object: &Entry, now: Timestamp) -> Result<Usage, BoxError>;
+
+    /// Whether `usage` reads more than metadata. Default: it does.
+    fn needs_body(&self) -> bool {
+        true
+    }
+}
+
+/// No evaluator has been registered for this resource.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("no evaluator is registered for {0}; its objects can only be counted, with the key count/{0}")]
+pub struct NoEvaluator(ResourceName);
+
+/// Evaluators, built-in and your own. It also has one for every `count/RESOURCE` key.
+#[derive(Clone)]
+#[must_use]
+pub struct Registry {
+    builtin: Vec<Arc<dyn Evaluator>>,
+    pub(super) added: Vec<Arc<dyn Evaluator>>,
+    /// Kept so that a key always gets the same evaluator, which is what views are shared by.
+    counters: Arc<Mutex<BTreeMap<ResourceName, Weak<ObjectCount>>>>,
+}
+
+impl Registry {
+    /// The evaluators of Kubernetes 1.`minor`. Keys that this version counts in a way that they do
+    /// not know have no evaluator.
+    pub fn builtin(minor: u32) -> Self {
+        Self { builtin: evaluators::builtin(minor), added: Vec::new(), counters: Arc::default() }
+    }
+
+    /// With one more evaluator.
+    pub fn with(mut self, evaluator: Arc<dyn Evaluator>) -> Self {
+        self.added.push(evaluator);
+        self
+    }
+
+    /// The evaluators that add to a key. There may be none.
+    pub fn for_key(&self, key: &str) -> Vec<Arc<dyn Evaluator>> {
+        let mut found: Vec<_> = self.all().filter(|evaluator| evaluator.counts(key)).cloned().collect();
+        if let Some(resource) = ObjectCount::resource_of(key).filter(|_| found.is_empty()) {
+            let mut counters = self.counters.lock();
+            counters.retain(|_, counter| counter.strong_count() > 0);
+            let known = counters.get(&resource).and_then(Weak::upgrade);
+            let counter = known.unwrap_or_else(|| Arc::new(ObjectCount(resource.clone())));
+            counters.insert(resource, Arc::downgrade(&counter));
+            found.push(counter);
+        }
+        found
+    }
+
+    /// The evaluators of a resource.
+    ///
+    /// # Errors
+    /// When there is none.
+    pub fn for_resource(&self, resource: &ResourceName) -> Result<Vec<Arc<dyn Evaluator>>, NoEvaluator> {
+        let found: Vec<_> =
+            self.all().filter(|evaluator| evaluator.resource() == *resource).cloned().collect();
+        if found.is_empty() { Err(NoEvaluator(resource.clone())) } else { Ok(found) }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Arc<dyn Evaluator>> {
+        self.builtin.iter().chain(&self.added)
+    }
+}
+
+impl std::fmt::Debug for Registry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.all().map(|evaluator| evaluator.resource())).finish()
+    }
+}
+
+/// Whether Kubernetes gives a key a meaning of its own, so that its admission may charge it.
+pub fn is_kubernetes_key(key: &str) -> bool {
+    let Some((domain, _)) = key.split_once('/') else { return true };
+    domain == "count"
+        || domain.starts_with("requests.")
+        || domain.ends_with(".storageclass.storage.k8s.io")
+        || domain.ends_with(".deviceclass.resource.k8s.io")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_lead_to_the_resource_that_kubernetes_counts_for_them() {
+        let resource = |minor, key| {
+            Registry::builtin(minor).for_key(key).first().map(|found| found.resource().to_string())
+        };
+        for (key, expected) in [
+            ("limits.cpu", Some("pods")),
+            ("requests.example.com/gpu", Some("pods")),
+            ("requests.storage", Some("persistentvolumeclaims")),
+            ("secrets", Some("secrets")),
+            ("count/widgets.example.com", Some("widgets.example.com")),
+            ("count/deployments", None),
+            ("count/events", None),
+            ("limits.example.com/gpu", None),
+            ("example.com/size", None),
+        ] {
+            assert_eq!(resource(34, key).as_deref(), expected, "{key}");
+        }
+        assert_eq!(resource(35, "requests.example.com/gpu"), None);
+    }
+
+    #[test]
+    fn a_kind_without_an_evaluator_is_a_clear_error() {
+        let error = Registry::builtin(34).for_resource(&ResourceName::new("x.io", "widgets")).err().unwrap();
+        assert!(error.to_string().contains("no evaluator is registered for widgets.x.io"));
+    }
+}

@@ -1,0 +1,74 @@
+//! What one object uses, and what many add up to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::Quantity;
+
+/// What one object uses, by quota key. The default is nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Usage {
+    amounts: BTreeMap<String, Quantity>,
+    distinct: BTreeMap<String, BTreeSet<String>>,
+    /// The quota scopes that apply to the object's kind, each with the values that the object has.
+    pub(super) scopes: BTreeMap<&'static str, Vec<String>>,
+    pub(super) changes_at: Option<Timestamp>,
+}
+
+impl Usage {
+    /// Adds an amount to a key.
+    pub fn add(&mut self, key: impl Into<String>, amount: impl Into<Quantity>) {
+        *self.amounts.entry(key.into()).or_default() += amount.into();
+    }
+
+    /// Adds a value that counts as one however many objects of the namespace have it.
+    pub fn add_distinct(&mut self, key: impl Into<String>, value: impl Into<String>) {
+        self.distinct.entry(key.into()).or_default().insert(value.into());
+    }
+
+    /// Says that the usage changes at this time though the object does not, so that it is counted again.
+    pub fn set_changes_at(&mut self, time: Timestamp) {
+        self.changes_at = Some(time);
+    }
+
+    /// The amount of a key, without its distinct values.
+    pub fn amount(&self, key: &str) -> Quantity {
+        self.amounts.get(key).copied().unwrap_or_default()
+    }
+
+    /// The distinct values of a key.
+    pub fn distinct(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.distinct.get(key).into_iter().flatten().map(String::as_str)
+    }
+
+    /// Whether it is the same as `other` for this key.
+    pub(super) fn agrees_on(&self, other: &Self, key: &str) -> bool {
+        self.amount(key) == other.amount(key) && self.distinct.get(key) == other.distinct.get(key)
+    }
+}
+
+/// The usage of one key, added up.
+#[derive(Debug, Clone, Default)]
+pub struct Total<'a> {
+    amount: Quantity,
+    distinct: BTreeSet<&'a str>,
+}
+
+impl<'a> Total<'a> {
+    /// Adds what an object uses of `key`.
+    pub fn add(&mut self, usage: &'a Usage, key: &str) {
+        self.add_parts(usage.amount(key), usage.distinct(key));
+    }
+
+    /// Adds an amount and some distinct values.
+    pub fn add_parts(&mut self, amount: Quantity, distinct: impl IntoIterator<Item = &'a str>) {
+        self.amount += amount;
+        self.distinct.extend(distinct);
+    }
+
+    /// The amounts plus the number of distinct values.
+    pub fn quantity(&self) -> Quantity {
+        self.amount + Quantity::from(self.distinct.len() as i64)
+    }
+}
