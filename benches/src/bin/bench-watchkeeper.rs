@@ -1,0 +1,79 @@
+//! watchkeeper with its defaults, and an index by owner.
+
+use std::{convert::Infallible, hint::black_box, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use clap::Parser;
+use watchkeeper::{
+    cache::{Index, Object, Query, Scope, View},
+    cluster::Cluster,
+    controller::{Action, Controller, Runtime},
+    k8s_openapi::api::core::v1::{ConfigMap, Pod},
+};
+use watchkeeper_benches::{Contender, Expiry, Key, Options, Read, Resource, Tally, serve, written_at};
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    match options.resource {
+        Resource::Pods => run::<Pod>(&options).await,
+        Resource::ConfigMaps => run::<ConfigMap>(&options).await,
+    }
+}
+
+async fn run<K: Object<DynamicType = ()>>(options: &Options) -> Result<()> {
+    let (expiry, tally) = (Expiry::default(), Arc::<Tally>::default());
+    let cluster = Cluster::connect(expiry.client(options).await?).await?;
+    let packed = cluster.cache().follow::<K>(Scope::all());
+    let decoded = cluster.cache().follow::<K>(Scope::all().keep_decoded());
+    let by_owner = Index::of_metadata(|entry| entry.controller().map(|owner| owner.uid.clone()));
+    packed.build_index(&by_owner)?;
+
+    let reconcile = async |object: Arc<K>, tally: Arc<Tally>| {
+        tally.note(object.meta());
+        Ok::<_, Infallible>(Action::await_change())
+    };
+    let runtime = Runtime::builder(&cluster).start().await?;
+    runtime.add(Controller::new("bench", &packed).reconcile(reconcile, tally.clone()))?;
+    serve(Views { packed, decoded, by_owner }, &tally, &expiry).await
+}
+
+struct Views<K> {
+    packed: View<K>,
+    /// It shares the watch and the objects of `packed`, and costs nothing until it is read.
+    decoded: View<K>,
+    by_owner: Index,
+}
+
+impl<K: Object> Contender for Views<K> {
+    async fn synced(&self) -> Result<()> {
+        Ok(self.packed.synced(Duration::from_secs(600)).await?)
+    }
+
+    async fn written_at(&self, key: &Key) -> Option<u64> {
+        written_at(self.packed.get(&key.namespace, &key.name).await.ok()??.meta())
+    }
+
+    async fn read(&self, read: &Read) -> Result<usize> {
+        Ok(match read {
+            Read::Keys { keys, .. } => {
+                let mut found = 0;
+                for key in keys {
+                    found += black_box(self.packed.get(&key.namespace, &key.name).await?).iter().len();
+                }
+                found
+            }
+            Read::Label { namespace, app } => {
+                let query = Query::namespace(namespace).labels(format!("app={app}").parse()?);
+                black_box(self.packed.entries(&query)?).len()
+            }
+            Read::Owner { namespace, uid } => {
+                black_box(self.packed.entries(&Query::namespace(namespace).index(&self.by_owner, uid))?).len()
+            }
+            Read::Namespace { namespace, shared } => {
+                let view = if *shared { &self.decoded } else { &self.packed };
+                black_box(view.list(&Query::namespace(namespace)).await?).len()
+            }
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! The caches under test, each a process of its own.
+
+use std::{path::Path, process::Stdio, time::Duration};
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    process::{Child, ChildStdin, ChildStdout, Command},
+    time::timeout,
+};
+use watchkeeper_benches::{Request, Resource};
+
+use crate::{beside_us, usage::Usage};
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Contender {
+    Watchkeeper,
+    WatchkeeperPaged,
+    GoPlain,
+    GoStreaming,
+    KubePaged,
+    KubeStreaming,
+}
+
+impl Contender {
+    pub fn library(self) -> &'static str {
+        match self {
+            Self::Watchkeeper | Self::WatchkeeperPaged => "watchkeeper",
+            Self::GoPlain | Self::GoStreaming => "controller-runtime",
+            Self::KubePaged | Self::KubeStreaming => "kube",
+        }
+    }
+
+    pub fn name(self) -> String {
+        let list = match self {
+            Self::Watchkeeper => return self.library().into(),
+            Self::GoPlain => "plain",
+            Self::WatchkeeperPaged | Self::KubePaged => "paged",
+            Self::GoStreaming | Self::KubeStreaming => "streaming",
+        };
+        format!("{}, {list} list", self.library())
+    }
+
+    pub fn start(self, kubeconfig: &Path, resource: Resource) -> Result<Running> {
+        let program = beside_us(&format!("bench-{}", self.library()))?;
+        let mut child = Command::new(&program)
+            .arg(format!("--kubeconfig={}", kubeconfig.display()))
+            .arg(if resource == Resource::Pods { "--resource=pods" } else { "--resource=configmaps" })
+            .args(
+                matches!(self, Self::Watchkeeper | Self::GoStreaming | Self::KubeStreaming)
+                    .then_some("--streaming"),
+            )
+            // GOMEMLIMIT is meant for the API server.
+            .env_clear()
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .with_context(|| format!("cannot start {}; benches/run builds it", program.display()))?;
+        let (requests, answers) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+        let usage = Usage(child.id().context("no process id")?);
+        Ok(Running { usage, requests, answers: BufReader::new(answers).lines(), child })
+    }
+}
+
+pub struct Running {
+    pub usage: Usage,
+    requests: ChildStdin,
+    answers: Lines<BufReader<ChildStdout>>,
+    child: Child,
+}
+
+impl Running {
+    pub async fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+        self.requests.write_all((serde_json::to_string(request)? + "\n").as_bytes()).await?;
+        let answer = timeout(ANSWER_LIMIT, self.answers.next_line()).await.context("no answer in time")??;
+        Ok(serde_json::from_str(&answer.context("the contender has ended")?)?)
+    }
+
+    /// Asks again and again until the answer is `done`.
+    pub async fn until<T: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        done: impl Fn(T) -> bool,
+    ) -> Result<()> {
+        let poll = async {
+            while !done(self.ask(request).await?) {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            Ok(())
+        };
+        timeout(ANSWER_LIMIT, poll).await.context("the contender never caught up")?
+    }
+
+    /// Returns once its memory is free for the next one.
+    pub async fn stop(mut self) -> Result<()> {
+        Ok(self.child.kill().await?)
+    }
+}

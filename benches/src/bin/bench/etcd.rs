@@ -1,0 +1,46 @@
+//! Writes objects straight into etcd, where kube-apiserver reads JSON as readily as its own protobuf.
+//!
+//! That loads a cluster in a fraction of the time, and lets a small machine sustain the churn.
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+use watchkeeper::kube::{Client, Config};
+
+/// etcd takes at most 128 writes and 1.5 MiB in a transaction.
+const BATCH: usize = 64;
+
+#[derive(Clone)]
+pub struct Etcd(Client);
+
+impl Etcd {
+    pub fn connect(url: &str) -> Result<Self> {
+        Ok(Self(Client::try_from(Config::new(url.parse()?))?))
+    }
+
+    pub async fn put(&self, object: &Value) -> Result<()> {
+        self.post("/v3/kv/put", &entry(object)).await
+    }
+
+    pub async fn load(&self, objects: impl Iterator<Item = Value>) -> Result<()> {
+        let batches = stream::iter(objects).map(|object| json!({"requestPut": entry(&object)})).chunks(BATCH);
+        let commit = |batch| async move { self.post("/v3/kv/txn", &json!({"success": batch})).await };
+        batches.map(Ok).try_for_each_concurrent(4, commit).await
+    }
+
+    async fn post(&self, path: &str, body: &Value) -> Result<()> {
+        let request = http::Request::post(path).body(serde_json::to_vec(body)?)?;
+        self.0.request_text(request).await.map(drop).context("cannot write to etcd")
+    }
+}
+
+fn entry(object: &Value) -> Value {
+    let text = |path| object.pointer(path).and_then(Value::as_str).unwrap_or_default();
+    let (kind, name) = (text("/kind").to_lowercase(), text("/metadata/name"));
+    let key = match text("/metadata/namespace") {
+        "" => format!("/registry/{kind}s/{name}"),
+        namespace => format!("/registry/{kind}s/{namespace}/{name}"),
+    };
+    json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(object.to_string())})
+}

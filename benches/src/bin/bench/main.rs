@@ -1,0 +1,220 @@
+//! The harness: it loads one cluster, runs cases on it, and prints their figures as Markdown.
+
+mod contender;
+mod data;
+mod etcd;
+mod figures;
+mod operator;
+mod plot;
+mod trial;
+mod usage;
+mod webhook;
+
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Parser, ValueEnum};
+use tokio::time::{Instant, sleep};
+use watchkeeper::{kube::Client, testing::ControlPlane};
+use watchkeeper_benches::Resource;
+
+use self::{
+    contender::Contender,
+    data::Dataset,
+    etcd::Etcd,
+    figures::{Figures, print_comparison},
+    plot::grouped,
+    trial::Trial,
+};
+
+/// Measures watchkeeper on a control plane of its own.
+#[derive(Parser)]
+#[command(name = "benches/run")]
+struct Options {
+    /// What to measure, in this order.
+    #[arg(required = true)]
+    cases: Vec<Case>,
+    /// The size of the cluster. The case `configmaps` has as many ConfigMaps.
+    #[arg(long, default_value_t = 50_000)]
+    pods: usize,
+    /// How often to measure. Contenders take turns within each round.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// The contenders [default: all].
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Contender>,
+    /// Where to write the chart of memory in the case `pods`.
+    #[arg(long, value_name = "SVG")]
+    plot: Option<PathBuf>,
+    /// A file to lock during each load and trial, to share the machine with what runs under flock(1).
+    #[arg(long, value_name = "FILE")]
+    lock: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[value(rename_all = "lower")]
+enum Case {
+    /// A pod controller, beside its peers.
+    Pods,
+    /// The same on ConfigMaps of random bytes.
+    ConfigMaps,
+    /// The operator with owners and quota on.
+    Operator,
+    /// Creates in one namespace, with and without the admission webhook.
+    Webhook,
+}
+
+/// A loaded cluster.
+struct Stage {
+    plane: ControlPlane,
+    etcd: Etcd,
+    data: Dataset,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    let stage = options.alone(Stage::load(&options)).await?;
+    for case in &options.cases {
+        match case {
+            Case::Pods => {
+                let results = options.compare(&stage, Resource::Pods).await?;
+                if let Some(path) = &options.plot {
+                    fs::write(path, plot::memory(options.pods, &results)?)?;
+                }
+            }
+            Case::ConfigMaps => drop(options.compare(&stage, Resource::ConfigMaps).await?),
+            Case::Operator => options.repeat("The operator", async || operator::trial(&stage).await).await?,
+            Case::Webhook => options.repeat("The webhook", async || webhook::trial(&stage).await).await?,
+        }
+    }
+    Ok(())
+}
+
+impl Options {
+    async fn compare(&self, stage: &Stage, resource: Resource) -> Result<Vec<(Contender, Figures)>> {
+        ensure!(self.pods >= 1000, "a comparison needs --pods=1000 or more");
+        let contenders = if self.only.is_empty() { Contender::value_variants() } else { &self.only };
+        let mut results: Vec<_> =
+            contenders.iter().map(|contender| (*contender, Figures::default())).collect();
+        for round in 0..usize::from(self.rounds) {
+            // Each round starts with another contender, so that drift favours none.
+            for turn in 0..contenders.len() {
+                let (contender, figures) = &mut results[(round + turn) % contenders.len()];
+                let trial = self.alone(Trial::run(stage, resource, *contender)).await;
+                let trial = trial.with_context(|| contender.name())?;
+                eprintln!("round {}, {}{trial}", round + 1, contender.name());
+                figures.append(trial);
+            }
+        }
+        self.print_title(if resource == Resource::Pods {
+            "A pod controller"
+        } else {
+            "A ConfigMap controller"
+        });
+        print_comparison(&results);
+        Ok(results)
+    }
+
+    async fn repeat(&self, title: &str, trial: impl AsyncFn() -> Result<Figures>) -> Result<()> {
+        let mut figures = Figures::default();
+        for round in 1..=self.rounds {
+            let trial = self.alone(trial()).await?;
+            eprintln!("round {round}{trial}");
+            figures.append(trial);
+        }
+        self.print_title(title);
+        figures.print();
+        Ok(())
+    }
+
+    fn print_title(&self, case: &str) {
+        println!("\n## {case}: --pods={} --rounds={}\n", self.pods, self.rounds);
+    }
+
+    async fn alone<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let lock = self.lock.as_ref().map(File::create).transpose()?;
+        if let Some(lock) = &lock {
+            // Whoever has been waiting goes first.
+            sleep(Duration::from_millis(200)).await;
+            lock.lock()?;
+        }
+        work.await
+    }
+}
+
+impl Stage {
+    async fn load(options: &Options) -> Result<Self> {
+        let (started, data) = (Instant::now(), Dataset::new(options.pods));
+        // Streaming lists need etcd 3.5.
+        let plane = ControlPlane::builder().etcd("etcd-3.5").start().await.map_err(|error| anyhow!(error))?;
+        let etcd = Etcd::connect(plane.etcd_url())?;
+        plane.stop_api_server();
+        if options.cases.contains(&Case::ConfigMaps) {
+            etcd.load((0..data.pods).map(|number| data.config_map(number))).await?;
+        }
+        if options.cases != [Case::ConfigMaps] {
+            let owners = options.cases != [Case::Pods];
+            etcd.load(data.objects().filter(|object| owners || object["apiVersion"] == "v1")).await?;
+            eprintln!("{}", describe(&data));
+        }
+        let stage = Self { plane, etcd, data };
+        stage.restart_api_server().await?;
+        eprintln!("loaded in {:.0?}; kubeconfig: {}", started.elapsed(), stage.plane.kubeconfig().display());
+        Ok(stage)
+    }
+
+    async fn client(&self) -> Result<Client> {
+        Ok(self.plane.cluster().await.map_err(|error| anyhow!(error))?.client())
+    }
+
+    async fn apply(&self, manifests: &str) -> Result<()> {
+        self.plane.apply(manifests).await.map_err(|error| anyhow!(error))
+    }
+
+    /// Returns once the server has filled its watch caches, which it does after it is ready.
+    async fn restart_api_server(&self) -> Result<()> {
+        self.plane.start_api_server().await.map_err(|error| anyhow!(error))?;
+        let client = self.client().await?;
+        let deadline = Instant::now() + Duration::from_secs(600);
+        for resource in ["api/v1/pods", "api/v1/configmaps", "apis/apps/v1/replicasets"] {
+            // A list with a selector is refused until then.
+            let path = format!("/{resource}?resourceVersion=0&labelSelector=absent");
+            while client.request_text(http::Request::get(&path).body(Vec::new())?).await.is_err() {
+                ensure!(Instant::now() < deadline, "the API server does not serve /{resource}");
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn describe(data: &Dataset) -> String {
+    let (mut sampled, mut whole, mut managed) = (0, 0, 0);
+    for pod in (0..data.pods).step_by(50).map(|number| data.pod(number)) {
+        sampled += 1;
+        whole += pod.to_string().len();
+        managed += pod["metadata"]["managedFields"].to_string().len();
+    }
+    let [pods, whole, managed, workloads, namespaces] = [
+        data.pods,
+        whole / sampled.max(1),
+        managed / sampled.max(1),
+        data.workloads.len(),
+        data.namespaces.len(),
+    ]
+    .map(grouped);
+    format!(
+        "{pods} pods of {whole} bytes ({managed} in managedFields), \
+         {workloads} workloads, {namespaces} namespaces"
+    )
+}
+
+/// A program that was built into the same directory as this one.
+fn beside_us(program: &str) -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name(program))
+}

@@ -1,0 +1,111 @@
+//! What it costs to have a QuotaRule enforced: creates in one namespace, under Report and under Deny.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+use watchkeeper::{
+    k8s_openapi::api::core::v1::ConfigMap,
+    kube::{
+        self, Api,
+        api::{ObjectMeta, PostParams},
+    },
+    testing::free_port,
+};
+
+use crate::{
+    Stage,
+    data::{self, BUSY},
+    figures::{Figures, quantile},
+    operator::Operator,
+};
+
+const KEY: &str = "example.com/size";
+const HARD: u64 = 1_000_000;
+const ONE_BY_ONE: usize = 200;
+const IN_A_BURST: usize = 800;
+const CLIENTS: usize = 16;
+
+pub async fn trial(stage: &Stage) -> Result<Figures> {
+    let address = format!("127.0.0.1:{}", free_port()?);
+    let flags = [format!("--webhook-addr={address}"), format!("--webhook-url=https://{address}")];
+    let operator = Operator::start(stage, &flags).await?;
+    stage.etcd.put(&data::quota(BUSY, "size", &json!({KEY: HARD.to_string()}), &json!({KEY: "0"}))).await?;
+    operator.follow().await?;
+
+    let maps = Api::namespaced(stage.client().await?, BUSY);
+    enforce(stage, &operator, &maps, "Deny").await?;
+    let with = measure(&maps).await?;
+    enforce(stage, &operator, &maps, "Report").await?;
+    let without = measure(&maps).await?;
+    operator.stop().await?;
+
+    let mut figures = Figures::default();
+    figures.add("a create without it, median, ms", without.median);
+    figures.add("a create with it, median, ms", with.median);
+    figures.add("added to the median, ms", with.median - without.median);
+    figures.add("a create without it, p99, ms", without.p99);
+    figures.add("a create with it, p99, ms", with.p99);
+    figures.add("creates a second without it, 16 clients", without.rate);
+    figures.add("creates a second with it, 16 clients", with.rate);
+    figures.add("creates of 800 that failed with it", with.failed as f64);
+    Ok(figures)
+}
+
+/// Applies the rule, and waits until a ConfigMap that is too large is treated accordingly.
+async fn enforce(stage: &Stage, operator: &Operator, maps: &Api<ConfigMap>, enforcement: &str) -> Result<()> {
+    let rule = json!({
+        "apiVersion": "watchkeeper.dev/v1", "kind": "QuotaRule", "metadata": {"name": "size"},
+        "spec": {
+            "key": KEY, "resource": "configmaps", "enforcement": enforcement,
+            "where": "has(object.data)", "sum": "object.data.size",
+        },
+    });
+    stage.apply(&rule.to_string()).await?;
+    let is_in_force = async || {
+        Ok(match create(maps, 2 * HARD, true).await {
+            Ok(()) => enforcement == "Report",
+            Err(error) => enforcement == "Deny" && error.to_string().contains(KEY),
+        })
+    };
+    operator.until(enforcement, Duration::from_millis(100), is_in_force).await?;
+    // The API server learns of a changed webhook configuration a moment later.
+    sleep(Duration::from_secs(2)).await;
+    operator.usage().idle().await
+}
+
+struct Creates {
+    median: f64,
+    p99: f64,
+    rate: f64,
+    failed: usize,
+}
+
+async fn measure(maps: &Api<ConfigMap>) -> Result<Creates> {
+    let mut times = Vec::new();
+    for _ in 0..ONE_BY_ONE {
+        let started = Instant::now();
+        create(maps, 1, false).await?;
+        times.push(started.elapsed().as_secs_f64() * 1e3);
+    }
+    let started = Instant::now();
+    let burst = stream::iter(0..IN_A_BURST).map(|_| create(maps, 1, false)).buffer_unordered(CLIENTS);
+    let created = burst.filter(|created| std::future::ready(created.is_ok())).count().await;
+    Ok(Creates {
+        median: quantile(&times, 0.5),
+        p99: quantile(&times, 0.99),
+        rate: created as f64 / started.elapsed().as_secs_f64(),
+        failed: IN_A_BURST - created,
+    })
+}
+
+async fn create(maps: &Api<ConfigMap>, size: u64, dry_run: bool) -> kube::Result<()> {
+    let map = ConfigMap {
+        metadata: ObjectMeta { generate_name: Some("sized-".into()), ..ObjectMeta::default() },
+        data: Some([("size".into(), size.to_string())].into()),
+        ..ConfigMap::default()
+    };
+    maps.create(&PostParams { dry_run, field_manager: None }, &map).await.map(drop)
+}

@@ -1,0 +1,68 @@
+//! Forces a relist without restarting the API server, which takes longer than all else in a trial.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use tokio::sync::Notify;
+use watchkeeper::kube::{
+    self, Client, Config,
+    client::Body,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+use crate::Options;
+
+const TOO_OLD: &str = concat!(
+    r#"{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","#,
+    r#""message":"too old resource version","reason":"Expired","code":410}}"#,
+    "\n"
+);
+
+/// Ends a client's open watches on request.
+#[derive(Clone, Default)]
+pub struct Expiry(Arc<Notify>);
+
+impl Expiry {
+    /// Without `--streaming` it spoils each streaming list, and the server refuses it like an old one.
+    pub async fn client(&self, options: &Options) -> Result<Client> {
+        let (kubeconfig, streaming) = (Kubeconfig::read_from(&options.kubeconfig)?, options.streaming);
+        let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        let (client, expiry) = (Client::try_from(config)?, self.clone());
+        let service = tower::service_fn(move |mut request: http::Request<Body>| {
+            let (client, expired) = (client.clone(), expiry.0.clone().notified_owned());
+            if !streaming
+                && let Ok(uri) = request.uri().to_string().replace("=NotOlderThan", "=Exact").parse()
+            {
+                *request.uri_mut() = uri;
+            }
+            async move {
+                let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+                let response = client.send(request).await?;
+                let is_open = is_watch && response.status().is_success();
+                Ok::<_, kube::Error>(response.map(|body| match is_open {
+                    true => until(expired, body).boxed_unsync(),
+                    false => body.boxed_unsync(),
+                }))
+            }
+        });
+        Ok(Client::new(service, "default"))
+    }
+
+    pub fn expire(&self) {
+        self.0.notify_waiters();
+    }
+}
+
+/// The watch, ended with a 410. A trial is over before the server would end it by itself.
+fn until(
+    expired: impl Future<Output = ()> + Send,
+    watch: Body,
+) -> impl hyper::body::Body<Data = Bytes, Error = kube::Error> + Send {
+    let too_old = stream::iter([Ok(Bytes::from_static(TOO_OLD.as_bytes()))]);
+    let chunks = watch.into_data_stream().take_until(expired).chain(too_old);
+    StreamBody::new(chunks.map(|chunk| chunk.map(Frame::data)))
+}
