@@ -34,8 +34,15 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The innermost cause of an error: the layers around it only name the libraries that it passed.
 fn cause(error: &(dyn std::error::Error + 'static)) -> String {
-    if let Some(kube::Error::Api(status)) = error.downcast_ref() {
-        return status.message.clone();
+    use kube::{Error, client::AuthError};
+    match error.downcast_ref() {
+        Some(Error::Api(status)) => return status.message.clone(),
+        // kube's messages for these quote a plugin's output and a proxy's password.
+        Some(Error::Auth(AuthError::AuthExecRun { .. })) => return "the credential plugin failed".into(),
+        Some(Error::ProxyProtocolUnsupported { .. } | Error::ProxyProtocolDisabled { .. }) => {
+            return "the proxy's protocol is not supported".into();
+        }
+        _ => {}
     }
     std::iter::successors(Some(error), |&error| error.source())
         .last()

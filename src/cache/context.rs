@@ -13,6 +13,8 @@ pub(super) struct Context {
     pub policy: RwLock<Policy>,
     pub patience: Duration,
     pub running: watch::Sender<bool>,
+    /// Why the cache has been given up for good.
+    pub abandoned: std::sync::OnceLock<String>,
     /// Told whenever the status or the scope of a view changes.
     pub status_changed: watch::Sender<()>,
     /// Has one receiver for each list or watch under way.

@@ -1,6 +1,6 @@
 //! A view's reads that go to the server.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Entry, Error, FieldSelector, LabelSelector, Query, Status, View,
@@ -62,15 +62,24 @@ impl<K> View<K> {
         let format = Format { served: entry.served().clone(), detail: Default::default() };
         let mut source = self.handle.store.source(format, entry.namespace());
         (source.labels, source.fields) = (LabelSelector::default(), FieldSelector::name(entry.name()));
-        let mut exists = false;
-        let listed =
-            source.list(&mut |object: &Scanned<'_>| exists |= object.text("uid") == entry.uid()).await;
-        matches!(listed, Ok(_) | Err(RequestError { code: 404, .. })) && !exists
+        let mut pause = Duration::from_millis(200);
+        loop {
+            let mut exists = false;
+            match source.list(&mut |object: &Scanned<'_>| exists |= object.text("uid") == entry.uid()).await {
+                Ok(_) | Err(RequestError { code: 404, .. }) => return !exists,
+                Err(RequestError { code: 400 | 403, .. }) => return false,
+                Err(_) => tokio::time::sleep(pause).await,
+            }
+            pause = (2 * pause).min(Duration::from_secs(15));
+        }
     }
 
-    /// The format to ask for, once discovery has had its first look.
+    /// The format to ask for.
     async fn format(&self) -> Result<Format, Error> {
         let (store, resource) = (&self.handle.store, self.resource());
+        if let Some(cause) = store.context.abandoned.get() {
+            return Err(Error::Request { resource: resource.clone(), cause: cause.clone() });
+        }
         let demand = self.inspect(|_, reader| reader.demand.clone());
         let discovery = store.context.connection.discovery();
         let served = match &demand.version {
@@ -79,7 +88,9 @@ impl<K> View<K> {
         };
         let served = served.map_err(|error| Error::unready(resource, &Status::from(error)))?;
         // What the view covers depends on whether the store knows the resource to be namespaced.
-        let _ = tokio::time::timeout(store.context.patience, store.until(|shelf| shelf.served.is_ok())).await;
+        if store.shelf.read().served.is_err() {
+            store.reconfigure(|shelf| shelf.served = Ok(served.clone()));
+        }
         Ok(Format { served, detail: demand.detail })
     }
 

@@ -131,6 +131,7 @@ impl Cache {
             policy: Policy::default().into(),
             patience,
             running: watch::Sender::new(true),
+            abandoned: Default::default(),
             status_changed: watch::Sender::new(()),
             requests: watch::Sender::new(()),
             runtime: tokio::runtime::Handle::current(),
@@ -265,6 +266,7 @@ impl Cache {
 
     /// Stops, drops every object, and makes every read fail with `cause`.
     pub(crate) async fn abandon(&self, cause: &str) {
+        self.0.context.abandoned.get_or_init(|| cause.into());
         self.stop().await;
         for store in self.stores() {
             store.close();

@@ -92,7 +92,7 @@ impl Reflector {
                 (error.code, error.message)
             }
         };
-        // 504 is how a server says that our version is ahead of its own, as after a restore.
+
         if matches!(code, 404 | 410 | 504) {
             self.resume = None;
         }
@@ -117,6 +117,9 @@ impl Reflector {
     }
 
     async fn follow(&mut self) -> Result<(), RequestError> {
+        if let Some(version) = self.resume.as_ref().filter(|_| !self.synced) {
+            self.source.require_version(version).await?;
+        }
         let mut watch = match &self.resume {
             Some(version) => self.source.watch(Some(version)).await?,
             None => self.list().await?,

@@ -43,6 +43,9 @@ pub(super) struct Slot {
     /// The resourceVersion up to which every change has been applied.
     pub progress: u64,
     pub listed_at: Option<Instant>,
+    /// The namespaces that it took over from synced watches as its list began, with their progress.
+    /// The table may be ahead of that list there.
+    pub inherited: HashMap<String, u64>,
     pub _task: Option<AbortOnDropHandle<()>>,
 }
 
@@ -63,9 +66,10 @@ impl Shelf {
         self.watches.get(namespace).or_else(|| self.watches.get(WIDE))
     }
 
-    /// Whether this feed is the one that may write to this namespace.
-    pub fn is_fed_by(&self, namespace: &str, feed: &Feed) -> bool {
-        self.route(namespace).is_some_and(|slot| slot.id == feed.id)
+    /// Whether this feed is the one that writes to this namespace, and this version is news there.
+    pub fn takes(&self, namespace: &str, version: u64, feed: &Feed) -> bool {
+        let is_news = |slot: &Slot| slot.inherited.get(namespace).is_none_or(|known| version > *known);
+        self.route(namespace).is_some_and(|slot| slot.id == feed.id && is_news(slot))
     }
 
     /// A feed's slot, unless the feed has been replaced.
@@ -156,10 +160,23 @@ impl Shelf {
                     let id = self.next_serial();
                     let _task = start(Feed { id, namespace: namespace.clone() }, format.clone());
                     let status = Status::new(State::Stale, "listing");
-                    Slot { id, format, status, held, progress: 0, listed_at: None, _task }
+                    Slot {
+                        id,
+                        format,
+                        status,
+                        held,
+                        progress: 0,
+                        listed_at: None,
+                        inherited: HashMap::new(),
+                        _task,
+                    }
                 }
             };
             self.watches.insert(namespace, slot);
+        }
+        if let Some(wide) = self.watches.get_mut(WIDE).filter(|_| listing) {
+            before.retain(|_, slot| slot.status.state == State::Synced && slot.format == wide.format);
+            wide.inherited = before.into_iter().map(|(namespace, slot)| (namespace, slot.progress)).collect();
         }
         if !self.watches.contains_key(WIDE) {
             if self.verdict == Verdict::Allowed || self.watches.is_empty() {
@@ -176,7 +193,7 @@ impl Shelf {
             let is_waiting = || {
                 self.served.is_err()
                     || reader.unresolved.iter().any(is_waiting)
-                    || self.slots(reader).any(|slot| is_waiting(&slot.status_for(reader)))
+                    || self.statuses(reader).any(|status| is_waiting(&status))
             };
             (*id, self.status(reader), reader.active && (reader.settled || !is_waiting()))
         };
@@ -212,23 +229,23 @@ impl Shelf {
         if let Some(status) = self.overall(reader) {
             return unresolved.filter(|_| status.state == State::Uncached).unwrap_or(status);
         }
-        let statuses = self.slots(reader).map(|slot| slot.status_for(reader)).chain(unresolved);
+        let statuses = self.statuses(reader).chain(unresolved);
         statuses.max_by_key(|status| status.state).unwrap_or(Status::SYNCED)
     }
 
-    fn slots<'a>(&'a self, reader: &'a Reader) -> impl Iterator<Item = &'a Slot> {
+    /// A reader's status under each of its watches.
+    fn statuses<'a>(&'a self, reader: &'a Reader) -> impl Iterator<Item = Status> {
         let coverage = &reader.coverage;
         let open = self
             .watches
-            .iter()
-            .filter(|(name, _)| coverage.is_open() && (*name == WIDE || coverage.contains(name)));
-        open.map(|(_, slot)| slot).chain(coverage.names().filter_map(|name| self.route(name)))
+            .keys()
+            .filter(|name| coverage.is_open() && (*name == WIDE || coverage.contains(name)));
+        open.chain(coverage.names()).filter_map(|name| Some(self.route(name)?.status_for(reader, name)))
     }
 
     /// Whether each of a reader's namespaces has been synced at some time.
     pub fn is_whole(&self, reader: &Reader) -> bool {
-        reader.unresolved.is_none()
-            && self.slots(reader).all(|slot| slot.status_for(reader).state != State::Syncing)
+        reader.unresolved.is_none() && self.statuses(reader).all(|status| status.state != State::Syncing)
     }
 
     /// A reader's status in one namespace, or `None` if it does not follow that one.
@@ -237,14 +254,15 @@ impl Shelf {
             let unknown = self.served.as_ref().err().filter(|_| namespace.is_empty() && reader.active);
             return unknown.or(reader.unresolved.as_ref()).cloned();
         }
-        self.overall(reader).or_else(|| Some(self.route(namespace)?.status_for(reader)))
+        self.overall(reader).or_else(|| Some(self.route(namespace)?.status_for(reader, namespace)))
     }
 }
 
 impl Slot {
-    fn status_for(&self, reader: &Reader) -> Status {
+    fn status_for(&self, reader: &Reader, namespace: &str) -> Status {
+        let held = self.held.as_ref().or(self.inherited.contains_key(namespace).then_some(&self.format));
         match self.status.state {
-            State::Stale if !self.held.as_ref().is_some_and(|held| reader.demand.is_met_by(held)) => {
+            State::Stale if !held.is_some_and(|held| reader.demand.is_met_by(held)) => {
                 Status::new(State::Syncing, &*self.status.message)
             }
             _ => self.status.clone(),

@@ -24,7 +24,7 @@ use super::{
     pack::{Packer, version_of},
     plan::{Verdict, WIDE},
     reader::Transition,
-    record::{Format, Shape},
+    record::{Format, Record, Shape},
     reflector::Reflector,
     scan::Scanned,
     shelf::Shelf,
@@ -220,6 +220,7 @@ impl Store {
         let Some(slot) = shelf.slot(feed) else { return 0 };
         // A list is no proof of the right to watch, so a refusal stands until that is open too.
         let is_refused = slot.status.state == State::Forbidden;
+        slot.inherited.clear();
         if !is_refused {
             slot.status = Status::new(State::Stale, "listing");
         }
@@ -241,7 +242,11 @@ impl Store {
         (slot.progress, slot.listed_at) = (version, Some(Instant::now()));
         let Shelf { table, watches, .. } = &mut *guard;
         let is_ours = |namespace: &str| if watches.contains_key(namespace) { namespace } else { WIDE } == feed.namespace;
-        let missed = table.extract(is_ours, |record| record.listed.load(Relaxed) != list);
+        let inherited = &watches[&feed.namespace].inherited;
+        let is_ahead =
+            |record: &Record| record.version > version && inherited.contains_key(&*record.namespace);
+        let missed =
+            table.extract(is_ours, |record| record.listed.load(Relaxed) != list && !is_ahead(record));
         guard.announce_exits(&missed, self.exit());
         if feed.namespace == WIDE && guard.verdict != Verdict::Allowed {
             guard.verdict = Verdict::Allowed;
@@ -259,18 +264,21 @@ impl Store {
         }
         if let Some(list) = list {
             let shelf = self.shelf.read();
-            if !shelf.is_fed_by(&namespace, feed) {
-                return;
-            }
             let known = shelf.table.get(&namespace, &name).filter(|known| Arc::ptr_eq(&known.shape, shape));
-            if let Some(unchanged) = known.filter(|known| known.is_at(&object.text("uid"), version)) {
-                return unchanged.listed.store(list, Relaxed);
+            if !shelf.takes(&namespace, version, feed)
+                || known.is_some_and(|known| known.is_at(&object.text("uid"), version))
+            {
+                let is_ours = shelf.route(&namespace).is_some_and(|slot| slot.id == feed.id);
+                return known
+                    .into_iter()
+                    .filter(|_| is_ours)
+                    .for_each(|known| known.listed.store(list, Relaxed));
             }
         }
         let new = Arc::new(self.packer.lock().pack(object, shape));
         new.listed.store(list.unwrap_or(0), Relaxed);
         self.write(feed, list.is_none().then_some(version), |shelf| {
-            if shelf.is_fed_by(&namespace, feed) {
+            if shelf.takes(&namespace, version, feed) {
                 let (old, listed) = (shelf.table.put(new.clone()), list.is_some());
                 shelf.announce(&Transition {
                     old: old.as_ref(),
@@ -286,7 +294,7 @@ impl Store {
     pub fn delete(&self, feed: &Feed, object: &Scanned<'_>, shape: &Arc<Shape>) {
         let last = Arc::new(self.packer.lock().plain(object, shape));
         self.write(feed, Some(last.version), |shelf| {
-            if shelf.is_fed_by(&last.namespace, feed) {
+            if shelf.takes(&last.namespace, last.version, feed) {
                 let old = shelf.table.remove(&last.namespace, last.name());
                 shelf.announce(&Transition {
                     old: old.as_ref(),

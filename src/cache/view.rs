@@ -117,6 +117,27 @@ impl<K> View<K> {
         self.handle.set_namespaces(namespaces);
     }
 
+    /// Whatever it holds, in any status.
+    pub(crate) fn held(&self) -> Vec<Entry<K>> {
+        self.inspect(|shelf, reader| {
+            partitions(shelf, reader)
+                .flat_map(|(_, partition)| partition.records())
+                .map(|record| self.wrap(record.clone()))
+                .collect()
+        })
+    }
+
+    /// One object that it holds, in any status.
+    pub(crate) fn peek(&self, namespace: &str, name: &str) -> Option<Entry<K>> {
+        self.inspect(|shelf, reader| {
+            shelf
+                .table
+                .get(locate(shelf, namespace), name)
+                .filter(|record| reader.sees(record))
+                .map(|record| self.wrap(record.clone()))
+        })
+    }
+
     pub(crate) fn asked_namespaces(&self) -> Namespaces {
         self.handle.namespaces.lock().0.clone()
     }

@@ -121,6 +121,23 @@ impl Source {
         if has_items { Ok((version, next)) } else { Err(ScanError::Malformed.into()) }
     }
 
+    /// Fails with 504 if the server has not reached `version`, as after a restore from a backup. A
+    /// watch from there would be accepted, and stay silent.
+    pub async fn require_version(&self, version: &str) -> Result<(), RequestError> {
+        let query = [
+            ("resourceVersion", version),
+            ("resourceVersionMatch", "NotOlderThan"),
+            ("fieldSelector", "metadata.name=-"),
+        ];
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+        self.open(
+            &format!("{}?{query}", self.format.served.path(&self.namespace)),
+            "PartialObjectMetadataList",
+        )
+        .await
+        .map(drop)
+    }
+
     /// A watch from `version`, or without one a streaming list that goes on as a watch.
     pub async fn watch(&self, version: Option<&str>) -> Result<Watch, RequestError> {
         let seconds = fastrand::u32(300..600).to_string();

@@ -117,8 +117,12 @@ impl Credentials {
         let host =
             url.host().ok_or_else(|| CredentialsError::Invalid("the server address has no host".into()))?;
         let host = url.port_u16().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));
-        let client = kube::Client::try_from(config)
-            .map_err(|error| CredentialsError::Invalid(crate::cause(&error)))?;
+        // Building a client may run a credential plugin, and wait for it.
+        let built = tokio::task::spawn_blocking(|| kube::Client::try_from(config)).await;
+        let built = built.map_err(|_| {
+            CredentialsError::Invalid("kube cannot build a client; is a TLS provider enabled?".into())
+        })?;
+        let client = built.map_err(|error| CredentialsError::Invalid(crate::cause(&error)))?;
         Ok(Backend { client, host })
     }
 

@@ -173,7 +173,9 @@ impl<K: 'static> Controller<K> {
         E: Into<BoxError>,
     {
         if let Some(name) = &self.plan.follow_set {
-            self.plan.sources.push(follow_set::steer(name, self.plan.views.clone()));
+            let (set, steering) = follow_set::steer(name, self.plan.views.clone());
+            self.plan.views.push(set);
+            self.plan.sources.push(steering);
         }
         let reconcile =
             move |key| reconcile(key, context.clone()).map(|result| result.map_err(Into::into)).boxed();

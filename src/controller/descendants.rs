@@ -69,8 +69,7 @@ impl Lineage {
                 let key = owner_key(&self.primary, entry.namespace(), owner);
                 let view = if key.is_some() { Some(self.primary.clone()) } else { self.view_of(owner).await };
                 keys.extend(key);
-                let found =
-                    view.and_then(|view| view.accept_stale().entry(entry.namespace(), &owner.name).ok()?);
+                let found = view.and_then(|view| view.peek(entry.namespace(), &owner.name));
                 frontier.extend(found.filter(|found| found.uid() == owner.uid));
             }
         }

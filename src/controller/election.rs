@@ -9,12 +9,12 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{Api, api::PostParams};
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{Error, Leadership, leadership::Term};
 use crate::{
-    cache::{FieldSelector, Scope},
+    cache::{Cache, FieldSelector, Scope},
     cluster::Cluster,
 };
 
@@ -67,17 +67,17 @@ impl Election {
         let client = cluster.client();
         let namespace = self.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
         let scope = Scope::namespace(&*namespace).fields(FieldSelector::name(&self.name));
-        let mut hints = cluster.cache().follow::<Lease>(scope).changes().with_backlog().boxed();
+        // The watch is optional, so it must not count against the cluster's own cache being synced.
+        let mut hints =
+            Cache::new(cluster.connection().clone()).follow::<Lease>(scope).changes().with_backlog().boxed();
         let api = Api::namespaced(client, &namespace);
         let mut elector =
             Elector { settings: self, api, leadership, seen: None, terms: 0, last_error: String::new() };
         let campaign = async {
             loop {
                 let next = elector.step().await;
-                tokio::select! {
-                    () = sleep_until(next) => {}
-                    _ = hints.next(), if !elector.leadership.is_leader() => {}
-                }
+                let is_worth_a_try = |_: &_| std::future::ready(!elector.leadership.is_leader());
+                let _ = timeout_at(next, hints.by_ref().filter(is_worth_a_try).next()).await;
             }
         };
         resign.run_until_cancelled(campaign).await;

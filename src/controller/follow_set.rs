@@ -16,8 +16,9 @@ struct FollowSet {
     spec: Selection,
 }
 
-/// A source that yields no key itself: objects that enter the views' scope are added by those.
-pub(super) fn steer(name: &str, views: Vec<View>) -> Source {
+/// The view of the FollowSet, and a source that yields no key itself: objects that enter the views'
+/// scope are added by those.
+pub(super) fn steer(name: &str, views: Vec<View>) -> (View, Source) {
     views.iter().for_each(|view| view.set_namespaces(Namespaces::none()));
     let resource = ResourceName::new("watchkeeper.dev", "followsets");
     let sets = views[0].cache().follow_resource(resource, Scope::all().fields(FieldSelector::name(name)));
@@ -30,7 +31,7 @@ pub(super) fn steer(name: &str, views: Vec<View>) -> Source {
         }
         ready(None)
     };
-    sets.changes().with_backlog().filter_map(apply).boxed()
+    (sets.clone(), sets.changes().with_backlog().filter_map(apply).boxed())
 }
 
 fn namespaces(change: &Change) -> Result<Namespaces, BoxError> {

@@ -144,7 +144,8 @@ pub(super) struct Shared {
     lease: Option<String>,
     registry: Registry,
     cluster: Cluster,
-    maps: Mutex<Vec<Clusters>>,
+    /// By the controller that runs across them.
+    maps: Mutex<BTreeMap<String, Clusters>>,
     reports: Mutex<Vec<Weak<Report>>>,
     collectors: Mutex<Vec<Arc<Collect>>>,
     pub health: Checks,
@@ -180,7 +181,7 @@ impl Shared {
             out.sample(&[("name", lease)], u8::from(self.leadership.is_leader()));
         }
         let others: Vec<_> =
-            self.maps.lock().iter().flat_map(Clusters::all).map(|(_, cluster)| cluster).collect();
+            self.maps.lock().values().flat_map(Clusters::all).map(|(_, cluster)| cluster).collect();
         let by_name: BTreeMap<_, _> =
             others.iter().chain([&self.cluster]).map(|cluster| (cluster.name(), cluster)).collect();
         metrics::write_clusters(&by_name.into_values().cloned().collect::<Vec<_>>(), &mut out);
@@ -251,13 +252,14 @@ impl Runtime {
             }
             while workers.join_next().await.is_some() {}
         })?;
-        self.0.shared.maps.lock().push(clusters.clone());
+        self.0.shared.maps.lock().insert(name.into(), clusters.clone());
         Ok(())
     }
 
     /// Stops a controller, waiting for its reconciles until the shutdown deadline.
     pub async fn remove(&self, name: &str) {
         let running = self.0.controllers.lock().remove(name);
+        self.0.shared.maps.lock().remove(name);
         self.stop(running.into_iter().collect()).await;
     }
 

@@ -21,7 +21,7 @@ use super::{
     queue::{Cause, Outcome, Queue, Turn},
 };
 use crate::{
-    cache::{Query, State, Status, View},
+    cache::{State, Status, View},
     connection::writes::{Journal, Write},
 };
 
@@ -31,6 +31,9 @@ const OWN_WRITES_LIMIT: Duration = Duration::from_secs(10);
 const SLOW_SYNC: Duration = Duration::from_secs(10);
 /// How many changes are queued between two looks at finished reconciles.
 const BATCH: usize = 256;
+/// A standby would otherwise remember every object that ever came and went. Those that exist are
+/// all queued when it takes over.
+const STANDBY_KEYS: usize = 50_000;
 
 pub(super) struct Worker {
     plan: Plan,
@@ -84,8 +87,7 @@ impl Worker {
             tokio::select! {
                 () = stop.cancelled() => break,
                 Some(batch) = keys.next() => {
-                    // A standby would otherwise remember every object that ever came and went.
-                    if self.may_act() {
+                    if self.may_act() || self.queue.depth < STANDBY_KEYS {
                         batch.into_iter().for_each(|(key, cause)| self.queue.add(key, cause));
                     }
                 }
@@ -144,15 +146,10 @@ impl Worker {
             && !is_paused(&self.plan.views)
         {
             if let Some(cause) = self.sweep.take() {
-                let primary = &self.plan.views[0];
-                let entries = primary
-                    .namespaces()
-                    .into_iter()
-                    .filter_map(|name| primary.entries(&Query::namespace(name)).ok());
-                entries.flatten().for_each(|entry| self.queue.add(Key::from(&entry), cause));
+                self.plan.views[0].held().iter().for_each(|entry| self.queue.add(Key::from(entry), cause));
             }
             while let Some((key, turn)) = has_room(self).then(|| self.queue.start()).flatten() {
-                if self.plan.views.iter().all(|view| is_ready_for(view, &key)) {
+                if self.plan.views.iter().all(|view| is_ready_for(view, &self.plan.views[0], &key)) {
                     self.spawn(key, turn);
                 } else {
                     self.queue.finish(key, Outcome::Held);
@@ -225,8 +222,15 @@ impl Worker {
     }
 }
 
-fn is_ready_for(view: &View, key: &Key) -> bool {
-    view.status().state.is_ready()
-        || (!key.namespace.is_empty()
-            && view.status_in(&key.namespace).is_some_and(|status| status.state.is_ready()))
+fn is_ready_for(view: &View, primary: &View, key: &Key) -> bool {
+    match view.status_in(&key.namespace) {
+        _ if key.namespace.is_empty() => view.status().state.is_ready(),
+        Some(status) => status.state.is_ready(),
+        None => {
+            // Views with the same glob or selector each take up a new namespace in their own time.
+            let asked = view.asked_namespaces();
+            let is_coming = asked.needs_namespace_list() && asked == primary.asked_namespaces();
+            view.status().state.is_ready() && !(is_coming && primary.status_in(&key.namespace).is_some())
+        }
+    }
 }

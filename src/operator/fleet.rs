@@ -102,7 +102,7 @@ impl Fleet {
     /// The rules as the cache has them now, which every site then counts by.
     pub fn rules(&self) -> Result<Compiled, cache::Error> {
         let mut rules = self.rules.lock();
-        if rules.update(&self.quota_rules.entries(&Query::all())?) {
+        if rules.update(&self.quota_rules.accept_stale().entries(&Query::all())?) {
             let sites = self.remote.lock().clone();
             sites
                 .iter()

@@ -61,7 +61,7 @@ impl Kinds {
         } else {
             Mode::None
         });
-        let view = self.cache.follow_resource(served.name.clone(), scope).accept_stale();
+        let view = self.cache.follow_resource(served.name.clone(), scope);
         let met = Kind { served: served.clone(), view: view.clone(), used: Instant::now() };
         self.met.entry(group.into()).or_default().insert(kind.into(), met);
         Ok((served, view))

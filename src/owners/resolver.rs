@@ -179,7 +179,7 @@ impl Shared {
         };
         let namespace = if served.namespaced { namespace } else { "" };
         let id = || ObjectId { api_version: served.api_version(), ..ObjectId::of_owner(owner, namespace) };
-        let watched = match view.entry(namespace, &owner.name) {
+        let watched = match view.accept_stale().entry(namespace, &owner.name) {
             // A cluster-scoped object cannot have a namespaced owner.
             _ if served.namespaced && namespace.is_empty() => return Link::unread(id(), State::MissingOwner),
             Ok(Some(entry)) if entry.uid() == owner.uid => return Link::from(&entry),

@@ -242,8 +242,10 @@ impl Shared {
     }
 
     pub fn census<'a>(&self, namespace: &str, keys: impl IntoIterator<Item = &'a str>) -> Census {
-        let unknown =
-            |evaluator: &Arc<dyn Evaluator>| format!("{} is not followed yet", evaluator.resource());
+        let unknown = |evaluator: &Arc<dyn Evaluator>| cache::Error::NotSynced {
+            resource: evaluator.resource(),
+            cause: "starting".into(),
+        };
         Census::take(&self.registry(), keys, |evaluator| {
             self.meter(evaluator).ok_or_else(|| unknown(evaluator))?.count(namespace)
         })
@@ -415,7 +417,7 @@ async fn keep_books(shared: Weak<Shared>, mut changes: Changes<ResourceQuota>) {
                 .lock()
                 .values_mut()
                 .flat_map(BTreeMap::values_mut)
-                .for_each(|book| book.restart(Instant::now()));
+                .for_each(|book| book.gap = Some(Instant::now()));
         }
         shared.take_quota(&change);
     }

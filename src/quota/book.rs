@@ -24,6 +24,10 @@ pub(super) struct Book {
     drifting: BTreeMap<String, Instant>,
     /// Since when `status.hard` has differed from `spec.hard`.
     outdated: Option<Instant>,
+    /// The last gap in the history, if there has been one.
+    pub gap: Option<Instant>,
+    /// When a key that is not Kubernetes' own was last written.
+    pub published: Option<Instant>,
     /// The drifts that an Event has been raised for, with what was recorded then.
     pub reported: BTreeMap<String, Option<Quantity>>,
     pub replenishments: BTreeMap<String, u64>,
@@ -50,6 +54,8 @@ impl Book {
             ledgers,
             drifting,
             outdated: None,
+            gap: None,
+            published: None,
             reported,
             replenishments,
             has_unknown: true,
@@ -58,8 +64,8 @@ impl Book {
         book
     }
 
-    /// Forgets the history, after a gap in it.
-    pub fn restart(&mut self, now: Instant) {
+    /// Starts the history anew.
+    fn restart(&mut self, now: Instant) {
         self.ledgers =
             in_force(&self.limits).map(|(key, used)| (key.clone(), Ledger::open(used, now, false))).collect();
     }
@@ -101,7 +107,7 @@ impl Book {
         for balance in balances.iter().filter(|balance| balance.drifts() && is_kubernetes_key(&balance.key)) {
             let (Balance { key, recorded, .. }, Ok(actual)) = (balance, &balance.actual) else { continue };
             let in_flight = |at| match self.ledgers.get(key) {
-                Some(ledger) => ledger.in_flight(at, now, unbroken_since?),
+                Some(ledger) => ledger.in_flight(at, now, self.gap.max(Some(unbroken_since?))?),
                 // Nothing is charged to a key that is not in force.
                 None => Some(Quantity::ZERO),
             };

@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Evaluator, Limits, Quantity, Registry, Total, Usage, is_kubernetes_key};
-use crate::cache::{Cache, Entry, Mode, Query, Scope, View};
+use crate::cache::{self, Cache, Entry, Mode, Query, Scope, View};
 
 /// One object, and what one evaluator makes of it.
 #[derive(Debug, Clone)]
@@ -51,14 +51,15 @@ impl Balance {
 }
 
 impl Quantity {
-    /// A status takes only whole numbers for keys that are not Kubernetes' own.
+    /// For keys that are not Kubernetes' own a status takes only whole numbers, and its test for
+    /// that overflows past about 8Pi.
     pub(super) fn recordable(self, key: &str) -> Self {
-        if is_kubernetes_key(key) { self } else { self.ceil() }
+        if is_kubernetes_key(key) { self } else { self.ceil().min(Self::from(i64::MAX / 1000)) }
     }
 }
 
 /// One evaluator's charges in a namespace, or why they are unknown.
-pub(super) type Count = Result<Arc<[Charge]>, String>;
+pub(super) type Count = Result<Arc<[Charge]>, cache::Error>;
 
 /// The charges behind some keys in one namespace. Each key stands alone.
 #[derive(Debug, Clone, Default)]
@@ -82,9 +83,7 @@ impl Census {
                 let charges = |entries: Vec<Entry>| {
                     entries.into_iter().map(|entry| Charge::new(&**evaluator, entry, now)).collect()
                 };
-                let count = entries
-                    .map_err(|error| error.to_string())
-                    .and_then(|entries| countable(&view).map(|()| charges(entries)));
+                let count = entries.and_then(|entries| countable(&view).map(|()| charges(entries)));
                 counts.insert(identity(evaluator), count);
             }
         }
@@ -114,8 +113,13 @@ impl Census {
     /// Why they are unknown: nothing counts the key, or its resource cannot be read.
     pub fn charges(&self, key: &str) -> Result<impl Iterator<Item = &Charge> + use<'_>, String> {
         let counts = self.0.get(key).filter(|counts| !counts.is_empty()).ok_or("nothing counts this key")?;
+        // A resource that is not installed has no objects, and must not stop a key that others feed too.
+        let is_absent = |count: &&Count| {
+            matches!(count, Err(cache::Error::NotServed { .. })) && counts.iter().any(Result::is_ok)
+        };
+        let counts = counts.iter().filter(|count| !is_absent(count));
         let counts: Vec<_> =
-            counts.iter().map(|count| count.as_ref().map_err(String::clone)).collect::<Result<_, _>>()?;
+            counts.map(|count| count.as_ref().map_err(ToString::to_string)).collect::<Result<_, _>>()?;
         Ok(counts.into_iter().flat_map(|charges| charges.iter()))
     }
 
@@ -152,7 +156,14 @@ impl Census {
     }
 }
 
-pub(super) fn countable(view: &View) -> Result<(), String> {
+pub(super) fn countable(view: &View) -> Result<(), cache::Error> {
     let is_cluster_scoped = view.served().is_some_and(|served| !served.namespaced);
-    if is_cluster_scoped { Err(format!("{} is not namespaced", view.resource())) } else { Ok(()) }
+    if is_cluster_scoped {
+        Err(cache::Error::NotServed {
+            resource: view.resource().clone(),
+            cause: format!("{} is not namespaced", view.resource()),
+        })
+    } else {
+        Ok(())
+    }
 }

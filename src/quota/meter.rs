@@ -33,7 +33,7 @@ impl Meter {
     }
 
     pub fn count(&self, namespace: &str) -> Count {
-        let entries = self.view.entries(&Query::namespace(namespace)).map_err(|error| error.to_string())?;
+        let entries = self.view.entries(&Query::namespace(namespace))?;
         countable(&self.view)?;
         let now = Timestamp::now();
         let charges: Arc<[Charge]> = entries.into_iter().map(|entry| self.charge(entry, now)).collect();

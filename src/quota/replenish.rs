@@ -23,6 +23,8 @@ use crate::{
 /// After a conflict, or when the cache showed a drift that the server does not have.
 const SOON: Duration = Duration::from_millis(250);
 const LATE_CACHE: Duration = Duration::from_secs(2);
+/// Each write can make Kubernetes' admission lose a race, and it tries only a few times.
+const PUBLISH_EVERY: Duration = Duration::from_millis(500);
 
 pub(super) async fn reconcile(key: Key, shared: Arc<Shared>) -> Result<Action, BoxError> {
     let Some(limits) = shared.with_book(&key, |book| book.limits.clone()) else {
@@ -73,13 +75,21 @@ impl Turn<'_> {
     /// Returns when to try again, if it has to.
     async fn act(&self, mode: Mode, due: &Due) -> Result<Option<Duration>, BoxError> {
         let confirmed = self.confirm(due).await;
-        let retry = (confirmed.len() < due.keys.len()).then_some(LATE_CACHE);
+        let mut retry = (confirmed.len() < due.keys.len()).then_some(LATE_CACHE);
         // Nobody else counts the other keys and admission never charges them, so they are just published.
         let foreign =
             self.balances.iter().filter(|balance| balance.drifts() && !is_kubernetes_key(&balance.key));
         let mut used: Amounts = foreign
             .filter_map(|b| Some((b.key.clone(), b.actual.as_ref().ok()?.recordable(&b.key))))
             .collect();
+        let published = self.shared.with_book(self.key, |book| book.published).flatten();
+        if let Some(wait) =
+            published.and_then(|at| PUBLISH_EVERY.checked_sub(at.elapsed())).filter(|_| !used.is_empty())
+        {
+            (used, retry) = (Amounts::new(), Some(wait));
+        } else if !used.is_empty() {
+            self.shared.with_book(self.key, |book| book.published = Some(Instant::now()));
+        }
         let mut hard = None;
         if mode == Mode::Replenish {
             used.extend(confirmed.clone());

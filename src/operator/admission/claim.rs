@@ -21,8 +21,20 @@ pub(super) struct Claim {
     pub reservation: Reservation,
     /// For each key, the strictest rule that sees an increase.
     enforcement: BTreeMap<String, Enforcement>,
+    /// For each key, the distinct values that the object gives up.
+    pub dropped: BTreeMap<String, BTreeSet<String>>,
     pub quotas: Vec<Limits>,
     pub dry_run: bool,
+}
+
+/// A key as one claim finds it.
+pub(super) struct Used<'a> {
+    /// What is stored and reserved, without the claim's own earlier reservation.
+    pub total: Total<'a>,
+    /// How many of the values that the claim gives up nobody else has.
+    pub freed: Quantity,
+    /// Whether other writes that add distinct values are in flight.
+    pub is_in_flux: bool,
 }
 
 impl Claim {
@@ -43,14 +55,14 @@ impl Claim {
         }
         let (mut decision, mut enforcement) = (Decision::default(), BTreeMap::<String, Enforcement>::new());
         let mut changes = BTreeMap::<String, Increase>::new();
+        let (mut dropped, mut kept) = (BTreeMap::<String, BTreeSet<String>>::new(), BTreeSet::new());
         for rule in rules {
             let (key, before) =
                 (&rule.key, if old.is_null() { Ok(Usage::default()) } else { rule.usage_of(old) });
             let after = match rule.usage_of(&new) {
                 Ok(after) => after,
                 Err(cause) => {
-                    let is_excused = before.as_ref().err() == Some(&cause)
-                        || (rule.reads_status() && cause.contains("No such key"));
+                    let is_excused = before.as_ref().err() == Some(&cause) || rule.blames_status(&cause);
                     if !is_excused {
                         decision.object(rule.enforcement, format!("cannot tell the usage of {key}: {cause}"));
                     }
@@ -70,7 +82,10 @@ impl Claim {
             let change = changes.entry(key.clone()).or_default();
             change.amount += after.amount(key) - before.amount(key);
             change.added.extend(added);
+            dropped.entry(key.clone()).or_default().extend(held.into_iter().map(String::from));
+            kept.extend(after.distinct(key).map(String::from));
         }
+        dropped.values_mut().for_each(|values| values.retain(|value| !kept.contains(value)));
         changes.values_mut().for_each(|change| change.amount = change.amount.max(Quantity::ZERO));
         changes.retain(|_, change| change.amount > Quantity::ZERO || !change.added.is_empty());
         let text = |field: &str| metadata[field].as_str().unwrap_or_default();
@@ -81,11 +96,10 @@ impl Claim {
             made: Timestamp::now(),
             charges: changes,
         };
-        (Self { reservation, enforcement, quotas, dry_run }, decision)
+        (Self { reservation, enforcement, dropped, quotas, dry_run }, decision)
     }
 
-    /// `used` gives what is stored and reserved of a key, without this object's own reservation.
-    pub fn judge<'a>(&'a self, mut used: impl FnMut(&Limits, &str) -> Result<Total<'a>, String>) -> Decision {
+    pub fn judge<'a>(&'a self, mut used: impl FnMut(&Limits, &str) -> Result<Used<'a>, String>) -> Decision {
         let mut decision = Decision::default();
         for (quota, (key, increase)) in self
             .quotas
@@ -95,8 +109,8 @@ impl Claim {
             let (Some(hard), Some(level)) = (quota.hard.get(key), self.enforcement.get(key)) else {
                 continue;
             };
-            let mut total = match used(quota, key) {
-                Ok(total) => total,
+            let Used { mut total, freed, is_in_flux } = match used(quota, key) {
+                Ok(used) => used,
                 Err(cause) => {
                     decision.object(*level, format!("cannot check quota {}: {cause}", quota.name));
                     continue;
@@ -104,8 +118,10 @@ impl Claim {
             };
             let before = total.quantity();
             total.add_parts(increase.amount, increase.added.iter().map(String::as_str));
-            let [requested, used] = [total.quantity() - before, before].map(|amount| amount.like(*hard));
-            if requested > Quantity::ZERO && total.quantity() > *hard {
+            let after = total.quantity() - freed;
+            let [requested, used] = [after - before, before].map(|amount| amount.like(*hard));
+            // A value that seems to be counted already may be one that a swap in flight is giving up.
+            if (requested > Quantity::ZERO || is_in_flux) && after > *hard {
                 let name = &quota.name;
                 decision.object(*level, format!("exceeded quota: {name}, requested: {key}={requested}, used: {key}={used}, limited: {key}={hard}"));
             }

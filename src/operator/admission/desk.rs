@@ -1,7 +1,7 @@
 //! Decides the claims of one namespace in batches, with one compare-and-swap for each batch.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -18,25 +18,17 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{
-    DEADLINE,
-    claim::Claim,
-    reservations::{Reservation, Reservations},
-    review::Decision,
-};
+use super::{DEADLINE, claim::Claim, reservations::Reservations, review::Decision, stock::Stock};
 use crate::{
     BoxError,
     cache::{Change, InvalidScope, Scope, View},
     controller::{Action, Controller, Job, predicate},
     operator::{explain, fleet::Fleet},
-    quota::{Census, Limits},
 };
 
 const DATA_KEY: &str = "reservations.json";
 const INSTANCE_LABEL: &str = "watchkeeper.dev/instance";
 const NAMESPACE_LABEL: &str = "watchkeeper.dev/namespace";
-/// A cache that is further behind a watermark than this is passed over for a live read.
-const CATCH_UP: Duration = Duration::from_secs(1);
 const REMEMBER_DELETES: Duration = Duration::from_secs(60);
 const TIDY: Duration = Duration::from_secs(4);
 /// No cache that counts as synced is this far behind, so watermarks this old can go.
@@ -165,7 +157,7 @@ impl Desk {
         let all = before.open.iter().chain(claims.iter().flatten().map(|claim| &claim.reservation));
         let keys: BTreeSet<&str> =
             all.flat_map(|reservation| reservation.charges.keys()).map(String::as_str).collect();
-        let stock = self.take_stock(namespace, &before, &keys).await?;
+        let stock = Stock::take(&self.fleet, namespace, &before, &keys).await?;
 
         let mut reservations = before.clone();
         let deleted = |uid: &String| self.deleted.lock().1.iter().any(|generation| generation.contains(uid));
@@ -180,9 +172,7 @@ impl Desk {
         let mut decisions = Vec::new();
         for claim in claims {
             let decision = claim
-                .map(|claim| {
-                    claim.judge(|quota, key| stock.used(quota, key, &reservations.open, &claim.reservation))
-                })
+                .map(|claim| claim.judge(|quota, key| stock.used(quota, key, &reservations.open, claim)))
                 .unwrap_or_default();
             if let Some(claim) = claim.filter(|claim| decision.refusal.is_none() && !claim.dry_run) {
                 reservations.add(claim.reservation.clone());
@@ -217,114 +207,10 @@ impl Desk {
             Err(error) => Err(format!("cannot reserve: {}", explain(&error))),
         }
     }
-
-    /// Counts from the cache if that has reached the watermarks, and else from the server.
-    async fn take_stock(
-        &self,
-        namespace: &str,
-        reservations: &Reservations,
-        keys: &BTreeSet<&str>,
-    ) -> Result<Stock, String> {
-        self.fleet.rules().map_err(|error| error.to_string())?;
-        let (site, began) = (&self.fleet.local, Timestamp::now());
-        let (accountant, registry) = (&site.accountant, site.accountant.registry());
-        // Only the server can tell that a write never landed.
-        let mut live = reservations.open.iter().any(|open| open.is_expired(began));
-        let mut sources = BTreeMap::<(String, String), usize>::new();
-        for (key, evaluator) in keys
-            .iter()
-            .flat_map(|key| registry.for_key(key).into_iter().map(move |found| (key, found)))
-            .collect::<Vec<_>>()
-        {
-            let resource = evaluator.resource().to_string();
-            if let Some((view, watermark)) =
-                accountant.view(&evaluator).zip(reservations.watermarks.get(&resource)).filter(|_| !live)
-            {
-                live = timeout(CATCH_UP, view.reached(namespace, *watermark)).await.is_err();
-            }
-            *sources.entry((key.to_string(), resource)).or_default() += 1;
-        }
-        let mut census = accountant.census(namespace, keys.iter().copied());
-        live |= sources.keys().any(|(key, _)| census.charges(key).is_err());
-        if live {
-            census = Census::live(
-                site.cluster.cache(),
-                &registry,
-                namespace,
-                &Vec::from_iter(keys.iter().copied()),
-            )
-            .await;
-        }
-        let reserved: BTreeSet<&str> = reservations.open.iter().map(|open| &*open.uid).collect();
-        let mut versions = BTreeMap::<(String, String), Vec<u64>>::new();
-        for key in keys {
-            for charge in census
-                .charges(key)
-                .into_iter()
-                .flatten()
-                .filter(|charge| reserved.contains(charge.object.uid()))
-            {
-                versions
-                    .entry((key.to_string(), charge.object.uid().into()))
-                    .or_default()
-                    .push(charge.object.resource_version());
-            }
-        }
-        Ok(Stock { census, read_live_at: live.then_some(began), sources, versions })
-    }
 }
 
 fn read(record: &ConfigMap) -> Result<Reservations, String> {
     let text = record.data.as_ref().and_then(|data| data.get(DATA_KEY));
     Reservations::parse(text.map(String::as_str))
         .map_err(|cause| format!("cannot read the ConfigMap {}: {cause}", record.name_any()))
-}
-
-/// A census, and which reserved writes it already includes.
-struct Stock {
-    census: Census,
-    read_live_at: Option<Timestamp>,
-    /// By key and resource: how many rules count there. Each has read the objects at its own moment.
-    sources: BTreeMap<(String, String), usize>,
-    /// By key and UID: the resourceVersion that each of those rules saw.
-    versions: BTreeMap<(String, String), Vec<u64>>,
-}
-
-impl Stock {
-    /// The version in which a key's count includes the write.
-    fn shows(&self, open: &Reservation, key: &str) -> Option<u64> {
-        let versions = self.versions.get(&(key.into(), open.uid.clone()))?;
-        let is_everywhere = self.sources.get(&(key.into(), open.resource.clone())) == Some(&versions.len());
-        versions.iter().copied().min().filter(|version| is_everywhere && *version > open.after)
-    }
-
-    fn shows_whole(&self, open: &Reservation) -> Option<u64> {
-        open.charges.keys().map(|key| self.shows(open, key)).min()?
-    }
-
-    fn proves_lost(&self, open: &Reservation) -> bool {
-        let is_known = |key: &String| {
-            self.census.charges(key).is_ok()
-                || !self.sources.contains_key(&(key.clone(), open.resource.clone()))
-        };
-        self.read_live_at.is_some_and(|at| open.is_expired(at)) && open.charges.keys().all(is_known)
-    }
-
-    fn used<'a>(
-        &'a self,
-        quota: &Limits,
-        key: &str,
-        open: &'a [Reservation],
-        asking: &Reservation,
-    ) -> Result<crate::quota::Total<'a>, String> {
-        let mut total = self.census.total(quota, key)?;
-        for other in
-            open.iter().filter(|other| !other.competes_with(asking) && self.shows(other, key).is_none())
-        {
-            other.charges.get(key).inspect(|increase| {
-                total.add_parts(increase.amount, increase.added.iter().map(String::as_str))
-            });
-        }
-        Ok(total)
-    }
 }

@@ -5,6 +5,7 @@ mod desk;
 mod registration;
 mod reservations;
 mod review;
+mod stock;
 
 use std::{sync::Arc, time::Duration};
 

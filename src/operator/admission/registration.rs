@@ -28,11 +28,19 @@ const LOOK: Duration = Duration::from_millis(500);
 /// The configuration is written again this often, which mends it if someone has changed it.
 const REASSERT: Duration = Duration::from_secs(30);
 
-/// True when a write changes something that a rule could be meant to read. One that only touches
-/// finalizers or owner references never reaches the webhook, and so passes while that is down.
-const CHANGES_CONTENT: &str = "oldObject == null || size(object) != size(oldObject) \
-    || object.exists(k, k != 'metadata' && (!(k in oldObject) || object[k] != oldObject[k])) \
-    || ['labels', 'annotations'].exists(k, (k in object.metadata ? object.metadata[k] : {}) != (k in oldObject.metadata ? oldObject.metadata[k] : {}))";
+/// CEL that is true when a write changes something that a rule may read. One that only touches
+/// finalizers never reaches the webhook, and so passes while that is down.
+fn changes_content(reads_owners: bool) -> String {
+    let mut tests = vec![
+        "oldObject == null || size(object) != size(oldObject)".to_owned(),
+        "object.exists(k, k != 'metadata' && (!(k in oldObject) || object[k] != oldObject[k]))".into(),
+    ];
+    for field in ["labels", "annotations"].into_iter().chain(reads_owners.then_some("ownerReferences")) {
+        let [new, old] = ["object", "oldObject"].map(|side| format!("{side}.metadata.{field}"));
+        tests.push(format!("has({new}) != has({old}) || (has({new}) && {new} != {old})"));
+    }
+    tests.join(" || ")
+}
 
 /// How the API server reaches the webhook.
 pub(in crate::operator) enum Address {
@@ -80,7 +88,12 @@ impl Registration {
                     ));
                 }
             }
-            let token = self.identity.token();
+            let (token, quotas) = (self.identity.token(), fleet.local.accountant.quotas());
+            // Without the quotas, the stored configuration is better than an empty one.
+            if quotas.status().state.is_failed() && quotas.count() == 0 {
+                *self.outcome.lock() = Err(format!("resourcequotas is {}", quotas.status()));
+                continue;
+            }
             let Some(webhooks) =
                 fleet.leadership.is_leader().then(|| self.webhooks(&fleet, &rules, &token)).flatten()
             else {
@@ -113,7 +126,10 @@ impl Registration {
     fn webhooks(&self, fleet: &Fleet, rules: &[Arc<Rule>], token: &str) -> Option<Value> {
         let (accountant, mut webhooks) = (&fleet.local.accountant, Vec::new());
         let is_settled = |state: crate::cache::State| state.is_ready() || state.is_failed();
-        if fleet.check_started().is_err() || !is_settled(accountant.status().state) {
+        if fleet.check_started().is_err()
+            || !is_settled(accountant.status().state)
+            || (accountant.status().state.is_failed() && !accountant.quotas().has_settled())
+        {
             return None;
         }
         let mut targets = BTreeMap::<&ResourceName, (Arc<Served>, BTreeMap<String, Enforcement>)>::new();
@@ -150,11 +166,13 @@ impl Registration {
             }
         }
         for (served, levels) in targets.values() {
+            let reads_owners = rules.iter().any(|rule| rule.resource == served.name && rule.reads_owners());
             for level in [Enforcement::Deny, Enforcement::Warn] {
                 let namespaces: BTreeSet<_> =
                     levels.iter().filter(|(_, here)| **here == level).map(|(name, _)| &**name).collect();
                 webhooks.extend(
-                    (!namespaces.is_empty()).then(|| self.webhook(served, level, &namespaces, token)),
+                    (!namespaces.is_empty())
+                        .then(|| self.webhook(served, level, &namespaces, token, reads_owners)),
                 );
             }
         }
@@ -167,6 +185,7 @@ impl Registration {
         level: Enforcement,
         namespaces: &BTreeSet<&str>,
         token: &str,
+        reads_owners: bool,
     ) -> Value {
         let (path, plural) = (format!("/validate/{token}"), served.name.plural());
         let mut client = match &self.address {
@@ -176,8 +195,11 @@ impl Registration {
             Address::Url(url) => json!({"url": format!("{}{path}", url.trim_end_matches('/'))}),
         };
         client["caBundle"] = json!(ByteString(self.identity.authorities()));
-        let resources: Vec<_> =
-            [plural.into()].into_iter().chain(served.scalable.then(|| format!("{plural}/scale"))).collect();
+        let mut resources = vec![plural.to_owned()];
+        resources.extend(served.scalable.then(|| format!("{plural}/scale")));
+        if served.name.as_str() == "pods" {
+            resources.extend(["pods/resize", "pods/ephemeralcontainers"].map(String::from));
+        }
         let label = if served.name.as_str().len() <= 200 {
             served.name.to_string()
         } else {
@@ -196,7 +218,7 @@ impl Registration {
             }],
             "matchPolicy": "Equivalent",
             "namespaceSelector": {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}]},
-            "matchConditions": [{"name": "changes-content", "expression": CHANGES_CONTENT}],
+            "matchConditions": [{"name": "changes-content", "expression": changes_content(reads_owners)}],
             "failurePolicy": if level == Enforcement::Deny { "Fail" } else { "Ignore" },
             "sideEffects": "NoneOnDryRun",
             "timeoutSeconds": 10,

@@ -79,7 +79,7 @@ async fn try_decide(
     let mut rules: Vec<&Arc<Rule>> = all.enforcing().filter(|rule| rule.resource == resource).collect();
     let level = |rules: &[&Arc<Rule>]| rules.iter().map(|rule| rule.enforcement).max().unwrap_or_default();
     *strictest = level(&rules);
-    let quotas = quotas(fleet, &request.namespace)?;
+    let quotas = quotas(fleet, &request.namespace).await?;
     rules.retain(|rule| quotas.iter().any(|quota| quota.hard.contains_key(&rule.key)));
     *strictest = level(&rules);
     if rules.is_empty() {
@@ -108,8 +108,12 @@ async fn try_decide(
 }
 
 /// The quotas of a namespace that a rule's key can count in: those without scopes.
-fn quotas(fleet: &Fleet, namespace: &str) -> Result<Vec<Limits>, String> {
-    let entries = match fleet.local.accountant.quotas().entries(&Query::namespace(namespace)) {
+async fn quotas(fleet: &Fleet, namespace: &str) -> Result<Vec<Limits>, String> {
+    let (view, query) = (fleet.local.accountant.quotas(), Query::namespace(namespace));
+    let entries = match view.entries(&query) {
+        Err(cache::Error::NotSynced { .. } | cache::Error::Stale { .. }) => {
+            view.live().read(&query).await.map_err(|error| error.to_string())?
+        }
         Err(cache::Error::NotFollowed { .. }) => return fleet.check_started().map(|()| Vec::new()),
         entries => entries.map_err(|error| error.to_string())?,
     };

@@ -8,12 +8,13 @@ use kube::{Client, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::Failure;
 use crate::{connection::ResourceName, operator::explain};
 
 const AUDIENCE: &str = "watchkeeper";
+const MAX_IN_PROGRESS: usize = 64;
 const REMEMBER: Duration = Duration::from_secs(10);
 const MAX_REMEMBERED: usize = 4096;
 const REQUESTS_A_SECOND_A_USER: u32 = 200;
@@ -36,7 +37,9 @@ pub(super) enum Action<'a> {
 
 pub(in crate::operator) struct Reviewer {
     client: Client,
-    callers: Memory<Option<Caller>>,
+    /// Each cluster has its own, so that requests for a dead one hold up no others.
+    pub(super) slots: Semaphore,
+    callers: Memory<Caller>,
     verdicts: Memory<bool>,
     /// The current second, and the requests in it by user. The empty name counts new tokens.
     rates: Mutex<(Instant, HashMap<String, u32>)>,
@@ -72,6 +75,7 @@ impl Reviewer {
     pub fn new(client: Client) -> Self {
         Self {
             client,
+            slots: Semaphore::new(MAX_IN_PROGRESS),
             callers: Memory(Mutex::default()),
             verdicts: Memory(Mutex::default()),
             rates: Mutex::new((Instant::now(), HashMap::new())),
@@ -92,23 +96,22 @@ impl Reviewer {
             return Err(Failure::new(400, "this API does not impersonate"));
         }
         let review = async {
-            self.throttle("", NEW_TOKENS_A_SECOND)?;
+            // A flood of junk must not lock out a token that has worked before.
+            if !self.callers.0.lock().contains_key::<[u8; 32]>(&Sha256::digest(token).into()) {
+                self.throttle("", NEW_TOKENS_A_SECOND)?;
+            }
             for audiences in [&[AUDIENCE][..], &[]] {
                 let mut status =
                     self.review::<TokenReview>(json!({"token": token, "audiences": audiences})).await?;
                 let is_for_us = audiences.is_empty()
                     || status["audiences"].as_array().is_some_and(|found| found.contains(&AUDIENCE.into()));
                 if status["authenticated"] == true && is_for_us {
-                    return Ok(Some(Caller(status["user"].take().into())));
+                    return Ok(Caller(status["user"].take().into()));
                 }
             }
-            Ok(None)
+            Err(Failure::new(401, "the cluster does not accept this token"))
         };
-        let caller = self
-            .callers
-            .or_ask(token, review)
-            .await?
-            .ok_or_else(|| Failure::new(401, "the cluster does not accept this token"))?;
+        let caller = self.callers.or_ask(token, review).await?;
         self.throttle(&caller.0["username"].to_string(), REQUESTS_A_SECOND_A_USER)?;
         Ok(caller)
     }

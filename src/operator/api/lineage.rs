@@ -1,5 +1,7 @@
 //! `/owner` and `/dependents`, as far as the caller could have found them in the cluster.
 
+use std::collections::BTreeMap;
+
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
@@ -8,7 +10,7 @@ use super::{
     access::{Action, Caller},
 };
 use crate::{
-    cache::Entry,
+    cache::{self, Entry},
     operator::site::Site,
     owners::{self, ObjectId, Ownership, State},
 };
@@ -61,10 +63,25 @@ pub(super) async fn dependents(site: &Site, caller: &Caller, object: &Entry) -> 
             visible.push(view);
         }
     }
+    let mut whole = BTreeMap::<String, bool>::new();
+    for view in visible
+        .iter()
+        .filter(|view| object.namespace().is_empty() || view.served().is_none_or(|served| served.namespaced))
+    {
+        let status = match object.namespace() {
+            "" => Some(view.status()).filter(|_| view.follows_everywhere()),
+            namespace => view.status_in(namespace),
+        };
+        let is_unselected = view.selectors().0.is_empty() && view.selectors().1.is_empty();
+        *whole.entry(view.resource().to_string()).or_default() |=
+            is_unselected && status.is_some_and(|status| status.state == cache::State::Synced);
+    }
+    let searched: Vec<_> =
+        whole.into_iter().filter_map(|(resource, is_whole)| is_whole.then_some(resource)).collect();
     let id = ObjectId::from(object);
     let found = tokio::task::spawn_blocking(move || owners::dependents(&id, &visible)).await;
     let items = found
         .map_err(|_| Failure::new(500, "the walk failed"))?
         .map_err(|error| Failure::new(503, error.to_string()))?;
-    Ok((JSON, json!({"items": items}).to_string()).into_response())
+    Ok((JSON, json!({"items": items, "searched": searched}).to_string()).into_response())
 }

@@ -15,7 +15,6 @@ use axum::{
     http::{Method, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use tokio::sync::Semaphore;
 
 pub(super) use self::access::Reviewer;
 use self::{
@@ -26,25 +25,20 @@ use self::{
 use super::{explain, fleet::Fleet, site::Site};
 
 const MAX_URI_BYTES: usize = 16 * 1024;
-const MAX_IN_PROGRESS: usize = 64;
+
 /// Until the answer starts. A long list may take longer to send.
 const DEADLINE: Duration = Duration::from_secs(30);
 const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
 
 pub(super) fn routes(fleet: Arc<Fleet>) -> Router {
-    Router::new().fallback(handle).with_state((fleet, Arc::new(Semaphore::new(MAX_IN_PROGRESS))))
+    Router::new().fallback(handle).with_state(fleet)
 }
 
-async fn handle(
-    State((fleet, slots)): State<(Arc<Fleet>, Arc<Semaphore>)>,
-    request: Request,
-) -> Result<Response, Failure> {
+async fn handle(State(fleet): State<Arc<Fleet>>, request: Request) -> Result<Response, Failure> {
     let (head, _) = request.into_parts();
-    let answering = async {
-        let _slot = slots.acquire().await;
-        answer(&fleet, &head).await
-    };
-    tokio::time::timeout(DEADLINE, answering).await.map_err(|_| Failure::new(504, "no answer within 30 s"))?
+    tokio::time::timeout(DEADLINE, answer(&fleet, &head))
+        .await
+        .map_err(|_| Failure::new(504, "no answer within 30 s"))?
 }
 
 async fn answer(fleet: &Fleet, head: &Parts) -> Result<Response, Failure> {
@@ -62,6 +56,7 @@ async fn answer(fleet: &Fleet, head: &Parts) -> Result<Response, Failure> {
             site.ok_or_else(|| Failure::new(404, format!("no cluster named {name:?} is followed")))?
         }
     };
+    let _slot = site.reviewer.slots.acquire().await;
     let caller = site.reviewer.authenticate(&head.headers).await?;
     match route {
         Route::Discovery(path) => discovery(&site, &caller, &path, head).await,

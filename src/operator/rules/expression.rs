@@ -12,7 +12,7 @@ use std::{
 
 use cel::{
     Context, ExecutionError, IdedExpr, Value,
-    common::ast::{CallExpr, EntryExpr, Expr},
+    common::ast::{CallExpr, EntryExpr, Expr, operators},
     parser::Parser,
 };
 use kube_cel::KubeCelExt;
@@ -24,6 +24,7 @@ const MAX_DEPTH: usize = 48;
 /// One unit is a list element, a turn of a loop, or 64 bytes of text.
 const BUDGET: i64 = 100_000;
 const CHARGE_SIZE: &str = "@size";
+const CHARGE_SQUARE: &str = "@square";
 const CHARGE_NUMBER: &str = "@number";
 /// The generated parser recurses deeply, above all in debug builds.
 const PARSER_STACK_BYTES: usize = 64 << 20;
@@ -35,6 +36,8 @@ thread_local! {
 static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
     let mut context = Context::default().with_all();
     context.add_function(CHARGE_SIZE, |value: Value| charge(size(&value), value));
+    // The interpreter copies the list that `map` or `filter` is building at every turn.
+    context.add_function(CHARGE_SQUARE, |value: Value| charge(size(&value) * (1 + size(&value) / 10), value));
     context.add_function(CHARGE_NUMBER, |value: Value| {
         charge(if let Value::Int(count) = value { count } else { 0 }, value)
     });
@@ -86,7 +89,9 @@ fn convert(json: &serde_json::Value) -> Value {
 pub(super) struct Expression {
     field: &'static str,
     tree: IdedExpr,
-    pub reads_status: bool,
+    /// `status`, and the fields that it selects below that, if it does.
+    status_fields: Vec<String>,
+    pub reads_owners: bool,
 }
 
 impl Expression {
@@ -99,9 +104,14 @@ impl Expression {
                 Parser::new().enable_optional_syntax(true).max_recursion_depth(32).parse(source.trim());
             let mut tree =
                 parsed.map_err(|errors| errors.to_string().lines().next().unwrap_or_default().to_owned())?;
-            let mut pass = Pass { bound: vec!["object".into()], reads_status: false };
+            let mut pass = Pass { bound: vec!["object".into()], status_fields: Vec::new() };
             pass.visit(&mut tree, 0)?;
-            Ok(Self { field, tree, reads_status: pass.reads_status })
+            Ok(Self {
+                field,
+                tree,
+                status_fields: pass.status_fields,
+                reads_owners: source.contains("ownerReferences"),
+            })
         };
         let compiled = std::thread::scope(|scope| {
             std::thread::Builder::new()
@@ -114,6 +124,12 @@ impl Expression {
         compiled
             .unwrap_or_else(|| Err("it does not parse".into()))
             .map_err(|cause: String| format!("{field}: {cause}"))
+    }
+
+    /// Whether an error of this expression only says that the status lacks something.
+    pub fn blames_status(&self, cause: &str) -> bool {
+        let missing = cause.strip_prefix(self.field).and_then(|rest| rest.strip_prefix(": No such key: "));
+        missing.is_some_and(|missing| self.status_fields.iter().any(|field| field == missing))
     }
 
     pub fn boolean(&self, subject: &Subject) -> Result<bool, String> {
@@ -184,7 +200,7 @@ fn unwrap_quantity(value: Value) -> Value {
 /// Checks a tree and adds the charges.
 struct Pass {
     bound: Vec<String>,
-    reads_status: bool,
+    status_fields: Vec<String>,
 }
 
 impl Pass {
@@ -192,14 +208,13 @@ impl Pass {
         if depth > MAX_DEPTH {
             return Err(format!("it is nested more than {MAX_DEPTH} deep"));
         }
-        let is_named =
-            |node: &IdedExpr, wanted: &str| matches!(&node.expr, Expr::Ident(name) if name == wanted);
         match &mut node.expr {
             Expr::Ident(name) if !self.bound.contains(name) => {
                 return Err(format!("{name:?} is unknown; the object is called object"));
             }
             Expr::Select(select) => {
-                self.reads_status |= select.field == "status" && is_named(&select.operand, "object");
+                let is_status = select.field == "status" || is_in_status(&select.operand);
+                self.status_fields.extend(is_status.then(|| select.field.clone()));
                 self.visit(&mut select.operand, depth + 1)?;
             }
             Expr::List(list) => {
@@ -216,7 +231,8 @@ impl Pass {
             }
             Expr::Comprehension(each) => {
                 self.visit(&mut each.iter_range, depth + 1)?;
-                wrap(&mut each.iter_range, CHARGE_SIZE);
+                let builds_list = matches!(each.accu_init.expr, Expr::List(_));
+                wrap(&mut each.iter_range, if builds_list { CHARGE_SQUARE } else { CHARGE_SIZE });
                 let outer = self.bound.len();
                 self.bound
                     .extend([&each.iter_var, &each.accu_var].into_iter().chain(&each.iter_var2).cloned());
@@ -230,9 +246,12 @@ impl Pass {
                 let targets =
                     call.target.as_deref_mut().filter(|target| !matches!(target.expr, Expr::Ident(_)));
                 targets.into_iter().chain(&mut call.args).try_for_each(|part| self.visit(part, depth + 1))?;
-                if let [operand, IdedExpr { expr: Expr::Literal(key), .. }] = &call.args[..] {
-                    self.reads_status |=
-                        is_named(operand, "object") && format!("{key:?}").contains("\"status\"");
+                // The interpreter's `a.?b` fails on a missing field, and its `a[?'b']` does not.
+                if call.func_name == operators::OPT_SELECT {
+                    call.func_name = operators::OPT_INDEX.into();
+                }
+                if call.func_name == operators::IN {
+                    call.args.iter_mut().skip(1).for_each(|collection| wrap(collection, CHARGE_SIZE));
                 }
                 if call.func_name.ends_with("range") {
                     call.args.iter_mut().for_each(|count| wrap(count, CHARGE_NUMBER));
@@ -251,6 +270,12 @@ impl Pass {
         }
         Ok(())
     }
+}
+
+fn is_in_status(node: &IdedExpr) -> bool {
+    let Expr::Select(select) = &node.expr else { return false };
+    let is_root = matches!(&select.operand.expr, Expr::Ident(name) if name == "object");
+    if is_root { select.field == "status" } else { is_in_status(&select.operand) }
 }
 
 fn wrap(node: &mut IdedExpr, function: &str) {

@@ -82,8 +82,13 @@ impl Rule {
         Ok(usage)
     }
 
-    pub fn reads_status(&self) -> bool {
-        self.expressions().any(|expression| expression.reads_status)
+    /// Whether an error of [`usage_of`](Self::usage_of) only says that the status lacks something.
+    pub fn blames_status(&self, cause: &str) -> bool {
+        self.expressions().any(|expression| expression.blames_status(cause))
+    }
+
+    pub fn reads_owners(&self) -> bool {
+        self.expressions().any(|expression| expression.reads_owners)
     }
 
     fn expressions(&self) -> impl Iterator<Item = &Expression> {
@@ -220,6 +225,15 @@ mod tests {
     }
 
     #[test]
+    fn only_a_gap_in_the_status_is_blamed_on_the_status() {
+        let rule =
+            rule(json!({"where": "object.status.phase != 'Failed'", "sum": "object.spec.size"})).unwrap();
+        let is_blamed = |object| rule.blames_status(&rule.usage_of(&object).unwrap_err());
+        assert!(is_blamed(json!({})) && is_blamed(json!({"status": {}})));
+        assert!(!is_blamed(json!({"status": {"phase": "Ready"}, "spec": {}})));
+    }
+
+    #[test]
     fn a_costly_expression_is_cut_off() {
         let doubling = format!("size(['ab']{}[0])", ".map(s, s + s + s + s + s + s + s + s)".repeat(11));
         for expression in [
@@ -227,7 +241,7 @@ mod tests {
             "size(object.spec.filter(a, object.spec.all(b, b >= 0) || true))",
             &doubling,
         ] {
-            let error = sum(expression, (0..1000).collect()).unwrap_err();
+            let error = sum(expression, (0..400).collect()).unwrap_err();
             assert!(error.contains("cost"), "{expression}: {error}");
         }
     }

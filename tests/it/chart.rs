@@ -1,0 +1,263 @@
+//! The Helm chart against a real API server, with the real binary in place of its pods.
+
+use watchkeeper::{cache::Preset, connection::ResourceName, testing::free_port};
+
+use crate::support::*;
+
+const CHART: &str = "charts/watchkeeper";
+const EVERYTHING: &str = "--set webhook.enabled=true,api.enabled=true,networkPolicy.enabled=true,dashboard.enabled=true,quota.mode=Replenish";
+
+async fn template(flags: &str) -> Ran {
+    run(
+        "helm",
+        "/dev/null",
+        &words(&format!("template watchkeeper {CHART} -n watchkeeper --kube-version 1.34.0 {flags}")),
+    )
+    .await
+}
+
+pub async fn render(flags: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(&template(flags).await.ok()).unwrap()
+}
+
+/// Does a kubelet's work: runs the container of a Deployment or a Job under its ServiceAccount.
+async fn container(
+    plane: &ControlPlane,
+    home: &Admin,
+    resource: &str,
+    name: &str,
+) -> (watchkeeper::connection::Endpoint, Vec<String>) {
+    let object =
+        eventually(name, async || Some(home.get(resource, name).await).filter(Value::is_object)).await;
+    let pod = &object["spec"]["template"];
+    home.create("pods", &format!("restricted-{}", fastrand::u32(..)), json!({"spec": pod["spec"]}))
+        .await
+        .expect("the pod is not restricted");
+    let token = eventually("its account exists", async || {
+        plane.token_of(&home.namespace, pod["spec"]["serviceAccountName"].as_str().unwrap(), &[]).await
+    })
+    .await;
+    let on_loopback = |flag: &Value| match flag.as_str().unwrap().split_once("-addr=") {
+        Some((name, _)) => format!("{name}-addr=127.0.0.1:{}", free_port().unwrap()),
+        None => flag.as_str().unwrap().into(),
+    };
+    (
+        plane.endpoint().token(&token),
+        pod["spec"]["containers"][0]["args"].as_array().unwrap().iter().map(on_loopback).collect(),
+    )
+}
+
+async fn operator(plane: &ControlPlane, home: &Admin, name: &str) -> Operator {
+    let (endpoint, arguments) = container(plane, home, "deployments", name).await;
+    // The chart's bindings may be applied after its Deployment.
+    let kubeconfig = plane.write_kubeconfig(name, endpoint.clone()).unwrap();
+    eventually("it may start", async || {
+        run("kubectl", &kubeconfig, &["-n", &home.namespace, "auth", "can-i", "create", "leases"]).await.code
+            == 0
+    })
+    .await;
+    Operator::with_arguments(plane, endpoint, &arguments.iter().map(String::as_str).collect::<Vec<_>>()).await
+}
+
+async fn restricted(plane: &ControlPlane) -> Admin {
+    let home = Admin::new(plane, "watchkeeper").await;
+    home.patch(
+        "namespaces",
+        "watchkeeper",
+        "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}",
+    )
+    .await
+    .unwrap();
+    assert!(home.create("pods", "lax", POD).await.unwrap_err().contains("violates PodSecurity"));
+    home
+}
+
+async fn may(plane: &ControlPlane, action: &str) -> bool {
+    run(
+        "kubectl",
+        plane.kubeconfig(),
+        &words(&format!("auth can-i --as system:serviceaccount:watchkeeper:watchkeeper {action}")),
+    )
+    .await
+    .code
+        == 0
+}
+
+async fn lifecycle(tool: &str) {
+    let plane = ControlPlane::start().await.unwrap();
+    let (home, scratch) = (restricted(&plane).await, plane.directory().display());
+    let helm = async |line: &str| {
+        run(tool, plane.kubeconfig(), &words(&format!("{line} -n watchkeeper"))).await.ok()
+    };
+    helm(&format!("package {CHART} -d {scratch}")).await;
+    let package = format!("{scratch}/watchkeeper-{}.tgz", env!("CARGO_PKG_VERSION"));
+    let install = async {
+        helm(&format!(
+            "install watchkeeper {package} --wait {EVERYTHING} --set openshift.imageStreamRules.enabled=false"
+        ))
+        .await;
+        home.get("followsets.watchkeeper.dev", "default").await["status"]["conditions"][0]["status"].clone()
+    };
+    let kubelet = async {
+        let generation = eventually("there is a Deployment", async || {
+            home.get("deployments", "watchkeeper").await["metadata"]["generation"].as_i64()
+        })
+        .await;
+        let available = json!([{"type": "Available", "status": "True"}, {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"}]);
+        let status = json!({"observedGeneration": generation, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2, "conditions": available});
+        home.patch("deployments", "watchkeeper/status", json!({"status": status})).await.unwrap();
+        operator(&plane, &home, "watchkeeper").await
+    };
+    // Helm 3 judges a Deployment by its ReplicaSet, which nobody makes here, and ignores custom resources.
+    let mut operator = if tool == "helm" {
+        let (ready, operator) = tokio::join!(install, kubelet);
+        assert_eq!(ready, "True", "--wait ended before the FollowSet was ready");
+        operator
+    } else {
+        helm(&format!("install watchkeeper {package} {EVERYTHING}")).await;
+        kubelet.await
+    };
+    home.set_is("default", "Synced").await;
+    assert!(
+        !may(&plane, "list secrets -A").await
+            && !may(&plane, "patch crds").await
+            && !may(&plane, "create validatingwebhookconfigurations").await
+    );
+
+    // The installed CRD stands for an older release's, which lacks a field that the new values use.
+    let lacking = r#"[{"op":"remove","path":"/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/excludeResources"}]"#;
+    run(
+        "kubectl",
+        plane.kubeconfig(),
+        &words(&format!("patch crd followsets.watchkeeper.dev --type json -p {lacking}")),
+    )
+    .await
+    .ok();
+    let values = r#"--set-json followSets={"new":{"presets":["Workloads"],"excludeResources":["cronjobs"],"quota":{}}} --set-json quotaRules={"maps":{"key":"x.test/maps","resource":"cm","enforcement":"Deny"}}"#;
+    let job = async {
+        let (endpoint, arguments) = container(&plane, &home, "jobs", "watchkeeper-crds").await;
+        run(
+            BINARY,
+            plane.write_kubeconfig("job", endpoint).unwrap(),
+            &arguments.iter().map(String::as_str).collect::<Vec<_>>(),
+        )
+        .await
+        .ok();
+        let (time, done) = (
+            "2026-01-01T00:00:00Z",
+            ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"})),
+        );
+        tokio::time::sleep(seconds(1)).await;
+        home.patch("jobs", "watchkeeper-crds/status", json!({"status": {"startTime": time, "completionTime": time, "succeeded": 1, "conditions": done}})).await.unwrap();
+    };
+    tokio::join!(async { helm(&format!("upgrade watchkeeper {CHART} {EVERYTHING} {values}")).await }, job);
+    assert!(!home.set_is("new", "Synced").await["resources"].to_string().contains("cronjobs"));
+    assert!(home.get("followsets.watchkeeper.dev", "default").await.is_null());
+    home.within("tenant").await.put("resourcequotas", "q", "spec: {hard: {x.test/maps: 1}}").await;
+    let configuration = async || home.get("validatingwebhookconfigurations", "watchkeeper.watchkeeper").await;
+    eventually("the chart's webhook is filled in", async || {
+        equal(configuration().await["webhooks"][0]["clientConfig"]["service"]["name"].clone(), "watchkeeper")
+    })
+    .await;
+
+    home.put("followsets.watchkeeper.dev", "users-own", "spec: {}").await;
+    helm("uninstall watchkeeper").await;
+    steadily(seconds(2), "the webhook stays away", async || configuration().await.is_null()).await;
+    assert_eq!(operator.terminate().await, 0);
+    home.within("tenant").await.put("configmaps", "unhindered", "{}").await;
+    let left = home.list("followsets.watchkeeper.dev").await;
+    assert_eq!(
+        (left.len(), &left[0]["metadata"]["name"], &left[0]["metadata"]["finalizers"]),
+        (1, &json!("users-own"), &Value::Null)
+    );
+}
+
+#[tokio::test]
+async fn helm_4_installs_waits_upgrades_and_uninstalls() {
+    lifecycle("helm").await;
+}
+
+#[tokio::test]
+async fn helm_3_installs_upgrades_and_uninstalls() {
+    lifecycle("helm3").await;
+}
+
+#[tokio::test]
+async fn rendered_and_applied_releases_split_a_fleet_with_roles_only_and_are_pruned() {
+    let plane = ControlPlane::start().await.unwrap();
+    let (home, file) = (restricted(&plane).await, plane.directory().join("rendered.yaml"));
+    let kubectl = async |line: &str| run("kubectl", plane.kubeconfig(), &words(line)).await.ok();
+    kubectl("apply --server-side -f crds").await;
+    kubectl("wait --for=condition=Established -f crds").await;
+    let deploy = async |release: &str, set: &str| {
+        let sets = json!({set: {"namespaces": {"include": [release]}, "presets": ["Workloads"], "owners": {}, "quota": {"mode": "Replenish"}}});
+        let line = format!(
+            "template {release} {CHART} -n watchkeeper --no-hooks --kube-version 1.34.0 --set rbac.namespaced=true,api.enabled=true,fullnameOverride={release},selector.shard={release} --set-json followSets={sets}"
+        );
+        let [first, second] = [
+            run("helm", "/dev/null", &words(&line)).await.ok(),
+            run("helm", "/dev/null", &words(&line)).await.ok(),
+        ];
+        assert_eq!(first, second);
+        std::fs::write(&file, first).unwrap();
+        kubectl(&format!("apply -f {} --prune -l app.kubernetes.io/instance={release} --prune-allowlist=watchkeeper.dev/v1/FollowSet", file.display())).await;
+    };
+    let mut operators = Vec::new();
+    for release in ["watchkeeper", "second"] {
+        let tenant = home.within(release).await;
+        deploy(release, "old").await;
+        deploy(release, "new").await;
+        let operator = operator(&plane, &home, release).await;
+        home.set_is(&format!("new.{release}.watchkeeper"), "Synced").await;
+        tenant.put("resourcequotas", "q", "spec: {hard: {services: 1}}").await;
+        operator.shows("watchkeeper_quota_hard", &[], &[1.0]).await;
+        eventually("it replenishes", async || tenant.used("services").await.is_string()).await;
+        assert!(
+            home.get("leases", release).await.is_object()
+                && home.get("secrets", &format!("{release}-tls")).await.is_object()
+        );
+        operators.push(operator);
+    }
+    assert_eq!(home.list("followsets.watchkeeper.dev").await.len(), 2);
+    assert!(may(&plane, "list pods -n watchkeeper").await && !may(&plane, "list pods -n second").await);
+}
+
+#[tokio::test]
+async fn values_are_checked_and_the_default_rules_have_no_wildcard() {
+    for typo in
+        ["replicas=3", "quota.mode=replenish", "followSets.a.preset={Workloads}", "webhook.enable=true"]
+    {
+        let ran = template(&format!("--set {typo}")).await;
+        assert!(ran.code != 0 && ran.err.contains("schema"), "{typo}: {}", ran.err);
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "\u{feff}quota:\r\n  mode: Replenish  \r\nfollowSets:\r\n").unwrap();
+    assert_eq!(
+        render(&format!("-f {}", file.path().display())).await,
+        render("--set quota.mode=Replenish").await
+    );
+    let roles: Vec<Value> =
+        render(EVERYTHING).await.into_iter().filter(|object| object["kind"] == "ClusterRole").collect();
+    assert!(
+        !roles.is_empty()
+            && !json!(roles).to_string().contains(['*'])
+            && !json!(roles).to_string().contains("secrets")
+    );
+}
+
+#[test]
+fn the_chart_spells_resources_as_the_operator_does() {
+    let table = yaml(&std::fs::read_to_string(format!("{ROOT}/{CHART}/files/resources.yaml")).unwrap());
+    for row in table["builtins"].as_array().unwrap() {
+        let name = ResourceName::new(row["group"].as_str().unwrap(), row["plural"].as_str().unwrap());
+        for alias in row["aliases"].as_array().unwrap() {
+            let spelt = format!("{}.{}", alias.as_str().unwrap(), name.group());
+            assert_eq!(spelt.trim_end_matches('.').parse::<ResourceName>().unwrap(), name);
+        }
+    }
+    let listed = json!([table["workloads"], table["standard"]]).to_string();
+    assert!(
+        Preset::Standard.resources().all(|resource| listed.contains(&format!("\"{}", resource.plural()))),
+        "{listed}"
+    );
+}
