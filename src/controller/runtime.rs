@@ -180,6 +180,10 @@ impl Shared {
             out.gauge("leader_election_master_status", "Whether this replica is the leader.");
             out.sample(&[("name", lease)], u8::from(self.leadership.is_leader()));
         }
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            out.gauge("watchkeeper_tasks", "Asynchronous tasks that are alive.");
+            out.sample(&[], runtime.metrics().num_alive_tasks());
+        }
         let others: Vec<_> =
             self.maps.lock().values().flat_map(Clusters::all).map(|(_, cluster)| cluster).collect();
         let by_name: BTreeMap<_, _> =

@@ -24,6 +24,8 @@ pub(super) struct Book {
     drifting: BTreeMap<String, Instant>,
     /// Since when `status.hard` has differed from `spec.hard`.
     outdated: Option<Instant>,
+    /// The values of our own last write.
+    pub written: Amounts,
     /// The last gap in the history, if there has been one.
     pub gap: Option<Instant>,
     /// When a key that is not Kubernetes' own was last written.
@@ -54,6 +56,7 @@ impl Book {
             ledgers,
             drifting,
             outdated: None,
+            written: Amounts::new(),
             gap: None,
             published: None,
             reported,
@@ -79,8 +82,10 @@ impl Book {
             let mut ledger = ledgers.remove(key).unwrap_or_else(|| Ledger::open(used, now, true));
             ledger.record(used, now);
             self.ledgers.insert(key.clone(), ledger);
-            // Somebody has just recounted, and gets the grace period again.
-            if before.recorded.get(key).is_some_and(|earlier| used < *earlier) {
+            // Somebody else has just recounted, and gets the grace period again.
+            if before.recorded.get(key).is_some_and(|earlier| used < *earlier)
+                && self.written.get(key) != Some(&used)
+            {
                 self.drifting.remove(key);
             }
         }
@@ -120,6 +125,9 @@ impl Book {
                 *drifting.entry(key.clone()).or_insert(self.drifting.get(key).copied().unwrap_or(now));
             if now < since + grace {
                 wait(since + grace - now);
+            } else if in_flight(now + grace) < in_flight(now) && now < since + 2 * grace {
+                // Leaks come in bursts, and one write is better than one for each.
+                wait(POLL);
             } else if correction(*recorded, *actual, in_flight(now)).is_some() {
                 due.keys.insert(key.clone(), in_flight(now));
             } else {

@@ -126,6 +126,7 @@ impl Turn<'_> {
     async fn write(&self, used: &Amounts, hard: Option<Amounts>) -> Result<bool, BoxError> {
         let text =
             |(key, amount): (&String, &Quantity)| (key.clone(), resource::Quantity(amount.to_string()));
+        self.shared.with_book(self.key, |book| book.written = used.clone());
         let mut quota: ResourceQuota = self.entry.decode()?;
         let wanted = quota.spec.as_ref().and_then(|spec| spec.hard.clone()).unwrap_or_default();
         let status = quota.status.get_or_insert_default();
@@ -160,7 +161,16 @@ impl Turn<'_> {
             }
         });
         let line = |(key, new): (&String, &Quantity)| {
-            format!("{key} from {} to {new}", recorded(key).map_or("nothing".into(), |old| old.to_string()))
+            let old = recorded(key).map_or("nothing".into(), |old| old.to_string());
+            let actual = self
+                .balances
+                .iter()
+                .find(|balance| balance.key == *key)
+                .and_then(|balance| balance.actual.as_ref().ok());
+            match mode {
+                Mode::Replenish => format!("{key} from {old} to {new}"),
+                Mode::Report => format!("{key} has {old} recorded and {} in use", actual.unwrap_or(new)),
+            }
         };
         let (changes, quota) =
             (corrected.iter().map(line).collect::<Vec<_>>().join(", "), self.entry.object()?);
@@ -168,9 +178,7 @@ impl Turn<'_> {
         let raised = match mode {
             Mode::Replenish => writer.event(&*quota, "Replenished", &format!("Corrected {changes}")).await,
             Mode::Report => {
-                writer
-                    .warning(&*quota, "QuotaDrift", &format!("Replenish mode would correct {changes}"))
-                    .await
+                writer.warning(&*quota, "QuotaDrift", &format!("Usage has drifted: {changes}")).await
             }
         };
         tracing::info!(?mode, changes, "recorded usage was wrong");

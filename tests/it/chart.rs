@@ -209,8 +209,8 @@ async fn rendered_and_applied_releases_split_a_fleet_with_roles_only_and_are_pru
         deploy(release, "new").await;
         let operator = operator(&plane, &home, release).await;
         home.set_is(&format!("new.{release}.watchkeeper"), "Synced").await;
-        tenant.put("resourcequotas", "q", "spec: {hard: {services: 1}}").await;
-        operator.shows("watchkeeper_quota_hard", &[], &[1.0]).await;
+        tenant.put("resourcequotas", "q", "spec: {hard: {services: 9}}").await;
+        operator.shows("watchkeeper_quota_hard", &[], &[9.0]).await;
         eventually("it replenishes", async || tenant.used("services").await.is_string()).await;
         assert!(
             home.get("leases", release).await.is_object()

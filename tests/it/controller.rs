@@ -123,11 +123,9 @@ async fn a_change_at_any_depth_below_an_object_wakes_it() {
     })
     .await;
     log.settles().await;
-    log.wakes(
-        "top",
-        admin.patch("pods", pod["metadata"]["name"].as_str().unwrap(), "metadata: {annotations: {x: y}}"),
-    )
-    .await;
+    let touch =
+        admin.patch("pods", pod["metadata"]["name"].as_str().unwrap(), "metadata: {annotations: {a: b}}");
+    log.wakes("top", async { touch.await.unwrap() }).await;
 }
 
 #[tokio::test]

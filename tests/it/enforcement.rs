@@ -106,7 +106,7 @@ impl Scene {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_hundred_parallel_creates_through_two_replicas_admit_exactly_ten() {
     let scene = Scene::new("exact", "x.test/instances: 10").await;
     let (late, prompt) = (Proxy::start(scene.plane).await, Proxy::start(scene.plane).await);
@@ -116,6 +116,10 @@ async fn a_hundred_parallel_creates_through_two_replicas_admit_exactly_ten() {
     );
     scene.rule("instances", "Deny", "sum", "object.spec.instances").await;
     scene.is_enforcing().await;
+    // Hundreds of TLS handshakes at once, in a debug build, would outlast the webhook's timeout.
+    for width in (10..=100).step_by(10) {
+        join_all((0..width).map(|_| scene.create("warm-up", "{}"))).await;
+    }
     late.delay("databases", seconds(20));
 
     for (wave, expected) in [("a", 10), ("b", 0)] {

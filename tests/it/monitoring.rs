@@ -135,7 +135,8 @@ async fn dashboards_and_rules_count_two_replicas_once() {
             let all = query(&expression).await;
             let found: Vec<f64> =
                 all.iter().filter(|(labels, _)| labels.contains(part)).map(|(_, value)| *value).collect();
-            if matches!(found[..], [only] if value.map_or(only > 0.0, |value| only == value)) {
+            // CPU time is counted in whole seconds, and an idle operator may use none.
+if matches!(found[..], [only] if value.map_or(only > 0.0 || (title == "CPU" && only == 0.0), |value| only == value)) {
                 Ok(())
             } else {
                 Err(all)

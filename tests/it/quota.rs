@@ -89,16 +89,21 @@ async fn beside_the_built_in_controller_a_leak_is_reported_or_released_and_nothi
     tokio::select! { () = churn => {}, () = released => {} }
     mend.create("pods", "let-in", SIZED_POD).await.unwrap();
     assert_eq!(mend.used("other.io/key").await, "7");
+    // On a slow machine the two leaks may be far enough apart to be released one by one.
+    let events = eventually("the last Event is there", async || {
+        Some(mend.events("Replenished").await).filter(|events| events.concat().contains("to 250m"))
+    })
+    .await;
     assert!(
-        mend.events("Replenished")
-            .await
-            .concat()
-            .contains("cpu from 750m to 250m, memory from 3Gi to 1Gi, pods from 3 to 1")
+        ["cpu from 750m", "to 1Gi", "pods from 3"].iter().all(|part| events.concat().contains(part)),
+        "{events:?}"
     );
-    operator.shows(REPLENISHED, &["namespace='beside-mend',", "resource='pods'"], &[1.0]).await;
+    operator
+        .shows(REPLENISHED, &["namespace='beside-mend',", "resource='pods'"], &[events.len() as f64])
+        .await;
 
     eventually("the drift is reported", async || {
-        report.events("QuotaDrift").await.concat().contains("pods from 3 to 1")
+        report.events("QuotaDrift").await.concat().contains("pods has 3 recorded and 1 in use")
     })
     .await;
     assert_eq!(report.used("pods").await, "3");

@@ -148,7 +148,8 @@ pub async fn fetch(
 /// A client for a plain HTTP server on loopback.
 pub fn plain(port: u16) -> kube::Client {
     let mut config = kube::Config::new(format!("http://127.0.0.1:{port}").parse().unwrap());
-    config.default_retry = false;
+    // Loading the system's roots, which plain HTTP never uses, would take longer than the request.
+    (config.default_retry, config.root_cert) = (false, Some(Vec::new()));
     config.try_into().unwrap()
 }
 
