@@ -3,29 +3,32 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Weak},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use futures::{StreamExt, channel::mpsc};
-use k8s_openapi::{api::core::v1::ResourceQuota, jiff::Timestamp};
+use k8s_openapi::api::core::v1::ResourceQuota;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::{sync::Notify, time::Instant};
+use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Census, Charge, Evaluator, Limits, Registry, Usage, book::Book, census::identity, meter::Meter, replenish,
+    Census, Charge, Evaluator, Limits, Registry,
+    book::Book,
+    census::identity,
+    intake::{keep_books, listen},
+    meter::Meter,
+    replenish,
 };
 use crate::{
-    cache::{self, Change, Changes, Namespaces, Reach, Scope, Status, View},
+    cache::{self, Namespaces, Reach, Scope, Status, View},
     cluster::{Cluster, Writer},
     connection::ResourceName,
     controller::{Controller, Job, Key, Leadership},
 };
 
-/// How far an API server's clock may be ahead of ours, beyond the lead that its replies show.
-const CLOCK_SKEW: Duration = Duration::from_secs(1);
 const MAX_GRACE: Duration = Duration::from_secs(86_400);
 /// Quotas and statuses change in bursts, and each look at them covers all.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -66,6 +69,9 @@ impl Zone {
 #[derive(Clone)]
 pub struct Accountant(Arc<Shared>);
 
+/// A meter, and the task that listens to its view.
+type Running = (Arc<Meter>, AbortOnDropHandle<()>);
+
 pub(super) struct Shared {
     pub cluster: Cluster,
     pub leadership: Leadership,
@@ -75,12 +81,12 @@ pub(super) struct Shared {
     /// The built-in evaluators with the minor version that they are for, and the added ones.
     evaluators: Mutex<(u32, Registry)>,
     /// By namespace, then by name.
-    books: Mutex<BTreeMap<String, BTreeMap<String, Book>>>,
+    pub books: Mutex<BTreeMap<String, BTreeMap<String, Book>>>,
     /// By the identity of the evaluator.
-    meters: Mutex<HashMap<usize, (Arc<Meter>, AbortOnDropHandle<()>)>>,
+    meters: Mutex<HashMap<usize, Running>>,
     recount: mpsc::UnboundedSender<Key>,
     /// Told when the keys that quotas name may have changed.
-    rearrange: Arc<Notify>,
+    pub rearrange: Arc<Notify>,
     tasks: Mutex<Vec<AbortOnDropHandle<()>>>,
 }
 
@@ -275,7 +281,7 @@ impl Shared {
             .for_each(|book| self.recount(book));
     }
 
-    fn recount(&self, book: &Book) {
+    pub fn recount(&self, book: &Book) {
         let _ = self.recount.unbounded_send(Key::from(&book.entry));
     }
 
@@ -316,118 +322,10 @@ impl Shared {
         }
         meters.retain(|id, _| needed.contains_key(id));
     }
-
-    fn take_quota(&self, change: &Change<ResourceQuota>) {
-        let (entry, now, mut all) = (change.entry(), Instant::now(), self.books.lock());
-        let limits = entry
-            .decode::<ResourceQuota>()
-            .ok()
-            .filter(|_| !change.is_removal())
-            .map(|quota| Limits::from(&quota));
-        let books = all.entry(entry.namespace().into()).or_default();
-        let before = books.remove(entry.name());
-        let keys = |limits: &Limits| limits.hard.keys().cloned().collect::<Vec<_>>();
-        if before.as_ref().map(|book| keys(&book.limits)) != limits.as_ref().map(keys) {
-            self.rearrange.notify_one();
-        }
-        let book = match (before, limits) {
-            (_, None) => return drop(books.is_empty().then(|| all.remove(entry.namespace()))),
-            (Some(mut book), Some(limits)) => {
-                book.update(entry.clone(), limits, now);
-                book
-            }
-            (None, Some(limits)) => Book::new(entry.clone(), limits, now),
-        };
-        self.recount(&book);
-        books.insert(entry.name().into(), book);
-    }
-
-    /// Recounts the quotas for which a change of an object makes a difference.
-    fn take_object(&self, meter: &Meter, change: &Change) {
-        let (namespace, evaluator, now) = (change.entry().namespace(), &*meter.evaluator, Timestamp::now());
-        if !self
-            .books
-            .lock()
-            .get(namespace)
-            .is_some_and(|books| books.values().any(|book| concerns(book, evaluator)))
-        {
-            return;
-        }
-        let usages: Vec<_> =
-            change.entries().map(|entry| meter.charge(entry.clone(), now).usage.ok()).collect();
-        change
-            .entries()
-            .take(usize::from(!matches!(change, Change::Added(_))))
-            .for_each(|past| meter.forget(past));
-        let mut books = self.books.lock();
-        for book in books
-            .get_mut(namespace)
-            .into_iter()
-            .flat_map(BTreeMap::values_mut)
-            .filter(|book| concerns(book, evaluator))
-        {
-            match (change, &usages[..]) {
-                (Change::Updated { .. }, [Some(old), Some(new)]) if is_same_for(&book.limits, old, new) => {
-                    continue;
-                }
-                // An object that has been edited since may not have been charged what it uses now.
-                (Change::Added(entry), [Some(usage)])
-                    if book.limits.covers(usage) && entry.generation() <= 1 =>
-                {
-                    if let Some(created) = self.earliest_creation(entry.created()) {
-                        book.ledgers
-                            .iter_mut()
-                            .for_each(|(key, ledger)| ledger.arrive(entry.uid(), created, usage.amount(key)));
-                    }
-                }
-                _ => {}
-            }
-            self.recount(book);
-        }
-    }
-
-    /// The earliest time on our clock at which an object with this creationTimestamp was created.
-    fn earliest_creation(&self, created: Timestamp) -> Option<Instant> {
-        let (now, margin) = (Instant::now(), CLOCK_SKEW + self.cluster.connection().clock_lead());
-        // One that lies in the future shows a clock further ahead than allowed for, and earns no credit.
-        now.checked_sub((SystemTime::now() + margin).duration_since(created.into()).ok()?)
-    }
 }
 
-fn concerns(book: &Book, evaluator: &dyn Evaluator) -> bool {
+pub(super) fn concerns(book: &Book, evaluator: &dyn Evaluator) -> bool {
     book.limits.hard.keys().any(|key| evaluator.counts(key))
-}
-
-fn is_same_for(limits: &Limits, old: &Usage, new: &Usage) -> bool {
-    match (limits.covers(old), limits.covers(new)) {
-        (true, true) => {
-            old.changes_at == new.changes_at && limits.hard.keys().all(|key| old.agrees_on(new, key))
-        }
-        (was, is) => was == is,
-    }
-}
-
-async fn keep_books(shared: Weak<Shared>, mut changes: Changes<ResourceQuota>) {
-    let mut merged = 0;
-    while let Some((change, shared)) = changes.next().await.zip(shared.upgrade()) {
-        // A merged change may hide a rise.
-        if std::mem::replace(&mut merged, changes.merged()) != merged {
-            shared
-                .books
-                .lock()
-                .values_mut()
-                .flat_map(BTreeMap::values_mut)
-                .for_each(|book| book.gap = Some(Instant::now()));
-        }
-        shared.take_quota(&change);
-    }
-}
-
-async fn listen(shared: Weak<Shared>, meter: Arc<Meter>) {
-    let mut changes = meter.view.changes();
-    while let Some((change, shared)) = changes.next().await.zip(shared.upgrade()) {
-        shared.take_object(&meter, &change);
-    }
 }
 
 async fn keep_arranged(shared: Weak<Shared>, cluster: Cluster, rearrange: Arc<Notify>) {

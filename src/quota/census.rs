@@ -1,7 +1,7 @@
 //! What the objects of one namespace use, at one moment.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, hash_map},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
@@ -76,7 +76,7 @@ impl Census {
         let evaluators: Vec<_> = keys.iter().flat_map(|key| registry.for_key(key)).collect();
         let mut counts = HashMap::new();
         for evaluator in &evaluators {
-            if !counts.contains_key(&identity(evaluator)) {
+            if let hash_map::Entry::Vacant(slot) = counts.entry(identity(evaluator)) {
                 let mode = if evaluator.needs_body() { Mode::Full } else { Mode::Metadata };
                 let view = cache.read_resource(evaluator.resource(), Scope::namespace(namespace).mode(mode));
                 let (entries, now) = (view.read(&Query::namespace(namespace)).await, Timestamp::now());
@@ -84,7 +84,7 @@ impl Census {
                     entries.into_iter().map(|entry| Charge::new(&**evaluator, entry, now)).collect()
                 };
                 let count = entries.and_then(|entries| countable(&view).map(|()| charges(entries)));
-                counts.insert(identity(evaluator), count);
+                slot.insert(count);
             }
         }
         Self::take(registry, keys.iter().copied(), |evaluator| counts[&identity(evaluator)].clone())

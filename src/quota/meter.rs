@@ -15,14 +15,16 @@ use super::{
 };
 use crate::cache::{Entry, Query, View};
 
+/// A hash of the UID, and the resourceVersion.
+type State = (u64, u64);
 type Evaluated = Result<Arc<Usage>, Arc<String>>;
 
 pub(super) struct Meter {
     pub evaluator: Arc<dyn Evaluator>,
     pub view: View,
     hasher: RandomState,
-    /// By namespace, then by a hash of the UID with the resourceVersion.
-    memo: Mutex<HashMap<String, HashMap<(u64, u64), Evaluated>>>,
+    /// By namespace.
+    memo: Mutex<HashMap<String, HashMap<State, Evaluated>>>,
     /// Most objects use the same as some other. Also the size after the last sweep.
     shared: Mutex<(HashSet<Arc<Usage>>, usize)>,
 }
@@ -73,7 +75,7 @@ impl Meter {
         self.memo.lock().retain(|namespace, _| keep(namespace));
     }
 
-    fn state(&self, object: &Entry) -> (u64, u64) {
+    fn state(&self, object: &Entry) -> State {
         (self.hasher.hash_one(object.uid()), object.resource_version())
     }
 

@@ -21,6 +21,7 @@ mod accountant;
 mod book;
 mod census;
 mod evaluators;
+mod intake;
 mod ledger;
 mod limits;
 mod meter;

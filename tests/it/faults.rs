@@ -122,6 +122,7 @@ async fn everything_is_true_again_after_a_run_of_faults() {
     let (count, mut rng, plane) =
         (setting("FAULTS", 60), Rng::with_seed(setting("SEED", 1)), own(None).await);
     let (home, proxy) = (Admin::new(&plane, "faults").await, Proxy::start(&plane).await);
+    let servers_own = home.watches("pods").await;
     home.crd(GROUPS, "").await;
     home.grant(true, &RIGHTS).await;
     home.declare(
@@ -293,7 +294,8 @@ async fn everything_is_true_again_after_a_run_of_faults() {
     );
     runtime.shutdown().await;
     drop((replays, views));
-    eventually("only the replicas watch", async || equal(home.watches("pods").await, 2.0)).await;
+    eventually("only the replicas watch", async || equal(home.watches("pods").await, servers_own + 2.0))
+        .await;
     eprintln!(
         "measured: {count} faults in {lasted:?}, {rate:.1} requests a second from three clients, {runs} reconciles, at most {} pods",
         most.lock()

@@ -143,6 +143,9 @@ async fn a_frozen_controller_and_a_late_crd_are_mended() {
     let (back, installed) = (deleted.elapsed(), Instant::now());
     home.crd("lates.frozen.test", "").await;
     home.comes_to_use("count/lates.frozen.test", "0").await;
+    assert!(
+        operator.process.log().contains(r#"reconcile{controller="quota" cluster="" key="frozen/q" cause="#)
+    );
     eprintln!(
         "measured: with a grace of 2 s, a deleted pod's quota was back after {back:?}, a new CRD was counted after {:?}",
         installed.elapsed()
@@ -268,8 +271,11 @@ async fn late_watches_and_racing_writes_at_the_limit_never_overshoot() {
     proxy.heal();
     let (mut stored, mut most, mut created) = (0, 0, 0);
     while !changes.is_caught_up() {
-        let added = next(&mut changes, 1).await[0].starts_with("Added");
-        (stored, created) = if added { (stored + 1, created + 1) } else { (stored - 1, created) };
+        match words(&next(&mut changes, 1).await[0])[0] {
+            "Added" => (stored, created) = (stored + 1, created + 1),
+            "Deleted" => stored -= 1,
+            _ => {}
+        }
         most = most.max(stored);
     }
     assert_eq!(most, LIMIT);

@@ -116,7 +116,7 @@ async fn the_charts_image_stream_rules_replenish() {
             home.comes_to_use(&format!("openshift.io/{key}"), amount).await;
         }
     };
-    let tags = "spec: {tags: [{name: a, from: {kind: DockerImage, name: x}}, {name: b, from: {kind: ImageStreamTag, namespace: n, name: 'y:1'}}, {name: c}]}";
+    let tags = "spec: {tags: [{name: a, from: {kind: DockerImage, name: x}}, {name: b, from: {kind: ImageStreamTag, namespace: other, name: 'y:1'}}, {name: c}]}";
     home.put(streams, "one", tags).await;
     home.put(streams, "two", "spec: {tags: [{name: a, from: {kind: DockerImage, name: x}}]}").await;
     home.patch(streams, "one/status", "status: {tags: [{tag: a, items: [{image: s1}, {image: s2}]}, {tag: b, items: [{image: s3}]}, {tag: c, items: null}]}").await.unwrap();

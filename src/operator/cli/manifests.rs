@@ -70,6 +70,12 @@ impl Manifests {
                 Rule::compile(&rule).map_err(within)?;
                 self.rules.push(rule);
             }
+            _ if document["apiVersion"]
+                .as_str()
+                .is_some_and(|version| version.starts_with("watchkeeper.dev/")) =>
+            {
+                return Err(within("that kind is neither FollowSet nor QuotaRule".into()));
+            }
             _ => {}
         }
         Ok(())
@@ -158,6 +164,10 @@ mod tests {
             (format!("{CLEAN}  namespaces:\n"), "namespaces is empty"),
             (format!("{CLEAN}  resources: []\n"), "duplicate"),
             ("kind: Pod\n".into(), "no FollowSet"),
+            (
+                format!("{CLEAN}---\napiVersion: watchkeeper.dev/v1\nkind: QuotaRules\n"),
+                "neither FollowSet nor",
+            ),
         ] {
             let error = sets(text.as_bytes()).unwrap_err();
             assert!(error.contains(cause), "{error}");

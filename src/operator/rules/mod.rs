@@ -121,9 +121,9 @@ impl Evaluator for Rule {
 
 /// Every QuotaRule by name, compiled once for each UID and generation.
 #[derive(Clone, Default)]
-pub(super) struct Compiled(Arc<BTreeMap<String, (Revision, Result<Arc<Rule>, String>)>>);
+pub(super) struct Compiled(Arc<BTreeMap<String, Versioned>>);
 
-type Revision = (String, i64);
+type Versioned = ((String, i64), Result<Arc<Rule>, String>);
 
 impl Compiled {
     /// Returns whether anything changed.
