@@ -25,7 +25,7 @@ struct Slot {
     _record: Weak<Record>,
 }
 
-/// Two generations: a hit moves an object to the young one, and the old one is dropped whole.
+/// Two generations: a hit moves an object to the young one, and each new object pushes out an old one.
 #[derive(Default)]
 pub(super) struct Recent(Mutex<Generations>);
 
@@ -64,9 +64,11 @@ impl Recent {
 
     pub fn put<K: Any + Send + Sync>(&self, record: &Arc<Record>, object: Arc<K>, json_len: usize) {
         if json_len <= GENERATION_BYTES / 4 {
-            self.0
-                .lock()
-                .insert(key::<K>(record), Slot { object, json_len, _record: Arc::downgrade(record) });
+            let mut generations = self.0.lock();
+            // Freeing a whole generation at once would stall one read in a hundred for milliseconds.
+            let evicted = generations.old.extract_if(|_, _| true).next();
+            generations.insert(key::<K>(record), Slot { object, json_len, _record: Arc::downgrade(record) });
+            drop((generations, evicted));
         }
     }
 }

@@ -147,7 +147,7 @@ impl Packer {
         }
         // A poor match, such as a running pod against a pending one, becomes the new model instead.
         let worthwhile = sibling.len() * 3 / 4;
-        Body::against(sibling, &self.recent.1, json).filter(|body| body.len() < worthwhile)
+        Body::against(sibling, &self.recent.1, json, worthwhile)
     }
 
     fn solo(&mut self, owners: &[OwnerRef], json: &[u8]) -> Option<Body> {

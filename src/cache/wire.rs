@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http_body_util::BodyExt;
 use kube::client::Body;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     FieldSelector, LabelSelector,
@@ -16,6 +16,10 @@ use crate::connection::{self, RequestError};
 const PAGE_SIZE: usize = 500;
 /// A list is scanned in pieces of this size, so that few items straddle two and are scanned twice.
 const PIECE_BYTES: usize = 128 * 1024;
+/// A read that takes longer found nothing waiting: the server is slower than we are.
+const STARVED: Duration = Duration::from_micros(100);
+/// How long a streaming list may then pile up. Waking for each object costs more than packing it.
+const GATHER: Duration = Duration::from_millis(10);
 /// Far above the 1.5 MiB that etcd stores, also after escaping.
 const MAX_OBJECT_BYTES: usize = 64 * 1024 * 1024;
 
@@ -149,7 +153,8 @@ impl Source {
                 parameters.extend([("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")])
             }
         }
-        Ok(Watch { reply: self.open(&self.path(&parameters), "PartialObjectMetadata").await?, searched: 0 })
+        let reply = self.open(&self.path(&parameters), "PartialObjectMetadata").await?;
+        Ok(Watch { reply, searched: 0, is_listing: version.is_none(), gather_until: None })
     }
 }
 
@@ -221,12 +226,20 @@ pub(super) struct Watch {
     reply: Reply,
     /// How many unread bytes are known to hold no newline.
     searched: usize,
+    /// True until the bookmark that ends a streaming list.
+    is_listing: bool,
+    gather_until: Option<Instant>,
 }
 
 impl Watch {
     /// Waits for more bytes; false when the server has ended the watch. It is safe to cancel.
     pub async fn read(&mut self) -> Result<bool, RequestError> {
+        if let Some(until) = self.gather_until.filter(|_| self.is_listing) {
+            sleep_until(until).await;
+        }
+        let asked = Instant::now();
         let more = self.reply.read().await?;
+        self.gather_until = (asked.elapsed() > STARVED).then(|| Instant::now() + GATHER);
         if more || self.reply.unread().trim_ascii().is_empty() {
             Ok(more)
         } else {
@@ -244,7 +257,9 @@ impl Watch {
         };
         let line = &unread[..=std::mem::take(&mut self.searched) + found];
         *start += line.len();
-        parse_event(line).map(Some)
+        let event = parse_event(line)?;
+        self.is_listing &= matches!(event, Event::Stored(_));
+        Ok(Some(event))
     }
 }
 
