@@ -57,12 +57,17 @@ impl Expiry {
     }
 }
 
-/// The watch, ended with a 410. A trial is over before the server would end it by itself.
+/// The watch, cut off with a 410 unless the server ends it first.
 fn until(
-    expired: impl Future<Output = ()> + Send,
+    expired: impl Future<Output = ()> + Send + 'static,
     watch: Body,
 ) -> impl hyper::body::Body<Data = Bytes, Error = kube::Error> + Send {
-    let too_old = stream::iter([Ok(Bytes::from_static(TOO_OLD.as_bytes()))]);
-    let chunks = watch.into_data_stream().take_until(expired).chain(too_old);
-    StreamBody::new(chunks.map(|chunk| chunk.map(Frame::data)))
+    let open = watch.into_data_stream().take_until(Box::pin(expired));
+    StreamBody::new(stream::unfold(Some(open), |open| async move {
+        let mut open = open?;
+        match open.next().await {
+            Some(chunk) => Some((chunk.map(Frame::data), Some(open))),
+            None => open.take_result().map(|()| (Ok(Frame::data(TOO_OLD.into())), None)),
+        }
+    }))
 }

@@ -150,8 +150,12 @@ impl Options {
 impl Stage {
     async fn load(options: &Options) -> Result<Self> {
         let (started, data) = (Instant::now(), Dataset::new(options.pods));
-        // Streaming lists need etcd 3.5.
-        let plane = ControlPlane::builder().etcd("etcd-3.5").start().await.map_err(|error| anyhow!(error))?;
+        let plane = ControlPlane::builder()
+            // Streaming lists need it.
+            .etcd("etcd-3.5")
+            // The check decodes all of etcd every five minutes, in the middle of someone's trial.
+            .api_server_flag("--feature-gates=DetectCacheInconsistency=false");
+        let plane = plane.start().await.map_err(|error| anyhow!(error))?;
         let etcd = Etcd::connect(plane.etcd_url())?;
         plane.stop_api_server();
         if options.cases.contains(&Case::ConfigMaps) {
