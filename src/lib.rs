@@ -32,24 +32,6 @@ pub use prometheus;
 /// Any error.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// The innermost cause of an error: the layers around it only name the libraries that it passed.
-fn cause(error: &(dyn std::error::Error + 'static)) -> String {
-    use kube::{Error, client::AuthError};
-    match error.downcast_ref() {
-        Some(Error::Api(status)) => return status.message.clone(),
-        // kube's messages for these quote a plugin's output and a proxy's password.
-        Some(Error::Auth(AuthError::AuthExecRun { .. })) => return "the credential plugin failed".into(),
-        Some(Error::ProxyProtocolUnsupported { .. } | Error::ProxyProtocolDisabled { .. }) => {
-            return "the proxy's protocol is not supported".into();
-        }
-        _ => {}
-    }
-    std::iter::successors(Some(error), |&error| error.source())
-        .last()
-        .map(ToString::to_string)
-        .unwrap_or_default()
-}
-
 /// Yields after each change of a value from now on, merging those that come faster than they are read.
 fn ticks<T>(sender: &tokio::sync::watch::Sender<T>) -> impl futures::Stream<Item = ()> + use<T> {
     futures::stream::unfold(sender.subscribe(), |mut receiver| async {

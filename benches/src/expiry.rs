@@ -27,18 +27,12 @@ const TOO_OLD: &str = concat!(
 pub struct Expiry(Arc<Notify>);
 
 impl Expiry {
-    /// Without `--streaming` it spoils each streaming list, and the server refuses it like an old one.
     pub async fn client(&self, options: &Options) -> Result<Client> {
-        let (kubeconfig, streaming) = (Kubeconfig::read_from(&options.kubeconfig)?, options.streaming);
+        let kubeconfig = Kubeconfig::read_from(&options.kubeconfig)?;
         let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         let (client, expiry) = (Client::try_from(config)?, self.clone());
-        let service = tower::service_fn(move |mut request: http::Request<Body>| {
+        let service = tower::service_fn(move |request: http::Request<Body>| {
             let (client, expired) = (client.clone(), expiry.0.clone().notified_owned());
-            if !streaming
-                && let Ok(uri) = request.uri().to_string().replace("=NotOlderThan", "=Exact").parse()
-            {
-                *request.uri_mut() = uri;
-            }
             async move {
                 let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
                 let response = client.send(request).await?;

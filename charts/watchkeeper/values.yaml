@@ -73,7 +73,7 @@ rbac:
   namespaced: false
   # More policy rules: cluster-wide, or in each followed namespace when namespaced is true.
   extraRules: []
-  # Custom resources that may be read wherever owners is on. They need not exist in the cluster.
+  # Custom resources that may be read wherever owners or quota is on. They need not exist in the cluster.
   ownerResources:
     - alertmanagers.monitoring.coreos.com
     - clonesets.apps.kruise.io

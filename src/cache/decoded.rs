@@ -1,8 +1,11 @@
-//! A small cache of recently decoded objects, so that reading one again costs a lookup.
+//! A small cache of decoded objects, so that reading one again and again costs a lookup.
+//!
+//! An object gets in at its second read. Most are read once, and dropping those at once lets the
+//! next decode reuse memory that the processor still has in its cache.
 
 use std::{
     any::{Any, TypeId},
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Weak},
 };
 
@@ -12,6 +15,9 @@ use super::record::Record;
 
 /// A resource keeps the decoded form of at most twice this much JSON.
 const GENERATION_BYTES: usize = 640 * 1024;
+
+/// How many first reads are remembered.
+const MAX_SEEN: usize = 1024;
 
 pub(super) type Decoded = Arc<dyn Any + Send + Sync>;
 
@@ -34,6 +40,7 @@ struct Generations {
     young: HashMap<Key, Slot>,
     young_bytes: usize,
     old: HashMap<Key, Slot>,
+    seen: HashSet<Key>,
 }
 
 impl Generations {
@@ -65,6 +72,12 @@ impl Recent {
     pub fn put<K: Any + Send + Sync>(&self, record: &Arc<Record>, object: Arc<K>, json_len: usize) {
         if json_len <= GENERATION_BYTES / 4 {
             let mut generations = self.0.lock();
+            if generations.seen.len() == MAX_SEEN {
+                generations.seen.clear();
+            }
+            if generations.seen.insert(key::<K>(record)) {
+                return;
+            }
             // Freeing a whole generation at once would stall one read in a hundred for milliseconds.
             let evicted = generations.old.extract_if(|_, _| true).next();
             generations.insert(key::<K>(record), Slot { object, json_len, _record: Arc::downgrade(record) });

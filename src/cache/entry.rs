@@ -149,7 +149,7 @@ impl<K> Entry<K> {
 }
 
 impl<K: Object> Entry<K> {
-    /// The decoded object. Reading it again soon costs only a lookup.
+    /// The decoded object. From the third read in a short time, it costs only a lookup.
     ///
     /// # Errors
     /// When its view holds only metadata and `K` is more, or the object does not fit `K`.

@@ -17,8 +17,7 @@ impl<K> View<K> {
         let format = self.format().await?;
         let [namespace] = &self.places(Some(namespace))?[..] else { return Ok(None) };
         let mut source = self.handle.store.source(format, namespace);
-        // No object has such a name, and in a URL it would mean another path.
-        if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {
+        if !crate::connection::is_object_name(name) {
             return Ok(None);
         }
         let mut found = Vec::new();

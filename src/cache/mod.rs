@@ -35,6 +35,7 @@ mod objects;
 mod pack;
 mod plan;
 mod query;
+mod reach;
 mod reader;
 mod record;
 mod reflector;
@@ -68,9 +69,10 @@ pub use self::{
     namespaces::Namespaces,
     objects::Objects,
     query::{Index, Query},
+    reach::Reach,
     record::OwnerRef,
     scope::{Mode, Policy, Scope},
-    selection::{Expanded, NamespaceFilter, Preset, Reach, ResourceRule, Selection},
+    selection::{Expanded, NamespaceFilter, Preset, ResourceRule, Selection},
     sets::{ResourceStatus, Sets},
     status::{Error, InvalidScope, State, Status},
     view::View,
@@ -169,7 +171,7 @@ impl Cache {
 
     /// A view that reads from the server and starts no watch. Unlike [`Mode::None`] it can ask for
     /// metadata only, which is its default for Secrets.
-    pub fn read_resource(&self, resource: ResourceName, scope: Scope) -> View {
+    pub fn live_resource(&self, resource: ResourceName, scope: Scope) -> View {
         self.follow_resource(resource, Scope { live: true, ..scope })
     }
 

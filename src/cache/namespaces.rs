@@ -128,7 +128,10 @@ impl Namespaces {
                 let is_selected =
                     |entry: &&Entry<K>| filter.selector.iter().all(|s| s.matches(|key| entry.label(key)));
                 let matched = existing.iter().filter(|entry| filter.allows(entry.name())).filter(is_selected);
-                coverage.matched.extend(matched.map(|entry| entry.name().to_owned()));
+                let is_named =
+                    filter.include.as_ref().is_some_and(|names| !names.iter().any(|name| is_glob(name)));
+                let names = if is_named { &mut coverage.named } else { &mut coverage.matched };
+                names.extend(matched.map(|entry| entry.name().to_owned()));
             }
             match &filter.include {
                 _ if !filter.selector.is_empty() => {}

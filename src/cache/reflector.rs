@@ -153,7 +153,7 @@ impl Reflector {
 
     /// Lists, and returns a watch from the end of that list.
     async fn list(&mut self) -> Result<Watch, RequestError> {
-        if self.can_stream {
+        if self.can_stream && !self.store.context.policy.read().paged {
             match self.streaming_list().await {
                 // A paged list would get the same answer.
                 Err(error @ RequestError { code: 401 | 403 | 404 | 429, .. }) => return Err(error),

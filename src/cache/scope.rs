@@ -10,6 +10,9 @@ use crate::connection::ResourceName;
 
 /// How much of each object is cached. Later variants hold more.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(
+    description = "How much to cache: Full, Metadata, or None to read live. Default: Full, and Metadata for Secrets."
+)]
 #[non_exhaustive]
 pub enum Mode {
     /// Nothing: reads go to the server.
@@ -97,6 +100,7 @@ impl Scope {
 pub struct Policy {
     pub(super) uncached: BTreeSet<ResourceName>,
     pub(super) confined: BTreeMap<ResourceName, BTreeSet<String>>,
+    pub(super) paged: bool,
 }
 
 impl Policy {
@@ -104,6 +108,12 @@ impl Policy {
     pub fn uncached(mut self, resource: ResourceName) -> Self {
         self.uncached.insert(resource);
         self
+    }
+
+    /// Lists by pages even where the server can stream. That syncs sooner, and takes more of the
+    /// server's memory.
+    pub fn paged_lists(self) -> Self {
+        Self { paged: true, ..self }
     }
 
     /// Follows and reads this resource in these namespaces at most.

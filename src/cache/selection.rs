@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 
-use super::{InvalidScope, LabelSelector, Mode, Namespaces, Scope, State, Status};
+use super::{InvalidScope, LabelSelector, Mode, Namespaces, Reach, Scope, State, Status};
 use crate::connection::ResourceName;
 
 const MAX_RESOURCES: usize = 256;
@@ -193,7 +193,7 @@ impl Selection {
                 .difference(&excluded)
                 .map(|name| (name.clone(), Scope::namespaces(namespaces.clone()))),
         );
-        Ok(Expanded { scopes, refused, reach: Reach(vec![(namespaces, excluded)]) })
+        Ok(Expanded { scopes, refused, reach: Reach::new(namespaces, excluded) })
     }
 }
 
@@ -209,37 +209,6 @@ impl ResourceRule {
         let labels = self.label_selector.as_deref().unwrap_or_default().parse()?;
         let fields = self.field_selector.as_deref().unwrap_or_default().parse()?;
         Ok(Scope { mode: self.cache, ..Scope::namespaces(namespaces).labels(labels).fields(fields) })
-    }
-}
-
-/// Where code that picks its own resources may follow them: namespaces, less some resources.
-/// The default is nowhere.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[must_use]
-pub struct Reach(Vec<(Namespaces, BTreeSet<ResourceName>)>);
-
-impl Reach {
-    /// This and that. Each side's exclusions bind that side alone.
-    pub fn union(mut self, other: Self) -> Self {
-        self.0.extend(other.0);
-        self
-    }
-
-    /// Whether it is nowhere.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Where a resource may be followed.
-    pub fn namespaces_for(&self, resource: &ResourceName) -> Namespaces {
-        let allowed = self.0.iter().filter(|(_, excluded)| !excluded.contains(resource));
-        allowed.fold(Namespaces::none(), |all, (namespaces, _)| all.union(namespaces.clone()))
-    }
-}
-
-impl From<Namespaces> for Reach {
-    fn from(namespaces: Namespaces) -> Self {
-        Self(vec![(namespaces, BTreeSet::new())])
     }
 }
 

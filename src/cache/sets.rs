@@ -137,10 +137,9 @@ impl Sets {
     pub fn view<K: Object<DynamicType = ()>>(&self, namespace: Option<&str>) -> Result<View<K>, Error> {
         let resource = ResourceName::of::<K>();
         let fits = |view: &View| {
-            let (labels, fields) = view.selectors();
             let covers =
                 namespace.map_or_else(|| view.follows_everywhere(), |name| view.status_in(name).is_some());
-            *view.resource() == resource && labels.is_empty() && fields.is_empty() && covers
+            *view.resource() == resource && !view.is_narrowed() && covers
         };
         let is_enough = |view: &View| K::metadata_api() || view.mode() != Mode::Metadata;
         let best = self.views().into_iter().filter(fits).min_by_key(|view| !is_enough(view));

@@ -102,6 +102,7 @@ pub enum Error {
     NotServed { resource: ResourceName, cause: String },
     /// The server refused a request, or a live read got no answer.
     #[error("cannot read {resource}: {cause}")]
+    #[non_exhaustive]
     Request { resource: ResourceName, cause: String },
     /// More than metadata was asked of a view that holds only that.
     #[error("{resource} is cached as metadata only; follow it in full to read whole objects")]
@@ -111,9 +112,11 @@ pub enum Error {
     Uncached { resource: ResourceName },
     /// One object does not fit the Rust type.
     #[error("{resource} {object} does not fit its Rust type: {cause}")]
+    #[non_exhaustive]
     Decode { resource: ResourceName, object: String, cause: String },
     /// A wait ended with these views still behind.
     #[error("not synced after {waited:?}: {}", list(behind))]
+    #[non_exhaustive]
     Timeout { waited: Duration, behind: Vec<(ResourceName, Status)> },
 }
 

@@ -77,6 +77,12 @@ impl<K> View<K> {
         (&self.handle.store.key.labels, &self.handle.store.key.fields)
     }
 
+    /// Whether a label or field selector leaves objects out.
+    pub fn is_narrowed(&self) -> bool {
+        let (labels, fields) = self.selectors();
+        !labels.is_empty() || !fields.is_empty()
+    }
+
     /// How the server describes the resource, once discovery has found it.
     pub fn served(&self) -> Option<Arc<Served>> {
         self.inspect(|shelf, _| shelf.served.clone().ok())

@@ -130,11 +130,10 @@ impl Factory for Secrets {
                 return Err("not the key of a Secret".into());
             };
             let place = format!("the Secret {secret:?} in the namespace {}", self.namespace);
-            let found = self
-                .api
-                .get_opt(secret)
-                .await
-                .map_err(|error| format!("cannot read {place}: {}", crate::cause(&error)))?;
+            let found =
+                self.api.get_opt(secret).await.map_err(|error| {
+                    format!("cannot read {place}: {}", crate::connection::explain(&error))
+                })?;
             let data = found.ok_or_else(|| format!("{place} does not exist"))?.data.unwrap_or_default();
             let kubeconfig = data.get(key).ok_or_else(|| format!("{place} has no key {key:?}"))?;
             Ok(Credentials::untrusted_kubeconfig(&kubeconfig.0)

@@ -122,7 +122,7 @@ impl Credentials {
         let built = built.map_err(|_| {
             CredentialsError::Invalid("kube cannot build a client; is a TLS provider enabled?".into())
         })?;
-        let client = built.map_err(|error| CredentialsError::Invalid(crate::cause(&error)))?;
+        let client = built.map_err(|error| CredentialsError::Invalid(super::explain(&error)))?;
         Ok(Backend { client, host })
     }
 
@@ -136,7 +136,8 @@ impl Credentials {
                 Err(error) => return Err(invalid(error)),
             },
             Source::InCluster => {
-                return Config::incluster().map_err(|error| CredentialsError::Invalid(crate::cause(&error)));
+                return Config::incluster()
+                    .map_err(|error| CredentialsError::Invalid(super::explain(&error)));
             }
             Source::File { path, context } => (
                 path.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(invalid)?,

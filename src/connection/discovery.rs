@@ -294,3 +294,27 @@ impl std::fmt::Debug for Discovery {
         f.debug_struct("Discovery").finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn what_is_known_is_asked_for_again_after_five_minutes() {
+        let plurals = Arc::new(Mutex::new("olds"));
+        let served = plurals.clone();
+        let server = tower::service_fn(move |_: Request<Body>| {
+            let resource =
+                serde_json::json!({"resource": *served.lock(), "responseKind": {"kind": "K"}, "verbs": []});
+            let group = serde_json::json!({"versions": [{"version": "v1", "resources": [resource]}]});
+            let body = Body::from(serde_json::json!({"items": [group]}).to_string().into_bytes());
+            std::future::ready(Ok::<_, kube::Error>(http::Response::new(body)))
+        });
+        let discovery = Discovery::new(kube::Client::new(server, "default"));
+        for (pause, expected) in [(0, "olds"), (299, "olds"), (2, "news")] {
+            time::sleep(Duration::from_secs(pause)).await;
+            assert_eq!(discovery.kind("", "K").await.unwrap().name.plural(), expected);
+            *plurals.lock() = "news";
+        }
+    }
+}

@@ -13,6 +13,7 @@
 mod builtin;
 mod credentials;
 mod discovery;
+mod explain;
 mod health;
 mod name;
 mod request;
@@ -27,8 +28,9 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::{
     credentials::{Credentials, CredentialsError, Endpoint},
     discovery::{Discovery, DiscoveryError, Served},
+    explain::explain,
     health::Health,
-    name::{NameError, ResourceName},
+    name::{NameError, ResourceName, is_object_name},
 };
 pub(crate) use self::{
     request::{RequestError, get, segment},

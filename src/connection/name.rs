@@ -99,6 +99,11 @@ impl fmt::Debug for ResourceName {
     }
 }
 
+/// Whether an object could have this name. In a URL, any other text could mean another path.
+pub fn is_object_name(text: &str) -> bool {
+    !matches!(text, "" | "." | "..") && !text.contains(['/', '%'])
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

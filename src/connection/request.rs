@@ -33,7 +33,7 @@ impl RequestError {
 
 impl From<kube::Error> for RequestError {
     fn from(error: kube::Error) -> Self {
-        Self::broken(crate::cause(&error))
+        Self::broken(super::explain(&error))
     }
 }
 

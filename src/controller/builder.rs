@@ -38,7 +38,7 @@ pub struct Controller<K> {
 
 /// A controller that is ready for [`Runtime::add`](super::Runtime::add).
 #[must_use]
-pub struct Job {
+pub struct Runnable {
     pub(super) plan: Plan,
     pub(super) reconcile: Arc<Reconcile>,
 }
@@ -166,7 +166,7 @@ impl<K: 'static> Controller<K> {
         mut self,
         reconcile: impl Fn(Key, Arc<C>) -> F + Send + Sync + 'static,
         context: Arc<C>,
-    ) -> Job
+    ) -> Runnable
     where
         C: Send + Sync + 'static,
         F: Future<Output = Result<Action, E>> + Send + 'static,
@@ -179,7 +179,7 @@ impl<K: 'static> Controller<K> {
         }
         let reconcile =
             move |key| reconcile(key, context.clone()).map(|result| result.map_err(Into::into)).boxed();
-        Job { plan: self.plan, reconcile: Arc::new(reconcile) }
+        Runnable { plan: self.plan, reconcile: Arc::new(reconcile) }
     }
 
     fn source<W: 'static, I>(
@@ -214,7 +214,7 @@ impl<K: Object> Controller<K> {
         self,
         reconcile: impl Fn(Arc<K>, Arc<C>) -> F + Send + Sync + 'static,
         context: Arc<C>,
-    ) -> Job
+    ) -> Runnable
     where
         C: Send + Sync + 'static,
         F: Future<Output = Result<Action, E>> + Send + 'static,
@@ -243,7 +243,7 @@ impl<K> std::fmt::Debug for Controller<K> {
     }
 }
 
-impl std::fmt::Debug for Job {
+impl std::fmt::Debug for Runnable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Job").field(&self.plan.name).finish()
     }

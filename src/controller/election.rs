@@ -50,10 +50,19 @@ impl Election {
         Self { identity: identity.into(), ..self }
     }
 
-    /// How long others wait for a silent leader, how long a leader goes on without a renewal, and
-    /// the time between tries. Each is shorter than the one before. Default: 15 s, 10 s and 2 s.
-    pub fn timing(self, lease: Duration, renew_deadline: Duration, retry: Duration) -> Self {
-        Self { lease, renew_deadline, retry, ..self }
+    /// How long others wait for a silent leader. Default: 15 s.
+    pub fn lease_duration(self, lease: Duration) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// How long a leader goes on without a renewal, which is less than the lease. Default: 10 s.
+    pub fn renew_deadline(self, renew_deadline: Duration) -> Self {
+        Self { renew_deadline, ..self }
+    }
+
+    /// The time between tries, which is less than the renew deadline. Default: 2 s.
+    pub fn retry_period(self, retry: Duration) -> Self {
+        Self { retry, ..self }
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
@@ -83,7 +92,10 @@ impl Election {
         resign.run_until_cancelled(campaign).await;
         elector.publish(None);
         if let Ok(Err(error)) = timeout(elector.settings.retry, elector.release()).await {
-            tracing::warn!(error = crate::cause(&error), "cannot release the Lease; it will expire");
+            tracing::warn!(
+                error = crate::connection::explain(&error),
+                "cannot release the Lease; it will expire"
+            );
         }
     }
 }
@@ -118,7 +130,7 @@ impl Elector {
                 return next.min(expiry);
             }
             Ok(Err(kube::Error::Api(status))) if status.code == 409 => None,
-            Ok(Err(error)) => Some(crate::cause(&error)),
+            Ok(Err(error)) => Some(crate::connection::explain(&error)),
             Err(_) => Some("no answer".into()),
         };
         if let Some(error) = error.filter(|error| *error != self.last_error) {

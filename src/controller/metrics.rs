@@ -1,4 +1,4 @@
-//! Reconcile, queue, client and cache metrics. The first three carry controller-runtime's names.
+//! Reconcile and queue metrics, under controller-runtime's names.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -13,8 +13,7 @@ use parking_lot::Mutex;
 use prometheus::{Gauge, Histogram, HistogramOpts, IntCounter, IntGauge, Opts, Registry, core::Collector};
 use tokio::time::Instant;
 
-use super::{Exposition, queue::Outcome};
-use crate::{cache::Stats, cluster::Cluster, connection::Health};
+use super::queue::Outcome;
 
 const RECONCILE_BUCKETS: &[f64] =
     &[0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
@@ -205,42 +204,5 @@ impl Drop for Timer {
             self.report.began.lock().remove(&self.id).map_or(0.0, |began| began.elapsed().as_secs_f64());
         self.report.time.observe(seconds);
         self.report.work_time.observe(seconds);
-    }
-}
-
-pub(super) fn write_clusters(clusters: &[Cluster], out: &mut Exposition<'_>) {
-    out.gauge("watchkeeper_cluster_up", "Whether the cluster's API server answers.");
-    for cluster in clusters {
-        out.sample(&[("cluster", cluster.name())], u8::from(cluster.connection().health() == Health::Up));
-    }
-
-    let stats: Vec<_> = clusters.iter().map(|cluster| (cluster.name(), cluster.cache().stats())).collect();
-    let mut family = |name: &str, help, value: fn(&Stats) -> u64| {
-        let name = format!("watchkeeper_cache_{name}");
-        if name.ends_with("_total") {
-            out.counter(&name, help)
-        } else {
-            out.gauge(&name, help)
-        }
-        for (cluster, (resource, stats)) in
-            stats.iter().flat_map(|(name, all)| all.iter().map(move |one| (name, one)))
-        {
-            out.sample(&[("cluster", cluster), ("resource", resource.as_str())], value(stats));
-        }
-    };
-    family("objects", "Objects in the cache.", |stats| stats.objects as u64);
-    family("bytes", "Packed size of the objects in the cache.", |stats| stats.bytes as u64);
-    family("synced", "Whether every view of the resource can be read.", |stats| stats.synced.into());
-    family("watches", "Watches that are open or being retried.", |stats| stats.watches as u64);
-    family("relists_total", "Lists after the first.", |stats| stats.relists);
-    family("errors_total", "Lists and watches that failed.", |stats| stats.errors);
-
-    let mut requests = BTreeMap::<_, u64>::new();
-    for (labels, count) in clusters.iter().flat_map(|cluster| cluster.connection().transport().requests()) {
-        *requests.entry(labels).or_default() += count;
-    }
-    out.counter("rest_client_requests_total", "Requests to API servers.");
-    for ([code, method, host], count) in &requests {
-        out.sample(&[("code", code), ("method", method), ("host", host)], count);
     }
 }

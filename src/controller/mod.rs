@@ -36,17 +36,21 @@ mod metrics;
 pub mod predicate;
 mod queue;
 mod runtime;
+mod scrape;
 mod server;
+mod signal;
 mod worker;
 
 pub use self::{
     action::{Action, Terminal},
-    builder::{Controller, Job},
+    builder::{Controller, Runnable},
     election::Election,
     exposition::Exposition,
+    finalizer::finalizer,
     key::Key,
     leadership::Leadership,
     predicate::Watched,
-    runtime::{Error, Runtime, RuntimeBuilder, shutdown_signal},
+    runtime::{Error, Runtime, RuntimeBuilder},
     server::listen,
+    signal::shutdown_signal,
 };

@@ -1,16 +1,10 @@
 //! Runs controllers beside an election, metrics and probes, and shuts them down in order.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    net::SocketAddr,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::BTreeMap, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use parking_lot::Mutex;
-use prometheus::{Encoder, Registry, TextEncoder};
+use prometheus::Registry;
 use tokio::{
     sync::watch,
     task::{JoinHandle, JoinSet},
@@ -22,9 +16,10 @@ use tokio_util::{
 };
 
 use super::{
-    Election, Exposition, Job, Leadership,
-    metrics::{self, Report},
-    server,
+    Election, Exposition, Leadership, Runnable,
+    metrics::Report,
+    scrape::{Checks, Shared},
+    server, shutdown_signal,
     worker::Worker,
 };
 use crate::cluster::{Cluster, Clusters};
@@ -136,64 +131,6 @@ struct Running {
     task: AbortOnDropHandle<()>,
 }
 
-type Collect = dyn Fn(&mut Exposition<'_>) + Send + Sync;
-
-/// What the server sees of the runtime.
-pub(super) struct Shared {
-    leadership: Leadership,
-    lease: Option<String>,
-    registry: Registry,
-    cluster: Cluster,
-    /// By the controller that runs across them.
-    maps: Mutex<BTreeMap<String, Clusters>>,
-    reports: Mutex<Vec<Weak<Report>>>,
-    collectors: Mutex<Vec<Arc<Collect>>>,
-    pub health: Checks,
-    pub readiness: Checks,
-    pub resign: CancellationToken,
-}
-
-type Check = dyn Fn() -> Result<(), String> + Send + Sync;
-
-#[derive(Default)]
-pub(super) struct Checks(Mutex<BTreeMap<String, Arc<Check>>>);
-
-impl Checks {
-    pub fn failures(&self) -> Vec<String> {
-        let checks = self.0.lock().clone();
-        checks
-            .iter()
-            .filter_map(|(name, check)| check().err().map(|cause| format!("{name}: {cause}")))
-            .collect()
-    }
-}
-
-impl Shared {
-    pub fn scrape(&self, mut sink: &mut dyn io::Write) {
-        self.reports.lock().retain(|report| report.upgrade().inspect(|report| report.refresh()).is_some());
-        let mut text = Vec::new();
-        let _ = TextEncoder::new().encode(&self.registry.gather(), &mut text);
-        let _ = sink.write_all(&text);
-
-        let mut out = Exposition::new(&mut sink);
-        if let Some(lease) = &self.lease {
-            out.gauge("leader_election_master_status", "Whether this replica is the leader.");
-            out.sample(&[("name", lease)], u8::from(self.leadership.is_leader()));
-        }
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            out.gauge("watchkeeper_tasks", "Asynchronous tasks that are alive.");
-            out.sample(&[], runtime.metrics().num_alive_tasks());
-        }
-        let others: Vec<_> =
-            self.maps.lock().values().flat_map(Clusters::all).map(|(_, cluster)| cluster).collect();
-        let by_name: BTreeMap<_, _> =
-            others.iter().chain([&self.cluster]).map(|cluster| (cluster.name(), cluster)).collect();
-        metrics::write_clusters(&by_name.into_values().cloned().collect::<Vec<_>>(), &mut out);
-        let collectors = self.collectors.lock().clone();
-        collectors.iter().for_each(|collect| collect(&mut out));
-    }
-}
-
 impl Runtime {
     /// A runtime whose Lease is in `cluster`, and whose metrics cover that cluster.
     pub fn builder(cluster: &Cluster) -> RuntimeBuilder {
@@ -209,7 +146,7 @@ impl Runtime {
     ///
     /// # Errors
     /// When one of that name is running.
-    pub fn add(&self, job: Job) -> Result<(), Error> {
+    pub fn add(&self, job: Runnable) -> Result<(), Error> {
         let shared = &self.0.shared;
         self.launch(&job.plan.name.clone(), |report, stop| {
             Worker::new(job, shared.cluster.name(), shared.leadership.clone(), report).run(stop)
@@ -222,7 +159,7 @@ impl Runtime {
     ///
     /// # Errors
     /// When a controller of that name is running.
-    pub fn add_across<J: Into<Option<Job>>>(
+    pub fn add_across<J: Into<Option<Runnable>>>(
         &self,
         name: &str,
         clusters: &Clusters,
@@ -359,24 +296,6 @@ impl Runtime {
                 };
                 let _ = tokio::time::timeout(Duration::from_secs(1), dropped).await;
             }
-        }
-    }
-}
-
-/// Resolves at the first SIGTERM or Ctrl-C after this call, which has to be inside a tokio runtime.
-pub fn shutdown_signal() -> impl Future<Output = ()> + Send + use<> {
-    #[cfg(unix)]
-    let signals = {
-        use tokio::signal::unix::{SignalKind, signal};
-        [SignalKind::terminate(), SignalKind::interrupt()].map(signal)
-    };
-    async {
-        #[cfg(unix)]
-        if let [Ok(mut terminate), Ok(mut interrupt)] = signals {
-            return tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
-        }
-        if tokio::signal::ctrl_c().await.is_err() {
-            std::future::pending().await
         }
     }
 }

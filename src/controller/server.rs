@@ -18,7 +18,7 @@ use tokio::{
     sync::{Semaphore, mpsc},
 };
 
-use super::{Error, runtime::Shared};
+use super::{Error, scrape::Shared};
 
 const MAX_SCRAPES: usize = 4;
 /// A scraper that reads nothing for this long is given up on.

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{
-    Action, Job, Key, Leadership, Terminal,
+    Action, Key, Leadership, Runnable, Terminal,
     builder::{Plan, Reconcile},
     metrics::{Gauges, Report},
     queue::{Cause, Outcome, Queue, Turn},
@@ -53,8 +53,8 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub fn new(job: Job, cluster: &str, leadership: Leadership, report: Arc<Report>) -> Self {
-        let Job { plan, reconcile } = job;
+    pub fn new(job: Runnable, cluster: &str, leadership: Leadership, report: Arc<Report>) -> Self {
+        let Runnable { plan, reconcile } = job;
         let (gauges, queue) = (Gauges::new(report, plan.concurrency), Queue::new(plan.backoff));
         let (running, settling, behind) = Default::default();
         Self {

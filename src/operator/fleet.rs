@@ -7,15 +7,17 @@ use std::{
 
 use futures::channel::mpsc;
 use parking_lot::Mutex;
+use serde::Serialize;
 
 use super::{
-    FollowSet, QuotaRule,
+    FollowSet, MANAGER, QuotaRule,
     rules::{Compiled, Rule},
     site::Site,
 };
 use crate::{
     cache::{self, LabelSelector, Query, Scope, View},
-    cluster::{Cluster, ClusterKey, Clusters, Secrets},
+    cluster::{Cluster, ClusterKey, Clusters, Secrets, Writable},
+    connection::explain,
     controller::Leadership,
     quota::Evaluator,
 };
@@ -70,6 +72,15 @@ impl Fleet {
             remote.push(site.clone());
             site
         })
+    }
+
+    /// Writes the status of a FollowSet or a QuotaRule, if this replica leads.
+    pub async fn write_status(&self, object: &impl Writable, status: impl Serialize) -> Result<(), String> {
+        let writer = self.local.cluster.writer(MANAGER);
+        match self.leadership.while_leading(writer.patch_status(object, status)).await {
+            Some(Err(error)) => Err(format!("cannot write the status: {}", explain(&error))),
+            _ => Ok(()),
+        }
     }
 
     /// The sites in use, one for each cluster name.

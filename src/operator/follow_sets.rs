@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{Stream, StreamExt, stream};
 
 use super::{
-    FollowSet, FollowSetSpec, FollowSetStatus, MANAGER, explain,
+    FollowSet, FollowSetSpec, FollowSetStatus,
     fleet::Fleet,
     site::Site,
     status::{Stored, Verdict},
@@ -15,14 +15,14 @@ use crate::{
     cache::{Query, View},
     cluster::ClusterKey,
     connection::Health,
-    controller::{Action, Controller, Job, Key, predicate},
+    controller::{Action, Controller, Key, Runnable, predicate},
 };
 
 /// Object counts change all the time, and are not worth a write each.
 const REFRESH: Duration = Duration::from_secs(10);
 const RETRY_SECRET: Duration = Duration::from_secs(3);
 
-pub(super) fn controller(fleet: &Arc<Fleet>, notices: impl Stream<Item = ()> + Send + 'static) -> Job {
+pub(super) fn controller(fleet: &Arc<Fleet>, notices: impl Stream<Item = ()> + Send + 'static) -> Runnable {
     let (sets, for_edits, for_notices) =
         (&fleet.follow_sets, fleet.follow_sets.clone(), fleet.follow_sets.clone());
     let notices = stream::select(notices, fleet.clusters.changes());
@@ -66,9 +66,7 @@ async fn reconcile(key: Key, fleet: Arc<Fleet>) -> Result<Action, BoxError> {
     let object = FollowSet { metadata: stored.metadata, spec: FollowSetSpec::default(), status: None };
     verdict.write(&object, &mut status.conditions);
     if status != stored.status {
-        let writer = fleet.local.cluster.writer(MANAGER);
-        let written = fleet.leadership.while_leading(writer.patch_status(&object, &status)).await;
-        written.transpose().map_err(|error| format!("cannot write the status: {}", explain(&error)))?;
+        fleet.write_status(&object, &status).await?;
     }
     Ok(Action::requeue(if applied.is_ok() { REFRESH } else { RETRY_SECRET }))
 }

@@ -33,12 +33,3 @@ pub use self::{
 
 /// The field manager of the operator's writes.
 const MANAGER: &str = "watchkeeper";
-
-/// What the server said, or else the innermost cause.
-fn explain(error: &kube::Error) -> String {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |&error| error.source());
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        _ => causes.last().map(ToString::to_string).unwrap_or_default(),
-    }
-}

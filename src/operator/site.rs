@@ -6,12 +6,12 @@ use futures::{StreamExt, channel::mpsc};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{FollowSetSpec, api::Reviewer};
+use super::{FollowSetSpec, MANAGER, api::Reviewer};
 use crate::{
     cache::{Mode, Namespaces, Reach, ResourceStatus, Scope, Sets, View},
     cluster::Cluster,
     connection::ResourceName,
-    controller::{Job, Leadership},
+    controller::{Leadership, Runnable},
     owners::Resolver,
     quota::{Accountant, Zone},
 };
@@ -23,6 +23,8 @@ pub(super) struct Site {
     pub cluster: Cluster,
     pub sets: Sets,
     pub resolver: Resolver,
+    /// For the read API, which answers in every set's namespaces. It follows nothing until it is asked.
+    pub api_resolver: Resolver,
     /// The pods whose owners are reported.
     pub pods: View,
     /// The pods whose quota usage is reported by workload, when that is on.
@@ -30,7 +32,7 @@ pub(super) struct Site {
     pub accountant: Accountant,
     pub reviewer: Reviewer,
     /// The accountant's controller, until the runtime takes it.
-    pub job: Mutex<Option<Job>>,
+    pub job: Mutex<Option<Runnable>>,
     members: Mutex<BTreeMap<String, Member>>,
     _notices: AbortOnDropHandle<()>,
 }
@@ -64,7 +66,7 @@ impl Site {
             view
         };
         let (pods, quota_pods) = (resolved_pods(), by_workload.then(resolved_pods));
-        let (accountant, job) = Accountant::new(cluster, leadership);
+        let (accountant, job) = Accountant::new(cluster, leadership, MANAGER);
         let mut statuses = cache.status_changes();
         let _notices = AbortOnDropHandle::new(tokio::spawn(async move {
             while statuses.next().await.is_some() {
@@ -77,6 +79,7 @@ impl Site {
             cluster: cluster.clone(),
             sets,
             resolver,
+            api_resolver: Resolver::new(cache, Reach::default()),
             pods,
             quota_pods,
             accountant,
@@ -164,6 +167,8 @@ impl Site {
             .values()
             .filter_map(|member| member.spec.owners.as_ref())
             .any(|owners| owners.enabled && owners.follow_sole_owner);
+        self.api_resolver.set_follow_sole_owner(sole);
+        self.api_resolver.set_reach(reach_of(&|_| true));
         self.resolver.set_follow_sole_owner(sole);
         self.resolver.set_reach(if self.quota_pods.is_some() {
             owners.clone().union(quota.clone())

@@ -125,18 +125,19 @@ pub struct Ownership {
 }
 
 impl Ownership {
-    /// The answer for an object and the owners above it, each with whether it can be scaled.
+    /// The answer for an object and the owners above it, nearest first. `can_scale` says whether an
+    /// object's kind has a scale subresource.
     pub fn new(
         state: State,
-        object: (ObjectId, bool),
-        above: impl IntoIterator<Item = (ObjectId, bool)>,
+        object: ObjectId,
+        above: impl IntoIterator<Item = ObjectId>,
+        can_scale: impl Fn(&ObjectId) -> bool,
     ) -> Self {
-        let (chain, scalable): (Vec<_>, Vec<_>) = [object].into_iter().chain(above).unzip();
+        let chain: Vec<_> = [object].into_iter().chain(above).collect();
         let is = |position: usize, kind| {
             chain.get(position).is_some_and(|id: &ObjectId| (id.group(), &*id.kind) == ("", kind))
         };
-        let highest = (0..chain.len())
-            .rfind(|&position| scalable[position] || is_workload_controller(&chain[position]));
+        let highest = chain.iter().rposition(|id| is_workload_controller(id) || can_scale(id));
         let top = chain.len() - 1;
         let workload = if is(0, "Pod") && is(1, "Node") { 0 } else { highest.unwrap_or(top) };
         Self { state, owner: chain[top].clone(), workload: chain[workload].clone(), chain }

@@ -45,12 +45,7 @@ impl Fetched {
     /// What is known of an owner, and whether this call has put it on the list to read.
     pub fn look(&mut self, wanted: Wanted) -> (Link, bool) {
         let (ObjectId { name, uid, .. }, now) = (&wanted.id, Instant::now());
-        // No object has such a name or UID, and in a URL the name could mean another path.
-        if matches!(&**name, "" | "." | "..")
-            || name.contains(['/', '%'])
-            || name.len() > 1024
-            || uid.len() > 128
-        {
+        if !crate::connection::is_object_name(name) || name.len() > 1024 || uid.len() > 128 {
             return (Link::unread(wanted.id, State::MissingOwner), false);
         }
         if let Some(known) = self.0.get_mut(&wanted.id).filter(|known| known.wanted.watched == wanted.watched)

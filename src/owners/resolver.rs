@@ -147,7 +147,7 @@ impl Resolver {
         if let Some(cached) = views.filter_map(|view| view.entry(&id.namespace, &id.name).ok()?).find(is_it) {
             return Ok(cached);
         }
-        let live = cache.read_resource(served.name.clone(), Scope::all().mode(Mode::Metadata));
+        let live = cache.live_resource(served.name.clone(), Scope::all().mode(Mode::Metadata));
         live.read_one(&id.namespace, &id.name)
             .await?
             .filter(is_it)

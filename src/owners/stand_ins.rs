@@ -14,7 +14,7 @@ pub struct Identity;
 
 /// One object owns all others.
 #[derive(Debug, Clone)]
-pub struct Constant(pub ObjectId);
+pub struct Constant(ObjectId);
 
 /// Owners from a list of pairs. An object that is in none has no owner.
 ///
@@ -42,7 +42,7 @@ fn done<'a, T: Send + 'a>(answer: T) -> BoxFuture<'a, Result<T, Error>> {
 
 impl ResolveOwner for Identity {
     fn resolve<'a>(&'a self, object: &'a ObjectId) -> BoxFuture<'a, Result<Ownership, Error>> {
-        done(Ownership::new(State::Resolved, (object.clone(), false), []))
+        done(Ownership::new(State::Resolved, object.clone(), [], |_| false))
     }
 
     fn dependents<'a>(&'a self, _: &'a ObjectId) -> BoxFuture<'a, Result<Vec<ObjectId>, Error>> {
@@ -50,12 +50,20 @@ impl ResolveOwner for Identity {
     }
 }
 
+impl Constant {
+    /// The resolver for which `owner` owns everything.
+    pub fn new(owner: ObjectId) -> Self {
+        Self(owner)
+    }
+}
+
 impl ResolveOwner for Constant {
     fn resolve<'a>(&'a self, object: &'a ObjectId) -> BoxFuture<'a, Result<Ownership, Error>> {
         done(Ownership::new(
             State::Resolved,
-            (object.clone(), false),
-            (!object.is(&self.0)).then(|| (self.0.clone(), false)),
+            object.clone(),
+            (!object.is(&self.0)).then(|| self.0.clone()),
+            |_| false,
         ))
     }
 
@@ -123,7 +131,7 @@ mod tests {
         let [pod, job] = [("v1", "Pod"), ("batch/v1", "Job")]
             .map(|(version, kind)| ObjectId::new(version, kind, "a", "b"));
         assert_eq!(Identity.resolve(&pod).await.unwrap().owner, pod);
-        assert_eq!(Constant(job.clone()).resolve(&pod).await.unwrap().chain, [pod.clone(), job.clone()]);
+        assert_eq!(Constant::new(job.clone()).resolve(&pod).await.unwrap().chain, [pod.clone(), job.clone()]);
         let ring = Table::default().owned(pod.clone(), job.clone()).owned(job.clone(), pod.clone());
         assert_eq!(ring.resolve(&pod).await.unwrap().state, State::Cycle);
         assert_eq!(ring.dependents(&pod).await.unwrap(), [job]);

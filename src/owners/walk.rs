@@ -58,7 +58,8 @@ pub(super) fn walk(
         }
         above.push(look(parent, &last.id.namespace));
     };
-    Ownership::new(state, (start.id, start.scalable), above.into_iter().map(|link| (link.id, link.scalable)))
+    let can_scale = |id: &ObjectId| above.iter().chain([&start]).any(|link| link.scalable && link.id == *id);
+    Ownership::new(state, start.id.clone(), above.iter().map(|link| link.id.clone()), can_scale)
 }
 
 #[cfg(test)]

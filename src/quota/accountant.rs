@@ -23,10 +23,10 @@ use super::{
     replenish,
 };
 use crate::{
-    cache::{self, Namespaces, Reach, Scope, Status, View},
+    cache::{self, Namespaces, Reach, Scope, View},
     cluster::{Cluster, Writer},
     connection::ResourceName,
-    controller::{Controller, Job, Key, Leadership},
+    controller::{Controller, Key, Leadership, Runnable},
 };
 
 const MAX_GRACE: Duration = Duration::from_secs(86_400);
@@ -76,6 +76,7 @@ pub(super) struct Shared {
     pub cluster: Cluster,
     pub leadership: Leadership,
     pub writer: Writer,
+    pub manager: String,
     pub quotas: View<ResourceQuota>,
     zones: Mutex<Vec<(Zone, View<ResourceQuota>)>>,
     /// The built-in evaluators with the minor version that they are for, and the added ones.
@@ -92,17 +93,18 @@ pub(super) struct Shared {
 
 impl Accountant {
     /// An accountant with no zones yet, and the controller that does its work, which is named
-    /// `quota`. Call it inside a tokio runtime.
-    pub fn new(cluster: &Cluster, leadership: Leadership) -> (Self, Job) {
+    /// `quota`. It writes as the field manager `manager`. Call it inside a tokio runtime.
+    pub fn new(cluster: &Cluster, leadership: Leadership, manager: &str) -> (Self, Runnable) {
         let (quotas, (recount, recounts)) =
             (cluster.cache().follow(Scope::namespaces(Namespaces::none())), mpsc::unbounded());
         let (zones, books, meters, rearrange, tasks) = Default::default();
-        let (cluster, writer) = (cluster.clone(), cluster.writer("watchkeeper"));
+        let (cluster, writer) = (cluster.clone(), cluster.writer(manager));
         let evaluators = Mutex::new((0, Registry::builtin(0)));
         let shared = Arc::new(Shared {
             cluster,
             leadership,
             writer,
+            manager: manager.into(),
             quotas,
             zones,
             evaluators,
@@ -155,11 +157,6 @@ impl Accountant {
                 book.limits.hard.keys().any(|key| before.iter().chain(&added).any(|e| e.counts(key)))
             });
         }
-    }
-
-    /// The status of the view of quotas.
-    pub fn status(&self) -> Status {
-        self.0.quotas.status()
     }
 
     /// The view of quotas in all zones.
@@ -237,8 +234,10 @@ impl Shared {
     }
 
     pub fn registry(&self) -> Registry {
-        let (minor, mut evaluators) =
-            (self.cluster.connection().minor_version().unwrap_or(34), self.evaluators.lock());
+        let (minor, mut evaluators) = (
+            self.cluster.connection().minor_version().unwrap_or(Registry::NEWEST_MINOR),
+            self.evaluators.lock(),
+        );
         if evaluators.0 != minor {
             *evaluators =
                 (minor, evaluators.1.added.iter().cloned().fold(Registry::builtin(minor), Registry::with));

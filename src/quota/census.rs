@@ -11,6 +11,17 @@ use k8s_openapi::jiff::Timestamp;
 use super::{Evaluator, Limits, Quantity, Registry, Total, Usage, is_kubernetes_key};
 use crate::cache::{self, Cache, Entry, Mode, Query, Scope, View};
 
+/// Why a usage cannot be told.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unknown(Arc<String>);
+
+impl Unknown {
+    fn because(cause: impl ToString) -> Self {
+        Self(cause.to_string().into())
+    }
+}
+
 /// One object, and what one evaluator makes of it.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -18,14 +29,14 @@ pub struct Charge {
     /// The object.
     pub object: Entry,
     /// What it uses, or why that cannot be told.
-    pub usage: Result<Arc<Usage>, Arc<String>>,
+    pub usage: Result<Arc<Usage>, Unknown>,
 }
 
 impl Charge {
     pub(super) fn new(evaluator: &dyn Evaluator, object: Entry, now: Timestamp) -> Self {
         let usage = catch_unwind(AssertUnwindSafe(|| evaluator.usage(&object, now)))
             .unwrap_or_else(|_| Err("its evaluator panicked".into()));
-        Self { usage: usage.map(Arc::new).map_err(|error| error.to_string().into()), object }
+        Self { usage: usage.map(Arc::new).map_err(Unknown::because), object }
     }
 }
 
@@ -40,7 +51,7 @@ pub struct Balance {
     /// Its value in `status.used`.
     pub recorded: Option<Quantity>,
     /// What the objects add up to, or why that is unknown.
-    pub actual: Result<Quantity, String>,
+    pub actual: Result<Quantity, Unknown>,
 }
 
 impl Balance {
@@ -78,7 +89,7 @@ impl Census {
         for evaluator in &evaluators {
             if let hash_map::Entry::Vacant(slot) = counts.entry(identity(evaluator)) {
                 let mode = if evaluator.needs_body() { Mode::Full } else { Mode::Metadata };
-                let view = cache.read_resource(evaluator.resource(), Scope::namespace(namespace).mode(mode));
+                let view = cache.live_resource(evaluator.resource(), Scope::namespace(namespace).mode(mode));
                 let (entries, now) = (view.read(&Query::namespace(namespace)).await, Timestamp::now());
                 let charges = |entries: Vec<Entry>| {
                     entries.into_iter().map(|entry| Charge::new(&**evaluator, entry, now)).collect()
@@ -111,15 +122,16 @@ impl Census {
     ///
     /// # Errors
     /// Why they are unknown: nothing counts the key, or its resource cannot be read.
-    pub fn charges(&self, key: &str) -> Result<impl Iterator<Item = &Charge> + use<'_>, String> {
-        let counts = self.0.get(key).filter(|counts| !counts.is_empty()).ok_or("nothing counts this key")?;
+    pub fn charges(&self, key: &str) -> Result<impl Iterator<Item = &Charge> + use<'_>, Unknown> {
+        let counts = self.0.get(key).filter(|counts| !counts.is_empty());
+        let counts = counts.ok_or_else(|| Unknown::because("nothing counts this key"))?;
         // A resource that is not installed has no objects, and must not stop a key that others feed too.
         let is_absent = |count: &&Count| {
             matches!(count, Err(cache::Error::NotServed { .. })) && counts.iter().any(Result::is_ok)
         };
         let counts = counts.iter().filter(|count| !is_absent(count));
         let counts: Vec<_> =
-            counts.map(|count| count.as_ref().map_err(ToString::to_string)).collect::<Result<_, _>>()?;
+            counts.map(|count| count.as_ref().map_err(Unknown::because)).collect::<Result<_, _>>()?;
         Ok(counts.into_iter().flat_map(|charges| charges.iter()))
     }
 
@@ -128,12 +140,14 @@ impl Census {
     /// # Errors
     /// As for [`charges`](Self::charges). An object that cannot be evaluated makes a key of
     /// Kubernetes' own unknown too. For any other key it is left out, so that it stops no other.
-    pub fn total(&self, quota: &Limits, key: &str) -> Result<Total<'_>, String> {
+    pub fn total(&self, quota: &Limits, key: &str) -> Result<Total<'_>, Unknown> {
         let mut total = Total::default();
         for charge in self.charges(key)? {
             match &charge.usage {
                 Ok(usage) if quota.covers(usage) => total.add(usage, key),
-                Err(error) if is_kubernetes_key(key) => return Err(format!("{}: {error}", charge.object)),
+                Err(error) if is_kubernetes_key(key) => {
+                    return Err(Unknown::because(format_args!("{}: {error}", charge.object)));
+                }
                 _ => {}
             }
         }

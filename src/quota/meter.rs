@@ -10,14 +10,14 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    Charge, Evaluator, Usage,
+    Charge, Evaluator, Unknown, Usage,
     census::{Count, countable},
 };
 use crate::cache::{Entry, Query, View};
 
 /// A hash of the UID, and the resourceVersion.
 type State = (u64, u64);
-type Evaluated = Result<Arc<Usage>, Arc<String>>;
+type Evaluated = Result<Arc<Usage>, Unknown>;
 
 pub(super) struct Meter {
     pub evaluator: Arc<dyn Evaluator>,

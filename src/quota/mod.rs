@@ -11,7 +11,7 @@
 //! };
 //!
 //! # async fn demo(cluster: Cluster, runtime: Runtime) -> Result<(), Box<dyn std::error::Error>> {
-//! let (accountant, job) = Accountant::new(&cluster, runtime.leadership());
+//! let (accountant, job) = Accountant::new(&cluster, runtime.leadership(), "my-operator");
 //! accountant.set_zones(vec![Zone::new(Namespaces::all().into(), Mode::Replenish)]);
 //! runtime.add(job)?;
 //! # Ok(()) }
@@ -34,7 +34,7 @@ mod usage;
 
 pub use self::{
     accountant::{Accountant, Mode, Zone},
-    census::{Balance, Census, Charge},
+    census::{Balance, Census, Charge, Unknown},
     limits::Limits,
     quantity::{Quantity, QuantityError},
     registry::{Evaluator, NoEvaluator, Registry, is_kubernetes_key},

@@ -79,6 +79,9 @@ pub struct Registry {
 }
 
 impl Registry {
+    /// The newest minor version of Kubernetes whose way of counting is known. It rises with releases.
+    pub const NEWEST_MINOR: u32 = 34;
+
     /// The evaluators of Kubernetes 1.`minor`. Keys that this version counts in a way that they do
     /// not know have no evaluator.
     pub fn builtin(minor: u32) -> Self {

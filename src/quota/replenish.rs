@@ -17,6 +17,7 @@ use super::{
 use crate::{
     BoxError,
     cache::Entry,
+    connection::explain,
     controller::{Action, Key},
 };
 
@@ -112,9 +113,9 @@ impl Turn<'_> {
             Census::live(self.shared.cluster.cache(), &self.shared.registry(), &self.key.namespace, &keys)
                 .await;
         let confirm = |(key, in_flight): (&String, &Option<Quantity>)| {
-            let actual = census
-                .total(self.limits, key)
-                .inspect_err(|cause| tracing::warn!(key, cause, "cannot confirm a drift"));
+            let actual = census.total(self.limits, key).inspect_err(|cause| {
+                tracing::warn!(key, cause = cause.to_string(), "cannot confirm a drift")
+            });
             let value =
                 correction(self.limits.recorded.get(key).copied(), actual.ok()?.quantity(), *in_flight)?;
             Some((key.clone(), value.like(*self.limits.hard.get(key)?)))
@@ -139,14 +140,11 @@ impl Turn<'_> {
             status_hard.extend(hard.iter().map(text));
         }
         let api = Api::<ResourceQuota>::namespaced(self.shared.cluster.client(), &self.key.namespace);
-        let params = PostParams { field_manager: Some("watchkeeper".into()), ..PostParams::default() };
+        let params = PostParams { field_manager: Some(self.shared.manager.clone()), ..PostParams::default() };
         match api.replace_status(&self.key.name, &params, &quota).await {
             Ok(_) => Ok(true),
             Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => Ok(false),
-            Err(kube::Error::Api(status)) => {
-                Err(format!("cannot write the quota's status: {}", status.message).into())
-            }
-            Err(error) => Err(error.into()),
+            Err(error) => Err(format!("cannot write the quota's status: {}", explain(&error)).into()),
         }
     }
 
@@ -183,7 +181,7 @@ impl Turn<'_> {
         };
         tracing::info!(?mode, changes, "recorded usage was wrong");
         if let Err(error) = raised {
-            tracing::warn!(%error, "cannot raise an Event");
+            tracing::warn!(error = explain(&error), "cannot raise an Event");
         }
         Ok(())
     }

@@ -36,7 +36,12 @@ pub(super) async fn apply(cluster: &Cluster, manifests: &str) -> Result<(), BoxE
         let params = PatchParams::apply("watchkeeper-testing").force();
         let applied = api.patch(&object.name_any(), &params, &Patch::Apply(&object)).await;
         applied.map_err(|error| {
-            format!("cannot apply {} {}: {}", types.kind, object.name_any(), crate::cause(&error))
+            format!(
+                "cannot apply {} {}: {}",
+                types.kind,
+                object.name_any(),
+                crate::connection::explain(&error)
+            )
         })?;
         if types.kind == "CustomResourceDefinition" {
             let name: ResourceName = object.name_any().parse()?;

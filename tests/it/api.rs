@@ -49,7 +49,7 @@ async fn arrange(home: &Admin) {
     home.put("secrets", "s", "stringData: {k: hunter2}").await;
     let resources = "[{resource: secrets}, {resource: nodes}, {resource: services, labelSelector: app=web}, {resource: configmaps, cache: None}]";
     let spec = format!(
-        "{{namespaces: {{include: [{}]}}, presets: [Workloads], resources: {resources}, owners: {{}}}}",
+        "{{namespaces: {{include: [{}]}}, presets: [Workloads], resources: {resources}}}",
         home.namespace
     );
     home.declare("followsets", &home.namespace, spec).await;
@@ -174,6 +174,20 @@ async fn a_caller_sees_only_what_the_cluster_would_show_them() {
         assert_eq!(kinds(&get(client, &format!("{deployment}/dependents")).await.1["items"]), dependents);
     }
     assert!(!operators.0.process.log().contains(&token));
+
+    home.grant(false, &[]).await;
+    eventually("a right that was taken away is gone", async || equal(get(&tenant, pod).await.0, 403)).await;
+    let authority = secret_part(&home, "ca.crt").await;
+    home.delete("secrets", "watchkeeper-tls").await;
+    eventually("the Secret is back", async || home.get("secrets", "watchkeeper-tls").await.is_object()).await;
+    assert_ne!(secret_part(&home, "ca.crt").await, authority);
+    for port in ports {
+        let client = client(&home, port, plane.token()).await;
+        eventually("the new certificate is served", async || {
+            fetch(&client, http::Request::get(pod), "").await
+        })
+        .await;
+    }
 }
 
 #[tokio::test]

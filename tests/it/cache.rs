@@ -153,7 +153,7 @@ async fn a_listener_gets_the_present_state_and_can_tell_a_delete_from_leaving_th
     assert_eq!(next(&mut changes, 1).await, ["Added leaves"]);
 
     admin.put("configmaps", "leaves", labelled("2")).await;
-    let Some(Change::Updated { old, new }) = changes.next().await else { panic!("no update") };
+    let Change::Updated { old, new } = soon(&mut changes).await else { panic!("no update") };
     assert_eq!(
         [old, new].map(|entry| entry.object().unwrap().data.clone().unwrap()["k"].clone()),
         ["1", "2"]
@@ -183,6 +183,7 @@ async fn uncached_resources_are_read_live_through_the_same_calls() {
     admin.put("configmaps", "a", "metadata: {labels: {app: web}}").await;
     admin.put("secrets", "s", "stringData: {k: v}").await;
 
+    proxy.fail("configmaps", Fault::Status(429), 2);
     assert!(maps.get("live", "a").await.unwrap().is_some());
     assert_eq!(maps.list(&Query::all().labels("app=web".parse().unwrap())).await.unwrap().len(), 1);
     assert_eq!(secrets.list(&Query::all()).await.unwrap()[0].data.as_ref().unwrap()["k"].0, b"v");
@@ -193,6 +194,15 @@ async fn uncached_resources_are_read_live_through_the_same_calls() {
     let api = cluster.cache().api(&"cm".parse().unwrap(), Some("live")).await.unwrap();
     let event = api.watch(&Default::default(), "0").await.unwrap().boxed().try_next().await.unwrap();
     assert!(matches!(event, Some(kube::api::WatchEvent::Added(_))));
+}
+
+#[tokio::test]
+async fn an_object_is_kept_decoded_from_its_second_read() {
+    let map: ConfigMap =
+        serde_json::from_value(json!({"metadata": {"name": "m", "namespace": "n"}})).unwrap();
+    let entry = watchkeeper::testing::Memory::new().view(&[map]).entry("n", "m").unwrap().unwrap();
+    let [first, second, third] = [(); 3].map(|()| entry.object().unwrap());
+    assert!(!Arc::ptr_eq(&first, &second) && Arc::ptr_eq(&second, &third));
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use watchkeeper::{
-    cache::{Error, Mode, Namespaces, Query, Scope, Selection, Sets, State},
+    cache::{Error, Mode, NamespaceFilter, Namespaces, Query, Scope, Selection, Sets, State},
     cluster::Cluster,
 };
 
@@ -42,11 +42,9 @@ async fn labelling_a_namespace_brings_it_in_and_unlabelling_takes_it_out() {
     for name in ["glob-a", "glob-sandbox", "not-glob"] {
         label(name, "team".into()).await;
     }
-    let teams = Namespaces::matching(["glob-*"])
-        .unwrap()
-        .except(["*-sandbox"])
-        .unwrap()
-        .labelled("tier=team".parse().unwrap());
+    let selector = "{matchLabels: {tier: team}, matchExpressions: [{key: x, operator: DoesNotExist}]}";
+    let filter = json!({"include": ["glob-*"], "exclude": ["*-sandbox"], "selector": yaml(selector)});
+    let teams = Namespaces::try_from(&serde_json::from_value::<NamespaceFilter>(filter).unwrap()).unwrap();
     let maps = admin.cluster.cache().follow::<ConfigMap>(Scope::namespaces(teams));
     maps.synced(MINUTE).await.unwrap();
     assert_eq!(names(&maps), ["glob-a/glob-a"]);
@@ -60,7 +58,7 @@ async fn labelling_a_namespace_brings_it_in_and_unlabelling_takes_it_out() {
 
 #[tokio::test]
 async fn a_thousand_namespaces_cost_one_watch_but_named_secrets_never_go_cluster_wide() {
-    namespaces_with_a_map(&["crowd-7", "beside-the-crowd"]).await;
+    let admin = namespaces_with_a_map(&["crowd-7", "beside-the-crowd"]).await;
     let proxy = Proxy::start(shared().await).await;
     let (cluster, crowd) = (proxy.cluster().await, |count| {
         Scope::namespaces(Namespaces::named((0..count).map(|n| format!("crowd-{n}"))))
@@ -75,6 +73,16 @@ async fn a_thousand_namespaces_cost_one_watch_but_named_secrets_never_go_cluster
         (cluster.cache().stats()[maps.resource()].watches, proxy.count(&["/namespaces/", "configmaps"])),
         (1, 0)
     );
+
+    let names: Vec<_> = (0..40).map(|n| format!("labelled-crowd-{n}")).collect();
+    for name in &names {
+        admin.put("namespaces", name, "metadata: {labels: {crowd: x}}").await;
+    }
+    let labelled = Namespaces::named(names).labelled("crowd".parse().unwrap());
+    let more = cluster.cache().follow::<Secret>(Scope::namespaces(labelled).mode(Mode::Metadata));
+    more.synced(MINUTE).await.unwrap();
+    eventually("each has its watch", async || equal(cluster.cache().stats()[more.resource()].watches, 80))
+        .await;
     assert_eq!(proxy.count(&["/api/v1/secrets"]), 0);
 }
 

@@ -4,7 +4,7 @@ use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::time::Instant;
 use watchkeeper::{
-    cache::{Cache, Error, Query, Scope, State},
+    cache::{Cache, Error, Policy, Query, Scope, State},
     connection::Connection,
 };
 
@@ -31,6 +31,7 @@ async fn missed_changes_arrive_once_after_a_410(plane: &ControlPlane) -> usize {
     admin.put("configmaps", "m3", "data: {k: v}").await;
     proxy.heal();
     proxy.fail("configmaps", Fault::Truncate, 2);
+    proxy.fail("continue=", Fault::Status(410), 1);
     assert_eq!(next(&mut changes, 4).await, ["Deleted m2", "Added m2", "Updated m3", "Deleted m1"]);
     maps.synced(MINUTE).await.unwrap();
     assert!(changes.next().now_or_never().is_none());
@@ -39,7 +40,7 @@ async fn missed_changes_arrive_once_after_a_410(plane: &ControlPlane) -> usize {
 }
 
 #[tokio::test]
-async fn lists_are_streamed_where_the_server_can() {
+async fn lists_are_streamed_where_the_server_can_unless_the_policy_says_otherwise() {
     let plane = ControlPlane::builder()
         .etcd("etcd-3.5")
         .api_server_flag("--feature-gates=WatchList=true")
@@ -47,6 +48,12 @@ async fn lists_are_streamed_where_the_server_can() {
         .await
         .unwrap();
     assert_eq!(missed_changes_arrive_once_after_a_410(&plane).await, 0);
+
+    let proxy = Proxy::start(&plane).await;
+    let cache = proxy.cluster().await.cache().clone();
+    cache.set_policy(Policy::default().paged_lists());
+    cache.follow::<ConfigMap>(Scope::namespace("gone")).synced(MINUTE).await.unwrap();
+    assert_eq!([proxy.count(&["limit="]), proxy.count(&["sendInitialEvents"])], [2, 0]);
 }
 
 #[tokio::test]

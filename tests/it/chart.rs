@@ -160,6 +160,10 @@ async fn lifecycle(tool: &str) {
     })
     .await;
 
+    for action in ["create tokenreviews", "create subjectaccessreviews", "update configmaps -n watchkeeper"] {
+        assert!(may(&plane, action).await, "{action}");
+    }
+
     home.put("followsets.watchkeeper.dev", "users-own", "spec: {}").await;
     helm("uninstall watchkeeper").await;
     steadily(seconds(2), "the webhook stays away", async || configuration().await.is_null()).await;
@@ -245,9 +249,78 @@ async fn values_are_checked_and_the_default_rules_have_no_wildcard() {
     );
 }
 
+#[tokio::test]
+async fn values_reach_the_objects_that_they_are_for() {
+    let named_secrets = r#"--set-json followSets.a={"namespaces":{"include":["shop"],"selector":{"matchLabels":{"a":"b"}}},"resources":[{"resource":"secrets"}]}"#;
+    let remote =
+        r#"--set-json followSets.a={"cluster":{"name":"far","kubeconfigSecretRef":{"name":"far-config"}}}"#;
+    let extra =
+        r#"--set-json rbac.extraRules=[{"apiGroups":["x.test"],"resources":["extras"],"verbs":["get"]}]"#;
+    for (flags, kind, text, expected) in [
+        ("", "PodDisruptionBudget", r#""maxUnavailable":1"#, true),
+        ("--set replicaCount=1", "PodDisruptionBudget", "", false),
+        ("", "Deployment", r#""path":"/readyz""#, true),
+        ("", "Deployment", "topology.kubernetes.io/zone", true),
+        ("", "ClusterRole", "watchkeeper.dev/aggregate-to-watchkeeper", true),
+        ("", "Job", "crds", true),
+        ("--set crds.upgradeJob.enabled=false", "Job", "", false),
+        ("--set api.enabled=true,tls.secretName=mine", "Deployment", r#""secretName":"mine""#, true),
+        (
+            "--set serviceMonitor.enabled=true,serviceMonitor.labels.by=us",
+            "ServiceMonitor",
+            r#""by":"us""#,
+            true,
+        ),
+        (
+            "--set prometheusRule.enabled=true,prometheusRule.labels.by=us",
+            "PrometheusRule",
+            r#""by":"us""#,
+            true,
+        ),
+        ("--set extraArgs={--log-level=debug}", "Deployment", "--log-level=debug", true),
+        (r#"--set-json followSets.a={"quota":{}}"#, "ClusterRole", "rollouts", true),
+        (r#"--set-json followSets.a={"presets":["Workloads"]}"#, "ClusterRole", "rollouts", false),
+        (named_secrets, "ClusterRole", "secrets", false),
+        (named_secrets, "Role", "secrets", true),
+        (remote, "Role", r#""resourceNames":["far-config"]"#, true),
+        (extra, "ClusterRole", "extras", true),
+    ] {
+        let objects = render(flags).await;
+        let found = objects.iter().any(|object| object["kind"] == kind && object.to_string().contains(text));
+        assert_eq!(found, expected, "{kind} with {text} under {flags:?}");
+    }
+}
+
+#[test]
+fn every_value_is_in_the_manual() {
+    fn check(path: &str, value: &Value, manual: &str) {
+        if !manual.contains(&format!("| `{path}` |")) {
+            let fields = value.as_object().filter(|fields| !fields.is_empty());
+            for (name, value) in fields.unwrap_or_else(|| panic!("docs/install.md lacks {path}")) {
+                check(format!("{path}.{name}").trim_start_matches('.'), value, manual);
+            }
+        }
+    }
+    check("", &yaml(&read(&format!("{CHART}/values.yaml"))), &read("docs/install.md"));
+}
+
+/// No container engine is needed for the tests, so this is all that they can say of the image.
+#[test]
+fn the_dockerfile_fits_the_crate_and_the_chart() {
+    let (dockerfile, admitted) = (read("Dockerfile"), read(".dockerignore"));
+    let after = |start: &str| dockerfile.lines().find_map(|line| line.strip_prefix(start)).unwrap();
+    assert!(after("FROM rust:").starts_with(&format!("{}-", env!("CARGO_PKG_RUST_VERSION"))));
+    assert_ne!(after("USER ").split(':').next().unwrap().parse::<u32>().unwrap(), 0);
+    let installed = words(after("COPY --from=build "))[1];
+    assert_eq!(yaml(after("ENTRYPOINT ")), json!([installed]));
+    for input in ["Cargo.toml", "Cargo.lock", "LICENSE", "src", "examples", "crds"] {
+        assert!(admitted.lines().any(|line| line == format!("!{input}")), "{input}");
+    }
+}
+
 #[test]
 fn the_chart_spells_resources_as_the_operator_does() {
-    let table = yaml(&std::fs::read_to_string(format!("{ROOT}/{CHART}/files/resources.yaml")).unwrap());
+    let table = yaml(&read(&format!("{CHART}/files/resources.yaml")));
     for row in table["builtins"].as_array().unwrap() {
         let name = ResourceName::new(row["group"].as_str().unwrap(), row["plural"].as_str().unwrap());
         for alias in row["aliases"].as_array().unwrap() {

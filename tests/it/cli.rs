@@ -59,7 +59,7 @@ fn every_crd_field_is_in_the_manual_and_the_charts_schema() {
             fields(&field["items"], found);
         }
     }
-    let read = |path: &str| fs::read_to_string(format!("{ROOT}/{path}")).unwrap();
+
     for (definition, page) in
         watchkeeper::operator::definitions().into_iter().zip(["docs/followset.md", "docs/quotarule.md"])
     {

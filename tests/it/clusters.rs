@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
-use futures::{FutureExt, StreamExt, future::BoxFuture};
+use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use watchkeeper::{
     BoxError,
@@ -16,7 +16,7 @@ use watchkeeper::{
     testing::free_port,
 };
 
-use crate::{api, controller::Log, support::*};
+use crate::{api, controller::Log, rules::RULES, support::*};
 
 struct Counting(Endpoint, Arc<AtomicUsize>);
 
@@ -86,10 +86,10 @@ async fn keys_go_to_their_factory_are_built_once_and_wait_for_no_other() {
 
     let (mut changes, maps) = (one.changes(), one.cache().follow::<ConfigMap>(Scope::all()));
     clusters.invalidate(&key).await.unwrap();
-    assert_eq!(changes.next().await, Some(ClusterChange::Rebuilt));
+    assert_eq!(soon(&mut changes).await, ClusterChange::Rebuilt);
     eventually("it holds something", async || maps.count() > 0).await;
     clusters.remove(&key).await;
-    assert_eq!(changes.next().await, Some(ClusterChange::Removed));
+    assert_eq!(soon(&mut changes).await, ClusterChange::Removed);
     let stats = &one.cache().stats()[maps.resource()];
     assert_eq!((stats.objects, stats.watches, &*maps.status().message), (0, 0, "the cluster was removed"));
 }
@@ -128,8 +128,11 @@ async fn one_cluster_stops_starts_and_rotates_its_token_while_the_other_goes_on(
     assert_eq!(next(&mut changes, 1).await, ["Added kept"]);
 
     let port = free_port().unwrap();
-    let operator =
-        Operator::start(plane, &home, &format!("--api-addr=127.0.0.1:{port} --cluster-name=near")).await;
+    let hook = format!("127.0.0.1:{}", free_port().unwrap());
+    let flags = format!(
+        "--api-addr=127.0.0.1:{port} --cluster-name=near --webhook-addr={hook} --webhook-url=https://{hook}"
+    );
+    let operator = Operator::start(plane, &home, &flags).await;
     let spec = "{cluster: {name: far, kubeconfigSecretRef: {name: far}}, presets: [Workloads], owners: {}, quota: {mode: Replenish}}";
     home.declare("followsets", "far", spec).await;
     home.declare("quotarules", "far-maps", "{key: fleet.test/maps, resource: configmaps, enforcement: Deny}")
@@ -138,6 +141,13 @@ async fn one_cluster_stops_starts_and_rotates_its_token_while_the_other_goes_on(
     operator.shows("watchkeeper_pod_owner_info", &["cluster='far'", "pod='p'"], &[1.0]).await;
     far.comes_to_use("pods", "1").await;
     far.comes_to_use("fleet.test/maps", "1").await;
+    operator.shows("watchkeeper_quota_hard", &["cluster='far'", "'pods'"], &[5.0]).await;
+    eventually("the rule says where it is not enforced", async || {
+        home.get(RULES, "far-maps").await["status"]
+            .to_string()
+            .contains("in other clusters it is only reported")
+    })
+    .await;
     for (token, code) in [(far_plane.token(), 200), (plane.token(), 401)] {
         assert_eq!(
             api::get(&api::client(&home, port, token).await, "/clusters/far/api/v1/namespaces/fleet/pods/p")
@@ -159,7 +169,7 @@ async fn one_cluster_stops_starts_and_rotates_its_token_while_the_other_goes_on(
     home.set_is("far", "Unauthorized").await;
     let mut told = cluster.changes();
     rotate().await;
-    assert_eq!(told.next().await, Some(ClusterChange::Rebuilt));
+    assert_eq!(soon(&mut told).await, ClusterChange::Rebuilt);
     home.set_is("far", "Synced").await;
     log.wakes("after", far.put("configmaps", "after", "{}")).await;
     assert_eq!(next(&mut changes, 1).await, ["Added after"]);

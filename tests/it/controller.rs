@@ -9,7 +9,7 @@ use watchkeeper::{
     BoxError,
     cache::{Namespaces, Query, Scope, State, View},
     cluster::{Cluster, condition},
-    controller::{Action, Controller, Job, Key, Runtime, Terminal, predicate},
+    controller::{Action, Controller, Key, Runnable, Runtime, Terminal, predicate},
     testing::Memory,
 };
 
@@ -20,7 +20,7 @@ use crate::support::*;
 pub struct Log(Mutex<Vec<String>>);
 
 impl Log {
-    pub fn job<K: 'static>(self: &Arc<Self>, controller: Controller<K>) -> Job {
+    pub fn job<K: 'static>(self: &Arc<Self>, controller: Controller<K>) -> Runnable {
         let note = async |key: Key, log: Arc<Log>| {
             log.0.lock().push(key.name);
             Ok::<_, Infallible>(Action::await_change())
@@ -225,6 +225,8 @@ async fn failures_stay_with_their_key_and_show_in_controller_runtimes_metrics() 
     }
     runtime.health_check("disk", || Err("full".into()));
     assert_eq!([get(&runtime, "/healthz").await, get(&runtime, "/readyz").await], ["disk: full\n", "ok\n"]);
+    runtime.readiness_check("warm", || Err("not yet".into()));
+    assert_eq!(get(&runtime, "/readyz").await, "warm: not yet\n");
 }
 
 #[tokio::test(start_paused = true)]
@@ -292,6 +294,34 @@ async fn with_a_late_watch_a_controller_sees_its_own_writes_and_makes_no_duplica
     admin.put("configmaps", "parent", "{}").await;
     eventually("it has finished", async || log.0.lock().len() == 7).await;
     assert_eq!(log.0.lock().concat(), "0123210");
+}
+
+#[tokio::test]
+async fn a_patch_is_seen_by_the_next_reconcile_and_the_wait_for_it_is_bounded() {
+    let (admin, proxy, log) = (
+        Admin::new(shared().await, "own-patch").await,
+        Proxy::start(shared().await).await,
+        Arc::<Log>::default(),
+    );
+    admin.put("configmaps", "counter", "data: {turns: ''}").await;
+    let cluster = proxy.cluster().await;
+    let maps = cluster.cache().follow::<ConfigMap>(Scope::namespace("own-patch"));
+    maps.synced(MINUTE).await.unwrap();
+    proxy.delay("configmaps", seconds(2));
+    let reconcile = async |map: Arc<ConfigMap>, context: Arc<(Api<ConfigMap>, Proxy, Arc<Log>)>| {
+        let ((api, proxy, log), turns) = (&*context, &map.data.as_ref().unwrap()["turns"]);
+        log.0.lock().push(turns.clone());
+        if turns.len() == 2 {
+            proxy.delay("configmaps", 10 * MINUTE);
+        }
+        let patch = kube::api::Patch::Merge(json!({"data": {"turns": format!("{turns}x")}}));
+        api.patch("counter", &Default::default(), &patch).await.map(|_| Action::requeue(Duration::ZERO))
+    };
+    let (runtime, context) =
+        (runtime(&cluster).await, (Api::namespaced(cluster.client(), "own-patch"), proxy, log.clone()));
+    runtime.add(Controller::new("patch", &maps).reconcile(reconcile, Arc::new(context))).unwrap();
+    eventually("it went on without the last patch", async || log.0.lock().len() >= 4).await;
+    assert_eq!(log.0.lock()[..4], ["", "x", "xx", "xx"]);
 }
 
 #[tokio::test]

@@ -25,11 +25,10 @@ impl Drop for Cancelled {
 
 /// A replica whose one reconcile never ends by itself.
 async fn replica(cluster: &Cluster, name: &'static str, story: &Story) -> Runtime {
-    let election = Election::new("lease").namespace("election").identity(name).timing(
-        seconds(9),
-        seconds(6),
-        seconds(1),
-    );
+    let election = Election::new("lease").namespace("election").identity(name);
+    // The last one tries so seldom that only its watch can tell it in time that the Lease is free.
+    let [lease, deadline, retry] = if name == "c" { [60, 40, 20] } else { [9, 6, 1] }.map(seconds);
+    let election = election.lease_duration(lease).renew_deadline(deadline).retry_period(retry);
     let runtime =
         Runtime::builder(cluster).election(election).shutdown_deadline(seconds(0)).start().await.unwrap();
     let maps = cluster.cache().follow::<ConfigMap>(Scope::namespace("election"));
@@ -79,11 +78,12 @@ async fn we_and_kube_controller_manager_respect_each_others_lease() {
     let plane = ControlPlane::start().await.unwrap();
     let (admin, name) = (Admin::new(&plane, "kube-system").await, "kube-controller-manager");
     let election = || {
-        Election::new(name).namespace("kube-system").identity("ours").timing(
-            seconds(8),
-            seconds(6),
-            seconds(1),
-        )
+        Election::new(name)
+            .namespace("kube-system")
+            .identity("ours")
+            .lease_duration(seconds(8))
+            .renew_deadline(seconds(6))
+            .retry_period(seconds(1))
     };
     let holder = async || {
         admin.get("leases", name).await["spec"]["holderIdentity"].as_str().unwrap_or_default().to_owned()

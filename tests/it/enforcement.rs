@@ -110,10 +110,10 @@ impl Scene {
 async fn a_hundred_parallel_creates_through_two_replicas_admit_exactly_ten() {
     let scene = Scene::new("exact", "x.test/instances: 10").await;
     let (late, prompt) = (Proxy::start(scene.plane).await, Proxy::start(scene.plane).await);
-    let _replicas = tokio::join!(
-        scene.replica(late.endpoint(), "--leader-elect"),
-        scene.replica(prompt.endpoint(), "--leader-elect")
-    );
+    // The leader settles reservations, and has to see the objects for that.
+    let leader = scene.replica(prompt.endpoint(), "--leader-elect").await;
+    leader.shows("leader_election_master_status", &[], &[1.0]).await;
+    let _standby = scene.replica(late.endpoint(), "--leader-elect").await;
     scene.rule("instances", "Deny", "sum", "object.spec.instances").await;
     scene.is_enforcing().await;
     // Hundreds of TLS handshakes at once, in a debug build, would outlast the webhook's timeout.
@@ -142,14 +142,23 @@ async fn a_hundred_parallel_creates_through_two_replicas_admit_exactly_ten() {
     }
     assert!([&late, &prompt].iter().all(|proxy| proxy.count(&["GET", "reservations-exact-tenant"]) > 0));
     assert_eq!(scene.tenant.list(&scene.resource).await.len(), 10);
+    scene.tenant.comes_to_use("x.test/instances", "10").await;
+    let [by_standby, by_leader] = [&late, &prompt].map(|proxy| proxy.count(&["PUT", "resourcequotas"]));
+    assert!(by_standby == 0 && by_leader > 0, "only the leader writes quotas, and no webhook does");
 }
 
 #[tokio::test]
 async fn only_increases_are_charged_and_an_outage_fails_closed() {
-    let scene = Scene::new("charged", "x.test/instances: 5, x.test/zones: 1, x.test/bytes: 1").await;
+    let scene =
+        Scene::new("charged", "x.test/instances: 5, x.test/zones: 1, x.test/bytes: 1, x.test/disk: 1").await;
     let (tenant, resource, operator) =
         (&scene.tenant, &*scene.resource, scene.replica(scene.plane.endpoint(), "--log-level=trace").await);
     scene.rule("instances", "Deny", "sum", "object.spec.instances").await;
+    tenant.within("charged-free").await.put("resourcequotas", "q", "spec: {hard: {x.test/other: 1}}").await;
+    scene
+        .home
+        .declare("quotarules", "charged-report", "{key: x.test/instances, resource: podtemplates}")
+        .await;
     scene.rule("zones", "Warn", "distinct", "object.spec.?zones.orValue([])").await;
     scene.rule("bytes", "Deny", "sum", "object.status.bytes").await;
     scene.is_enforcing().await;
@@ -167,7 +176,8 @@ async fn only_increases_are_charged_and_an_outage_fails_closed() {
             && warned.contains("created"),
         "{warned}"
     );
-    for (spec, cause) in [("{}", "No such key: instances"), ("{instances: -1}", "")] {
+    scene.rule("disk", "Deny", "sum", "object.spec.?disk.orValue(0)").await;
+    for (spec, cause) in [("{}", "No such key: instances"), ("{instances: 0, disk: -1}", "-1 is negative")] {
         assert!(scene.create("bad", spec).await.unwrap_err().contains(cause));
     }
     scene.create("brief", "{instances: 5}").await.unwrap();

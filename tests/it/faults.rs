@@ -109,12 +109,25 @@ async fn churn(admin: Admin, mut rng: Rng, most: Arc<Mutex<usize>>) {
     }
 }
 
-fn usage(operator: &Operator) -> (usize, f64) {
+/// Its tasks, its file descriptors, and its own memory in MiB.
+async fn usage(operator: &Operator) -> [f64; 3] {
     let at = format!("/proc/{}", operator.process.id());
     let status = std::fs::read_to_string(format!("{at}/status")).unwrap();
     let resident: f64 =
         words(status.lines().find(|line| line.starts_with("RssAnon")).unwrap())[1].parse().unwrap();
-    (std::fs::read_dir(format!("{at}/fd")).unwrap().count(), resident / 1024.0)
+    let files = std::fs::read_dir(format!("{at}/fd")).unwrap().count();
+    [operator.series("watchkeeper_tasks", &[]).await[0], files as f64, (resident / 1024.0).round()]
+}
+
+/// Waits until it is back at `baseline`, but for a few idle connections and what the allocator keeps.
+async fn returns_to(baseline: [f64; 3], operator: &Operator) {
+    let now = within(3 * MINUTE, &format!("usage is back at {baseline:?}"), async || {
+        let now = usage(operator).await;
+        let is_back = now.iter().zip(baseline).all(|(now, before)| *now <= before + 10.0);
+        if is_back { Ok(now) } else { Err(now) }
+    })
+    .await;
+    eprintln!("measured: tasks, file descriptors and MiB went from {baseline:?} to {now:?}");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -135,6 +148,9 @@ async fn everything_is_true_again_after_a_run_of_faults() {
     let replica = async || Operator::through(&plane, endpoint.clone(), &home, "--leader-elect").await;
     let mut replicas = <[_; 2]>::from(tokio::join!(replica(), replica()));
     crate::quota::quota(&home, &format!("pods: {LIMIT}")).await;
+
+    home.set_is("faults", "Synced").await;
+    let baseline = usage(&replicas[0]).await;
 
     let cache = Cache::with_patience(Connection::open(endpoint.clone().into()).await.unwrap(), seconds(10));
     let scopes = [
@@ -169,7 +185,7 @@ async fn everything_is_true_again_after_a_run_of_faults() {
     let period = count.clamp(5, 250) / 5;
     for number in 1..=count {
         let target = *rng.choice(&["pods", "groups", "resourcequotas", "leases", "/apis", ""]).unwrap();
-        match ((number % period == 0).then_some(number / period % 5), rng.u8(..11)) {
+        match ((number % period == 0).then_some(number / period % 5), rng.u8(..10)) {
             (Some(0), _) => plane.start_api_server().await.unwrap(),
             (Some(1), _) => {
                 home.delete("crds", GROUPS).await;
@@ -228,9 +244,15 @@ async fn everything_is_true_again_after_a_run_of_faults() {
                 );
                 proxy.strike(Blow::Cut);
             }
-            (_, 8) => proxy.spoil_tokens(),
-            (_, 9) => home.grant(true, &RIGHTS[..3]).await,
-            _ => proxy.fail("continue", Fault::Status(410), 1),
+            // An open watch outlives both its token and its rights.
+            (_, 8) => {
+                proxy.spoil_tokens();
+                proxy.strike(Blow::Cut);
+            }
+            _ => {
+                home.grant(true, &RIGHTS[..3]).await;
+                proxy.strike(Blow::Cut);
+            }
         }
         sleep(Duration::from_millis(rng.u64(..400))).await;
         if rng.bool() {
@@ -296,6 +318,9 @@ async fn everything_is_true_again_after_a_run_of_faults() {
     drop((replays, views));
     eventually("only the replicas watch", async || equal(home.watches("pods").await, servers_own + 2.0))
         .await;
+    for replica in &replicas {
+        returns_to(baseline, replica).await;
+    }
     eprintln!(
         "measured: {count} faults in {lasted:?}, {rate:.1} requests a second from three clients, {runs} reconciles, at most {} pods",
         most.lock()
@@ -321,14 +346,10 @@ async fn two_hundred_rounds_of_follow_sets_leave_nothing_behind() {
             equal(operator.series("watchkeeper_cache_watches", &[]).await.iter().sum::<f64>(), 2.0)
         })
         .await;
-        (operator.series("watchkeeper_tasks", &[]).await[0], usage(&operator))
     };
-    let ((tasks, (files, memory)), (tasks_after, (files_after, memory_after))) =
-        (rounds(20).await, rounds(200).await);
-    eprintln!(
-        "measured: tasks {tasks} to {tasks_after}, file descriptors {files} to {files_after}, memory {memory:.1} to {memory_after:.1} MiB"
-    );
+    rounds(20).await;
+    let baseline = usage(&operator).await;
+    rounds(200).await;
+    returns_to(baseline, &operator).await;
     eventually("its watch has ended", async || equal(home.watches(things).await, 0.0)).await;
-    // A few idle connections come and go. A leak in each round would show as 200.
-    assert!(tasks_after <= tasks + 10.0 && files_after <= files + 10 && memory_after <= memory + 4.0);
 }

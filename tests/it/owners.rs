@@ -83,6 +83,7 @@ async fn pods_of_the_real_controllers_get_their_owner_and_workload() {
         operator.series(INFO, &[]).await.len() == 8 && reads() == before
     })
     .await;
+    assert_eq!(proxy.count(&["/chains/replicasets/"]), 0, "an owner that is watched was asked for");
     let (_, zipped) =
         fetch(&plain(operator.port), http::Request::get("/metrics").header("accept-encoding", "gzip"), "")
             .await
@@ -99,9 +100,16 @@ async fn pods_of_the_real_controllers_get_their_owner_and_workload() {
     operator.shows(INFO, &["pod='roll-"], &[]).await;
     eventually("the kind is let go", async || equal(home.watches("rollouts.chains.test").await, 1.0)).await;
     operator.shows("watchkeeper_cache_watches", &["rollouts"], &[]).await;
-    let quiet = Operator::start(plane, &home, "--pod-metrics=false").await;
-    quiet.shows("watchkeeper_cache_synced", &["resource='pods'"], &[1.0]).await;
+    home.put("resourcequotas", "q", "spec: {hard: {pods: 99}}").await;
+    home.declare("followsets", "chains", "{namespaces: {include: [chains]}, owners: {}, quota: {}}").await;
+    operator.shows("watchkeeper_workload_usage", &["workload_name='db'"], &[1.0]).await;
+    let quiet = Operator::start(plane, &home, "--pod-metrics=false --workload-metrics=false").await;
+    eventually("it has counted", async || !quiet.series("watchkeeper_quota_actual", &[]).await.is_empty())
+        .await;
+    assert!(quiet.series("watchkeeper_workload_usage", &[]).await.is_empty());
     assert!(quiet.series(INFO, &[]).await.is_empty());
+    home.declare("followsets", "chains", "{namespaces: {include: [chains]}, owners: {enabled: false}}").await;
+    operator.shows(INFO, &[], &[]).await;
 }
 
 #[tokio::test]
@@ -126,8 +134,18 @@ async fn broken_chains_give_their_state_and_heal() {
     home.put("pods", "secretive", under(reference(&secret), POD)).await;
     home.put("pods", "hostile", edited(&solo, "name", format!("../x\"\\\n{}", "é".repeat(300_000)).into()))
         .await;
-    home.declare("followsets", "broken", "{namespaces: {include: [broken]}, owners: {}}").await;
+    let event =
+        json!({"apiVersion": "events.k8s.io/v1", "kind": "Event", "metadata": {"name": "e", "uid": "e"}});
+    home.put("pods", "eventful", under(reference(&event), POD)).await;
     let operator = Operator::through(plane, proxy.endpoint(), &home, "").await;
+    proxy.fail("/broken-too/pods", Fault::Status(500), usize::MAX);
+    home.declare("followsets", "broken", "{namespaces: {include: [broken, broken-too]}, owners: {}}").await;
+    operator.shows("watchkeeper_cache_objects", &["resource='pods'"], &[8.0]).await;
+    steadily(seconds(1), "no part of the pods is shown", async || {
+        operator.series(INFO, &[]).await.is_empty()
+    })
+    .await;
+    proxy.heal();
 
     resolves(&operator, "ring", "cycle Link/b Link/b").await;
     resolves(&operator, "old-version", "resolved Link/solo Link/solo").await;
@@ -135,6 +153,7 @@ async fn broken_chains_give_their_state_and_heal() {
     resolves(&operator, "other-group", "unknown_kind Link/solo Link/solo").await;
     resolves(&operator, "sole", "resolved Pod/sole Pod/sole").await;
     resolves(&operator, "secretive", "forbidden Secret/s Secret/s").await;
+    resolves(&operator, "eventful", "forbidden Event/e Event/e").await;
     operator.shows(INFO, &["pod='hostile'", "missing_owner", r#"owner_name='../x\'\\\né"#], &[1.0]).await;
     assert!(operator.get("/metrics").await.lines().all(|line| line.len() < 1000));
     assert_eq!(proxy.count(&["secrets"]) + proxy.count(&[".."]), 0);
@@ -151,7 +170,7 @@ async fn broken_chains_give_their_state_and_heal() {
     .await;
     resolves(&operator, "sole", "resolved Link/solo Link/solo").await;
 
-    proxy.delay("links", seconds(5));
+    proxy.delay("links", seconds(15));
     home.put("pods", "early", under(reference(&home.put(link, "late", "{}").await), POD)).await;
     resolves(&operator, "early", "pending Link/late Link/late").await;
     steadily(seconds(3), "it is not missing", async || {
@@ -178,7 +197,9 @@ async fn without_the_right_to_list_a_kind_gets_and_then_scale_take_over() {
         admin.put("pools.fallback.test", "pool", under(reference(&fleet), "spec: {instances: 1}")).await;
     let set = admin.put("replicasets", "set", under(reference(&pool), &TEMPLATE.replace("NAME", "x"))).await;
     admin.put("pods", "p", under(reference(&set), POD)).await;
-    let cluster = Cluster::connect(plane.endpoint().token(&admin.token(plane, &[]).await)).await.unwrap();
+    let proxy = Proxy::start(plane).await;
+    let cluster = Cluster::connect(proxy.endpoint().token(&admin.token(plane, &[]).await)).await.unwrap();
+    let limited = Resolver::new(cluster.cache(), Namespaces::named(["fallback"]).into());
     let (pod, base) =
         (ObjectId::new("v1", "Pod", "fallback", "p"), ["get,list,watch:pods", "list,watch:replicasets.apps"]);
 
@@ -188,15 +209,18 @@ async fn without_the_right_to_list_a_kind_gets_and_then_scale_take_over() {
         (&["get:pools.fallback.test", "get:fleets.fallback.test"], State::Resolved, "Fleet", "Pool"),
     ] {
         admin.grant(true, &[&base[..], more].concat()).await;
-        eventually("the chain goes as far as the rights", async || {
-            let answer = Resolver::new(cluster.cache(), Namespaces::named(["fallback"]).into())
-                .resolve(&pod)
-                .await
-                .map_err(|error| error.to_string())?;
+        within(2 * MINUTE, "the chain goes as far as the rights", async || {
+            let answer = limited.resolve(&pod).await.map_err(|error| error.to_string())?;
             equal((answer.state, &*answer.owner.kind, &*answer.workload.kind), (state, owner, workload))
         })
         .await;
     }
+
+    let gets = proxy.count(&["/pools/pool"]);
+    for _ in 0..50 {
+        limited.resolve(&pod).await.unwrap();
+    }
+    assert!(proxy.count(&["/pools/pool"]) <= gets + 1, "the gets are not remembered");
 
     let resolver = Resolver::new(admin.cluster.cache(), Namespaces::named(["fallback"]).into());
     resolver.keep_resolved(

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, api::ListParams};
 use watchkeeper::{
-    cache::{LabelSelector, Query, Scope},
+    cache::{FieldSelector, LabelSelector, Query, Scope},
     quota::Quantity,
 };
 
@@ -107,4 +107,35 @@ async fn label_selectors_select_what_they_select_on_the_server() {
         accepted += usize::from(theirs.is_some());
     }
     assert!(accepted > 100);
+}
+
+#[tokio::test]
+async fn field_selectors_select_what_they_select_on_the_server() {
+    let (admin, mut rng, mut accepted) =
+        (Admin::new(shared().await, "fields").await, fastrand::Rng::with_seed(3), 0);
+    for name in ["a", "b"] {
+        admin.put("configmaps", name, "{}").await;
+    }
+    let api = Api::<ConfigMap>::namespaced(admin.cluster.client(), "fields");
+    let values = ["a", "b", "", "fields", r"a\,b", r"a\=", r"a\\", r"\a", "a=b", "a,"];
+    for _ in 0..200 {
+        let term = |_| {
+            random_text(
+                &mut rng,
+                &[&["metadata.name", "metadata.namespace"], &["=", "==", "!=", "!"], &values],
+            )
+        };
+        let text = (0..2).map(term).collect::<Vec<_>>().join(",");
+        let theirs = api.list_metadata(&ListParams::default().fields(&text)).await.ok();
+        let theirs = theirs.map(|list| list.iter().map(kube::ResourceExt::name_any).collect::<String>());
+        let select = |selector: FieldSelector| {
+            let is_selected = |name: &&str| {
+                selector.matches(|field| Some(if field == "metadata.name" { name } else { "fields" }))
+            };
+            ["a", "b"].into_iter().filter(is_selected).collect::<String>()
+        };
+        assert_eq!(text.parse().ok().map(select), theirs, "{text:?}");
+        accepted += usize::from(theirs.is_some());
+    }
+    assert!(accepted > 40);
 }

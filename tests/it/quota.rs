@@ -38,6 +38,8 @@ async fn beside_the_built_in_controller_a_leak_is_reported_or_released_and_nothi
     let operator = Operator::through(plane, proxy.endpoint(), &home, "").await;
     follow(&home, "beside-all", "beside-*", "{grace: 2s}").await;
     follow(&home, "beside-mend", "beside-m*", "{mode: Replenish, grace: 1s}").await;
+    // On a busy machine the built-in controller can be seconds late, and we would rightly step in.
+    follow(&home, "beside-patient", "beside-mend-healthy", "{grace: 15s}").await;
     let admins = join_all(
         ["beside-report", "beside-mend", "beside-mend-busy", "beside-mend-healthy"]
             .map(|name| home.within(name)),
@@ -150,6 +152,28 @@ async fn a_frozen_controller_and_a_late_crd_are_mended() {
         "measured: with a grace of 2 s, a deleted pod's quota was back after {back:?}, a new CRD was counted after {:?}",
         installed.elapsed()
     );
+
+    follow(&home, "patient", "frozen", "{grace: 6s}").await;
+    home.put("pods", "p", POD).await;
+    let deleted = Instant::now();
+    home.delete("pods", "p").await;
+    home.comes_to_use("pods", "0").await;
+    assert!(deleted.elapsed() >= seconds(6), "the longer grace has to win");
+}
+
+#[tokio::test]
+async fn nothing_is_lowered_soon_after_a_relist_of_quotas() {
+    let (plane, home) = (shared().await, Admin::new(shared().await, "relisted").await);
+    let proxy = Proxy::start(plane).await;
+    let _operator = Operator::through(plane, proxy.endpoint(), &home, "").await;
+    follow(&home, "relisted", "relisted", "{mode: Replenish}").await;
+    quota(&home, "pods: 3").await;
+    leak(&home).await;
+    steadily(seconds(10), "the leak stays", async || home.used("pods").await == "3").await;
+    let relisted = Instant::now();
+    proxy.strike(Blow::Expire);
+    home.comes_to_use("pods", "1").await;
+    assert!(relisted.elapsed() >= seconds(40), "{:?}", relisted.elapsed());
 }
 
 #[tokio::test]
@@ -161,7 +185,8 @@ async fn in_its_place_each_key_stands_alone_and_only_changes_of_usage_cost_a_rec
     home.declare(
         "followsets",
         "alone",
-        "{namespaces: {include: [alone]}, quota: {mode: Replenish, grace: 500ms}, excludeResources: [pvc]}",
+        "{namespaces: {include: [alone]}, quota: {mode: Replenish, grace: 500ms}, excludeResources: [pvc], \
+         resources: [{resource: pods, labelSelector: matches-none}]}",
     )
     .await;
     let set = home
@@ -209,6 +234,9 @@ async fn in_its_place_each_key_stands_alone_and_only_changes_of_usage_cost_a_rec
     })
     .await;
 
+    for number in 0..20 {
+        home.put("resourcequotas", &format!("unconcerned-{number}"), "spec: {hard: {configmaps: 9}}").await;
+    }
     let recounts = async || {
         operator
             .series("controller_runtime_reconcile_total", &["controller='quota'"])
@@ -227,11 +255,18 @@ async fn in_its_place_each_key_stands_alone_and_only_changes_of_usage_cost_a_rec
     }
     steadily(seconds(1), "nothing is recounted", async || recounts().await == before).await;
 
+    home.put("pods", "c", SIZED_POD).await;
+    eventually("the new pod is counted", async || recounts().await > before).await;
+    steadily(seconds(1), "quotas that count no pods are left alone", async || {
+        recounts().await < before + 20.0
+    })
+    .await;
+
     // With no kubelet the pod stays, and stops counting only because time passes.
     run("kubectl", plane.kubeconfig(), &words("-n alone delete pod a --grace-period=1 --wait=false"))
         .await
         .ok();
-    home.comes_to_use("pods", "1").await;
+    home.comes_to_use("pods", "2").await;
     assert!(!home.get("pods", "a").await.is_null());
 }
 

@@ -5,7 +5,7 @@ use std::{convert::Infallible, hint::black_box, sync::Arc, time::Duration};
 use anyhow::Result;
 use clap::Parser;
 use watchkeeper::{
-    cache::{Index, Object, Query, Scope, View},
+    cache::{Index, Object, Policy, Query, Scope, View},
     cluster::Cluster,
     controller::{Action, Controller, Runtime},
     k8s_openapi::api::core::v1::{ConfigMap, Pod},
@@ -24,6 +24,9 @@ async fn main() -> Result<()> {
 async fn run<K: Object<DynamicType = ()>>(options: &Options) -> Result<()> {
     let (expiry, tally) = (Expiry::default(), Arc::<Tally>::default());
     let cluster = Cluster::connect(expiry.client(options).await?).await?;
+    if !options.streaming {
+        cluster.cache().set_policy(Policy::default().paged_lists());
+    }
     let packed = cluster.cache().follow::<K>(Scope::all());
     let decoded = cluster.cache().follow::<K>(Scope::all().keep_decoded());
     let by_owner = Index::of_metadata(|entry| entry.controller().map(|owner| owner.uid.clone()));

@@ -189,8 +189,8 @@ spec:
                   grace:
                     default: 2s
                     description: >-
-                      How long a drift has to last first, such as 2s or 1m30s. The longest wins where
-                      sets overlap.
+                      How long a drift has to last first, such as 2s or 1m30s, and at most 24h. The
+                      longest wins where sets overlap.
                     maxLength: 32
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
@@ -212,7 +212,7 @@ spec:
                   description: One resource to follow.
                   properties:
                     cache:
-                      description: How much of each object is cached. Later variants hold more.
+                      description: "How much to cache: Full, Metadata, or None to read live. Default: Full, and Metadata for Secrets."
                       enum:
                       - None
                       - Metadata

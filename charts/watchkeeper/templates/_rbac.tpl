@@ -26,8 +26,8 @@ What a FollowSet's `namespaces` comes to, as YAML: whether it is `exact`, its `n
   {{- end -}}
   {{- if $kept }}{{ $names = append $names $name }}{{ end -}}
 {{- end -}}
-exact: {{ and (not (empty $include)) (empty .selector) (not (regexMatch "[*?]" (join "," $include))) }}
-readsNamespaces: {{ or (not (empty .selector)) (regexMatch "[*?]" (join "," (concat $include $exclude))) }}
+exact: {{ and (not (empty $include)) (not (regexMatch "[*?]" (join "," $include))) }}
+readsNamespaces: {{ or (not (empty .selector)) (regexMatch "[*?]" (join "," $include)) }}
 names: {{ toJson $names }}
 {{- end -}}
 
@@ -68,7 +68,9 @@ cluster-wide.
   {{- $scope := include "watchkeeper.scope" (default dict $set.namespaces) | fromYaml -}}
   {{- if $set.presets }}{{ $followed = $table.workloads }}{{ end -}}
   {{- if has "Standard" (default list $set.presets) }}{{ $followed = concat $followed $table.standard }}{{ end -}}
-  {{- if and (kindIs "map" $set.owners) (dig "enabled" true $set.owners) -}}
+  {{- $owners := and (kindIs "map" $set.owners) (dig "enabled" true $set.owners) -}}
+  {{- /* Quota usage is told by workload, so quota walks owners too. */ -}}
+  {{- if or $owners (kindIs "map" $set.quota) -}}
     {{- $followed = concat $followed $table.workloads -}}
     {{- range $.Values.rbac.ownerResources -}}
       {{- $followed = append $followed (include "watchkeeper.canonical" (list $table .)) -}}
@@ -76,7 +78,7 @@ cluster-wide.
     {{- if not $namespaced }}{{ $followed = append $followed "nodes" }}{{ end -}}
   {{- end -}}
   {{- if kindIs "map" $set.quota -}}
-    {{- $followed = concat $followed $table.workloads $table.quota $ruleResources -}}
+    {{- $followed = concat $followed $table.quota $ruleResources -}}
     {{- if not (has "resourcequotas" $excluded) -}}
       {{- $needs = append $needs (list "events.events.k8s.io" (list "create" "patch") $scope) -}}
       {{- if or $ruleResources (eq (toString $set.quota.mode) "Replenish") -}}
@@ -107,7 +109,7 @@ cluster-wide.
     {{- else if and $where.exact (or $namespaced (eq $resource "secrets")) -}}
       {{- $namespaces = $where.names -}}
     {{- else if $namespaced -}}
-      {{- fail (printf "rbac.namespaced needs every FollowSet to name its namespaces exactly, and %q does not: in followSets, give each a namespaces.include of plain names, with no glob and no selector" $name) -}}
+      {{- fail (printf "rbac.namespaced needs every FollowSet to name its namespaces exactly, and %q does not: in followSets, give each a namespaces.include of plain names, with no glob" $name) -}}
     {{- end -}}
     {{- range $namespaces -}}
       {{- $here := default dict (get $grants .) -}}

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     operator::{Enforcement, rules::Rule},
-    quota::{Limits, Quantity, Total, Usage},
+    quota::{Limits, Quantity, Total, Unknown, Usage},
 };
 
 pub(super) struct Claim {
@@ -99,7 +99,7 @@ impl Claim {
         (Self { reservation, enforcement, dropped, quotas, dry_run }, decision)
     }
 
-    pub fn judge<'a>(&'a self, mut used: impl FnMut(&Limits, &str) -> Result<Used<'a>, String>) -> Decision {
+    pub fn judge<'a>(&'a self, mut used: impl FnMut(&Limits, &str) -> Result<Used<'a>, Unknown>) -> Decision {
         let mut decision = Decision::default();
         for (quota, (key, increase)) in self
             .quotas

@@ -22,8 +22,9 @@ use super::{DEADLINE, claim::Claim, reservations::Reservations, review::Decision
 use crate::{
     BoxError,
     cache::{Change, InvalidScope, Scope, View},
-    controller::{Action, Controller, Job, predicate},
-    operator::{explain, fleet::Fleet},
+    connection::explain,
+    controller::{Action, Controller, Runnable, predicate},
+    operator::fleet::Fleet,
 };
 
 const DATA_KEY: &str = "reservations.json";
@@ -89,7 +90,7 @@ impl Desk {
     }
 
     /// The controller that settles reservations in quiet namespaces, and removes unused records.
-    pub fn tidier(self: &Arc<Self>) -> Result<Job, InvalidScope> {
+    pub fn tidier(self: &Arc<Self>) -> Result<Runnable, InvalidScope> {
         let scope =
             Scope::namespace(&*self.namespace).labels(format!("{INSTANCE_LABEL}={}", self.instance).parse()?);
         let records = self.fleet.local.cluster.cache().follow::<ConfigMap>(scope);

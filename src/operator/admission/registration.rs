@@ -19,8 +19,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Desk;
 use crate::{
+    connection::explain,
     connection::{ResourceName, Served},
-    operator::{Enforcement, MANAGER, explain, fleet::Fleet, rules::Rule, tls::Identity},
+    operator::{Enforcement, MANAGER, fleet::Fleet, rules::Rule, tls::Identity},
     quota::Usage,
 };
 
@@ -127,8 +128,8 @@ impl Registration {
         let (accountant, mut webhooks) = (&fleet.local.accountant, Vec::new());
         let is_settled = |state: crate::cache::State| state.is_ready() || state.is_failed();
         if fleet.check_started().is_err()
-            || !is_settled(accountant.status().state)
-            || (accountant.status().state.is_failed() && !accountant.quotas().has_settled())
+            || !is_settled(accountant.quotas().status().state)
+            || (accountant.quotas().status().state.is_failed() && !accountant.quotas().has_settled())
         {
             return None;
         }

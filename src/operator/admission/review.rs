@@ -12,7 +12,8 @@ use crate::{
     cache::{self, Mode, Query, Scope},
     cluster::Cluster,
     connection::ResourceName,
-    operator::{Enforcement, explain, fleet::Fleet, rules::Rule},
+    connection::explain,
+    operator::{Enforcement, fleet::Fleet, rules::Rule},
     quota::{Limits, Usage},
 };
 
@@ -137,7 +138,7 @@ async fn scaled(
 ) -> Result<(Value, Value), String> {
     let view = cluster
         .cache()
-        .read_resource(resource.clone(), Scope::namespace(&*request.namespace).mode(Mode::Full));
+        .live_resource(resource.clone(), Scope::namespace(&*request.namespace).mode(Mode::Full));
     let entry = view
         .read_one(&request.namespace, &request.name)
         .await

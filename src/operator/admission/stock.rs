@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     operator::fleet::Fleet,
-    quota::{Census, Limits},
+    quota::{Census, Limits, Unknown},
 };
 
 /// A cache that is further behind a watermark than this is passed over for a live read.
@@ -110,7 +110,7 @@ impl Stock {
         key: &str,
         open: &'a [Reservation],
         claim: &Claim,
-    ) -> Result<Used<'a>, String> {
+    ) -> Result<Used<'a>, Unknown> {
         let (mut total, mut is_in_flux) = (self.census.total(quota, key)?, false);
         let mut freed: BTreeSet<&str> =
             claim.dropped.get(key).into_iter().flatten().map(String::as_str).collect();
@@ -123,7 +123,7 @@ impl Stock {
             is_in_flux |= !increase.added.is_empty();
         }
         if !freed.is_empty() {
-            let held_by = |own: bool| -> Result<BTreeSet<&str>, String> {
+            let held_by = |own: bool| -> Result<BTreeSet<&str>, Unknown> {
                 let charges = self
                     .census
                     .charges(key)?

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::Failure;
-use crate::{connection::ResourceName, operator::explain};
+use crate::connection::{ResourceName, explain};
 
 const AUDIENCE: &str = "watchkeeper";
 const MAX_IN_PROGRESS: usize = 64;

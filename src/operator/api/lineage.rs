@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub(super) async fn owner(site: &Site, caller: &Caller, object: &Entry) -> Result<Response, Failure> {
-    let mut answer = site.resolver.resolve_entry(object).await;
+    let mut answer = site.api_resolver.resolve_entry(object).await;
     let discovery = site.cluster.connection().discovery();
     let served = |id: &ObjectId| discovery.known_kind(id.group(), &id.kind).flatten();
     for (position, id) in answer.chain.iter().enumerate().skip(1) {
@@ -37,12 +37,9 @@ pub(super) async fn owner(site: &Site, caller: &Caller, object: &Entry) -> Resul
         };
         if !is_visible {
             // The reference to this one is in an object that the caller may read, so it stays.
-            let link = |id: &ObjectId| (id.clone(), served(id).is_some_and(|served| served.scalable));
-            answer = Ownership::new(
-                State::Forbidden,
-                link(&answer.chain[0]),
-                answer.chain[1..=position].iter().map(link),
-            );
+            let can_scale = |id: &ObjectId| served(id).is_some_and(|served| served.scalable);
+            let (object, above) = (answer.chain[0].clone(), answer.chain[1..=position].to_vec());
+            answer = Ownership::new(State::Forbidden, object, above, can_scale);
             break;
         }
     }
@@ -72,9 +69,9 @@ pub(super) async fn dependents(site: &Site, caller: &Caller, object: &Entry) -> 
             "" => Some(view.status()).filter(|_| view.follows_everywhere()),
             namespace => view.status_in(namespace),
         };
-        let is_unselected = view.selectors().0.is_empty() && view.selectors().1.is_empty();
+
         *whole.entry(view.resource().to_string()).or_default() |=
-            is_unselected && status.is_some_and(|status| status.state == cache::State::Synced);
+            !view.is_narrowed() && status.is_some_and(|status| status.state == cache::State::Synced);
     }
     let searched: Vec<_> =
         whole.into_iter().filter_map(|(resource, is_whole)| is_whole.then_some(resource)).collect();

@@ -22,7 +22,8 @@ use self::{
     failure::Failure,
     route::{Route, Target},
 };
-use super::{explain, fleet::Fleet, site::Site};
+use super::{fleet::Fleet, site::Site};
+use crate::connection::explain;
 
 const MAX_URI_BYTES: usize = 16 * 1024;
 

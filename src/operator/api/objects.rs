@@ -50,7 +50,7 @@ pub(super) async fn find(site: &Site, target: &Target, name: &str, whole: bool) 
     for view in views(site, target, whole, |_| true)? {
         match view.read_one(&target.namespace, name).await {
             Ok(Some(entry)) => return Ok(entry),
-            Ok(None) if view.selectors().0.is_empty() && view.selectors().1.is_empty() => {
+            Ok(None) if !view.is_narrowed() => {
                 return Err(Failure::new(404, format!("{} {name:?} not found", target.resource)));
             }
             Ok(None) => {}

@@ -30,7 +30,7 @@ pub(super) fn parse(path: &str) -> Result<(Option<String>, Route), Failure> {
         .map(|segment| percent_decode_str(segment).decode_utf8_lossy())
         .collect();
     let segments: Vec<&str> = decoded.iter().map(|segment| &**segment).collect();
-    if segments.iter().any(|segment| matches!(*segment, "" | "." | "..") || segment.contains(['/', '%'])) {
+    if !segments.iter().copied().all(crate::connection::is_object_name) {
         return Err(unknown());
     }
     let (cluster, segments) = match &segments[..] {

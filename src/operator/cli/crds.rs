@@ -12,7 +12,8 @@ use super::{Connect, print_yaml};
 use crate::{
     BoxError,
     connection::ResourceName,
-    operator::{MANAGER, definitions, explain},
+    connection::explain,
+    operator::{MANAGER, definitions},
 };
 
 const SERVED_LIMIT: Duration = Duration::from_secs(60);

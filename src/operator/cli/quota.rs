@@ -105,7 +105,7 @@ pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
 
 /// The built-in evaluators, and the cluster's QuotaRules if it has them and they may be read.
 pub(super) async fn registry(cluster: &Cluster) -> Result<Registry, cache::Error> {
-    let builtin = Registry::builtin(cluster.connection().minor_version().unwrap_or(34));
+    let builtin = Registry::builtin(cluster.connection().minor_version().unwrap_or(Registry::NEWEST_MINOR));
     let rules =
         match cluster.cache().follow::<QuotaRule>(Scope::all().mode(Mode::None)).list(&Query::all()).await {
             Err(cache::Error::NotServed { .. } | cache::Error::Forbidden { .. }) => return Ok(builtin),
@@ -121,7 +121,7 @@ fn rows_of(quota: &Limits, census: &Census, workloads: &HashMap<&str, ObjectId>)
     let mut rows = Vec::new();
     for balance in census.balances(quota) {
         let (mut totals, mut problem) =
-            (BTreeMap::<&ObjectId, Total<'_>>::new(), balance.actual.clone().err());
+            (BTreeMap::<&ObjectId, Total<'_>>::new(), balance.actual.as_ref().err().map(ToString::to_string));
         for charge in census.charges(&balance.key).into_iter().flatten() {
             match (&charge.usage, workloads.get(charge.object.uid())) {
                 (Err(cause), _) => drop(

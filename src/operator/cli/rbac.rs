@@ -46,7 +46,7 @@ pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
             .into_iter()
             .filter(|_| arguments.filename.is_empty())
         {
-            for entry in cluster.cache().read_resource(resource, Scope::all()).read(&Query::all()).await? {
+            for entry in cluster.cache().live_resource(resource, Scope::all()).read(&Query::all()).await? {
                 // One bad object in the cluster is no reason to print nothing for the others.
                 manifests
                     .take(entry.decode()?)
@@ -68,7 +68,7 @@ async fn look_around(cluster: &Cluster, manifests: &Manifests) -> Result<Survey,
     let (cache, discovery, mut survey) =
         (cluster.cache(), cluster.connection().discovery(), Survey::default());
     let mut pods = cache
-        .read_resource(ResourceName::new("", "pods"), Scope::all().mode(Mode::Metadata))
+        .live_resource(ResourceName::new("", "pods"), Scope::all().mode(Mode::Metadata))
         .read(&Query::all())
         .await?;
     pods.dedup_by(|one, other| one.owners() == other.owners());

@@ -111,7 +111,7 @@ impl Default for OwnersSpec {
 pub struct QuotaSpec {
     /// Report raises an Event when recorded usage is wrong. Replenish corrects it, and wins where sets overlap.
     pub mode: quota::Mode,
-    /// How long a drift has to last first, such as 2s or 1m30s. The longest wins where sets overlap.
+    /// How long a drift has to last first, such as 2s or 1m30s, and at most 24h. The longest wins where sets overlap.
     #[schemars(length(max = 32), pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$"))]
     pub grace: String,
 }

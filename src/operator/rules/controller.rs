@@ -7,11 +7,10 @@ use crate::{
     BoxError,
     cache::State,
     cluster::{condition, set_condition},
-    controller::{Action, Controller, Job, Key, predicate},
+    controller::{Action, Controller, Key, Runnable, predicate},
     operator::{
-        Enforcement, InvalidObject, MANAGER, QuotaRule, QuotaRuleSpec, QuotaRuleStatus,
+        Enforcement, InvalidObject, QuotaRule, QuotaRuleSpec, QuotaRuleStatus,
         admission::Registration,
-        explain,
         fleet::Fleet,
         status::{Stored, Verdict},
     },
@@ -26,7 +25,7 @@ struct Context {
     webhook: Option<Arc<Registration>>,
 }
 
-pub(in crate::operator) fn controller(fleet: &Arc<Fleet>, webhook: Option<Arc<Registration>>) -> Job {
+pub(in crate::operator) fn controller(fleet: &Arc<Fleet>, webhook: Option<Arc<Registration>>) -> Runnable {
     Controller::new("quotarule", predicate::when(&fleet.quota_rules, predicate::generation_changed))
         .on_every_replica()
         .timeout(Duration::from_secs(45))
@@ -69,9 +68,7 @@ async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, BoxError> 
     };
     set_condition(&mut status.conditions, counted);
     if status != stored.status {
-        let writer = fleet.local.cluster.writer(MANAGER);
-        let written = fleet.leadership.while_leading(writer.patch_status(&object, &status)).await;
-        written.transpose().map_err(|error| format!("cannot write the status: {}", explain(&error)))?;
+        fleet.write_status(&object, &status).await?;
     }
     let is_starting = matches!(verdict, Verdict::Reconciling("Syncing", _)) || reason == "Registering";
     Ok(Action::requeue(if is_starting { WHILE_SYNCING } else { REFRESH }))

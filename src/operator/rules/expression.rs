@@ -1,63 +1,31 @@
 //! CEL over one object, within a budget.
-//!
-//! The interpreter has no cost limit, so each loop and each call that can build something large is
-//! wrapped in a call that charges for its size.
 
 use std::{
-    cell::Cell,
     collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
 };
 
 use cel::{
-    Context, ExecutionError, IdedExpr, Value,
+    Context, IdedExpr, Value,
     common::ast::{CallExpr, EntryExpr, Expr, operators},
     parser::Parser,
 };
 use kube_cel::KubeCelExt;
 
+use super::budget::{BUDGET, CHARGE_NUMBER, CHARGE_SIZE, CHARGE_SQUARE, add_charges, within_budget};
 use crate::quota::Quantity;
 
 const MAX_SOURCE_BYTES: usize = 2048;
 const MAX_DEPTH: usize = 48;
-/// One unit is a list element, a turn of a loop, or 64 bytes of text.
-const BUDGET: i64 = 100_000;
-const CHARGE_SIZE: &str = "@size";
-const CHARGE_SQUARE: &str = "@square";
-const CHARGE_NUMBER: &str = "@number";
 /// The generated parser recurses deeply, above all in debug builds.
 const PARSER_STACK_BYTES: usize = 64 << 20;
 
-thread_local! {
-    static LEFT: Cell<i64> = const { Cell::new(0) };
-}
-
 static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
     let mut context = Context::default().with_all();
-    context.add_function(CHARGE_SIZE, |value: Value| charge(size(&value), value));
-    // The interpreter copies the list that `map` or `filter` is building at every turn.
-    context.add_function(CHARGE_SQUARE, |value: Value| charge(size(&value) * (1 + size(&value) / 10), value));
-    context.add_function(CHARGE_NUMBER, |value: Value| {
-        charge(if let Value::Int(count) = value { count } else { 0 }, value)
-    });
+    add_charges(&mut context);
     context
 });
-
-fn size(value: &Value) -> i64 {
-    match value {
-        Value::List(items) => items.len() as i64,
-        Value::Map(map) => map.map.len() as i64,
-        Value::String(text) => text.len() as i64 / 64,
-        Value::Bytes(bytes) => bytes.len() as i64 / 64,
-        _ => 0,
-    }
-}
-
-fn charge(cost: i64, value: Value) -> Result<Value, ExecutionError> {
-    LEFT.set(LEFT.get().saturating_sub(cost.max(0)));
-    if LEFT.get() < 0 { Err(ExecutionError::function_error("cost", "over budget")) } else { Ok(value) }
-}
 
 /// An object, bound as `object`.
 pub(super) struct Subject(Context<'static>);
@@ -170,13 +138,12 @@ impl Expression {
     }
 
     fn run(&self, subject: &Subject) -> Result<Value, String> {
-        LEFT.set(BUDGET);
-        let cause = match catch_unwind(AssertUnwindSafe(|| subject.0.resolve(&self.tree))) {
-            // `||` and `&&` can swallow the error of an exhausted budget.
-            _ if LEFT.get() < 0 => format!("it exceeds the cost limit of {BUDGET}"),
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => error.to_string().chars().take(200).collect(),
-            Err(_) => "it cannot be evaluated".into(),
+        let evaluate = || catch_unwind(AssertUnwindSafe(|| subject.0.resolve(&self.tree)));
+        let cause = match within_budget(evaluate) {
+            None => format!("it exceeds the cost limit of {BUDGET}"),
+            Some(Ok(Ok(value))) => return Ok(value),
+            Some(Ok(Err(error))) => error.to_string().chars().take(200).collect(),
+            Some(Err(_)) => "it cannot be evaluated".into(),
         };
         Err(format!("{}: {cause}", self.field))
     }

@@ -1,5 +1,6 @@
 //! QuotaRules as evaluators.
 
+mod budget;
 mod controller;
 mod expression;
 
@@ -231,6 +232,22 @@ mod tests {
         let is_blamed = |object| rule.blames_status(&rule.usage_of(&object).unwrap_err());
         assert!(is_blamed(json!({})) && is_blamed(json!({"status": {}})));
         assert!(!is_blamed(json!({"status": {"phase": "Ready"}, "spec": {}})));
+    }
+
+    #[test]
+    fn text_is_replaced_and_joined_unless_that_would_take_gigabytes() {
+        let (replace, join) =
+            ("size(object.spec.replace('x', object.spec))", "size(object.spec.split('x').join(object.spec))");
+        for expression in [replace, join] {
+            assert_eq!(sum(expression, "xax".into()).unwrap(), "7");
+        }
+        assert_eq!(sum("'111'.replace('1', '2', 2) + ['0', '1'].join()", Value::Null).unwrap(), "22101");
+
+        for (expression, text) in
+            [(replace, "x".repeat(1_000_000)), (join, "xaaaaaaaaaaaaaaa".repeat(60_000))]
+        {
+            assert!(sum(expression, text.into()).unwrap_err().contains("cost"));
+        }
     }
 
     #[test]

@@ -22,8 +22,8 @@ use sha2::{Digest, Sha256};
 
 use self::issue::Data;
 pub(super) use self::server::serve;
-use super::explain;
 use crate::BoxError;
+use crate::connection::explain;
 
 const RELOAD: Duration = Duration::from_secs(5);
 

@@ -48,15 +48,21 @@ pub async fn managed() -> &'static ControlPlane {
 
 pub async fn own(controllers: Option<&str>) -> ControlPlane {
     let builder = ControlPlane::builder().etcd("etcd-3.5").api_server_flag("--allow-privileged");
-    let plane = match controllers {
-        Some(controllers) => builder.controllers(controllers),
-        None => builder,
-    };
-    let plane = plane.start().await.unwrap();
+    let plane = builder.start().await.unwrap();
+    if let Some(controllers) = controllers {
+        // Its resync would release a leak in the middle of a test.
+        let flags = [&format!("--controllers={controllers}"), "--resource-quota-sync-period=1h"];
+        plane.start_controller_manager(&flags).unwrap();
+    }
     for definition in watchkeeper::operator::definitions() {
         plane.apply(&json!(definition).to_string()).await.unwrap();
     }
     plane
+}
+
+/// A file of the project.
+pub fn read(path: &str) -> String {
+    std::fs::read_to_string(format!("{ROOT}/{path}")).unwrap()
 }
 
 pub fn yaml(text: &str) -> Value {
@@ -96,6 +102,11 @@ pub async fn next<K: 'static>(changes: &mut Changes<K>, count: usize) -> Vec<Str
         format!("{} {}", format!("{change:?}").split('(').next().unwrap(), change.entry().name())
     };
     tokio::time::timeout(MINUTE, changes.take(count).map(line).collect()).await.expect("too few changes came")
+}
+
+/// The next item of a stream.
+pub async fn soon<T>(stream: &mut (impl futures::Stream<Item = T> + Unpin)) -> T {
+    tokio::time::timeout(MINUTE, stream.next()).await.ok().flatten().expect("nothing came")
 }
 
 pub struct Ran {

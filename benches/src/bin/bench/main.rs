@@ -10,11 +10,7 @@ mod trial;
 mod usage;
 mod webhook;
 
-use std::{
-    fs::{self, File},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Parser, ValueEnum};
@@ -50,9 +46,6 @@ struct Options {
     /// Where to write the chart of memory in the case `pods`.
     #[arg(long, value_name = "SVG")]
     plot: Option<PathBuf>,
-    /// A file to lock during each load and trial, to share the machine with what runs under flock(1).
-    #[arg(long, value_name = "FILE")]
-    lock: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -78,7 +71,7 @@ struct Stage {
 #[tokio::main]
 async fn main() -> Result<()> {
     let options = Options::parse();
-    let stage = options.alone(Stage::load(&options)).await?;
+    let stage = Stage::load(&options).await?;
     for case in &options.cases {
         match case {
             Case::Pods => {
@@ -105,7 +98,7 @@ impl Options {
             // Each round starts with another contender, so that drift favours none.
             for turn in 0..contenders.len() {
                 let (contender, figures) = &mut results[(round + turn) % contenders.len()];
-                let trial = self.alone(Trial::run(stage, resource, *contender)).await;
+                let trial = Trial::run(stage, resource, *contender).await;
                 let trial = trial.with_context(|| contender.name())?;
                 eprintln!("round {}, {}{trial}", round + 1, contender.name());
                 figures.append(trial);
@@ -123,7 +116,7 @@ impl Options {
     async fn repeat(&self, title: &str, trial: impl AsyncFn() -> Result<Figures>) -> Result<()> {
         let mut figures = Figures::default();
         for round in 1..=self.rounds {
-            let trial = self.alone(trial()).await?;
+            let trial = trial().await?;
             eprintln!("round {round}{trial}");
             figures.append(trial);
         }
@@ -134,16 +127,6 @@ impl Options {
 
     fn print_title(&self, case: &str) {
         println!("\n## {case}: --pods={} --rounds={}\n", self.pods, self.rounds);
-    }
-
-    async fn alone<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let lock = self.lock.as_ref().map(File::create).transpose()?;
-        if let Some(lock) = &lock {
-            // Whoever has been waiting goes first.
-            sleep(Duration::from_millis(200)).await;
-            lock.lock()?;
-        }
-        work.await
     }
 }
 
@@ -174,6 +157,14 @@ impl Stage {
 
     async fn client(&self) -> Result<Client> {
         Ok(self.plane.cluster().await.map_err(|error| anyhow!(error))?.client())
+    }
+
+    /// The seconds of CPU that the API server has used.
+    async fn server_cpu(&self) -> Result<f64> {
+        let metrics =
+            self.client().await?.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
+        let seconds = metrics.lines().find_map(|line| line.strip_prefix("process_cpu_seconds_total "));
+        Ok(seconds.context("the API server does not tell its CPU time")?.parse()?)
     }
 
     async fn apply(&self, manifests: &str) -> Result<()> {

@@ -36,9 +36,10 @@ impl<'a> Trial<'a> {
     pub async fn run(stage: &'a Stage, resource: Resource, contender: Contender) -> Result<Figures> {
         let mut unused: Vec<_> = (0..stage.data.pods).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut unused);
+        let server_cpu = stage.server_cpu().await?;
         let (started, running) = (Instant::now(), contender.start(&stage.plane.kubeconfig(), resource)?);
         let mut trial = Self { stage, resource, running, unused, figures: Figures::default() };
-        trial.sync(started).await?;
+        trial.sync(started, server_cpu).await?;
         trial.churn().await?;
         trial.relist().await?;
         trial.get().await?;
@@ -49,7 +50,7 @@ impl<'a> Trial<'a> {
         Ok(trial.figures)
     }
 
-    async fn sync(&mut self, started: Instant) -> Result<()> {
+    async fn sync(&mut self, started: Instant, server_cpu: f64) -> Result<()> {
         let (usage, objects) = (self.running.usage, self.stage.data.pods);
         self.running.ask::<()>(&Request::Synced).await?;
         self.figures.add("time to synced, s", started.elapsed().as_secs_f64());
@@ -57,6 +58,7 @@ impl<'a> Trial<'a> {
         self.figures.add(SYNCED_RSS, usage.peak_rss()?);
         self.running.until(&Request::Reconciles, |reconciles: usize| reconciles >= objects).await?;
         self.figures.add("CPU to sync and reconcile everything once, s", usage.cpu()?);
+        self.figures.add("the API server's CPU to sync, s", self.stage.server_cpu().await? - server_cpu);
         usage.idle().await
     }
 
@@ -67,6 +69,7 @@ impl<'a> Trial<'a> {
         self.running.ask::<Vec<f64>>(&Request::Delays).await?;
         let reconciled: usize = self.running.ask(&Request::Reconciles).await?;
 
+        let server_cpu = self.stage.server_cpu().await?;
         let (cpu, start, mut writes) = (usage.cpu()?, Instant::now(), Vec::new());
         for (mut object, n) in objects.into_iter().zip(0..) {
             // Writes keep to their schedule however long earlier ones take.
@@ -78,6 +81,9 @@ impl<'a> Trial<'a> {
         try_join_all(writes).await?.into_iter().collect::<Result<()>>()?;
         self.running.until(&Request::Reconciles, |now: usize| now >= reconciled + updates).await?;
         self.figures.add("CPU an event, µs", (usage.cpu()? - cpu) * 1e6 / updates as f64);
+
+        let server_cpu = self.stage.server_cpu().await? - server_cpu;
+        self.figures.add("the API server's CPU an event, µs", server_cpu * 1e6 / updates as f64);
 
         let delays: Vec<f64> = self.running.ask(&Request::Delays).await?;
         ensure!(delays.len() == updates, "{updates} updates led to {} reconciles", delays.len());

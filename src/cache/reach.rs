@@ -1,0 +1,41 @@
+//! The bounds within which owners and quota follow what they need.
+
+use std::collections::BTreeSet;
+
+use super::Namespaces;
+use crate::connection::ResourceName;
+
+/// Where code that picks its own resources may follow them: namespaces, less some resources.
+/// The default is nowhere.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Reach(Vec<(Namespaces, BTreeSet<ResourceName>)>);
+
+impl Reach {
+    pub(super) fn new(namespaces: Namespaces, excluded: BTreeSet<ResourceName>) -> Self {
+        Self(vec![(namespaces, excluded)])
+    }
+
+    /// This and that. Each side's exclusions bind that side alone.
+    pub fn union(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
+    }
+
+    /// Whether it is nowhere.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Where a resource may be followed.
+    pub fn namespaces_for(&self, resource: &ResourceName) -> Namespaces {
+        let allowed = self.0.iter().filter(|(_, excluded)| !excluded.contains(resource));
+        allowed.fold(Namespaces::none(), |all, (namespaces, _)| all.union(namespaces.clone()))
+    }
+}
+
+impl From<Namespaces> for Reach {
+    fn from(namespaces: Namespaces) -> Self {
+        Self::new(namespaces, BTreeSet::new())
+    }
+}
