@@ -9,6 +9,7 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
+    serve::ListenerExt,
 };
 use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
@@ -50,6 +51,8 @@ pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
             "/readyz",
             get(async |State(shared): State<Arc<Shared>>| verdict(&shared.readiness.failures())),
         );
+    // Otherwise the last piece of a scrape waits 40 ms for an acknowledgement.
+    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     let stopped = shared.resign.clone().cancelled_owned();
     if let Err(error) = axum::serve(listener, routes.with_state(shared)).with_graceful_shutdown(stopped).await
     {
