@@ -16,7 +16,8 @@ use crate::connection::{self, RequestError};
 const PAGE_SIZE: usize = 500;
 /// A list is scanned in pieces of this size, so that few items straddle two and are scanned twice.
 const PIECE_BYTES: usize = 128 * 1024;
-/// A read that takes longer found nothing waiting: the server is slower than we are.
+/// Two of eight reads that take longer show a server that is slower than we are. One alone may only
+/// have been preempted, and pausing with a backlog would hold the server up.
 const STARVED: Duration = Duration::from_micros(100);
 /// How long a streaming list may then pile up. Waking for each object costs more than packing it.
 const GATHER: Duration = Duration::from_millis(10);
@@ -154,7 +155,7 @@ impl Source {
             }
         }
         let reply = self.open(&self.path(&parameters), "PartialObjectMetadata").await?;
-        Ok(Watch { reply, searched: 0, is_listing: version.is_none(), gather_until: None })
+        Ok(Watch { reply, searched: 0, is_listing: version.is_none(), slow_reads: 0, gather_until: None })
     }
 }
 
@@ -228,6 +229,8 @@ pub(super) struct Watch {
     searched: usize,
     /// True until the bookmark that ends a streaming list.
     is_listing: bool,
+    /// A bit for each of the last eight reads.
+    slow_reads: u8,
     gather_until: Option<Instant>,
 }
 
@@ -236,10 +239,12 @@ impl Watch {
     pub async fn read(&mut self) -> Result<bool, RequestError> {
         if let Some(until) = self.gather_until.filter(|_| self.is_listing) {
             sleep_until(until).await;
+            self.slow_reads = 0;
         }
         let asked = Instant::now();
         let more = self.reply.read().await?;
-        self.gather_until = (asked.elapsed() > STARVED).then(|| Instant::now() + GATHER);
+        self.slow_reads = self.slow_reads << 1 | u8::from(asked.elapsed() > STARVED);
+        self.gather_until = (self.slow_reads.count_ones() >= 2).then(|| Instant::now() + GATHER);
         if more || self.reply.unread().trim_ascii().is_empty() {
             Ok(more)
         } else {

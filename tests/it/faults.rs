@@ -255,9 +255,15 @@ async fn everything_is_true_again_after_a_run_of_faults() {
             }
         }
         sleep(Duration::from_millis(rng.u64(..400))).await;
-        if rng.bool() {
+        // Without a lull now and then, every fault would meet views that are already stale.
+        let is_lull = number % 20 == 0;
+        if rng.bool() || is_lull {
             proxy.heal();
             home.grant(true, &RIGHTS).await;
+        }
+        if is_lull {
+            cache.synced(3 * MINUTE).await.unwrap();
+            sleep(seconds(1)).await;
         }
     }
     proxy.heal();
