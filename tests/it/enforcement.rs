@@ -159,6 +159,13 @@ async fn only_increases_are_charged_and_an_outage_fails_closed() {
         .home
         .declare("quotarules", "charged-report", "{key: x.test/instances, resource: podtemplates}")
         .await;
+    let system = tenant.within("kube-system").await;
+    system.put("resourcequotas", "q", "spec: {hard: {x.test/instances: 1}}").await;
+    scene
+        .home
+        .declare("followsets", "charged-system", "{namespaces: {include: [kube-system]}, quota: {}}")
+        .await;
+    system.comes_to_use("x.test/instances", "0").await;
     scene.rule("zones", "Warn", "distinct", "object.spec.?zones.orValue([])").await;
     scene.rule("bytes", "Deny", "sum", "object.status.bytes").await;
     scene.is_enforcing().await;
