@@ -113,9 +113,7 @@ impl Namespaces {
     pub fn exact_names(&self) -> Option<BTreeSet<&str>> {
         let mut names = BTreeSet::new();
         for filter in &self.0 {
-            let include =
-                filter.include.as_ref().filter(|include| !include.iter().any(|name| is_glob(name)))?;
-            names.extend(include.iter().map(String::as_str).filter(|name| filter.allows(name)));
+            names.extend(filter.exact_names()?.iter().map(String::as_str).filter(|name| filter.allows(name)));
         }
         Some(names)
     }
@@ -128,9 +126,8 @@ impl Namespaces {
                 let is_selected =
                     |entry: &&Entry<K>| filter.selector.iter().all(|s| s.matches(|key| entry.label(key)));
                 let matched = existing.iter().filter(|entry| filter.allows(entry.name())).filter(is_selected);
-                let is_named =
-                    filter.include.as_ref().is_some_and(|names| !names.iter().any(|name| is_glob(name)));
-                let names = if is_named { &mut coverage.named } else { &mut coverage.matched };
+                let names =
+                    if filter.exact_names().is_some() { &mut coverage.named } else { &mut coverage.matched };
                 names.extend(matched.map(|entry| entry.name().to_owned()));
             }
             match &filter.include {
@@ -148,6 +145,11 @@ impl Namespaces {
 }
 
 impl Filter {
+    /// What it includes, if that is a list without globs.
+    fn exact_names(&self) -> Option<&BTreeSet<String>> {
+        self.include.as_ref().filter(|include| !include.iter().any(|name| is_glob(name)))
+    }
+
     fn needs_list(&self) -> bool {
         !self.selector.is_empty() || self.include.iter().flatten().any(|pattern| is_glob(pattern))
     }

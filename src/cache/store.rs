@@ -269,10 +269,10 @@ impl Store {
                 || known.is_some_and(|known| known.is_at(&object.text("uid"), version))
             {
                 let is_ours = shelf.route(&namespace).is_some_and(|slot| slot.id == feed.id);
-                return known
-                    .into_iter()
-                    .filter(|_| is_ours)
-                    .for_each(|known| known.listed.store(list, Relaxed));
+                if let Some(known) = known.filter(|_| is_ours) {
+                    known.listed.store(list, Relaxed);
+                }
+                return;
             }
         }
         let new = Arc::new(self.packer.lock().pack(object, shape));

@@ -245,6 +245,6 @@ impl<K> std::fmt::Debug for Controller<K> {
 
 impl std::fmt::Debug for Runnable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Job").field(&self.plan.name).finish()
+        f.debug_tuple("Runnable").field(&self.plan.name).finish()
     }
 }

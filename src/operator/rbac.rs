@@ -90,11 +90,11 @@ impl Grants {
         let mut read = BTreeSet::new();
         if resolves_owners(set) || set.quota.is_some() {
             read.extend(Preset::Workloads.resources().chain(survey.owner_kinds.iter().cloned()));
-        }
-        // Nodes own static pods. A set of named namespaces is kept to Roles, and so does without.
-        let nodes = ResourceName::new("", "nodes");
-        if !read.is_empty() && reach.namespaces_for(&nodes).exact_names().is_none() {
-            read.insert(nodes);
+            // Nodes own static pods. A set of named namespaces is kept to Roles, and so does without.
+            let nodes = ResourceName::new("", "nodes");
+            if reach.namespaces_for(&nodes).exact_names().is_none() {
+                read.insert(nodes);
+            }
         }
         if let Some(quota) = &set.quota {
             read.extend(

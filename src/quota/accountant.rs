@@ -189,7 +189,7 @@ impl Accountant {
     /// The view that an evaluator counts from. An added one always has one, and a built-in one
     /// while a quota names one of its keys.
     pub fn view(&self, evaluator: &Arc<dyn Evaluator>) -> Option<View> {
-        self.0.meters.lock().get(&identity(evaluator)).map(|(meter, _)| meter.view.clone())
+        self.0.meter(evaluator).map(|meter| meter.view.clone())
     }
 
     /// The objects that an evaluator fails on, in the namespaces whose quotas name one of its keys.

@@ -53,7 +53,7 @@ async fn dashboards_and_rules_count_two_replicas_once() {
     )
     .await
     .ok();
-    let manual = fs::read_to_string(format!("{ROOT}/docs/metrics.md")).unwrap();
+    let manual = read("docs/metrics.md");
     for family in metrics
         .lines()
         .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
@@ -121,8 +121,7 @@ async fn dashboards_and_rules_count_two_replicas_once() {
         ("Quota usage by workload", ("\"web\"", Some(0.75))),
         ("Pods by workload", ("\"web\"", Some(3.0))),
     ]);
-    let dashboard =
-        yaml(&fs::read_to_string(format!("{ROOT}/charts/watchkeeper/dashboards/watchkeeper.json")).unwrap());
+    let dashboard = yaml(&read("charts/watchkeeper/dashboards/watchkeeper.json"));
     for panel in dashboard["panels"].as_array().unwrap().iter().filter(|panel| panel["targets"].is_array()) {
         let (title, expression) =
             (panel["title"].as_str().unwrap(), panel["targets"][0]["expr"].as_str().unwrap());

@@ -19,8 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Desk;
 use crate::{
-    connection::explain,
-    connection::{ResourceName, Served},
+    connection::{ResourceName, Served, explain},
     operator::{Enforcement, MANAGER, fleet::Fleet, rules::Rule, tls::Identity},
     quota::Usage,
 };
@@ -127,10 +126,11 @@ impl Registration {
     fn webhooks(&self, fleet: &Fleet, rules: &[Arc<Rule>], token: &str) -> Option<Value> {
         let (accountant, mut webhooks) = (&fleet.local.accountant, Vec::new());
         let is_settled = |state: crate::cache::State| state.is_ready() || state.is_failed();
-        if fleet.check_started().is_err()
-            || !is_settled(accountant.quotas().status().state)
-            || (accountant.quotas().status().state.is_failed() && !accountant.quotas().has_settled())
-        {
+        if fleet.check_started().is_err() {
+            return None;
+        }
+        let state = accountant.quotas().status().state;
+        if !is_settled(state) || (state.is_failed() && !accountant.quotas().has_settled()) {
             return None;
         }
         let mut targets = BTreeMap::<&ResourceName, (Arc<Served>, BTreeMap<String, Enforcement>)>::new();

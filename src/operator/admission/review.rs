@@ -11,8 +11,7 @@ use super::{DEADLINE, Desk, claim::Claim};
 use crate::{
     cache::{self, Mode, Query, Scope},
     cluster::Cluster,
-    connection::ResourceName,
-    connection::explain,
+    connection::{ResourceName, explain},
     operator::{Enforcement, fleet::Fleet, rules::Rule},
     quota::{Limits, Usage},
 };

@@ -35,6 +35,12 @@ pub(super) enum Action<'a> {
     Path(&'a str),
 }
 
+impl Action<'_> {
+    fn verb(&self) -> &'static str {
+        if matches!(self, Self::Read { name: None, .. }) { "list" } else { "get" }
+    }
+}
+
 pub(in crate::operator) struct Reviewer {
     client: Client,
     /// Each cluster has its own, so that requests for a dead one hold up no others.
@@ -120,10 +126,11 @@ impl Reviewer {
         let user = &caller.0;
         let mut spec = json!({"user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"]});
         match action {
-            Action::Path(path) => spec["nonResourceAttributes"] = json!({"verb": "get", "path": path}),
+            Action::Path(path) => {
+                spec["nonResourceAttributes"] = json!({"verb": action.verb(), "path": path})
+            }
             Action::Read { resource, namespace, name } => {
-                let (verb, group, plural) =
-                    (if name.is_some() { "get" } else { "list" }, resource.group(), resource.plural());
+                let (verb, group, plural) = (action.verb(), resource.group(), resource.plural());
                 spec["resourceAttributes"] = json!({"verb": verb, "group": group, "resource": plural, "namespace": namespace, "name": name});
             }
         }
@@ -139,17 +146,13 @@ impl Reviewer {
         if self.allows(caller, &action).await? {
             return Ok(());
         }
+        let (user, verb) = (&caller.0["username"], action.verb());
         let what = match action {
-            Action::Path(path) => format!("get {path}"),
-            Action::Read { resource, namespace: "", name } => {
-                format!("{} {resource} cluster-wide", if name.is_some() { "get" } else { "list" })
-            }
-            Action::Read { resource, namespace, name } => format!(
-                "{} {resource} in the namespace {namespace:?}",
-                if name.is_some() { "get" } else { "list" }
-            ),
+            Action::Path(path) => path.to_owned(),
+            Action::Read { resource, namespace: "", .. } => format!("{resource} cluster-wide"),
+            Action::Read { resource, namespace, .. } => format!("{resource} in the namespace {namespace:?}"),
         };
-        Err(Failure::new(403, format!("the user {} may not {what}", caller.0["username"])))
+        Err(Failure::new(403, format!("the user {user} may not {verb} {what}")))
     }
 
     /// Returns the status of a review. The reply echoes the token, so it is never logged.

@@ -150,45 +150,38 @@ fn views(
 ) -> Result<Vec<View>, Failure> {
     let Target { resource, namespace, version, name, .. } = target;
     let mut views = site.views();
-    let mut keep = |test: &dyn Fn(&View) -> bool, failure: &dyn Fn() -> Failure| {
-        views.retain(test);
-        if views.is_empty() { Err(failure()) } else { Ok(()) }
-    };
     let not_followed =
         || Error::NotFollowed { resource: resource.clone(), namespace: namespace.clone() }.into();
-    keep(&|view| view.resource() == resource, &not_followed)?;
+    keep(&mut views, |view| view.resource() == resource, not_followed)?;
     // Otherwise the right to a namespace would be enough to read a cluster-scoped resource through it.
     let is_placed =
         |namespaced: bool| if namespace.is_empty() { !namespaced || name.is_none() } else { namespaced };
-    keep(&|view| view.served().is_none_or(|served| is_placed(served.namespaced)), &|| {
-        Failure::new(404, format!("{resource} has no such path"))
-    })?;
+    let has_path = |view: &View| view.served().is_none_or(|served| is_placed(served.namespaced));
+    keep(&mut views, has_path, || Failure::new(404, format!("{resource} has no such path")))?;
     let covers = |view: &View| {
         if namespace.is_empty() { view.follows_everywhere() } else { view.status_in(namespace).is_some() }
     };
-    keep(&covers, &not_followed)?;
-    if let Some(unknown) = views
-        .iter()
-        .find(|view| view.served().is_none())
-        .filter(|_| views.iter().all(|view| view.served().is_none()))
-    {
-        return Err(Failure::new(503, format!("{resource} is {}", unknown.status())));
+    keep(&mut views, covers, not_followed)?;
+    if views.iter().all(|view| view.served().is_none()) {
+        return Err(Failure::new(503, format!("{resource} is {}", views[0].status())));
     }
-    let mut keep = |test: &dyn Fn(&View) -> bool, failure: Failure| {
-        views.retain(test);
-        if views.is_empty() { Err(failure) } else { Ok(()) }
-    };
-    keep(
-        &|view| view.served().is_some_and(|served| served.version == *version),
-        Failure::new(400, format!("{resource} is not followed as {version}")),
-    )?;
-    keep(&is_wide_enough, narrowed(target))?;
-    keep(
-        &|view| !needs_body || view.mode() != Mode::Metadata,
-        Error::MetadataOnly { resource: resource.clone() }.into(),
-    )?;
+    let has_version = |view: &View| view.served().is_some_and(|served| served.version == *version);
+    keep(&mut views, has_version, || Failure::new(400, format!("{resource} is not followed as {version}")))?;
+    keep(&mut views, is_wide_enough, || narrowed(target))?;
+    let holds_enough = |view: &View| !needs_body || view.mode() != Mode::Metadata;
+    keep(&mut views, holds_enough, || Error::MetadataOnly { resource: resource.clone() }.into())?;
     views.sort_by_cached_key(|view| (!view.status().state.is_ready(), view.mode() == Mode::None));
     Ok(views)
+}
+
+/// Keeps the views that pass `test`, and fails if that leaves none.
+fn keep(
+    views: &mut Vec<View>,
+    test: impl Fn(&View) -> bool,
+    failure: impl FnOnce() -> Failure,
+) -> Result<(), Failure> {
+    views.retain(test);
+    if views.is_empty() { Err(failure()) } else { Ok(()) }
 }
 
 fn narrowed(target: &Target) -> Failure {

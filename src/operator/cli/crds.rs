@@ -11,8 +11,7 @@ use kube::{
 use super::{Connect, print_yaml};
 use crate::{
     BoxError,
-    connection::ResourceName,
-    connection::explain,
+    connection::{ResourceName, explain},
     operator::{MANAGER, definitions},
 };
 

@@ -22,8 +22,7 @@ use sha2::{Digest, Sha256};
 
 use self::issue::Data;
 pub(super) use self::server::serve;
-use crate::BoxError;
-use crate::connection::explain;
+use crate::{BoxError, connection::explain};
 
 const RELOAD: Duration = Duration::from_secs(5);
 
