@@ -154,6 +154,31 @@ test_another_kubernetes_version_gets_its_own_directory() {
   prints "$newest/kube-apiserver" "Kubernetes v1.34.0"
 }
 
+test_a_supported_minor_stands_for_its_pinned_release() {
+  prints "$(kubernetes=1.31 run kube-apiserver)/kube-apiserver" "kube-apiserver v1.31.4"
+}
+
+test_a_release_that_cannot_be_downloaded_is_built_once_with_go() {
+  mkdir "$home/bin"
+  printf 'go 1.26.0\nreplace (\n\tk8s.io/api => ./staging/src/k8s.io/api\n)\n' >"$home/upstream.mod"
+  # Each program that it builds prints the go.mod that it was built with.
+  cat >"$home/bin/go" <<'END'
+#!/bin/sh
+[ "$1" != list ] || echo "$HOME/upstream.mod"
+[ "$1" = build ] || exit 0
+echo built >>"$HOME/builds"
+while [ "$1" != -o ]; do shift; done
+for program in kube-apiserver kube-controller-manager kubectl; do
+  printf '#!/bin/sh\necho "v1.37.2 %s"\n' "$(cat go.mod)" >"$2/$program" && chmod +x "$2/$program"
+done
+END
+  chmod +x "$home/bin/go"
+  bin=$(kubernetes=1.37 run kube-apiserver kube-controller-manager kubectl)
+  "$bin/kubectl" | grep -qx 'replace k8s.io/api => k8s.io/api v0.37.2'
+  "$bin/kubectl" | grep -qx 'require k8s.io/kubernetes v1.37.2'
+  [ "$(cat "$home/builds")" = built ]
+}
+
 test_a_killed_install_is_not_taken_for_a_finished_one() {
   mkdir "$home/bin"
   cat >"$home/bin/micromamba" <<'END'
@@ -178,7 +203,7 @@ test_parallel_runs_all_succeed() {
 
 test_bad_input_is_refused() {
   refused "unknown tool 'kubectll'" kubectll
-  kubernetes=1.31 refused "must look like" kubectl
+  kubernetes=1.30 refused "must be one of 1.31 to 1.37" kubectl
 }
 
 passed=0 failed=0

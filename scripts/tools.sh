@@ -10,15 +10,16 @@ Makes the tools available in one directory, and prints that directory:
   export KUBEBUILDER_ASSETS=$(scripts/tools.sh)
 
 Default tools: etcd kube-apiserver kube-controller-manager kubectl helm
-Other tools:   helm3 etcd-3.4 etcd-3.5 prometheus promtool shellcheck
+Other tools:   helm3 etcd-3.4 etcd-3.5 prometheus promtool shellcheck actionlint
 
 Each tool comes from the first of these that has it:
   1. $KUBEBUILDER_ASSETS or PATH, if the version fits the name (helm is Helm 4)
   2. conda-forge, with micromamba, mamba or conda; for etcd-3.5 and promtool, Debian, with apt-get
   3. its makers' release, verified against its SHA-256 checksum
+  4. for Kubernetes, its Go module, if Go is there; this takes about 20 minutes on two cores
 
 WATCHKEEPER_TOOLS_DIR           where to install (default: ~/.cache/watchkeeper)
-WATCHKEEPER_KUBERNETES_VERSION  another Kubernetes version, such as 1.31.4
+WATCHKEEPER_KUBERNETES_VERSION  a supported minor, 1.31 to 1.37, or any release, such as 1.33.2 (default: 1.34)
 WATCHKEEPER_TOOLS_MIRROR        fetch https://HOST/PATH as MIRROR/HOST/PATH
 END
 }
@@ -37,11 +38,14 @@ case ${KUBEBUILDER_ASSETS:-} in
   "$root"/kubernetes-*) inherited_kubernetes=${KUBEBUILDER_ASSETS#"$root"/kubernetes-} ;;
   *) inherited_kubernetes= ;;
 esac
-kubernetes=${wanted_kubernetes:-${inherited_kubernetes:-1.34.3}}
+kubernetes=${wanted_kubernetes:-${inherited_kubernetes:-1.34}}
 kubernetes=${kubernetes#v}
 kubernetes=${kubernetes%/}
+for pinned in 1.31.4 1.32.3 1.33.4 1.34.3 1.35.12 1.36.8 1.37.2; do
+  [ "$kubernetes" != "${pinned%.*}" ] || kubernetes=$pinned
+done
 [[ $kubernetes =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]] ||
-  die "WATCHKEEPER_KUBERNETES_VERSION must look like 1.34.3, not '$kubernetes'"
+  die "WATCHKEEPER_KUBERNETES_VERSION must be one of 1.31 to 1.37, or look like 1.34.3, not '$kubernetes'"
 
 # Sets, for tool $1: its program's own name, the pinned version, the conda-forge package, and the version prefix
 # that a copy found on this machine must have.
@@ -61,6 +65,7 @@ describe() {
     prometheus) version=2.34.0 package=prometheus ;;
     promtool) version=2.42.0 package='' ;;
     shellcheck) version=0.11.0 package=shellcheck ;;
+    actionlint) version=1.7.12 package=actionlint ;;
     *) die "unknown tool '$1'; see scripts/tools.sh --help" ;;
   esac
 }
@@ -187,8 +192,10 @@ from_release() {
 
   case $program in
     kube*)
-      [ "$os" = linux ] || [ "$program" = kubectl ] ||
-        die "Kubernetes releases $tool for Linux only; install micromamba, or put $tool on PATH"
+      if [ "$os" != linux ] && [ "$program" != kubectl ]; then
+        say "Kubernetes releases $tool for Linux only"
+        return 1
+      fi
       base=dl.k8s.io/release/v$release/bin/$os/$arch file=$program sums=$program.sha256
       ;;
     helm)
@@ -205,6 +212,10 @@ from_release() {
     prom*)
       base=github.com/prometheus/prometheus/releases/download/v$release
       file=prometheus-$release.$os-$arch.tar.gz sums=sha256sums.txt
+      ;;
+    actionlint)
+      base=github.com/rhysd/actionlint/releases/download/v$release
+      file=actionlint_${release}_${os}_$arch.tar.gz sums=actionlint_${release}_checksums.txt
       ;;
     shellcheck)
       base=github.com/koalaman/shellcheck/releases/download/v$release file=shellcheck-v$release.$os.$cpu.tar.xz
@@ -240,6 +251,28 @@ from_release() {
   rm -rf "$download"
 }
 
+# Builds all three programs of Kubernetes, as they share most of their packages.
+from_go() {
+  local module=k8s.io/kubernetes minor=${version#*.} stamp=k8s.io/component-base/version
+  case $program in kube*) have go || return 1 ;; *) return 1 ;; esac
+  say "building Kubernetes $version from its Go module"
+  mkdir "$stage/bin" "$stage/module" || return 1
+  (
+    cd "$stage/module" && export GOWORK=off && go mod init tools || exit
+    upstream=$(go list -m -f '{{.GoMod}}' "$module@v$version") || exit
+    # The module points at its k8s.io libraries by relative paths. Release 1.X.Y publishes them as v0.X.Y.
+    awk -v module="$module" -v release="v$version" -v libraries="v0.$minor" '
+      BEGIN { print "module tools\nrequire", module, release }
+      $1 == "go" || $1 == "godebug"
+      $3 ~ /^\.\/staging/ { print "replace", $1, "=>", $1, libraries }
+    ' "$upstream" >go.mod || exit
+    # Fewer collections and no debug information shorten the build; the programs run as fast.
+    GOGC=400 CGO_ENABLED=0 go build -mod=mod -trimpath -buildvcs=false -gcflags=all=-dwarf=false -o "$stage/bin" \
+      -ldflags "-s -w -X $stamp.gitVersion=v$version -X $stamp.gitMajor=1 -X $stamp.gitMinor=${minor%.*}" \
+      "$module"/cmd/{kube-apiserver,kube-controller-manager,kubectl}
+  ) >&2 </dev/null
+}
+
 # Points the link $2 at $1 in one step, as another run may be using it.
 link() {
   if [ "$1" -ef "$2" ]; then return; fi
@@ -254,14 +287,14 @@ install_pinned() {
   found=$root/pinned/$tool-$version
   [ ! -x "$found" ] || return 0
   mkdir -p "$root/pinned" "$root/store"
-  for route in from_conda from_debian from_release; do
+  for route in from_conda from_debian from_release from_go; do
     stage=$(mktemp -d "$root/store/$tool-$version.XXXXXX")
     chmod 755 "$stage"
     if "$route" && fits "$stage/bin/$program"; then
       local finished=$stage/bin
       stage=
       link "$finished/$program" "$found"
-      # conda-forge's kubernetes-server brings all three.
+      # conda-forge's kubernetes-server and the Go module bring all three.
       for name in kube-apiserver kube-controller-manager kubectl; do
         if [ -x "$finished/$name" ] && [ ! -x "$root/pinned/$name-$version" ]; then
           link "$finished/$name" "$root/pinned/$name-$version"
