@@ -1,10 +1,9 @@
 //! The Helm chart against a real API server, with the real binary in place of its pods.
 
-use watchkeeper::{cache::Preset, connection::ResourceName, testing::free_port};
+use watchkeeper::{cache::Preset, connection::ResourceName};
 
 use crate::support::*;
 
-const CHART: &str = "charts/watchkeeper";
 const EVERYTHING: &str = "--set webhook.enabled=true,api.enabled=true,networkPolicy.enabled=true,dashboard.enabled=true,quota.mode=Replenish";
 
 async fn template(flags: &str) -> Ran {
@@ -20,58 +19,6 @@ pub async fn render(flags: &str) -> Vec<Value> {
     serde_saphyr::from_multiple(&template(flags).await.ok()).unwrap()
 }
 
-/// Does a kubelet's work: runs the container of a Deployment or a Job under its ServiceAccount.
-async fn container(
-    plane: &ControlPlane,
-    home: &Admin,
-    resource: &str,
-    name: &str,
-) -> (watchkeeper::connection::Endpoint, Vec<String>) {
-    let object =
-        eventually(name, async || Some(home.get(resource, name).await).filter(Value::is_object)).await;
-    let pod = &object["spec"]["template"];
-    home.create("pods", &format!("restricted-{}", fastrand::u32(..)), json!({"spec": pod["spec"]}))
-        .await
-        .expect("the pod is not restricted");
-    let token = eventually("its account exists", async || {
-        plane.token_of(&home.namespace, pod["spec"]["serviceAccountName"].as_str().unwrap(), &[]).await
-    })
-    .await;
-    let on_loopback = |flag: &Value| match flag.as_str().unwrap().split_once("-addr=") {
-        Some((name, _)) => format!("{name}-addr=127.0.0.1:{}", free_port().unwrap()),
-        None => flag.as_str().unwrap().into(),
-    };
-    (
-        plane.endpoint().token(&token),
-        pod["spec"]["containers"][0]["args"].as_array().unwrap().iter().map(on_loopback).collect(),
-    )
-}
-
-async fn operator(plane: &ControlPlane, home: &Admin, name: &str) -> Operator {
-    let (endpoint, arguments) = container(plane, home, "deployments", name).await;
-    // The chart's bindings may be applied after its Deployment.
-    let kubeconfig = plane.write_kubeconfig(name, endpoint.clone()).unwrap();
-    eventually("it may start", async || {
-        run("kubectl", &kubeconfig, &["-n", &home.namespace, "auth", "can-i", "create", "leases"]).await.code
-            == 0
-    })
-    .await;
-    Operator::with_arguments(plane, endpoint, &arguments.iter().map(String::as_str).collect::<Vec<_>>()).await
-}
-
-async fn restricted(plane: &ControlPlane) -> Admin {
-    let home = Admin::new(plane, "watchkeeper").await;
-    home.patch(
-        "namespaces",
-        "watchkeeper",
-        "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}",
-    )
-    .await
-    .unwrap();
-    assert!(home.create("pods", "lax", POD).await.unwrap_err().contains("violates PodSecurity"));
-    home
-}
-
 async fn may(plane: &ControlPlane, action: &str) -> bool {
     run(
         "kubectl",
@@ -85,7 +32,7 @@ async fn may(plane: &ControlPlane, action: &str) -> bool {
 
 async fn lifecycle(tool: &str) {
     let plane = ControlPlane::start().await.unwrap();
-    let (home, scratch) = (restricted(&plane).await, plane.directory().display());
+    let (home, scratch) = (kubelet::restricted_namespace(&plane).await, plane.directory().display());
     let helm = async |line: &str| {
         run(tool, plane.kubeconfig(), &words(&format!("{line} -n watchkeeper"))).await.ok()
     };
@@ -98,7 +45,7 @@ async fn lifecycle(tool: &str) {
         .await;
         home.get("followsets.watchkeeper.dev", "default").await["status"]["conditions"][0]["status"].clone()
     };
-    let kubelet = async {
+    let started = async {
         let generation = eventually("there is a Deployment", async || {
             home.get("deployments", "watchkeeper").await["metadata"]["generation"].as_i64()
         })
@@ -106,16 +53,16 @@ async fn lifecycle(tool: &str) {
         let available = json!([{"type": "Available", "status": "True"}, {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"}]);
         let status = json!({"observedGeneration": generation, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2, "conditions": available});
         home.patch("deployments", "watchkeeper/status", json!({"status": status})).await.unwrap();
-        operator(&plane, &home, "watchkeeper").await
+        kubelet::run_deployment(&plane, &home, "watchkeeper").await
     };
     // Helm 3 judges a Deployment by its ReplicaSet, which nobody makes here, and ignores custom resources.
     let mut operator = if tool == "helm" {
-        let (ready, operator) = tokio::join!(install, kubelet);
+        let (ready, operator) = tokio::join!(install, started);
         assert_eq!(ready, "True", "--wait ended before the FollowSet was ready");
         operator
     } else {
         helm(&format!("install watchkeeper {package} {EVERYTHING}")).await;
-        kubelet.await
+        started.await
     };
     home.set_is("default", "Synced").await;
     assert!(
@@ -134,22 +81,7 @@ async fn lifecycle(tool: &str) {
     .await
     .ok();
     let values = r#"--set-json followSets={"new":{"presets":["Workloads"],"excludeResources":["cronjobs"],"quota":{}}} --set-json quotaRules={"maps":{"key":"x.test/maps","resource":"cm","enforcement":"Deny"}}"#;
-    let job = async {
-        let (endpoint, arguments) = container(&plane, &home, "jobs", "watchkeeper-crds").await;
-        run(
-            BINARY,
-            plane.write_kubeconfig("job", endpoint).unwrap(),
-            &arguments.iter().map(String::as_str).collect::<Vec<_>>(),
-        )
-        .await
-        .ok();
-        let (time, done) = (
-            "2026-01-01T00:00:00Z",
-            ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"})),
-        );
-        tokio::time::sleep(seconds(1)).await;
-        home.patch("jobs", "watchkeeper-crds/status", json!({"status": {"startTime": time, "completionTime": time, "succeeded": 1, "conditions": done}})).await.unwrap();
-    };
+    let job = kubelet::run_job(&plane, &home, "watchkeeper-crds");
     tokio::join!(async { helm(&format!("upgrade watchkeeper {CHART} {EVERYTHING} {values}")).await }, job);
     assert!(!home.set_is("new", "Synced").await["resources"].to_string().contains("cronjobs"));
     assert!(home.get("followsets.watchkeeper.dev", "default").await.is_null());
@@ -189,7 +121,7 @@ async fn helm_3_installs_upgrades_and_uninstalls() {
 #[tokio::test]
 async fn rendered_and_applied_releases_split_a_fleet_with_roles_only_and_are_pruned() {
     let plane = ControlPlane::start().await.unwrap();
-    let (home, file) = (restricted(&plane).await, plane.directory().join("rendered.yaml"));
+    let (home, file) = (kubelet::restricted_namespace(&plane).await, plane.directory().join("rendered.yaml"));
     let kubectl = async |line: &str| run("kubectl", plane.kubeconfig(), &words(line)).await.ok();
     kubectl("apply --server-side -f crds").await;
     kubectl("wait --for=condition=Established -f crds").await;
@@ -211,7 +143,7 @@ async fn rendered_and_applied_releases_split_a_fleet_with_roles_only_and_are_pru
         let tenant = home.within(release).await;
         deploy(release, "old").await;
         deploy(release, "new").await;
-        let operator = operator(&plane, &home, release).await;
+        let operator = kubelet::run_deployment(&plane, &home, release).await;
         home.set_is(&format!("new.{release}.watchkeeper"), "Synced").await;
         tenant.put("resourcequotas", "q", "spec: {hard: {services: 9}}").await;
         operator.shows("watchkeeper_quota_hard", &[], &[9.0]).await;

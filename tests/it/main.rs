@@ -18,5 +18,6 @@ mod owners;
 mod parsers;
 mod quota;
 mod quota_oracle;
+mod release;
 mod rules;
 mod support;

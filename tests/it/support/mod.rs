@@ -1,6 +1,8 @@
 mod admin;
+pub mod kubelet;
 mod operator;
 mod proxy;
+pub mod releases;
 
 use std::{
     path::Path,
@@ -22,6 +24,7 @@ use watchkeeper::{
 
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const CHART: &str = "charts/watchkeeper";
 
 pub fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
