@@ -60,7 +60,7 @@ impl Connection {
 
     /// Wraps a client of your own, with its middleware. Call it inside a tokio runtime.
     pub fn from_client(client: kube::Client) -> Self {
-        Self::new(Transport::new(transport::Backend { client, host: String::new() }), true)
+        Self::new(Transport::new(transport::Backend::Client(client)), true)
     }
 
     /// A connection that counts as healthy and fails every request.
@@ -70,7 +70,7 @@ impl Connection {
             Err::<http::Response<kube::client::Body>, _>("this in-memory cluster has no API server")
         });
         let client = kube::Client::new(refuse, "default");
-        Self::new(Transport::new(transport::Backend { client, host: String::new() }), false)
+        Self::new(Transport::new(transport::Backend::Client(client)), false)
     }
 
     fn new(transport: Transport, probe: bool) -> Self {

@@ -15,15 +15,41 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::writes;
+use super::{credentials::Session, writes};
 
 const THROTTLED_TRIES: usize = 5;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 
+/// What sends a connection's requests.
 #[derive(Clone)]
-pub(super) struct Backend {
-    pub client: kube::Client,
-    pub host: String,
+pub(super) enum Backend {
+    Session(Arc<Session>),
+    /// A user's own, which is used as it is.
+    Client(kube::Client),
+}
+
+impl Backend {
+    /// Empty for a user's client, which does not tell.
+    fn host(&self) -> &str {
+        match self {
+            Self::Session(session) => &session.host,
+            Self::Client(_) => "",
+        }
+    }
+
+    fn namespace(&self) -> &str {
+        match self {
+            Self::Session(session) => &session.namespace,
+            Self::Client(client) => client.default_namespace(),
+        }
+    }
+
+    async fn send(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
+        match self {
+            Self::Session(session) => session.send(request).await,
+            Self::Client(client) => client.send(request).await,
+        }
+    }
 }
 
 /// Code, method and host.
@@ -49,13 +75,13 @@ impl Transport {
     }
 
     pub(super) fn client(&self) -> kube::Client {
-        let namespace = self.backend.borrow().client.default_namespace().to_owned();
+        let namespace = self.backend.borrow().namespace().to_owned();
         let transport = self.clone();
         kube::Client::new(tower::service_fn(move |request| transport.clone().send(request)), namespace)
     }
 
     pub(super) fn host(&self) -> String {
-        self.backend.borrow().host.clone()
+        self.backend.borrow().host().into()
     }
 
     pub(super) fn replace(&self, backend: Backend) {
@@ -77,12 +103,12 @@ impl Transport {
     }
 
     pub(super) async fn send_once(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
-        let Backend { client, host } = self.backend.borrow().clone();
+        let backend = self.backend.borrow().clone();
         let method = request.method().to_string();
-        let response = client.send(request).await;
+        let response = backend.send(request).await;
         let code =
             response.as_ref().map_or_else(|_| "<error>".into(), |response| response.status().as_str().into());
-        *self.requests.lock().entry([code, method, host]).or_default() += 1;
+        *self.requests.lock().entry([code, method, backend.host().into()]).or_default() += 1;
         response
     }
 

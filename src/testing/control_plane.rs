@@ -182,7 +182,7 @@ impl ControlPlane {
     /// When the file cannot be written.
     pub fn write_kubeconfig(&self, name: &str, endpoint: Endpoint) -> Result<PathBuf, BoxError> {
         let path = self.directory().join(format!("{name}.kubeconfig"));
-        fs::write(&path, serde_saphyr::to_string(&endpoint.into_kubeconfig())?)?;
+        fs::write(&path, serde_saphyr::to_string(&endpoint.to_kubeconfig())?)?;
         Ok(path)
     }
 

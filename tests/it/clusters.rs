@@ -216,3 +216,36 @@ async fn each_fault_of_a_remote_cluster_is_a_condition_that_names_it() {
     }
     assert!(!operator.process.log().contains("hunter2"));
 }
+
+#[tokio::test]
+async fn a_set_recovers_when_its_unusable_kubeconfig_is_mended() {
+    let plane = shared().await;
+    let home = Admin::new(plane, "remote-mended").await;
+    let operator = Operator::start(plane, &home, "").await;
+    let good = kubeconfig(plane, plane.endpoint());
+    let break_field = |field: &str, value: String| {
+        let mut config = yaml(good["stringData"]["kubeconfig"].as_str().unwrap());
+        *config.pointer_mut(field).unwrap() = value.into();
+        json!({"stringData": {"kubeconfig": config.to_string()}})
+    };
+    let no_scheme = break_field("/clusters/0/cluster/server", format!("127.0.0.1:{}", plane.port()));
+    let line_break = break_field("/users/0/user/token", format!("{}\n", plane.token()));
+    for (name, bad, cause) in
+        [("no-scheme", no_scheme, "has no scheme"), ("line-break", line_break, "line break")]
+    {
+        home.put("secrets", name, &bad).await;
+        let cluster = json!({"name": name, "kubeconfigSecretRef": {"name": name}});
+        home.declare("followsets", name, json!({"cluster": cluster, "resources": [{"resource": "nodes"}]}))
+            .await;
+        // Once before the cluster is first built, and once while it runs.
+        for _ in 0..2 {
+            home.put("secrets", name, &bad).await;
+            let status = home.set_is(name, "BadKubeconfig").await.to_string();
+            assert!(status.contains(cause) && !status.contains(plane.token()), "{status}");
+            home.put("secrets", name, &good).await;
+            home.set_is(name, "Synced").await;
+        }
+    }
+    let log = operator.process.log();
+    assert!(!log.contains("panicked") && !log.contains(plane.token()), "{log}");
+}

@@ -7,6 +7,7 @@ mod cache_truth;
 mod chart;
 mod cli;
 mod clusters;
+mod connection;
 mod controller;
 mod election;
 mod enforcement;

@@ -27,6 +27,12 @@ pub enum Fault {
     Silence,
     /// The reply ends early, but properly as far as HTTP can tell.
     Truncate,
+    /// It is answered with this body, and not passed on.
+    Reply(&'static str),
+    /// It is passed on as if it accepted only plain JSON.
+    PlainJson,
+    /// It gets a 406 unless it accepts only plain JSON.
+    OnlyPlainJson,
 }
 
 /// What happens to the watches that are open.
@@ -82,6 +88,10 @@ impl Proxy {
         Self { port, token: plane.token().into(), rules, blows, _server: AbortOnDropHandle::new(server) }
     }
 
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
     pub fn endpoint(&self) -> Endpoint {
         Endpoint::new(format!("http://127.0.0.1:{}", self.port)).token(&self.token)
     }
@@ -100,9 +110,14 @@ impl Proxy {
         self.rules.lock().delay = (text.into(), delay);
     }
 
-    /// Sends this token instead of the caller's, as if that had expired.
+    /// Sends this token instead of the caller's.
+    pub fn send_token(&self, token: &str) {
+        self.rules.lock().token = Some(format!("Bearer {token}"));
+    }
+
+    /// As if every caller's token had expired.
     pub fn spoil_tokens(&self) {
-        self.rules.lock().token = Some("Bearer expired".into());
+        self.send_token("expired");
     }
 
     pub fn strike(&self, blow: Blow) {
@@ -152,6 +167,9 @@ async fn forward(
     match fault {
         Some(Fault::Status(code)) => return refuse(code),
         Some(Fault::Silence) => std::future::pending().await,
+        Some(Fault::Reply(body)) => return body.into_response(),
+        Some(Fault::PlainJson) => drop(head.headers.insert("accept", "application/json".parse().unwrap())),
+        Some(Fault::OnlyPlainJson) if head.headers["accept"] != "application/json" => return refuse(406),
         _ => {}
     }
     head.headers.remove("host");

@@ -1,21 +1,20 @@
-//! What a server serves, from aggregated discovery: two requests that no broken group can slow down.
+//! What a server serves: a cache of its discovery documents, and lookups in it.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+mod document;
 
-use http::{Request, StatusCode, header};
-use kube::{
-    client::{APIGroupDiscoveryList, APIResourceDiscovery, Body},
-    core::ApiResource,
-};
+use std::{sync::Arc, time::Duration};
+
+use kube::core::ApiResource;
 use parking_lot::Mutex;
-use tokio::time::{self, Instant};
+use tokio::time::Instant;
 
-use super::{RequestError, ResourceName, request::checked, segment};
+use self::document::Document;
+use super::{ResourceName, segment};
 
 const MAX_AGE: Duration = Duration::from_secs(300);
 const MIN_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
-const TIMEOUT: Duration = Duration::from_secs(10);
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+/// The older form takes a request for each version of each group.
+const MIN_OLDER_FORM_INTERVAL: Duration = Duration::from_secs(10);
 
 /// One version of a resource, as the server describes it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -84,7 +83,7 @@ pub enum DiscoveryError {
 }
 
 /// A cache of what the server serves. A lookup refreshes it when it is five minutes old, and on a
-/// miss at most once a second.
+/// miss at most once a second, or once in ten where aggregated discovery is not served.
 pub struct Discovery {
     client: kube::Client,
     known: Mutex<Known>,
@@ -97,14 +96,6 @@ struct Known {
     documents: [Arc<Document>; 2],
     fetched: Option<Instant>,
     tried: Option<(Instant, Result<(), DiscoveryError>)>,
-}
-
-#[derive(Default)]
-struct Document {
-    etag: Option<http::HeaderValue>,
-    /// Within a group, the preferred version comes first.
-    resources: Vec<Arc<Served>>,
-    broken_groups: BTreeSet<String>,
 }
 
 impl Known {
@@ -183,19 +174,22 @@ impl Discovery {
         self.find(rest, matches).await?.ok_or_else(|| self.not_served(name.as_str()))
     }
 
-    /// Looks again, unless that was done in the last second.
+    /// Looks again, unless that has just been done.
     pub(crate) async fn refresh(&self) -> Result<(), DiscoveryError> {
         let _alone = self.refreshing.lock().await;
         let known = self.known.lock().clone();
+        let is_older_form = known.documents.iter().any(|document| document.is_older_form);
+        let interval = if is_older_form { MIN_OLDER_FORM_INTERVAL } else { MIN_REFRESH_INTERVAL };
         if let Some((at, result)) = known.tried
-            && at.elapsed() < MIN_REFRESH_INTERVAL
+            && at.elapsed() < interval
         {
             return result;
         }
         let [core, groups] = known.documents;
-        let both = async { tokio::try_join!(self.fetch("/api", core), self.fetch("/apis", groups)) };
-        let fetched = time::timeout(TIMEOUT, both).await;
-        let fetched = fetched.unwrap_or_else(|_| Err(RequestError::timed_out("the request", TIMEOUT)));
+        let fetched = tokio::try_join!(
+            document::fetch(&self.client, "/api", core),
+            document::fetch(&self.client, "/apis", groups)
+        );
         let mut known = self.known.lock();
         let result = fetched.map_err(|error| DiscoveryError::Unavailable(error.message)).map(|documents| {
             known.documents = documents.into();
@@ -243,50 +237,6 @@ impl Discovery {
         let hint = hint.map(|(_, name)| format!("; did you mean {name}?")).unwrap_or_default();
         DiscoveryError::NotServed(format!("the server has no resource {wanted}{hint}"))
     }
-
-    async fn fetch(&self, path: &str, known: Arc<Document>) -> Result<Arc<Document>, RequestError> {
-        let mut request = Request::get(path).header(header::ACCEPT, AGGREGATED);
-        if let Some(etag) = &known.etag {
-            request = request.header(header::IF_NONE_MATCH, etag);
-        }
-        let response = checked(self.client.send(request.body(Body::empty())?).await?).await?;
-        if response.status() == StatusCode::NOT_MODIFIED {
-            return Ok(known);
-        }
-        let mut document =
-            Document { etag: response.headers().get(header::ETAG).cloned(), ..Document::default() };
-        let list: APIGroupDiscoveryList =
-            serde_json::from_slice(&response.into_body().collect_bytes().await?).map_err(|error| {
-                RequestError::broken(format!("{path} is not an aggregated discovery document: {error}"))
-            })?;
-        for group in list.items {
-            let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
-            for version in group.versions {
-                if version.freshness.as_deref() == Some("Stale") {
-                    document.broken_groups.insert(name.clone());
-                }
-                let number = version.version.unwrap_or_default();
-                let served =
-                    version.resources.into_iter().filter_map(|resource| describe(&name, &number, resource));
-                document.resources.extend(served.map(Arc::new));
-            }
-        }
-        Ok(Arc::new(document))
-    }
-}
-
-fn describe(group: &str, version: &str, resource: APIResourceDiscovery) -> Option<Served> {
-    let can = |verb: &str| resource.verbs.iter().any(|allowed| allowed == verb);
-    Some(Served {
-        name: ResourceName::new(group, resource.resource.as_deref()?),
-        version: version.into(),
-        namespaced: resource.scope.as_deref() == Some("Namespaced"),
-        watchable: can("list") && can("watch"),
-        scalable: resource.subresources.iter().any(|sub| sub.subresource.as_deref() == Some("scale")),
-        kind: resource.response_kind?.kind?,
-        singular: resource.singular_resource.unwrap_or_default(),
-        short_names: resource.short_names,
-    })
 }
 
 impl std::fmt::Debug for Discovery {
@@ -297,6 +247,10 @@ impl std::fmt::Debug for Discovery {
 
 #[cfg(test)]
 mod tests {
+    use http::Request;
+    use kube::client::Body;
+    use tokio::time;
+
     use super::*;
 
     #[tokio::test(start_paused = true)]

@@ -1,0 +1,88 @@
+//! Why credentials cannot be used. No message quotes a token, a key or an address with a password.
+
+use std::{io, path::PathBuf};
+
+use super::{exec::ExecError, file::MAX_MIB, oidc::OidcError};
+use crate::connection::explain;
+
+/// Why credentials could not be used. No message quotes their content.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum CredentialsError {
+    /// There is neither a kubeconfig nor a service account.
+    #[error("no kubeconfig found and not running in a pod; set KUBECONFIG or name a kubeconfig file")]
+    NotFound,
+    /// The configuration cannot be read or makes no sense.
+    #[error("unusable kubeconfig: {0}")]
+    Invalid(String),
+    /// An untrusted kubeconfig asks for something on this machine.
+    #[error("kubeconfig refused: it {0}; embed a token or a client certificate, and the CA, as data")]
+    Refused(&'static str),
+}
+
+/// The causes behind a [`CredentialsError`].
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Problem {
+    #[error("there is none")]
+    NothingFound,
+    #[error("cannot read {}: {source}", path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("{} is larger than {MAX_MIB} MiB", .0.display())]
+    TooLarge(PathBuf),
+    /// The parser's own error is not kept, as it quotes the offending lines.
+    #[error("the YAML at line {line}, column {column} does not fit a kubeconfig")]
+    Syntax { line: u64, column: u64 },
+    #[error("{}: {source}", path.display())]
+    InFile { path: PathBuf, source: Box<Problem> },
+
+    #[error("it has no current context; choose one with `kubectl config use-context`")]
+    NoCurrentContext,
+    #[error("it has no context named {0:?}")]
+    NoContext(String),
+    #[error("the context {context:?} names the cluster {cluster:?}, which it does not have")]
+    NoCluster { context: String, cluster: String },
+    #[error("the cluster has no server")]
+    NoServer,
+    #[error("the server has no scheme; write https://HOST:PORT")]
+    NoScheme,
+    #[error("{0} is not a URL such as https://HOST:PORT")]
+    NotAUrl(&'static str),
+    #[error("{0} is not base64")]
+    NotBase64(&'static str),
+    #[error("{0} holds no PEM certificate")]
+    NoCertificate(&'static str),
+    #[error("the client certificate has no client-key or client-key-data")]
+    NoClientKey,
+    #[error(
+        "the client certificate is X.509 version 1, and the TLS library takes only version 3; have it signed \
+         again with an extension, such as extendedKeyUsage=clientAuth in openssl's -extfile"
+    )]
+    Version1Certificate,
+    #[error("the token has a line break or another control character; write it on one line, without `|`")]
+    TokenIsNoHeader,
+    #[error("the token file {} is empty", .0.display())]
+    EmptyTokenFile(PathBuf),
+    #[error("the auth provider {0:?} is not supported; use its exec plugin")]
+    UnknownProvider(String),
+
+    #[error(transparent)]
+    Exec(#[from] ExecError),
+    #[error(transparent)]
+    Oidc(#[from] OidcError),
+    #[error("{}", explain(&**.0))]
+    InCluster(#[source] Box<kube::config::InClusterError>),
+    #[error("{}", explain(&**.0))]
+    Client(#[source] Box<kube::Error>),
+    /// What kube's TLS library does when it has no provider, or two.
+    #[error("kube cannot build a client; is exactly one TLS provider enabled?")]
+    Panicked(#[source] tokio::task::JoinError),
+}
+
+impl From<Problem> for CredentialsError {
+    fn from(problem: Problem) -> Self {
+        match problem {
+            Problem::NothingFound => Self::NotFound,
+            other => Self::Invalid(other.to_string()),
+        }
+    }
+}
