@@ -1,11 +1,11 @@
-# Both stages are Debian 12, so that the binary finds the C library that it was linked against.
-FROM rust:1.95-bookworm AS build
+# Both stages are Debian 13, so that the binary finds the C library that it was linked against.
+FROM rust:1.95-trixie AS build
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked --bin watchkeeper
 
 # glibc, libgcc and CA certificates; no shell and no package manager.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 LABEL org.opencontainers.image.title="watchkeeper" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /src/target/release/watchkeeper /usr/local/bin/watchkeeper
