@@ -7,6 +7,8 @@ defaultFollowSet:
 quota:
   # The default FollowSet's mode. Report only measures; Replenish also corrects ResourceQuotas' status.used.
   mode: Report
+  # Correct every key also on a Kubernetes that is newer than this release knows, and not only counts of objects.
+  replenishOnNewerKubernetes: false
 
 # FollowSets as name: spec. Any entry replaces the default FollowSet. The operator's RBAC rules follow from these.
 #   teams:

@@ -55,7 +55,7 @@ pub(super) async fn probe(transport: Transport, report: watch::Sender<Report>) {
         let answered = matches!(answer, Ok(_) | Err(RequestError { code: 403 | 429, .. }));
         failures = if answered { 0 } else { failures.saturating_add(1) };
         report.send_if_modified(|report| {
-            let before = report.health.clone();
+            let before = (report.health.clone(), report.minor_version);
             let server = format!("the API server {}", transport.host());
             let server = server.trim_end();
             match answer {
@@ -67,7 +67,7 @@ pub(super) async fn probe(transport: Transport, report: watch::Sender<Report>) {
                 }
                 Err(error) => report.health = Health::Unreachable(format!("cannot reach {server}: {error}")),
             }
-            report.health != before
+            (report.health.clone(), report.minor_version) != before
         });
         let pause = if (1..10).contains(&failures) { RETRY } else { INTERVAL };
         let _ = time::timeout(pause, replaced).await;
@@ -80,6 +80,20 @@ async fn ask(transport: &Transport) -> Result<Report, RequestError> {
     let date = date.and_then(|date| DateTimeParser::new().parse_timestamp(date.as_bytes()).ok());
     let clock_lead = date.and_then(|date| SystemTime::from(date).duration_since(SystemTime::now()).ok());
     let info = serde_json::from_slice::<Info>(&response.into_body().collect_bytes().await?).ok();
-    let minor_version = info.and_then(|info| info.git_version.split('.').nth(1)?.parse().ok());
+    let minor_version = info.and_then(|info| minor_of(&info.git_version));
     Ok(Report { health: Health::Up, minor_version, clock_lead: clock_lead.unwrap_or_default() })
+}
+
+/// The 34 in `v1.34.3-eks-113cf36`. Another major version has no minor that we could compare.
+fn minor_of(version: &str) -> Option<u32> {
+    version.trim_start_matches('v').strip_prefix("1.")?.split('.').next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_minor_version_is_one_of_kubernetes_1() {
+        let versions = ["v1.34.3", "v1.37.2-gke.1+k3s1", "v2.0.0", "v0.0.0-master+abc", ""];
+        assert_eq!(versions.map(super::minor_of), [Some(34), Some(37), None, None, None]);
+    }
 }

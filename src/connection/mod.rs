@@ -22,6 +22,7 @@ pub(crate) mod writes;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream::BoxStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -107,6 +108,15 @@ impl Connection {
     /// The server's minor version, such as 34, once a probe has succeeded.
     pub fn minor_version(&self) -> Option<u32> {
         self.0.report.borrow().minor_version
+    }
+
+    /// Yields when [`minor_version`](Self::minor_version) has changed, as after an upgrade of the server.
+    pub fn version_changes(&self) -> BoxStream<'static, ()> {
+        let next = |(mut report, known): (watch::Receiver<health::Report>, Option<u32>)| async move {
+            let current = report.wait_for(|report| report.minor_version != known).await.ok()?.minor_version;
+            Some(((), (report, current)))
+        };
+        futures::stream::unfold((self.0.report.clone(), self.minor_version()), next).boxed()
     }
 
     /// How far the server's clock is known to be ahead of ours. It may be up to a second more.

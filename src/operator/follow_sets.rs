@@ -13,14 +13,16 @@ use super::{
 use crate::{
     BoxError,
     cache::{Query, View},
-    cluster::ClusterKey,
-    connection::Health,
+    cluster::{ClusterKey, condition, set_condition},
+    connection::{Connection, Health},
     controller::{Action, Controller, Key, Runnable, predicate},
+    quota::{Mode, Registry},
 };
 
 /// Object counts change all the time, and are not worth a write each.
 const REFRESH: Duration = Duration::from_secs(10);
 const RETRY_SECRET: Duration = Duration::from_secs(3);
+const KNOWN_VERSION: &str = "KnownVersion";
 
 pub(super) fn controller(fleet: &Arc<Fleet>, notices: impl Stream<Item = ()> + Send + 'static) -> Runnable {
     let (sets, for_edits, for_notices) =
@@ -65,6 +67,16 @@ async fn reconcile(key: Key, fleet: Arc<Fleet>) -> Result<Action, BoxError> {
     });
     let object = FollowSet { metadata: stored.metadata, spec: FollowSetSpec::default(), status: None };
     verdict.write(&object, &mut status.conditions);
+    let doubt = match (&applied, &stored.spec) {
+        (Ok((site, _)), Ok(spec)) => doubt_about_version(site.cluster.connection(), spec),
+        _ => None,
+    };
+    match doubt {
+        Some((reason, message)) => {
+            set_condition(&mut status.conditions, condition(&object, KNOWN_VERSION, false, reason, &message));
+        }
+        None => status.conditions.retain(|condition| condition.type_ != KNOWN_VERSION),
+    }
     if status != stored.status {
         fleet.write_status(&object, &status).await?;
     }
@@ -125,6 +137,27 @@ fn cluster_problem(fleet: &Fleet, site: &Site, key: &ClusterKey) -> Option<Verdi
         Health::Unreachable(cause) => Some(Verdict::Reconciling("Unreachable", cause)),
         _ => None,
     }
+}
+
+/// The reason and the message, if the server is of a version that this release does not know.
+fn doubt_about_version(connection: &Connection, spec: &FollowSetSpec) -> Option<(&'static str, String)> {
+    let newest = Registry::NEWEST_MINOR;
+    let (reason, cause) = match connection.minor_version() {
+        Some(minor) if minor > newest => ("NewerKubernetes", format!("the server is Kubernetes 1.{minor}")),
+        None if connection.health() == Health::Up => {
+            ("UnknownVersion", "the server does not tell its version".into())
+        }
+        _ => return None,
+    };
+    let consequence = match &spec.quota {
+        None => "",
+        Some(quota) if quota.mode == Mode::Replenish && !quota.replenish_on_newer_kubernetes => {
+            "; only counts of objects are corrected, and other drifts are reported, until you upgrade watchkeeper \
+             or set quota.replenishOnNewerKubernetes"
+        }
+        Some(_) => "; quota is counted as in that one",
+    };
+    Some((reason, format!("{cause}, and the newest that this release knows is 1.{newest}{consequence}")))
 }
 
 fn judge(status: &FollowSetStatus) -> Verdict {

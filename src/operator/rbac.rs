@@ -13,8 +13,13 @@ use crate::{
 
 const READ: &[&str] = &["get", "list", "watch"];
 /// What quota counts when it is not known which keys the cluster's quotas have.
-const USUALLY_COUNTED: [&str; 4] =
-    ["pods", "services", "persistentvolumeclaims", "resourceclaims.resource.k8s.io"];
+const USUALLY_COUNTED: [&str; 5] = [
+    "pods",
+    "services",
+    "persistentvolumeclaims",
+    "resourceclaims.resource.k8s.io",
+    "deviceclasses.resource.k8s.io",
+];
 const CLUSTER_SCOPED: &str = "apiservices certificatesigningrequests clusterrolebindings clusterroles csidrivers csinodes \
     customresourcedefinitions deviceclasses flowschemas ingressclasses ipaddresses mutatingwebhookconfigurations namespaces nodes \
     persistentvolumes priorityclasses prioritylevelconfigurations resourceslices runtimeclasses servicecidrs storageclasses \

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use futures::{StreamExt, channel::mpsc};
+use futures::{StreamExt, channel::mpsc, stream};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -51,7 +51,7 @@ fn pods() -> ResourceName {
 }
 
 impl Site {
-    /// `notices` is told when the status of a view changes.
+    /// `notices` is told when the status of a view or the server's version changes.
     pub fn new(
         cluster: &Cluster,
         leadership: Leadership,
@@ -67,7 +67,7 @@ impl Site {
         };
         let (pods, quota_pods) = (resolved_pods(), by_workload.then(resolved_pods));
         let (accountant, job) = Accountant::new(cluster, leadership, MANAGER);
-        let mut statuses = cache.status_changes();
+        let mut statuses = stream::select(cache.status_changes(), cluster.connection().version_changes());
         let _notices = AbortOnDropHandle::new(tokio::spawn(async move {
             while statuses.next().await.is_some() {
                 let _ = notices.try_send(());
@@ -97,11 +97,14 @@ impl Site {
             return Ok(());
         }
         let reach = spec.selection.expand().map_err(|error| error.to_string())?.reach;
-        let zone = spec
-            .quota
-            .as_ref()
-            .map(|quota| quota.grace().map(|grace| Zone::new(reach.clone(), quota.mode).grace(grace)))
-            .transpose()?;
+        let zone = match &spec.quota {
+            Some(quota) => Some(
+                Zone::new(reach.clone(), quota.mode)
+                    .grace(quota.grace()?)
+                    .replenish_on_newer_kubernetes(quota.replenish_on_newer_kubernetes),
+            ),
+            None => None,
+        };
         self.sets.apply(name, &spec.selection).map_err(|error| error.to_string())?;
         let needed = [
             resolves_owners(spec).then(|| (pods(), Mode::Metadata)),

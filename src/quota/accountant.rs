@@ -9,61 +9,28 @@ use std::{
 use futures::{StreamExt, channel::mpsc};
 use k8s_openapi::api::core::v1::ResourceQuota;
 use parking_lot::Mutex;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Census, Charge, Evaluator, Limits, Registry,
+    Census, Charge, Evaluator, Limits, Registry, Zone,
     book::Book,
     census::identity,
-    intake::{keep_books, listen},
+    extended::DeviceClasses,
+    intake::{keep_books, listen, listen_to_device_classes, listen_to_versions},
     meter::Meter,
     replenish,
+    zone::Terms,
 };
 use crate::{
-    cache::{self, Namespaces, Reach, Scope, View},
+    cache::{self, Namespaces, Query, Reach, Scope, View},
     cluster::{Cluster, Writer},
     connection::ResourceName,
     controller::{Controller, Key, Leadership, Runnable},
 };
 
-const MAX_GRACE: Duration = Duration::from_secs(86_400);
 /// Quotas and statuses change in bursts, and each look at them covers all.
 const SETTLE: Duration = Duration::from_millis(100);
-
-/// What to do about a drift. Where zones overlap, `Replenish` wins.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Raise an Event, and change no key that Kubernetes counts.
-    #[default]
-    Report,
-    /// Correct the quota's status.
-    Replenish,
-}
-
-/// Where quota is looked after, and how.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[must_use]
-pub struct Zone {
-    reach: Reach,
-    mode: Mode,
-    grace: Duration,
-}
-
-impl Zone {
-    /// The quotas within `reach`, counted from the resources within it.
-    pub fn new(reach: Reach, mode: Mode) -> Self {
-        Self { reach, mode, grace: Duration::from_secs(2) }
-    }
-
-    /// How long a drift has to last, at most a day. Where zones overlap the longest wins. Default: 2 s.
-    pub fn grace(self, grace: Duration) -> Self {
-        Self { grace: grace.min(MAX_GRACE), ..self }
-    }
-}
 
 /// Looks after the quotas of one cluster. Every replica counts, and only the leader writes.
 #[derive(Clone)]
@@ -78,6 +45,8 @@ pub(super) struct Shared {
     pub writer: Writer,
     pub manager: String,
     pub quotas: View<ResourceQuota>,
+    /// Followed while a quota names a key that they bear on.
+    device_classes: View,
     zones: Mutex<Vec<(Zone, View<ResourceQuota>)>>,
     /// The built-in evaluators with the minor version that they are for, and the added ones.
     evaluators: Mutex<(u32, Registry)>,
@@ -99,6 +68,8 @@ impl Accountant {
             (cluster.cache().follow(Scope::namespaces(Namespaces::none())), mpsc::unbounded());
         let (zones, books, meters, rearrange, tasks) = Default::default();
         let (cluster, writer) = (cluster.clone(), cluster.writer(manager));
+        let device_classes =
+            cluster.cache().follow_resource(DeviceClasses::resource(), Scope::namespaces(Namespaces::none()));
         let evaluators = Mutex::new((0, Registry::builtin(0)));
         let shared = Arc::new(Shared {
             cluster,
@@ -106,6 +77,7 @@ impl Accountant {
             writer,
             manager: manager.into(),
             quotas,
+            device_classes,
             zones,
             evaluators,
             books,
@@ -120,7 +92,11 @@ impl Accountant {
             shared.cluster.clone(),
             shared.rearrange.clone(),
         ));
-        shared.tasks.lock().extend([keeping, arranging].map(AbortOnDropHandle::new));
+        let classes =
+            tokio::spawn(listen_to_device_classes(Arc::downgrade(&shared), shared.device_classes.changes()));
+        let versions =
+            tokio::spawn(listen_to_versions(Arc::downgrade(&shared), shared.cluster.connection().clone()));
+        shared.tasks.lock().extend([keeping, arranging, classes, versions].map(AbortOnDropHandle::new));
         // An update wakes the reconciler through the books, once they have taken it in.
         let primary = crate::controller::predicate::when(&shared.quotas, |_, _| false);
         let controller = Controller::new("quota", primary).triggers(recounts).on_every_replica();
@@ -223,14 +199,13 @@ impl Shared {
         self.books.lock().get_mut(&key.namespace)?.get_mut(&key.name).map(change)
     }
 
-    /// The mode and the grace period in a namespace.
-    pub fn terms(&self, namespace: &str) -> Option<(Mode, Duration)> {
+    /// `None` outside every zone.
+    pub fn terms(&self, namespace: &str) -> Option<Terms> {
         let zones = self.zones.lock();
         let here = zones
             .iter()
             .filter(|(_, view)| view.status_in(namespace).is_some_and(|status| status.state.is_ready()));
-        here.map(|(zone, _)| (zone.mode, zone.grace))
-            .reduce(|one, other| (one.0.max(other.0), one.1.max(other.1)))
+        Terms::of(here.map(|(zone, _)| zone), self.cluster.connection().minor_version())
     }
 
     pub fn registry(&self) -> Registry {
@@ -251,9 +226,12 @@ impl Shared {
             resource: evaluator.resource(),
             cause: "starting".into(),
         };
-        Census::take(&self.registry(), keys, |evaluator| {
-            self.meter(evaluator).ok_or_else(|| unknown(evaluator))?.count(namespace)
-        })
+        Census::take(
+            &self.registry(),
+            keys,
+            |evaluator| self.meter(evaluator).ok_or_else(|| unknown(evaluator))?.count(namespace),
+            || DeviceClasses::decode(&self.device_classes.entries(&Query::all())?),
+        )
     }
 
     fn meter(&self, evaluator: &Arc<dyn Evaluator>) -> Option<Arc<Meter>> {
@@ -271,7 +249,7 @@ impl Shared {
         concerned.map(|(namespace, _)| namespace.clone()).collect()
     }
 
-    fn recount_where(&self, wanted: impl Fn(&Book) -> bool) {
+    pub fn recount_where(&self, wanted: impl Fn(&Book) -> bool) {
         self.books
             .lock()
             .values()
@@ -285,7 +263,7 @@ impl Shared {
     }
 
     /// Has exactly the evaluators that are needed running, over the right namespaces.
-    fn arrange(self: &Arc<Self>) {
+    pub fn arrange(self: &Arc<Self>) {
         let mut meters = self.meters.lock();
         let (registry, reach) = (self.registry(), self.reach());
         let keys: BTreeSet<String> = self
@@ -320,6 +298,15 @@ impl Shared {
             meter.retain_namespaces(|namespace| concerned.contains(namespace));
         }
         meters.retain(|id, _| needed.contains_key(id));
+        let needs_classes = keys.iter().any(|key| registry.builtin.is_fed_by_claims(key));
+        let allowed = reach.namespaces_for(self.device_classes.resource());
+        // They are in no namespace, so any reach at all lets them be followed.
+        let follows_classes = needs_classes && !allowed.is_none();
+        self.device_classes.set_namespaces(if follows_classes {
+            Namespaces::all()
+        } else {
+            Namespaces::none()
+        });
     }
 }
 

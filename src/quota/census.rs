@@ -1,6 +1,7 @@
 //! What the objects of one namespace use, at one moment.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, HashMap, hash_map},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
@@ -8,7 +9,11 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Evaluator, Limits, Quantity, Registry, Total, Usage, is_kubernetes_key};
+use super::{
+    Evaluator, Limits, Quantity, Registry, Total, Usage,
+    extended::{DeviceClasses, share_of_claims},
+    is_kubernetes_key,
+};
 use crate::cache::{self, Cache, Entry, Mode, Query, Scope, View};
 
 /// Why a usage cannot be told.
@@ -17,7 +22,7 @@ use crate::cache::{self, Cache, Entry, Mode, Query, Scope, View};
 pub struct Unknown(Arc<String>);
 
 impl Unknown {
-    fn because(cause: impl ToString) -> Self {
+    pub(super) fn because(cause: impl ToString) -> Self {
         Self(cause.to_string().into())
     }
 }
@@ -85,7 +90,7 @@ impl Census {
     /// Reads from the server what these keys count. It starts no watch.
     pub async fn live(cache: &Cache, registry: &Registry, namespace: &str, keys: &[&str]) -> Self {
         let evaluators: Vec<_> = keys.iter().flat_map(|key| registry.for_key(key)).collect();
-        let mut counts = HashMap::new();
+        let mut counts = HashMap::<usize, Count>::new();
         for evaluator in &evaluators {
             if let hash_map::Entry::Vacant(slot) = counts.entry(identity(evaluator)) {
                 let mode = if evaluator.needs_body() { Mode::Full } else { Mode::Metadata };
@@ -98,24 +103,57 @@ impl Census {
                 slot.insert(count);
             }
         }
-        Self::take(registry, keys.iter().copied(), |evaluator| counts[&identity(evaluator)].clone())
+        let mut classes = Ok(Arc::default());
+        let claims = counts.get(&identity(&registry.builtin.devices)).and_then(|count| count.as_ref().ok());
+        if claims.is_some_and(|claims| !claims.is_empty())
+            && keys.iter().any(|key| registry.builtin.is_fed_by_claims(key))
+        {
+            let entries =
+                cache.live_resource(DeviceClasses::resource(), Scope::all()).read(&Query::all()).await;
+            classes = entries.and_then(|entries| DeviceClasses::decode(&entries));
+        }
+        Self::take(
+            registry,
+            keys.iter().copied(),
+            |evaluator| counts[&identity(evaluator)].clone(),
+            || classes,
+        )
     }
 
-    /// Asks `count` once for each evaluator of these keys.
+    /// Asks `count` once for each evaluator of these keys. It asks for the device classes only if
+    /// there are claims, so that a namespace without any does not depend on the right to read them.
     pub(super) fn take<'a>(
         registry: &Registry,
         keys: impl IntoIterator<Item = &'a str>,
         mut count: impl FnMut(&Arc<dyn Evaluator>) -> Count,
+        device_classes: impl FnOnce() -> Result<Arc<DeviceClasses>, cache::Error>,
     ) -> Self {
-        let mut counts = HashMap::new();
-        let mut once = |evaluator: Arc<dyn Evaluator>| {
-            counts.entry(identity(&evaluator)).or_insert_with(|| (count(&evaluator), evaluator)).0.clone()
+        let builtin = &registry.builtin;
+        let device_classes = LazyCell::new(device_classes);
+        // Each evaluator is held here, or a later one could get its address.
+        let mut known = HashMap::new();
+        let mut count_once = |evaluator: &Arc<dyn Evaluator>| {
+            known
+                .entry(identity(evaluator))
+                .or_insert_with(|| (count(evaluator), evaluator.clone()))
+                .0
+                .clone()
         };
-        Self(
-            keys.into_iter()
-                .map(|key| (key.into(), registry.for_key(key).into_iter().map(&mut once).collect()))
-                .collect(),
-        )
+        let mut census = Self::default();
+        for key in keys {
+            let mut counts = Vec::new();
+            for evaluator in registry.for_key(key) {
+                let is_share =
+                    identity(&evaluator) == identity(&builtin.devices) && builtin.is_fed_by_claims(key);
+                counts.push(match count_once(&evaluator) {
+                    Ok(claims) if is_share && !claims.is_empty() => count_once(&builtin.pods)
+                        .and_then(|pods| Ok(share_of_claims(key, &claims, &pods, &device_classes.clone()?))),
+                    count => count,
+                });
+            }
+            census.0.insert(key.into(), counts);
+        }
+        census
     }
 
     /// The objects that may use a key.
@@ -141,6 +179,11 @@ impl Census {
     /// As for [`charges`](Self::charges). An object that cannot be evaluated makes a key of
     /// Kubernetes' own unknown too. For any other key it is left out, so that it stops no other.
     pub fn total(&self, quota: &Limits, key: &str) -> Result<Total<'_>, Unknown> {
+        if let Some(scope) = quota.unknown_scope()
+            && is_kubernetes_key(key)
+        {
+            return Err(Unknown::because(format_args!("the scope {scope} is not known to this release")));
+        }
         let mut total = Total::default();
         for charge in self.charges(key)? {
             match &charge.usage {

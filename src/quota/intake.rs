@@ -12,12 +12,15 @@ use k8s_openapi::{api::core::v1::ResourceQuota, jiff::Timestamp};
 use tokio::time::Instant;
 
 use super::{
-    Limits, Usage,
+    Limits, Registry, Usage,
     accountant::{Shared, concerns},
     book::Book,
     meter::Meter,
 };
-use crate::cache::{Change, Changes};
+use crate::{
+    cache::{Change, Changes},
+    connection::Connection,
+};
 
 /// How far an API server's clock may be ahead of ours, beyond the lead that its replies show.
 const CLOCK_SKEW: Duration = Duration::from_secs(1);
@@ -103,7 +106,9 @@ impl Shared {
 fn is_same_for(limits: &Limits, old: &Usage, new: &Usage) -> bool {
     match (limits.covers(old), limits.covers(new)) {
         (true, true) => {
-            old.changes_at == new.changes_at && limits.hard.keys().all(|key| old.agrees_on(new, key))
+            old.changes_at == new.changes_at
+                && old.claim_link == new.claim_link
+                && limits.hard.keys().all(|key| old.agrees_on(new, key))
         }
         (was, is) => was == is,
     }
@@ -122,6 +127,34 @@ pub(super) async fn keep_books(shared: Weak<Shared>, mut changes: Changes<Resour
                 .for_each(|book| book.gap = Some(Instant::now()));
         }
         shared.take_quota(&change);
+    }
+}
+
+/// A device class decides what the claims of every namespace count towards.
+pub(super) async fn listen_to_device_classes(shared: Weak<Shared>, mut changes: Changes) {
+    while changes.next().await.is_some() {
+        let Some(shared) = shared.upgrade() else { return };
+        let builtin = shared.registry().builtin;
+        shared.recount_where(|book| book.limits.hard.keys().any(|key| builtin.is_fed_by_claims(key)));
+    }
+}
+
+/// The evaluators, and which keys may be corrected, go by the server's version.
+pub(super) async fn listen_to_versions(shared: Weak<Shared>, connection: Connection) {
+    let mut changes = connection.version_changes();
+    loop {
+        if let Some(minor) = connection.minor_version().filter(|minor| *minor > Registry::NEWEST_MINOR) {
+            let Some(shared) = shared.upgrade() else { return };
+            tracing::warn!(
+                cluster = shared.cluster.name(),
+                "Kubernetes 1.{minor} is newer than 1.{}, the newest that this release knows; quota is counted \
+                 as in that one, and without an opt-in only counts of objects are corrected",
+                Registry::NEWEST_MINOR
+            );
+        }
+        let Some(shared) = changes.next().await.and_then(|()| shared.upgrade()) else { return };
+        shared.arrange();
+        shared.recount_where(|_| true);
     }
 }
 

@@ -12,6 +12,16 @@ use super::{Quantity, Usage};
 
 pub(super) type Amounts = BTreeMap<String, Quantity>;
 
+const KNOWN_SCOPES: [&str; 7] = [
+    "Terminating",
+    "NotTerminating",
+    "BestEffort",
+    "NotBestEffort",
+    "CrossNamespacePodAffinity",
+    "PriorityClass",
+    "VolumeAttributesClass",
+];
+
 /// One ResourceQuota. A quantity too large to count with is left out.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -64,9 +74,19 @@ impl From<&ResourceQuota> for Limits {
 }
 
 impl Limits {
+    /// A scope of a newer Kubernetes, of which we cannot tell what is within it.
+    pub(super) fn unknown_scope(&self) -> Option<&str> {
+        self.scopes.iter().map(|scope| scope.scope_name.as_str()).find(|name| !KNOWN_SCOPES.contains(name))
+    }
+
     /// Whether an object is within all of the quota's scopes. One whose kind a scope does not apply
     /// to is not.
     pub fn covers(&self, usage: &Usage) -> bool {
+        if let Some(classes) = &usage.device_classes
+            && !self.hard.keys().any(|key| classes.brings_in_claims(key))
+        {
+            return false;
+        }
         self.scopes.iter().all(|scope| {
             let Some(values) = usage.scopes.get(&*scope.scope_name) else { return false };
             let is_listed = |value: &String| scope.values.iter().flatten().any(|listed| listed == value);

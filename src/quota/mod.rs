@@ -21,6 +21,7 @@ mod accountant;
 mod book;
 mod census;
 mod evaluators;
+mod extended;
 mod intake;
 mod ledger;
 mod limits;
@@ -31,12 +32,14 @@ mod replenish;
 #[cfg(test)]
 mod simulation;
 mod usage;
+mod zone;
 
 pub use self::{
-    accountant::{Accountant, Mode, Zone},
+    accountant::Accountant,
     census::{Balance, Census, Charge, Unknown},
     limits::Limits,
     quantity::{Quantity, QuantityError},
     registry::{Evaluator, NoEvaluator, Registry, is_kubernetes_key},
     usage::{Total, Usage},
+    zone::{Mode, Zone},
 };

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::{
     Usage,
-    evaluators::{self, ObjectCount},
+    evaluators::{self, Builtin, ObjectCount},
+    extended::DeviceClasses,
 };
 use crate::{BoxError, cache::Entry, connection::ResourceName};
 
@@ -72,7 +73,7 @@ pub struct NoEvaluator(ResourceName);
 #[derive(Clone)]
 #[must_use]
 pub struct Registry {
-    builtin: Vec<Arc<dyn Evaluator>>,
+    pub(super) builtin: Builtin,
     pub(super) added: Vec<Arc<dyn Evaluator>>,
     /// Kept so that a key always gets the same evaluator, which is what views are shared by.
     counters: Arc<Mutex<BTreeMap<ResourceName, Weak<ObjectCount>>>>,
@@ -80,12 +81,12 @@ pub struct Registry {
 
 impl Registry {
     /// The newest minor version of Kubernetes whose way of counting is known. It rises with releases.
-    pub const NEWEST_MINOR: u32 = 34;
+    pub const NEWEST_MINOR: u32 = evaluators::NEWEST_MINOR;
 
-    /// The evaluators of Kubernetes 1.`minor`. Keys that this version counts in a way that they do
-    /// not know have no evaluator.
+    /// The evaluators of Kubernetes 1.`minor`. A version after [`NEWEST_MINOR`](Self::NEWEST_MINOR)
+    /// gets the evaluators of that one.
     pub fn builtin(minor: u32) -> Self {
-        Self { builtin: evaluators::builtin(minor), added: Vec::new(), counters: Arc::default() }
+        Self { builtin: Builtin::new(minor), added: Vec::new(), counters: Arc::default() }
     }
 
     /// With one more evaluator.
@@ -108,6 +109,16 @@ impl Registry {
         found
     }
 
+    /// The resources that have to be read to count a key: those of its evaluators, and for an extended
+    /// resource perhaps the device classes.
+    pub fn resources_for_key(&self, key: &str) -> Vec<ResourceName> {
+        let mut resources: Vec<_> = self.for_key(key).iter().map(|evaluator| evaluator.resource()).collect();
+        if self.builtin.is_fed_by_claims(key) {
+            resources.push(DeviceClasses::resource());
+        }
+        resources
+    }
+
     /// The evaluators of a resource.
     ///
     /// # Errors
@@ -119,7 +130,7 @@ impl Registry {
     }
 
     fn all(&self) -> impl Iterator<Item = &Arc<dyn Evaluator>> {
-        self.builtin.iter().chain(&self.added)
+        self.builtin.all().chain(&self.added)
     }
 }
 
@@ -160,7 +171,18 @@ mod tests {
         ] {
             assert_eq!(resource(34, key).as_deref(), expected, "{key}");
         }
-        assert_eq!(resource(35, "requests.example.com/gpu"), None);
+    }
+
+    #[test]
+    fn what_an_extended_key_is_counted_from_goes_by_the_version() {
+        let plurals = |minor, key| {
+            let resources = Registry::builtin(minor).resources_for_key(key);
+            resources.iter().map(ResourceName::plural).collect::<Vec<_>>().join(" ")
+        };
+        let all = "pods resourceclaims deviceclasses";
+        let by_class = "requests.deviceclass.resource.kubernetes.io/gpu";
+        assert_eq!([34, 35, 36, 38].map(|minor| plurals(minor, by_class)), ["", "pods", all, all]);
+        assert_eq!([35, 36].map(|minor| plurals(minor, "requests.example.com/gpu")), ["pods", all]);
     }
 
     #[test]

@@ -13,6 +13,7 @@ use super::{
     is_kubernetes_key,
     ledger::correction,
     limits::Amounts,
+    zone::Terms,
 };
 use crate::{
     BoxError,
@@ -33,7 +34,7 @@ pub(super) async fn reconcile(key: Key, shared: Arc<Shared>) -> Result<Action, B
     };
     // Set before counting, so that a view that syncs during the count is not missed.
     shared.with_book(&key, |book| book.has_unknown = true);
-    let Some((mode, grace)) = shared.terms(&key.namespace) else { return Ok(Action::await_change()) };
+    let Some(terms) = shared.terms(&key.namespace) else { return Ok(Action::await_change()) };
     let census = shared.census(&key.namespace, limits.hard.keys().map(String::as_str));
     let balances = census.balances(&limits);
     let unbroken_since = shared.quotas.unbroken_since(&key.namespace);
@@ -42,8 +43,10 @@ pub(super) async fn reconcile(key: Key, shared: Arc<Shared>) -> Result<Action, B
     let snapshot = shared.with_book(&key, |book| {
         book.has_unknown = balances.iter().any(|balance| balance.actual.is_err());
         Arc::ptr_eq(&book.limits, &limits).then(|| {
-            let mut due = book.due(&balances, grace, unbroken_since, Instant::now());
-            due.keys.retain(|key, _| mode == Mode::Replenish || !book.reported.contains_key(key));
+            let mut due = book.due(&balances, terms.grace, unbroken_since, Instant::now());
+            due.keys.retain(|key, _| {
+                terms.mode_for(&limits, key) == Mode::Replenish || !book.reported.contains_key(key)
+            });
             (book.entry.clone(), due)
         })
     });
@@ -51,7 +54,7 @@ pub(super) async fn reconcile(key: Key, shared: Arc<Shared>) -> Result<Action, B
     let Some(Some((entry, due))) = snapshot else { return Ok(Action::await_change()) };
 
     let turn = Turn { shared: &shared, key: &key, entry, limits: &limits, balances: &balances };
-    let Some(retry) = shared.leadership.while_leading(turn.act(mode, &due)).await.transpose()? else {
+    let Some(retry) = shared.leadership.while_leading(turn.act(terms, &due)).await.transpose()? else {
         return Ok(Action::await_change());
     };
     let expiry = census
@@ -74,7 +77,7 @@ struct Turn<'a> {
 
 impl Turn<'_> {
     /// Returns when to try again, if it has to.
-    async fn act(&self, mode: Mode, due: &Due) -> Result<Option<Duration>, BoxError> {
+    async fn act(&self, terms: Terms, due: &Due) -> Result<Option<Duration>, BoxError> {
         let confirmed = self.confirm(due).await;
         let mut retry = (confirmed.len() < due.keys.len()).then_some(LATE_CACHE);
         // Nobody else counts the other keys and admission never charges them, so they are just published.
@@ -91,17 +94,21 @@ impl Turn<'_> {
         } else if !used.is_empty() {
             self.shared.with_book(self.key, |book| book.published = Some(Instant::now()));
         }
+        let (corrected, reported): (Amounts, Amounts) =
+            confirmed.into_iter().partition(|(key, _)| terms.mode_for(self.limits, key) == Mode::Replenish);
+        used.extend(corrected.clone());
         let mut hard = None;
-        if mode == Mode::Replenish {
-            used.extend(confirmed.clone());
+        if terms.mode == Mode::Replenish {
             hard =
                 Some(next_hard(self.limits, &used)).filter(|hard| due.hard && *hard != self.limits.enforced);
         }
         if (!used.is_empty() || hard.is_some()) && !self.write(&used, hard).await? {
             return Ok(Some(SOON));
         }
-        if !confirmed.is_empty() {
-            self.announce(mode, &confirmed).await?;
+        for (mode, amounts) in [(Mode::Replenish, corrected), (Mode::Report, reported)] {
+            if !amounts.is_empty() {
+                self.announce(mode, &amounts).await?;
+            }
         }
         Ok(retry)
     }

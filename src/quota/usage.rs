@@ -1,10 +1,16 @@
 //! What one object uses, and what many add up to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::Quantity;
+use super::{
+    Quantity,
+    extended::{ClaimLink, DeviceClasses},
+};
 
 /// What one object uses, by quota key. The default is nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -14,6 +20,9 @@ pub struct Usage {
     /// The quota scopes that apply to the object's kind, each with the values that the object has.
     pub(super) scopes: BTreeMap<&'static str, Vec<String>>,
     pub(super) changes_at: Option<Timestamp>,
+    pub(super) claim_link: Option<Box<ClaimLink>>,
+    /// Set in a claim's share of an extended key, which counts only for some quotas.
+    pub(super) device_classes: Option<Arc<DeviceClasses>>,
 }
 
 impl Usage {

@@ -194,6 +194,14 @@ async fn values_reach_the_objects_that_they_are_for() {
         ("", "Deployment", r#""path":"/readyz""#, true),
         ("", "Deployment", "topology.kubernetes.io/zone", true),
         ("", "ClusterRole", "watchkeeper.dev/aggregate-to-watchkeeper", true),
+        ("", "ClusterRole", "deviceclasses", true),
+        ("", "FollowSet", "replenishOnNewerKubernetes", false),
+        (
+            "--set quota.replenishOnNewerKubernetes=true",
+            "FollowSet",
+            r#""replenishOnNewerKubernetes":true"#,
+            true,
+        ),
         ("", "Job", "crds", true),
         ("--set crds.upgradeJob.enabled=false", "Job", "", false),
         ("--set api.enabled=true,tls.secretName=mine", "Deployment", r#""secretName":"mine""#, true),
@@ -236,12 +244,16 @@ fn every_value_is_in_the_manual() {
     check("", &yaml(&read(&format!("{CHART}/values.yaml"))), &read("docs/install.md"));
 }
 
-/// No container engine is needed for the tests, so this is all that they can say of the image.
+/// `scripts/test-image` runs the final stage. This is all that can be said of the first without a registry.
 #[test]
 fn the_dockerfile_fits_the_crate_and_the_chart() {
     let (dockerfile, admitted) = (read("Dockerfile"), read(".dockerignore"));
     let after = |start: &str| dockerfile.lines().find_map(|line| line.strip_prefix(start)).unwrap();
     assert!(after("FROM rust:").starts_with(&format!("{}-", env!("CARGO_PKG_RUST_VERSION"))));
+    assert!(
+        after("FROM rust:").contains("-trixie ")
+            && after("FROM gcr.io/distroless/").starts_with("cc-debian13:")
+    );
     assert_ne!(after("USER ").split(':').next().unwrap().parse::<u32>().unwrap(), 0);
     let installed = words(after("COPY --from=build "))[1];
     assert_eq!(yaml(after("ENTRYPOINT ")), json!([installed]));

@@ -19,6 +19,7 @@ mod owners;
 mod parsers;
 mod quota;
 mod quota_oracle;
+mod quota_versions;
 mod release;
 mod rules;
 mod support;

@@ -11,7 +11,7 @@ pub const SIZED_POD: &str =
     "spec: {containers: [{name: c, image: i, resources: {requests: {cpu: 250m, memory: 1Gi}}}]}";
 const REPLENISHED: &str = "watchkeeper_quota_replenishments_total";
 
-async fn follow(home: &Admin, name: &str, pattern: &str, quota: &str) {
+pub async fn follow(home: &Admin, name: &str, pattern: &str, quota: &str) {
     home.declare("followsets", name, json!({"namespaces": {"include": [pattern]}, "quota": yaml(quota)}))
         .await;
     home.set_is(name, "Synced").await;

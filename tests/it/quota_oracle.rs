@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use futures::StreamExt;
-use watchkeeper::quota::{Census, Limits, Registry};
+use watchkeeper::quota::{Balance, Census, Limits, Registry};
 
 use crate::support::*;
 
@@ -35,6 +35,17 @@ fn resources(rng: &mut Rng) -> Value {
     resources
 }
 
+/// A container in the middle of a resize. Each part of its status may be missing, or all of it.
+fn container_status(rng: &mut Rng, container: &Value) -> Option<Value> {
+    let requests =
+        sometimes(rng, 2, |rng| json!({"cpu": pick(rng, "100m 3"), "memory": pick(rng, "1Mi 2Gi")}));
+    let limits = sometimes(rng, 2, |rng| json!({"cpu": pick(rng, "3 7")}));
+    let actuated = (rng.u8(..4) > 0).then(|| json!({"requests": requests, "limits": limits}));
+    let allocated = sometimes(rng, 2, |rng| json!({"cpu": pick(rng, "200m 4")}));
+    let status = json!({"name": container["name"], "image": "i", "resources": actuated, "allocatedResources": allocated});
+    (rng.u8(..4) > 0).then_some(status)
+}
+
 /// The object, and a patch for its status.
 fn pod(rng: &mut Rng) -> (Value, Value) {
     let is_sized = rng.u8(..6) > 0;
@@ -63,12 +74,22 @@ fn pod(rng: &mut Rng) -> (Value, Value) {
         }
     });
     let mut status = json!({"phase": pick(rng, "Pending Running Running Running Succeeded Failed")});
-    for (field, name) in [("containerStatuses", "c0"), ("initContainerStatuses", "init0")] {
-        if rng.u8(..3) == 0 && (name == "c0" || spec["initContainers"][0].is_object()) {
-            let held = json!({"requests": {"cpu": pick(rng, "100m 3")}, "limits": {"cpu": pick(rng, "3 7")}});
-            status[field] = json!([{"name": name, "image": "i", "resources": held, "allocatedResources": {"cpu": pick(rng, "200m 4")}}]);
-            status["conditions"] = json!([{"type": "PodResizePending", "status": "True", "reason": pick(rng, "Infeasible Deferred")}]);
+    if rng.bool() {
+        for (list, field) in
+            [("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")]
+        {
+            let containers = spec[list].as_array().unwrap().iter();
+            status[field] = containers.filter_map(|container| container_status(rng, container)).collect();
         }
+        status["conditions"] = sometimes(
+            rng,
+            2,
+            |rng| json!([{"type": "PodResizePending", "status": "True", "reason": pick(rng, "Infeasible Deferred")}]),
+        );
+        // Quota does not look at what a pod has as a whole.
+        status["resources"] =
+            sometimes(rng, 4, |_| json!({"requests": {"cpu": "50"}, "limits": {"cpu": "60"}}));
+        status["allocatedResources"] = sometimes(rng, 4, |_| json!({"cpu": "55"}));
     }
     (json!({"spec": spec}), status)
 }
@@ -104,7 +125,7 @@ fn claim(rng: &mut Rng) -> (Value, Value) {
 }
 
 fn devices(rng: &mut Rng) -> (Value, Value) {
-    let choice = |rng: &mut Rng| match (pick(rng, "gpu nic"), rng.u8(..4)) {
+    let choice = |rng: &mut Rng| match (pick(rng, "gpu nic classless"), rng.u8(..4)) {
         (class, 0) => json!({"deviceClassName": class, "allocationMode": "All"}),
         (class, count) => json!({"deviceClassName": class, "count": count}),
     };
@@ -116,6 +137,51 @@ fn devices(rng: &mut Rng) -> (Value, Value) {
         json!({"spec": {"devices": {"requests": [{"name": "a", "exactly": choice(rng)}, {"name": "b", "firstAvailable": choices}]}}}),
         Value::Null,
     )
+}
+
+const GPU: &str = "requests.example.com/gpu";
+const BY_CLASS: &str = "deviceclass.resource.kubernetes.io";
+
+/// Pods that ask for devices as extended resources, each with claims that are its own or only look so.
+async fn pods_with_claims(admin: &Admin, rng: &mut Rng, minor: u32) {
+    for number in 0..40 {
+        let name = format!("with-claims-{number}");
+        let resource = match rng.u8(..3) {
+            0 if minor >= 35 => format!("{BY_CLASS}/{}", pick(rng, "gpu nic").as_str().unwrap()),
+            _ => "example.com/gpu".into(),
+        };
+        let container =
+            json!({"name": "c", "image": "i", "resources": {"limits": {&resource: rng.u8(1..4)}}});
+        let pod = admin.create("pods", &name, json!({"spec": {"containers": [container]}})).await.unwrap();
+        for suffix in ["b", "a", "c"].into_iter().take(rng.usize(1..4)) {
+            let mut owner = reference(&pod);
+            let mut annotation = "true";
+            match rng.u8(..10) {
+                0 => owner["uid"] = "another".into(),
+                1 => owner["controller"] = false.into(),
+                2 => owner["kind"] = "Node".into(),
+                3 => annotation = "false",
+                _ => {}
+            }
+            let annotations = json!({"resource.kubernetes.io/extended-resource-claim": annotation});
+            let request = json!({"name": "r", "exactly": {"deviceClassName": pick(rng, "gpu gpu nic old-gpu"), "count": rng.u8(1..6)}});
+            let claim = json!({
+                "metadata": {"annotations": annotations, "ownerReferences": [owner]},
+                "spec": {"devices": {"requests": [request]}},
+            });
+            admin.create("resourceclaims", &format!("{name}-{suffix}"), claim).await.unwrap();
+            // Which claim is the pod's own can go by their age, which is kept in seconds.
+            if number % 10 == 0 {
+                tokio::time::sleep(seconds(1)).await;
+            }
+        }
+        let named = sometimes(rng, 2, |rng| {
+            let mapping = json!({"containerName": "c", "resourceName": resource, "requestName": "r"});
+            json!({"resourceClaimName": format!("{name}-{}", pick(rng, "a b").as_str().unwrap()), "requestMappings": [mapping]})
+        });
+        let status = json!({"phase": pick(rng, "Running Running Running Failed"), "extendedResourceClaimStatus": named});
+        admin.patch("pods", &format!("{name}/status"), json!({"status": status})).await.unwrap();
+    }
 }
 
 #[tokio::test]
@@ -149,6 +215,14 @@ async fn our_totals_equal_the_controller_managers_on_every_key() {
         futures::stream::iter(objects.enumerate()).map(create).buffered(4).collect().await;
     assert!(created.iter().sum::<usize>() >= 500, "{} objects", created.iter().sum::<usize>());
 
+    if minor >= 34 {
+        for class in ["old-gpu", "gpu"] {
+            admin.put("deviceclasses", class, "spec: {extendedResourceName: example.com/gpu}").await;
+        }
+        admin.put("deviceclasses", "nic", "spec: {}").await;
+        pods_with_claims(&admin, &mut rng, minor).await;
+    }
+
     let compute = "pods count/pods cpu memory requests.cpu requests.memory limits.cpu limits.memory requests.example.com/gpu";
     let storage = "persistentvolumeclaims requests.storage gold.storageclass.storage.k8s.io/requests.storage silver.storageclass.storage.k8s.io/persistentvolumeclaims";
     let rest = "ephemeral-storage requests.ephemeral-storage limits.ephemeral-storage hugepages-2Mi requests.hugepages-2Mi services count/services \
@@ -163,6 +237,23 @@ async fn our_totals_equal_the_controller_managers_on_every_key() {
         (json!({}), format!("{compute} {storage} {rest} {devices}")),
         (json!({"scopes": ["BestEffort"]}), "pods count/pods".into()),
     ];
+    if minor >= 35 {
+        // Whether claims count towards the key of a class that does not exist goes by a quota's other keys.
+        let [gpu, nic, classless] =
+            ["gpu", "nic", "classless"].map(|class| format!("requests.{BY_CLASS}/{class}"));
+        for keys in [
+            GPU.into(),
+            nic.clone(),
+            classless.clone(),
+            format!("{classless} {GPU}"),
+            format!("{classless} {nic}"),
+            format!("{classless} requests.example.com/other"),
+            format!("{classless} {gpu} {devices}"),
+        ] {
+            quotas.push((json!({}), keys));
+        }
+        quotas.push((json!({"scopes": ["NotTerminating"]}), format!("{gpu} {nic}")));
+    }
     for scopes in [
         "Terminating",
         "NotTerminating",
@@ -184,33 +275,37 @@ async fn our_totals_equal_the_controller_managers_on_every_key() {
         admin.put("resourcequotas", &format!("q{number}"), json!({"spec": spec})).await;
     }
 
-    plane.start_controller_manager(&["--controllers=resourcequota"]).unwrap();
+    // Its first count may come before it knows the device classes.
+    plane
+        .start_controller_manager(&["--controllers=resourcequota", "--resource-quota-sync-period=3s"])
+        .unwrap();
+    let read_quotas = async || -> Vec<Limits> {
+        let quotas = admin.list("resourcequotas").await.into_iter();
+        quotas.map(|quota| Limits::from(&serde_json::from_value(quota).unwrap())).collect()
+    };
     let quotas = within(2 * MINUTE, "the controller manager has counted", async || {
-        let quotas: Vec<Limits> = admin
-            .list("resourcequotas")
-            .await
-            .into_iter()
-            .map(|quota| Limits::from(&serde_json::from_value(quota).unwrap()))
-            .collect();
+        let quotas = read_quotas().await;
         quotas.iter().all(|quota| quota.recorded.len() == quota.hard.len()).then_some(quotas)
     })
     .await;
-    let keys: Vec<&str> = quotas[0].hard.keys().map(String::as_str).collect();
+    let keys: Vec<&str> = quotas.iter().flat_map(|quota| quota.hard.keys()).map(String::as_str).collect();
     let census = Census::live(admin.cluster.cache(), &Registry::builtin(minor), "oracle", &keys).await;
-    let balances: Vec<_> = quotas
-        .iter()
-        .flat_map(|quota| census.balances(quota).into_iter().map(move |balance| (&quota.name, balance)))
-        .collect();
-    let different: Vec<_> =
-        balances.iter().filter(|(_, balance)| balance.actual.clone().ok() != balance.recorded).collect();
-    assert!(different.is_empty(), "{different:#?}");
+    within(seconds(20), "every total is the controller manager's", async || {
+        let mut different = Vec::new();
+        for quota in read_quotas().await {
+            for Balance { key, recorded, actual, .. } in census.balances(&quota) {
+                if actual.clone().ok() != recorded {
+                    let actual = actual.map_or_else(|cause| cause.to_string(), |actual| actual.to_string());
+                    different.push(format!("{} {key}: {} and {actual}", quota.name, recorded.unwrap()));
+                }
+            }
+        }
+        if different.is_empty() { Ok(()) } else { Err((different.len(), different)) }
+    })
+    .await;
     assert!(
         census.balances(&quotas[0]).iter().all(|balance| balance.recorded > Some(0.into())),
         "a key was not exercised"
     );
-    eprintln!(
-        "measured: {} totals over {} objects equal the controller manager's",
-        balances.len(),
-        created.iter().sum::<usize>()
-    );
+    eprintln!("measured: {} totals equal those of the controller manager of 1.{minor}", keys.len());
 }

@@ -203,6 +203,9 @@ spec:
                     - Report
                     - Replenish
                     type: string
+                  replenishOnNewerKubernetes:
+                    description: "In Replenish mode, correct every key also on a Kubernetes that is newer than this release knows. Absent: there only counts of objects are corrected."
+                    type: boolean
                 type: object
               resources:
                 description: >-
@@ -323,7 +326,7 @@ spec:
             properties:
               conditions:
                 default: []
-                description: Ready, Reconciling and Stalled.
+                description: Ready, Reconciling and Stalled; and KnownVersion, while that is false.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -83,6 +83,7 @@ standard:
 
 # What quota reads besides workloads.
 quota:
+  - deviceclasses.resource.k8s.io
   - persistentvolumeclaims
   - resourceclaims.resource.k8s.io
   - resourcequotas

@@ -80,8 +80,9 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- if kindIs "map" $spec }}{{ $_ := set $sets $name $spec }}{{ end -}}
 {{- end -}}
 {{- if and (not .Values.followSets) .Values.defaultFollowSet.enabled -}}
-{{- $_ := set $sets "default" (dict
-  "presets" (list "Workloads") "owners" (dict "enabled" true) "quota" (dict "mode" .Values.quota.mode)) -}}
+{{- $quota := dict "mode" .Values.quota.mode -}}
+{{- if .Values.quota.replenishOnNewerKubernetes }}{{ $_ := set $quota "replenishOnNewerKubernetes" true }}{{ end -}}
+{{- $_ := set $sets "default" (dict "presets" (list "Workloads") "owners" (dict "enabled" true) "quota" $quota) -}}
 {{- end -}}
 {{- toYaml $sets -}}
 {{- end -}}

@@ -72,6 +72,14 @@ pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
     let quotas: Vec<Limits> = quotas.iter().map(|quota| Limits::from(&**quota)).collect();
     let (registry, resolver) = (registry(&cluster).await?, Resolver::without_watches(cluster.cache()));
 
+    if let Some(minor) = cluster.connection().minor_version().filter(|minor| *minor > Registry::NEWEST_MINOR)
+    {
+        eprintln!(
+            "watchkeeper: Kubernetes 1.{minor} is newer than this release knows; counting as 1.{} does",
+            Registry::NEWEST_MINOR
+        );
+    }
+
     let mut rows = Vec::new();
     for quotas in quotas.chunk_by(|one, other| one.namespace == other.namespace) {
         let keys: Vec<&str> = quotas.iter().flat_map(|quota| quota.hard.keys()).map(String::as_str).collect();

@@ -89,9 +89,7 @@ async fn look_around(cluster: &Cluster, manifests: &Manifests) -> Result<Survey,
     );
     let keys: BTreeSet<String> =
         quotas.iter().flat_map(|quota| Limits::from(&**quota).hard.into_keys()).collect();
-    survey.counted = Some(
-        keys.iter().flat_map(|key| registry.for_key(key)).map(|evaluator| evaluator.resource()).collect(),
-    );
+    survey.counted = Some(keys.iter().flat_map(|key| registry.resources_for_key(key)).collect());
 
     let followed = manifests
         .sets

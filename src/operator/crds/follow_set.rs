@@ -106,7 +106,7 @@ impl Default for OwnersSpec {
 
 /// How quota is looked after.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct QuotaSpec {
     /// Report raises an Event when recorded usage is wrong. Replenish corrects it, and wins where sets overlap.
@@ -114,11 +114,14 @@ pub struct QuotaSpec {
     /// How long a drift has to last first, such as 2s or 1m30s, and at most 24h. The longest wins where sets overlap.
     #[schemars(length(max = 32), pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$"))]
     pub grace: String,
+    /// In Replenish mode, correct every key also on a Kubernetes that is newer than this release knows. Absent: there only counts of objects are corrected.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replenish_on_newer_kubernetes: bool,
 }
 
 impl Default for QuotaSpec {
     fn default() -> Self {
-        Self { mode: quota::Mode::Report, grace: "2s".into() }
+        Self { mode: quota::Mode::Report, grace: "2s".into(), replenish_on_newer_kubernetes: false }
     }
 }
 
@@ -139,7 +142,7 @@ impl QuotaSpec {
 pub struct FollowSetStatus {
     /// The generation that this status is about; -1 until the operator has seen the set.
     pub observed_generation: i64,
-    /// Ready, Reconciling and Stalled.
+    /// Ready, Reconciling and Stalled; and KnownVersion, while that is false.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// Each resource that the set follows.

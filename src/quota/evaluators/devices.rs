@@ -5,24 +5,37 @@ use std::collections::BTreeMap;
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
+use super::{
+    CLAIM_COUNT, DEVICES_SUFFIX,
+    versions::{Counting, Extended},
+};
 use crate::{
     BoxError,
     cache::Entry,
     connection::ResourceName,
-    quota::{Evaluator, Usage},
+    quota::{Evaluator, Usage, extended::ClaimLink},
 };
 
-const COUNT: &str = "count/resourceclaims.resource.k8s.io";
-const BY_CLASS: &str = ".deviceclass.resource.k8s.io/devices";
+/// The scheduler sets it to `true` on a claim that it makes for a pod's extended resources.
+const MADE_FOR_POD: &str = "resource.kubernetes.io/extended-resource-claim";
 /// The most devices that one claim can be given, which is what a request for all is charged.
 const ALL: i64 = 32;
 
-pub(super) struct Devices;
+pub(super) struct Devices {
+    pub counting: Counting,
+}
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
 struct Claim {
+    metadata: Metadata,
     spec: Spec,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Metadata {
+    annotations: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize, Default)]
@@ -58,7 +71,10 @@ impl Evaluator for Devices {
     }
 
     fn counts(&self, key: &str) -> bool {
-        key == COUNT || key.ends_with(BY_CLASS)
+        // What it adds to an extended key depends on other objects, and is worked out by the census.
+        let is_extended =
+            self.counting.extended == Extended::PodsAndClaims && self.counting.is_extended_key(key);
+        key == CLAIM_COUNT || key.ends_with(DEVICES_SUFFIX) || is_extended
     }
 
     fn usage(&self, object: &Entry, _: Timestamp) -> Result<Usage, BoxError> {
@@ -66,8 +82,17 @@ impl Evaluator for Devices {
             return Err("device claims are counted only in version v1, from Kubernetes 1.34".into());
         }
         let mut usage = Usage::default();
-        usage.add(COUNT, 1);
-        for request in object.decode::<Claim>()?.spec.devices.requests {
+        usage.add(CLAIM_COUNT, 1);
+        let claim: Claim = object.decode()?;
+        if claim.metadata.annotations.get(MADE_FOR_POD).is_some_and(|value| value == "true")
+            && let Some(owner) = object.controller()
+            && owner.api_version == "v1"
+            && owner.kind == "Pod"
+        {
+            usage.claim_link =
+                Some(ClaimLink::MadeFor { pod: owner.name.clone(), uid: owner.uid.clone() }.into());
+        }
+        for request in claim.spec.devices.requests {
             let mut worst = BTreeMap::<String, i64>::new();
             for choice in request.first_available.into_iter().chain(request.exactly) {
                 let devices = match &*choice.allocation_mode {
@@ -80,7 +105,9 @@ impl Evaluator for Devices {
                     .and_modify(|most| *most = devices.max(*most))
                     .or_insert(devices);
             }
-            worst.into_iter().for_each(|(class, devices)| usage.add(class + BY_CLASS, devices));
+            for (class, devices) in worst {
+                usage.add(class + DEVICES_SUFFIX, devices);
+            }
         }
         Ok(usage)
     }

@@ -1,4 +1,6 @@
-//! Pods and their compute resources.
+//! Pods: their keys and their scopes. [`compute`] adds up their containers.
+//!
+//! The structs here are our own, as k8s-openapi's version lacks fields that newer servers count by.
 
 use k8s_openapi::{
     api::core::v1::Affinity,
@@ -6,25 +8,29 @@ use k8s_openapi::{
 };
 use serde::Deserialize;
 
+use super::{
+    compute::{self, Container, Resources, Side},
+    versions::Counting,
+};
 use crate::{
     BoxError,
     cache::Entry,
     connection::ResourceName,
-    quota::{Evaluator, Quantity, Usage, limits::Amounts},
+    quota::{Evaluator, Usage, extended::ClaimLink, limits::Amounts},
 };
 
 const COMPUTE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
 pub(super) struct Pods {
-    pub minor: u32,
+    pub counting: Counting,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
-struct Pod {
+pub(super) struct Pod {
     metadata: Metadata,
-    spec: Spec,
-    status: Status,
+    pub spec: Spec,
+    pub status: Status,
 }
 
 #[derive(Deserialize, Default)]
@@ -36,60 +42,38 @@ struct Metadata {
 
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
-    resources: Resources,
-    overhead: Amounts,
+pub(super) struct Spec {
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub resources: Resources,
+    pub overhead: Amounts,
     active_deadline_seconds: Option<i64>,
     priority_class_name: String,
     affinity: Affinity,
 }
 
-/// A container, or its status.
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
-struct Container {
-    name: String,
-    restart_policy: String,
-    resources: Option<Resources>,
-    allocated_resources: Amounts,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default)]
-struct Resources {
-    requests: Amounts,
-    limits: Amounts,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
+pub(super) struct Status {
     phase: String,
     qos_class: String,
-    conditions: Vec<Condition>,
-    container_statuses: Vec<Container>,
-    init_container_statuses: Vec<Container>,
+    pub conditions: Vec<Condition>,
+    pub container_statuses: Vec<Container>,
+    pub init_container_statuses: Vec<Container>,
+    extended_resource_claim_status: Option<ExtendedResourceClaimStatus>,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
-struct Condition {
-    r#type: String,
-    reason: String,
+pub(super) struct Condition {
+    pub r#type: String,
+    pub reason: String,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Side {
-    Requests,
-    Limits,
-}
-
-impl Resources {
-    fn of(&self, side: Side) -> &Amounts {
-        if side == Side::Requests { &self.requests } else { &self.limits }
-    }
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct ExtendedResourceClaimStatus {
+    resource_claim_name: String,
 }
 
 impl Evaluator for Pods {
@@ -102,8 +86,7 @@ impl Evaluator for Pods {
         matches!(key, "pods" | "count/pods")
             || COMPUTE.contains(&requested.or(limited).unwrap_or(key))
             || is_hugepages(requested.unwrap_or(key))
-            // After 1.34, device claims may count towards extended resources too.
-            || (self.minor <= 34 && requested.is_some_and(is_extended))
+            || self.counting.is_extended_key(key)
     }
 
     fn usage(&self, object: &Entry, now: Timestamp) -> Result<Usage, BoxError> {
@@ -116,101 +99,35 @@ impl Pods {
         let mut usage = Usage::default();
         usage.add("count/pods", 1);
         usage.scopes.extend(scopes(pod));
+        if let Some(status) = &pod.status.extended_resource_claim_status {
+            usage.claim_link = Some(ClaimLink::Names { claim: status.resource_claim_name.clone() }.into());
+        }
         let grace_ends = grace_ends(&pod.metadata);
         if matches!(&*pod.status.phase, "Succeeded" | "Failed") || grace_ends.is_some_and(|end| now > end) {
             return usage;
         }
         usage.changes_at = grace_ends;
         usage.add("pods", 1);
-        for (name, amount) in self.total(pod, Side::Requests) {
+        for (name, amount) in compute::total(pod, Side::Requests, self.counting.resize) {
             let has_short_key = COMPUTE.contains(&&*name) || is_hugepages(&name);
-            if has_short_key || is_extended(&name) {
+            if has_short_key || self.counting.is_extended(&name) {
                 usage.add(format!("requests.{name}"), amount);
             }
             if has_short_key {
                 usage.add(name, amount);
             }
         }
-        for (name, amount) in
-            self.total(pod, Side::Limits).into_iter().filter(|(name, _)| COMPUTE.contains(&&**name))
-        {
-            usage.add(format!("limits.{name}"), amount);
+        for (name, amount) in compute::total(pod, Side::Limits, self.counting.resize) {
+            if COMPUTE.contains(&&*name) {
+                usage.add(format!("limits.{name}"), amount);
+            }
         }
         usage
     }
-
-    fn total(&self, pod: &Pod, side: Side) -> Amounts {
-        let (mut running, mut peak) = (Amounts::new(), Amounts::new());
-        for container in &pod.spec.init_containers {
-            if container.restart_policy == "Always" {
-                add(&mut running, &self.resized(pod, container, side));
-            } else {
-                let mut step = running.clone();
-                container.resources.iter().for_each(|resources| add(&mut step, resources.of(side)));
-                raise(&mut peak, &step);
-            }
-        }
-        pod.spec
-            .containers
-            .iter()
-            .for_each(|container| add(&mut running, &self.resized(pod, container, side)));
-        raise(&mut running, &peak);
-
-        let pod_level = pod
-            .spec
-            .resources
-            .of(side)
-            .iter()
-            .filter(|(name, _)| matches!(&***name, "cpu" | "memory") || is_hugepages(name));
-        running.extend(pod_level.map(|(name, amount)| (name.clone(), *amount)));
-        for (name, overhead) in &pod.spec.overhead {
-            // No limit stays no limit.
-            if side == Side::Requests || running.get(name).is_some_and(|limit| *limit != Quantity::ZERO) {
-                *running.entry(name.clone()).or_default() += *overhead;
-            }
-        }
-        running
-    }
-
-    /// During a resize a container holds the most of what it wants, has, and has been promised.
-    fn resized(&self, pod: &Pod, container: &Container, side: Side) -> Amounts {
-        let wanted =
-            container.resources.as_ref().map(|resources| resources.of(side).clone()).unwrap_or_default();
-        let mut statuses = pod.status.container_statuses.iter().chain(&pod.status.init_container_statuses);
-        let status = statuses.find(|status| status.name == container.name).filter(|_| self.minor >= 33);
-        let Some(Container { resources: Some(held), allocated_resources, .. }) = status else {
-            return wanted;
-        };
-        let pending = pod.status.conditions.iter().find(|condition| condition.r#type == "PodResizePending");
-        let mut most = if pending.is_some_and(|pending| pending.reason == "Infeasible") {
-            Amounts::new()
-        } else {
-            wanted
-        };
-        raise(&mut most, held.of(side));
-        if side == Side::Requests {
-            raise(&mut most, allocated_resources);
-        }
-        most
-    }
 }
 
-fn add(total: &mut Amounts, more: &Amounts) {
-    more.iter().for_each(|(name, amount)| *total.entry(name.clone()).or_default() += *amount);
-}
-
-fn raise(most: &mut Amounts, other: &Amounts) {
-    for (name, amount) in other {
-        most.entry(name.clone()).and_modify(|most| *most = (*amount).max(*most)).or_insert(*amount);
-    }
-}
-
-fn is_hugepages(name: &str) -> bool {
+pub(super) fn is_hugepages(name: &str) -> bool {
     name.starts_with("hugepages-")
-}
-
-fn is_extended(name: &str) -> bool {
-    name.contains('/') && !name.contains("kubernetes.io/") && !name.starts_with("requests.")
 }
 
 fn grace_ends(metadata: &Metadata) -> Option<Timestamp> {
@@ -254,7 +171,7 @@ mod tests {
     use super::*;
 
     fn usage(minor: u32, yaml: &str, now: &str) -> Usage {
-        Pods { minor }.usage_of(
+        Pods { counting: Counting::of(minor) }.usage_of(
             &serde_saphyr::from_str(&yaml.replace("CPU", "resources: {requests: {cpu")).unwrap(),
             now.parse().unwrap(),
         )
@@ -285,6 +202,21 @@ mod tests {
         ] {
             assert_eq!(usage(minor, pod, "2026-01-01T00:00:00Z").amount("requests.cpu"), cpu.into(), "{pod}");
         }
+    }
+
+    #[test]
+    fn cpu_that_moves_between_containers_counts_twice_before_1_37() {
+        let pod = "spec: {containers: [{name: a, CPU: 3}}}, {name: b, CPU: 1}}}]}
+status: {containerStatuses: [{name: a, CPU: 1}}}, {name: b, CPU: 3}}}]}";
+        let cpu = |minor| usage(minor, pod, "2026-01-01T00:00:00Z").amount("requests.cpu");
+        assert_eq!([32, 33, 36, 37, 38].map(cpu), [4, 6, 6, 4, 4].map(Into::into));
+    }
+
+    #[test]
+    fn the_status_of_a_plain_init_container_counts_from_1_37() {
+        let pod = "spec: {initContainers: [{name: a, CPU: 1}}}]}\nstatus: {initContainerStatuses: [{name: a, CPU: 5}}}]}";
+        let cpu = |minor| usage(minor, pod, "2026-01-01T00:00:00Z").amount("requests.cpu");
+        assert_eq!([36, 37].map(cpu), [1, 5].map(Into::into));
     }
 
     #[test]

@@ -210,6 +210,7 @@ impl Scene {
 
         let key = KeyPair::generate().unwrap();
         let certificate = named("127.0.0.1").signed_by(&key, &self.authority).unwrap();
+        #[allow(deprecated, reason = "ring is the only provider here")]
         let config = rustls::ServerConfig::builder().with_no_client_auth();
         let config =
             config.with_single_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap());
