@@ -16,7 +16,7 @@ Each tool comes from the first of these that has it:
   1. $KUBEBUILDER_ASSETS or PATH, if the version fits the name (helm is Helm 4)
   2. conda-forge, with micromamba, mamba or conda; for etcd-3.5 and promtool, Debian, with apt-get
   3. its makers' release, verified against its SHA-256 checksum
-  4. for Kubernetes, its Go module, if Go is there; this takes about 20 minutes on two cores
+  4. for Kubernetes, its Go module, if Go is there; this takes about ten minutes on two cores
 
 WATCHKEEPER_TOOLS_DIR           where to install (default: ~/.cache/watchkeeper)
 WATCHKEEPER_KUBERNETES_VERSION  a supported minor, 1.31 to 1.37, or any release, such as 1.33.2 (default: 1.34)
