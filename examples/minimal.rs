@@ -12,7 +12,13 @@ use watchkeeper::{
 };
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, schemars::JsonSchema)]
-#[kube(group = "example.com", version = "v1", kind = "Greeting", namespaced, status = "Said")]
+#[kube(
+    group = "example.com",
+    version = "v1",
+    kind = "Greeting",
+    namespaced,
+    status = "Said"
+)]
 struct GreetingSpec {
     to: String,
 }
@@ -23,7 +29,14 @@ struct Said {
 }
 
 async fn reconcile(greeting: Arc<Greeting>, writer: Arc<Writer>) -> Result<Action, kube::Error> {
-    writer.patch_status(&*greeting, Said { text: format!("Hello, {}!", greeting.spec.to) }).await?;
+    writer
+        .patch_status(
+            &*greeting,
+            Said {
+                text: format!("Hello, {}!", greeting.spec.to),
+            },
+        )
+        .await?;
     Ok(Action::await_change())
 }
 
@@ -34,8 +47,11 @@ async fn main() -> Result<(), BoxError> {
     writer.apply(&Greeting::crd()).await?;
 
     let address = std::env::args().nth(1).unwrap_or(":8080".into());
-    let runtime =
-        Runtime::builder(&cluster).election(Election::new("greeter")).serve(address).start().await?;
+    let runtime = Runtime::builder(&cluster)
+        .election(Election::new("greeter"))
+        .serve(address)
+        .start()
+        .await?;
     let greetings = cluster.cache().follow::<Greeting>(Scope::all());
     runtime.add(Controller::new("greeter", &greetings).reconcile(reconcile, Arc::new(writer)))?;
     runtime.run().await;

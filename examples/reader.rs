@@ -16,7 +16,8 @@ async fn main() -> Result<(), BoxError> {
     let pods = cache.follow::<Pod>(Scope::all());
     pods.synced(Duration::from_secs(60)).await?;
 
-    let by_node = Index::new(|pod: Pod| [pod.spec.and_then(|spec| spec.node_name).unwrap_or_default()]);
+    let by_node =
+        Index::new(|pod: Pod| [pod.spec.and_then(|spec| spec.node_name).unwrap_or_default()]);
     let unscheduled = pods.entries(&Query::all().index(&by_node, ""))?;
     println!("{} pods, {} on no node", pods.count(), unscheduled.len());
 

@@ -22,7 +22,13 @@ use watchkeeper::{
 };
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, schemars::JsonSchema)]
-#[kube(group = "example.com", version = "v1", kind = "Website", namespaced, status = "WebsiteStatus")]
+#[kube(
+    group = "example.com",
+    version = "v1",
+    kind = "Website",
+    namespaced,
+    status = "WebsiteStatus"
+)]
 struct WebsiteSpec {
     /// The name of the ConfigMap that holds the pages.
     content: String,
@@ -53,7 +59,10 @@ enum Error {
 }
 
 async fn reconcile(site: Arc<Website>, context: Arc<Context>) -> Result<Action, BoxError> {
-    let api = Api::namespaced(context.cluster.client(), &site.namespace().unwrap_or_default());
+    let api = Api::namespaced(
+        context.cluster.client(),
+        &site.namespace().unwrap_or_default(),
+    );
     let step = |event| async {
         match event {
             Event::Apply(site) => apply(&site, &context).await,
@@ -69,22 +78,40 @@ async fn apply(site: &Website, context: &Context) -> Result<Action, Error> {
         return Err(Terminal::new("replicas is negative").into());
     }
     let Some(content) = context.contents.entry(&namespace, &site.spec.content)? else {
-        context.writer.set_condition(site, condition(site, "Ready", false, "NoContent", "")).await?;
+        context
+            .writer
+            .set_condition(site, condition(site, "Ready", false, "NoContent", ""))
+            .await?;
         return Ok(Action::await_change());
     };
-    context.writer.apply_owned(site, deployment(site, &content)?).await?;
+    context
+        .writer
+        .apply_owned(site, deployment(site, &content)?)
+        .await?;
 
     let running = context.deployments.get(&namespace, &name).await?;
-    let ready = running.and_then(|running| running.status.as_ref()?.ready_replicas).unwrap_or(0);
+    let ready = running
+        .and_then(|running| running.status.as_ref()?.ready_replicas)
+        .unwrap_or(0);
     let message = format!("{ready} of {} replicas are ready", site.spec.replicas);
     let is_ready = ready >= site.spec.replicas;
-    context.writer.set_condition(site, condition(site, "Ready", is_ready, "Deployed", &message)).await?;
+    context
+        .writer
+        .set_condition(
+            site,
+            condition(site, "Ready", is_ready, "Deployed", &message),
+        )
+        .await?;
     Ok(Action::await_change())
 }
 
 async fn retire(site: &Website, context: &Context) -> Result<Action, Error> {
     // This is where to undo what garbage collection cannot, such as a DNS record.
-    if let Err(error) = context.writer.event(site, "Retired", "The site is offline").await {
+    if let Err(error) = context
+        .writer
+        .event(site, "Retired", "The site is offline")
+        .await
+    {
         eprintln!("no Event for {}: {error}", site.name_any());
     }
     Ok(Action::await_change())
@@ -99,8 +126,7 @@ fn deployment<K>(site: &Website, content: &Entry<K>) -> Result<Deployment, Termi
         "volumes": [{"name": "pages", "configMap": {"name": content.name()}}],
     });
     let template = json!({"metadata": {"labels": labels, "annotations": version}, "spec": pod});
-    let spec =
-        json!({"replicas": site.spec.replicas, "selector": {"matchLabels": labels}, "template": template});
+    let spec = json!({"replicas": site.spec.replicas, "selector": {"matchLabels": labels}, "template": template});
     serde_json::from_value(json!({"metadata": {"name": site.name_any()}, "spec": spec}))
         .map_err(Terminal::new)
 }
@@ -114,20 +140,40 @@ async fn main() -> Result<(), BoxError> {
     let sites = cache.follow::<Website>(Scope::all());
     let contents = cache.follow(Scope::all());
     let deployments = cache.follow(Scope::all());
-    let (by_content, all_sites) = (Index::new(|site: Website| [site.spec.content]), sites.accept_stale());
-    let controller = Controller::new("website", predicate::when(&sites, predicate::generation_changed))
-        .owns(&deployments)
-        .watches(&contents, move |content| {
-            let users =
-                all_sites.entries(&Query::namespace(content.namespace()).index(&by_content, content.name()));
-            users.unwrap_or_default().iter().map(Key::from).collect::<Vec<_>>()
-        });
+    let (by_content, all_sites) = (
+        Index::new(|site: Website| [site.spec.content]),
+        sites.accept_stale(),
+    );
+    let controller = Controller::new(
+        "website",
+        predicate::when(&sites, predicate::generation_changed),
+    )
+    .owns(&deployments)
+    .watches(&contents, move |content| {
+        let users = all_sites
+            .entries(&Query::namespace(content.namespace()).index(&by_content, content.name()));
+        users
+            .unwrap_or_default()
+            .iter()
+            .map(Key::from)
+            .collect::<Vec<_>>()
+    });
 
     let address = std::env::args().nth(1).unwrap_or(":8080".into());
-    let runtime =
-        Runtime::builder(&cluster).election(Election::new("website")).serve(address).start().await?;
-    runtime
-        .add(controller.reconcile(reconcile, Arc::new(Context { cluster, writer, contents, deployments })))?;
+    let runtime = Runtime::builder(&cluster)
+        .election(Election::new("website"))
+        .serve(address)
+        .start()
+        .await?;
+    runtime.add(controller.reconcile(
+        reconcile,
+        Arc::new(Context {
+            cluster,
+            writer,
+            contents,
+            deployments,
+        }),
+    ))?;
     runtime.run().await;
     Ok(())
 }

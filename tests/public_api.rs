@@ -12,12 +12,19 @@ use std::{
 use serde_json::Value;
 
 /// Traits that users cannot name, and that come and go with the compiler.
-const COMPILER_TRAITS: [&str; 3] = ["::Freeze for", "::UnsafeUnpin for", "::StructuralPartialEq for"];
+const COMPILER_TRAITS: [&str; 3] = [
+    "::Freeze for",
+    "::UnsafeUnpin for",
+    "::StructuralPartialEq for",
+];
 
 /// One line for each public item under each of its paths, with its signature.
 fn signatures(json: &Path) -> BTreeSet<String> {
-    let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build();
-    let api = api.expect("cannot read rustdoc's JSON; the public-api crate has to fit the toolchain");
+    let api = public_api::Builder::from_rustdoc_json(json)
+        .omit_blanket_impls(true)
+        .build();
+    let api =
+        api.expect("cannot read rustdoc's JSON; the public-api crate has to fit the toolchain");
     let mut lines: BTreeSet<String> = api.items().map(ToString::to_string).collect();
     lines.retain(|line| !COMPILER_TRAITS.iter().any(|name| line.contains(name)));
     // That a type is not `Send`, say, is no promise.
@@ -31,22 +38,43 @@ fn closed_items(json: &Path) -> BTreeSet<String> {
     let document: Value = serde_json::from_slice(&std::fs::read(json).unwrap()).unwrap();
     let index = &document["index"];
     let items = |ids: &Value| -> Vec<&Value> {
-        ids.as_array().into_iter().flatten().map(|id| &index[id.to_string()]).collect()
+        ids.as_array()
+            .into_iter()
+            .flatten()
+            .map(|id| &index[id.to_string()])
+            .collect()
     };
     let names = |items: Vec<&Value>| {
-        let names: BTreeSet<&str> = items.iter().filter_map(|item| item["name"].as_str()).collect();
+        let names: BTreeSet<&str> = items
+            .iter()
+            .filter_map(|item| item["name"].as_str())
+            .collect();
         Vec::from_iter(names).join(", ")
     };
-    let is_open = |item: &Value| item["attrs"].as_array().unwrap().contains(&"non_exhaustive".into());
+    let is_open = |item: &Value| {
+        item["attrs"]
+            .as_array()
+            .unwrap()
+            .contains(&"non_exhaustive".into())
+    };
     let fields = |item: &Value, kind: &Value| {
-        let ids = kind.get("tuple").or(kind["plain"].get("fields")).or(kind["struct"].get("fields"));
+        let ids = kind
+            .get("tuple")
+            .or(kind["plain"].get("fields"))
+            .or(kind["struct"].get("fields"));
         let fields = items(ids.unwrap_or(&Value::Null));
-        let has_private = kind["plain"]["has_stripped_fields"] == true || fields.contains(&&Value::Null);
+        let has_private =
+            kind["plain"]["has_stripped_fields"] == true || fields.contains(&&Value::Null);
         (!is_open(item) && !has_private).then(|| names(fields))
     };
 
     let mut lines = BTreeSet::new();
-    for item in index.as_object().unwrap().values().filter(|item| item["crate_id"] == 0) {
+    for item in index
+        .as_object()
+        .unwrap()
+        .values()
+        .filter(|item| item["crate_id"] == 0)
+    {
         let name = item["name"].as_str().unwrap_or_default();
         let inner = &item["inner"];
         if let Some(definition) = inner.get("enum") {
@@ -67,7 +95,10 @@ fn closed_items(json: &Path) -> BTreeSet<String> {
         } else if let Some(definition) = inner.get("trait") {
             let mut required = items(&definition["items"]);
             required.retain(|member| member["inner"]["function"]["has_body"] != true);
-            lines.insert(format!("trait {name} requires exactly [{}]", names(required)));
+            lines.insert(format!(
+                "trait {name} requires exactly [{}]",
+                names(required)
+            ));
             if definition["is_dyn_compatible"] == true {
                 lines.insert(format!("trait {name} is dyn compatible"));
             }
@@ -77,7 +108,8 @@ fn closed_items(json: &Path) -> BTreeSet<String> {
 }
 
 fn api(features: &str) -> BTreeSet<String> {
-    let directory = std::env::var_os("RUSTDOC_JSON_DIR").expect("run this through scripts/check-api");
+    let directory =
+        std::env::var_os("RUSTDOC_JSON_DIR").expect("run this through scripts/check-api");
     let json = PathBuf::from(directory).join(format!("{features}.json"));
     let mut lines = signatures(&json);
     lines.extend(closed_items(&json));

@@ -29,12 +29,16 @@ pub struct Expiry(Arc<Notify>);
 impl Expiry {
     pub async fn client(&self, options: &Options) -> Result<Client> {
         let kubeconfig = Kubeconfig::read_from(&options.kubeconfig)?;
-        let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        let config =
+            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         let (client, expiry) = (Client::try_from(config)?, self.clone());
         let service = tower::service_fn(move |request: http::Request<Body>| {
             let (client, expired) = (client.clone(), expiry.0.clone().notified_owned());
             async move {
-                let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+                let is_watch = request
+                    .uri()
+                    .query()
+                    .is_some_and(|query| query.contains("watch=true"));
                 let response = client.send(request).await?;
                 let is_open = is_watch && response.status().is_success();
                 Ok::<_, kube::Error>(response.map(|body| match is_open {
@@ -61,7 +65,9 @@ fn until(
         let mut open = open?;
         match open.next().await {
             Some(chunk) => Some((chunk.map(Frame::data), Some(open))),
-            None => open.take_result().map(|()| (Ok(Frame::data(TOO_OLD.into())), None)),
+            None => open
+                .take_result()
+                .map(|()| (Ok(Frame::data(TOO_OLD.into())), None)),
         }
     }))
 }

@@ -70,7 +70,11 @@ pub enum Request {
     /// The `WRITTEN_AT` of a cached object, or null.
     WrittenAt { key: Key },
     /// Microseconds that a read takes on average. Each pass has to find `hits` objects.
-    Time { read: Read, passes: u32, hits: usize },
+    Time {
+        read: Read,
+        passes: u32,
+        hits: usize,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -119,7 +123,9 @@ pub fn written_at(metadata: &ObjectMeta) -> Option<u64> {
 
 /// Microseconds since 1970, on the clock that all processes of a machine share.
 pub fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as u64)
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |elapsed| elapsed.as_micros() as u64)
 }
 
 /// Answers requests until standard input ends. It blocks its thread between them.
@@ -135,7 +141,10 @@ pub async fn serve(contender: impl Contender, tally: &Tally, expiry: &Expiry) ->
                 let start = Instant::now();
                 for _ in 0..passes {
                     let found = contender.read(&read).await?;
-                    ensure!(found == hits, "a read found {found} objects instead of {hits}");
+                    ensure!(
+                        found == hits,
+                        "a read found {found} objects instead of {hits}"
+                    );
                 }
                 json!(start.elapsed().as_secs_f64() * 1e6 / f64::from(passes))
             }

@@ -23,7 +23,10 @@ pub(super) struct Dictionary {
 
 impl Dictionary {
     pub fn new(samples: &[u8]) -> Option<Self> {
-        Some(Self { compress: CDict::try_create(samples, LEVEL)?, decompress: DDict::try_create(samples)? })
+        Some(Self {
+            compress: CDict::try_create(samples, LEVEL)?,
+            decompress: DDict::try_create(samples)?,
+        })
     }
 }
 
@@ -44,7 +47,9 @@ impl Solo {
 
     pub fn unpack(&self) -> Option<Vec<u8>> {
         decompress(&self.bytes, |context, out| match &self.dictionary {
-            Some(dictionary) => context.decompress_using_ddict(out, &self.bytes, &dictionary.decompress),
+            Some(dictionary) => {
+                context.decompress_using_ddict(out, &self.bytes, &dictionary.decompress)
+            }
             None => context.decompress(out, &self.bytes),
         })
     }
@@ -63,8 +68,16 @@ pub(super) enum Body {
 
 impl Body {
     /// `None` if the two differ by more than `limit` bytes.
-    pub fn against(sibling: Arc<Solo>, sibling_json: &[u8], json: &[u8], limit: usize) -> Option<Self> {
-        Some(Self::Sibling(sibling, edits(sibling_json, json, limit)?.as_slice().into()))
+    pub fn against(
+        sibling: Arc<Solo>,
+        sibling_json: &[u8],
+        json: &[u8],
+        limit: usize,
+    ) -> Option<Self> {
+        Some(Self::Sibling(
+            sibling,
+            edits(sibling_json, json, limit)?.as_slice().into(),
+        ))
     }
 
     /// The JSON. zstd fails on its own output only when out of memory, and that reads as no JSON.
@@ -72,7 +85,9 @@ impl Body {
         let unpacked = match self {
             Self::Plain(json) => return Cow::Borrowed(json),
             Self::Solo(solo) => solo.unpack(),
-            Self::Sibling(sibling, edits) => sibling.unpack().and_then(|model| edited(&model, edits)),
+            Self::Sibling(sibling, edits) => {
+                sibling.unpack().and_then(|model| edited(&model, edits))
+            }
         };
         Cow::Owned(unpacked.unwrap_or_default())
     }
@@ -100,8 +115,11 @@ fn decompress(
     frame: &[u8],
     run: impl FnOnce(&mut DCtx<'static>, &mut Vec<u8>) -> zstd_safe::SafeResult,
 ) -> Option<Vec<u8>> {
-    let mut out = Vec::with_capacity(usize::try_from(zstd_safe::get_frame_content_size(frame).ok()??).ok()?);
-    DECOMPRESSOR.with_borrow_mut(|context| run(context, &mut out)).ok()?;
+    let mut out =
+        Vec::with_capacity(usize::try_from(zstd_safe::get_frame_content_size(frame).ok()??).ok()?);
+    DECOMPRESSOR
+        .with_borrow_mut(|context| run(context, &mut out))
+        .ok()?;
     Some(out)
 }
 
@@ -117,9 +135,16 @@ fn edits(model: &[u8], mut json: &[u8], limit: usize) -> Option<Vec<u8>> {
         json = &json[copied..];
         let (added, next) = memchr::memchr_iter(b'"', json)
             .take_while(|&quote| quote <= limit)
-            .find_map(|quote| Some((quote, find_near(model, from + copied, json[quote..].first_chunk()?)?)))
+            .find_map(|quote| {
+                Some((
+                    quote,
+                    find_near(model, from + copied, json[quote..].first_chunk()?)?,
+                ))
+            })
             .unwrap_or((json.len(), 0));
-        [from, copied, added].into_iter().for_each(|number| write_number(number, &mut out));
+        [from, copied, added]
+            .into_iter()
+            .for_each(|number| write_number(number, &mut out));
         if out.len() + added > limit {
             return None;
         }
@@ -132,8 +157,11 @@ fn edits(model: &[u8], mut json: &[u8], limit: usize) -> Option<Vec<u8>> {
 fn edited(model: &[u8], mut edits: &[u8]) -> Option<Vec<u8>> {
     let mut json = Vec::with_capacity(model.len() + edits.len());
     while !edits.is_empty() {
-        let (from, copied, added) =
-            (read_number(&mut edits)?, read_number(&mut edits)?, read_number(&mut edits)?);
+        let (from, copied, added) = (
+            read_number(&mut edits)?,
+            read_number(&mut edits)?,
+            read_number(&mut edits)?,
+        );
         json.extend_from_slice(model.get(from..from + copied)?);
         json.extend_from_slice(edits.split_off(..added)?);
     }
@@ -143,7 +171,12 @@ fn edited(model: &[u8], mut edits: &[u8]) -> Option<Vec<u8>> {
 fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     let blocks = a.as_chunks::<16>().0.iter().zip(b.as_chunks::<16>().0);
     let whole = 16 * blocks.take_while(|(a, b)| a == b).count();
-    whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
+    whole
+        + a[whole..]
+            .iter()
+            .zip(&b[whole..])
+            .take_while(|(a, b)| a == b)
+            .count()
 }
 
 /// Where `anchor` next occurs in `model`. Looking back too undoes a jump to a false match.
@@ -151,7 +184,9 @@ fn find_near(model: &[u8], at: usize, anchor: &[u8; ANCHOR_BYTES]) -> Option<usi
     let (start, end) = (at.saturating_sub(REACH), model.len().min(at + REACH));
     let ahead = memchr::memchr_iter(b'"', &model[at..end]).map(|quote| at + quote);
     let behind = memchr::memrchr_iter(b'"', &model[start..at]).map(|quote| start + quote);
-    ahead.chain(behind).find(|&quote| model[quote..].first_chunk() == Some(anchor))
+    ahead
+        .chain(behind)
+        .find(|&quote| model[quote..].first_chunk() == Some(anchor))
 }
 
 /// Seven bits a byte, the lowest first. The eighth says that more follow.
@@ -165,7 +200,12 @@ fn write_number(mut number: usize, out: &mut Vec<u8>) {
 
 fn read_number(bytes: &mut &[u8]) -> Option<usize> {
     let digits = bytes.split_off(..=bytes.iter().position(|byte| *byte < 0x80)?)?;
-    Some(digits.iter().rev().fold(0, |number, digit| number << 7 | usize::from(digit & 0x7f)))
+    Some(
+        digits
+            .iter()
+            .rev()
+            .fold(0, |number, digit| number << 7 | usize::from(digit & 0x7f)),
+    )
 }
 
 #[cfg(test)]
@@ -176,8 +216,13 @@ mod tests {
 
     #[test]
     fn copying_goes_on_after_an_added_or_a_missing_field() {
-        let fields: Vec<_> = (0..300).map(|n| format!(r#""{n}-field":"{n}-value""#)).collect();
-        let (all, some) = (fields.join(","), [&fields[..100], &fields[103..]].concat().join(","));
+        let fields: Vec<_> = (0..300)
+            .map(|n| format!(r#""{n}-field":"{n}-value""#))
+            .collect();
+        let (all, some) = (
+            fields.join(","),
+            [&fields[..100], &fields[103..]].concat().join(","),
+        );
         for (model, json) in [(&all, &some), (&some, &all)] {
             let edits = edits(model.as_bytes(), json.as_bytes(), 150).unwrap();
             assert_eq!(edited(model.as_bytes(), &edits).unwrap(), json.as_bytes());

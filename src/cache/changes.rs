@@ -45,7 +45,11 @@ impl<K> Change<K> {
 
     /// Every state in the change, oldest first: two for an update, else one.
     pub fn entries(&self) -> impl Iterator<Item = &Entry<K>> {
-        let old = if let Self::Updated { old, .. } = self { Some(old) } else { None };
+        let old = if let Self::Updated { old, .. } = self {
+            Some(old)
+        } else {
+            None
+        };
         old.into_iter().chain([self.entry()])
     }
 
@@ -80,7 +84,11 @@ pub struct Changes<K = DynamicObject> {
 
 impl<K: 'static> Changes<K> {
     pub(super) fn new(view: View<K>, mailbox: Arc<Mailbox>) -> Self {
-        Self { view, mailbox, asking: None }
+        Self {
+            view,
+            mailbox,
+            asking: None,
+        }
     }
 
     /// How many changes were merged into others because this listener was behind.
@@ -115,8 +123,14 @@ impl<K: 'static> Changes<K> {
         let entry = |record| self.view.wrap(record);
         match letter {
             Letter::Added { new, .. } => Change::Added(entry(new)),
-            Letter::Updated { old, new } => Change::Updated { old: entry(old), new: entry(new) },
-            Letter::Left { last, exit: Exit::Deleted } => Change::Deleted(entry(last)),
+            Letter::Updated { old, new } => Change::Updated {
+                old: entry(old),
+                new: entry(new),
+            },
+            Letter::Left {
+                last,
+                exit: Exit::Deleted,
+            } => Change::Deleted(entry(last)),
             Letter::Left { last, .. } => Change::Unfollowed(entry(last)),
         }
     }
@@ -133,11 +147,18 @@ impl<K: 'static> Stream for Changes<K> {
                 return Poll::Ready(Some(change));
             }
             let (view, entry) = match ready!(self.poll_letter(context)) {
-                Letter::Left { last, exit: Exit::Unselected } => (self.view.clone(), self.view.wrap(last)),
+                Letter::Left {
+                    last,
+                    exit: Exit::Unselected,
+                } => (self.view.clone(), self.view.wrap(last)),
                 letter => return Poll::Ready(Some(self.open(letter))),
             };
             self.asking = Some(Box::pin(async move {
-                if view.is_gone(&entry).await { Change::Deleted(entry) } else { Change::Unfollowed(entry) }
+                if view.is_gone(&entry).await {
+                    Change::Deleted(entry)
+                } else {
+                    Change::Unfollowed(entry)
+                }
             }));
         }
     }

@@ -41,10 +41,16 @@ impl Context {
     /// Resolves when watches may open.
     pub async fn usable(&self) {
         self.running_is(true).await;
-        self.connection.health_is(|health| matches!(health, Health::Up | Health::Unknown)).await;
+        self.connection
+            .health_is(|health| matches!(health, Health::Up | Health::Unknown))
+            .await;
     }
 
     pub async fn running_is(&self, wanted: bool) {
-        let _ = self.running.subscribe().wait_for(|running| *running == wanted).await;
+        let _ = self
+            .running
+            .subscribe()
+            .wait_for(|running| *running == wanted)
+            .await;
     }
 }

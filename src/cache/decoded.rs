@@ -80,7 +80,14 @@ impl Recent {
             }
             // Freeing a whole generation at once would stall one read in a hundred for milliseconds.
             let evicted = generations.old.extract_if(|_, _| true).next();
-            generations.insert(key::<K>(record), Slot { object, json_len, _record: Arc::downgrade(record) });
+            generations.insert(
+                key::<K>(record),
+                Slot {
+                    object,
+                    json_len,
+                    _record: Arc::downgrade(record),
+                },
+            );
             drop((generations, evicted));
         }
     }

@@ -35,8 +35,15 @@ pub struct Entry<K = DynamicObject> {
 
 impl<K> Entry<K> {
     pub(super) fn new(record: Arc<Record>, access: Access) -> Self {
-        let access = Access { body: access.body && record.shape.format.detail.body, ..access };
-        Self { record, access, _type: PhantomData }
+        let access = Access {
+            body: access.body && record.shape.format.detail.body,
+            ..access
+        };
+        Self {
+            record,
+            access,
+            _type: PhantomData,
+        }
     }
 
     /// The name.
@@ -101,7 +108,11 @@ impl<K> Entry<K> {
 
     /// The same entry, to be decoded as another type.
     pub fn cast<T>(&self) -> Entry<T> {
-        Entry { record: self.record.clone(), access: self.access, _type: PhantomData }
+        Entry {
+            record: self.record.clone(),
+            access: self.access,
+            _type: PhantomData,
+        }
     }
 
     /// The object's JSON, unknown fields included.
@@ -110,7 +121,9 @@ impl<K> Entry<K> {
     /// When its view holds only metadata.
     pub fn json(&self) -> Result<Cow<'_, [u8]>, Error> {
         if !self.access.body {
-            return Err(Error::MetadataOnly { resource: self.served().name.clone() });
+            return Err(Error::MetadataOnly {
+                resource: self.served().name.clone(),
+            });
         }
         Ok(self.record.body.unpack())
     }
@@ -121,9 +134,16 @@ impl<K> Entry<K> {
         if !shape.format.detail.body {
             return json;
         }
-        let keep = Keep { body: false, managed_fields: true, copies: !self.served().name.is_secrets() };
+        let keep = Keep {
+            body: false,
+            managed_fields: true,
+            copies: !self.served().name.is_secrets(),
+        };
         let mut metadata = Vec::new();
-        Cursor::new(&json).object().unwrap_or_default().write(&shape.head, keep, &mut metadata);
+        Cursor::new(&json)
+            .object()
+            .unwrap_or_default()
+            .write(&shape.head, keep, &mut metadata);
         metadata.into()
     }
 
@@ -141,9 +161,16 @@ impl<K> Entry<K> {
         serde_json::from_str(str::from_utf8(json).unwrap_or_default()).map_err(|error| {
             let resource = self.served().name.clone();
             // serde quotes the value that did not fit.
-            let cause =
-                if resource.is_secrets() { format!("at byte {}", error.column()) } else { error.to_string() };
-            Error::Decode { resource, object: self.to_string(), cause: cause.chars().take(300).collect() }
+            let cause = if resource.is_secrets() {
+                format!("at byte {}", error.column())
+            } else {
+                error.to_string()
+            };
+            Error::Decode {
+                resource,
+                object: self.to_string(),
+                cause: cause.chars().take(300).collect(),
+            }
         })
     }
 }
@@ -160,14 +187,22 @@ impl<K: Object> Entry<K> {
     pub(super) fn object_remembered(&self, remember: bool) -> Result<Arc<K>, Error> {
         let (record, recent) = (&self.record, &self.record.shape.recent);
         if self.access.body || K::metadata_api() {
-            let pinned = record.pinned.get().and_then(|object| Arc::clone(object).downcast().ok());
+            let pinned = record
+                .pinned
+                .get()
+                .and_then(|object| Arc::clone(object).downcast().ok());
             if let Some(object) = pinned.or_else(|| recent.get(record)) {
                 return Ok(object);
             }
         }
-        let json = if K::metadata_api() { self.metadata_json() } else { self.json()? };
+        let json = if K::metadata_api() {
+            self.metadata_json()
+        } else {
+            self.json()?
+        };
         let object = Arc::new(self.parse::<K>(&json)?);
-        let pinned = self.access.keep_decoded && record.pinned.set(Box::new(object.clone())).is_ok();
+        let pinned =
+            self.access.keep_decoded && record.pinned.set(Box::new(object.clone())).is_ok();
         if remember && !pinned && !self.served().name.is_secrets() {
             recent.put(record, object.clone(), json.len());
         }
@@ -193,6 +228,11 @@ impl<K> fmt::Display for Entry<K> {
 
 impl<K> fmt::Debug for Entry<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {self}@{}", self.served().kind, self.resource_version())
+        write!(
+            f,
+            "{} {self}@{}",
+            self.served().kind,
+            self.resource_version()
+        )
     }
 }

@@ -23,7 +23,11 @@ impl FieldSelector {
     }
 
     pub(super) fn and(mut self, field: &str, value: &str) -> Self {
-        self.0.insert(Term { field: field.into(), equal: true, value: value.into() });
+        self.0.insert(Term {
+            field: field.into(),
+            equal: true,
+            value: value.into(),
+        });
         self
     }
 
@@ -40,17 +44,24 @@ impl FieldSelector {
     /// Whether it selects an object whose fields `field` looks up. A field that it gives no value
     /// for is not tested.
     pub fn matches<'a>(&self, field: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.0.iter().all(|term| field(&term.field).is_none_or(|value| (value == term.value) == term.equal))
+        self.0
+            .iter()
+            .all(|term| field(&term.field).is_none_or(|value| (value == term.value) == term.equal))
     }
 
     /// The value that it requires a field to have.
     pub fn required(&self, field: &str) -> Option<&str> {
-        self.0.iter().find(|term| term.equal && term.field == field).map(|term| &*term.value)
+        self.0
+            .iter()
+            .find(|term| term.equal && term.field == field)
+            .map(|term| &*term.value)
     }
 
     /// The terms that `wider` lacks, or `None` if `wider` has a term that this one lacks.
     pub fn beyond(&self, wider: &Self) -> Option<Self> {
-        self.0.is_superset(&wider.0).then(|| Self(self.0.difference(&wider.0).cloned().collect()))
+        self.0
+            .is_superset(&wider.0)
+            .then(|| Self(self.0.difference(&wider.0).cloned().collect()))
     }
 }
 
@@ -69,9 +80,14 @@ impl FromStr for FieldSelector {
             escaped = c == '\\' && !escaped;
             splits
         });
-        let parsed: Option<_> = terms.filter(|term| !term.trim().is_empty()).map(parse_term).collect();
+        let parsed: Option<_> = terms
+            .filter(|term| !term.trim().is_empty())
+            .map(parse_term)
+            .collect();
         let help = "write field=value or field!=value, joined by commas";
-        parsed.map(Self).ok_or_else(|| InvalidScope(format!("bad field selector {text:?}: {help}")))
+        parsed
+            .map(Self)
+            .ok_or_else(|| InvalidScope(format!("bad field selector {text:?}: {help}")))
     }
 }
 
@@ -89,14 +105,32 @@ fn parse_term(term: &str) -> Option<Term> {
             c => c,
         });
     }
-    let is_path = !field.is_empty() && field.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    is_path.then(|| Term { field: field.into(), equal, value })
+    let is_path = !field.is_empty()
+        && field
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    is_path.then(|| Term {
+        field: field.into(),
+        equal,
+        value,
+    })
 }
 
 impl fmt::Display for FieldSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (position, Term { field, equal, value }) in self.0.iter().enumerate() {
-            let value = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        for (
+            position,
+            Term {
+                field,
+                equal,
+                value,
+            },
+        ) in self.0.iter().enumerate()
+        {
+            let value = value
+                .replace('\\', r"\\")
+                .replace(',', r"\,")
+                .replace('=', r"\=");
             write!(
                 f,
                 "{}{field}{}{value}",
@@ -116,7 +150,13 @@ mod tests {
 
     #[test]
     fn spelling_does_not_matter_and_nonsense_is_refused() {
-        assert_eq!(" b != 2, a == 1,".parse::<FieldSelector>().unwrap().to_string(), "a=1,b!=2");
+        assert_eq!(
+            " b != 2, a == 1,"
+                .parse::<FieldSelector>()
+                .unwrap()
+                .to_string(),
+            "a=1,b!=2"
+        );
         for text in ["a", "=1", "a=b=c", r"a=\x", "a in (b)"] {
             assert!(text.parse::<FieldSelector>().is_err(), "{text}");
         }

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Cache, Namespaces, Query, Scope, State, Status, View, entry::Access, namespaces::Coverage, store::Store,
+    Cache, Namespaces, Query, Scope, State, Status, View, entry::Access, namespaces::Coverage,
+    store::Store,
 };
 
 /// Namespaces often come in bursts, and each recount looks at all of them.
@@ -33,12 +34,17 @@ impl Handle {
         if current.0 == namespaces {
             return;
         }
-        let (fixed, needs_list) = (namespaces.resolve::<()>(&[]), namespaces.needs_namespace_list());
+        let (fixed, needs_list) = (
+            namespaces.resolve::<()>(&[]),
+            namespaces.needs_namespace_list(),
+        );
         self.store.reconfigure(|shelf| {
-            let Some(reader) = shelf.readers.get_mut(&self.id) else { return };
+            let Some(reader) = shelf.readers.get_mut(&self.id) else {
+                return;
+            };
             reader.active = !namespaces.is_none();
-            reader.unresolved =
-                needs_list.then(|| Status::new(State::Syncing, "waiting for the list of namespaces"));
+            reader.unresolved = needs_list
+                .then(|| Status::new(State::Syncing, "waiting for the list of namespaces"));
             if needs_list {
                 // What was followed stays until the new set is known, so that the overlap is not listed again.
                 reader.asked.named.extend(fixed.named);
@@ -56,14 +62,28 @@ impl Handle {
     }
 
     /// Applies what `namespaces` came to, unless they have been replaced meanwhile.
-    fn resolve(&self, namespaces: &Namespaces, asked: Option<Coverage>, unresolved: Option<Status>) {
+    fn resolve(
+        &self,
+        namespaces: &Namespaces,
+        asked: Option<Coverage>,
+        unresolved: Option<Status>,
+    ) {
         let current = self.namespaces.lock();
-        let is_news = self.store.shelf.read().readers.get(&self.id).is_some_and(|reader| {
-            reader.unresolved != unresolved || asked.as_ref().is_some_and(|asked| *asked != reader.asked)
-        });
+        let is_news = self
+            .store
+            .shelf
+            .read()
+            .readers
+            .get(&self.id)
+            .is_some_and(|reader| {
+                reader.unresolved != unresolved
+                    || asked.as_ref().is_some_and(|asked| *asked != reader.asked)
+            });
         if current.0 == *namespaces && is_news {
             self.store.reconfigure(|shelf| {
-                let Some(reader) = shelf.readers.get_mut(&self.id) else { return };
+                let Some(reader) = shelf.readers.get_mut(&self.id) else {
+                    return;
+                };
                 reader.unresolved = unresolved;
                 reader.asked = asked.unwrap_or_else(|| std::mem::take(&mut reader.asked));
             });
@@ -71,7 +91,11 @@ impl Handle {
     }
 }
 
-async fn track(handle: Weak<Handle>, existing: View<PartialObjectMeta<Namespace>>, namespaces: Namespaces) {
+async fn track(
+    handle: Weak<Handle>,
+    existing: View<PartialObjectMeta<Namespace>>,
+    namespaces: Namespaces,
+) {
     let existing = existing.accept_stale();
     let mut changes = existing.changes();
     let mut statuses = existing.cache().status_changes();
@@ -87,7 +111,8 @@ async fn track(handle: Weak<Handle>, existing: View<PartialObjectMeta<Namespace>
                     before.state.max(State::Syncing)
                 };
                 // What an earlier set of namespaces covered must not linger behind a lasting failure.
-                let fixed = (state.is_failed() && !was_resolved).then(|| namespaces.resolve::<()>(&[]));
+                let fixed =
+                    (state.is_failed() && !was_resolved).then(|| namespaces.resolve::<()>(&[]));
                 (
                     fixed,
                     Some(Status::new(
@@ -109,7 +134,10 @@ async fn track(handle: Weak<Handle>, existing: View<PartialObjectMeta<Namespace>
             _ = changes.next() => {}
             () = status_changed => {}
         }
-        while tokio::task::coop::unconstrained(changes.next()).now_or_never().is_some() {}
+        while tokio::task::coop::unconstrained(changes.next())
+            .now_or_never()
+            .is_some()
+        {}
     }
 }
 

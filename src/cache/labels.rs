@@ -77,7 +77,9 @@ impl FromStr for LabelSelector {
             c == ',' && !in_list
         });
         let parsed: Result<_, String> = terms.map(|term| parse_term(term.trim_ascii())).collect();
-        parsed.map(Self).map_err(|cause| InvalidScope(format!("bad label selector {text:?}: {cause}")))
+        parsed
+            .map(Self)
+            .map_err(|cause| InvalidScope(format!("bad label selector {text:?}: {cause}")))
     }
 }
 
@@ -85,13 +87,30 @@ fn parse_term(term: &str) -> Result<(String, Test), String> {
     if let Some(name) = term.strip_prefix('!') {
         return Ok((key(name.trim_ascii())?, Test::Absent));
     }
-    let (name, rest) = term
-        .split_at(term.find(|c: char| "=!<>(".contains(c) || c.is_ascii_whitespace()).unwrap_or(term.len()));
-    let after = |operator: &str| rest.trim_ascii().strip_prefix(operator).map(str::trim_ascii);
-    let number = |text: &str| value(text)?.parse().map_err(|_| format!("{text:?} is not a whole number"));
+    let (name, rest) = term.split_at(
+        term.find(|c: char| "=!<>(".contains(c) || c.is_ascii_whitespace())
+            .unwrap_or(term.len()),
+    );
+    let after = |operator: &str| {
+        rest.trim_ascii()
+            .strip_prefix(operator)
+            .map(str::trim_ascii)
+    };
+    let number = |text: &str| {
+        value(text)?
+            .parse()
+            .map_err(|_| format!("{text:?} is not a whole number"))
+    };
     let list = |text: &str| {
-        let inner = text.strip_prefix('(').and_then(|text| text.strip_suffix(')'));
-        values(inner.ok_or("in and notin take values in parentheses")?.split(',').map(str::trim_ascii))
+        let inner = text
+            .strip_prefix('(')
+            .and_then(|text| text.strip_suffix(')'));
+        values(
+            inner
+                .ok_or("in and notin take values in parentheses")?
+                .split(',')
+                .map(str::trim_ascii),
+        )
     };
     let test = if rest.is_empty() {
         Test::Exists
@@ -122,19 +141,29 @@ fn is_word(text: &str, punctuation: &str) -> bool {
 }
 
 fn key(text: &str) -> Result<String, String> {
-    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    let (prefix, name) = text
+        .split_once('/')
+        .map_or((None, text), |(prefix, name)| (Some(prefix), name));
     let is_domain = |prefix: &str| {
         prefix.len() <= 253
             && prefix == prefix.to_lowercase()
             && prefix.split('.').all(|part| is_word(part, "-"))
     };
     let valid = prefix.is_none_or(is_domain) && name.len() <= 63 && is_word(name, "-_.");
-    if valid { Ok(text.into()) } else { Err(format!("{text:?} is not a label key")) }
+    if valid {
+        Ok(text.into())
+    } else {
+        Err(format!("{text:?} is not a label key"))
+    }
 }
 
 fn value(text: &str) -> Result<String, String> {
     let valid = text.is_empty() || (text.len() <= 63 && is_word(text, "-_."));
-    if valid { Ok(text.into()) } else { Err(format!("{text:?} is not a label value")) }
+    if valid {
+        Ok(text.into())
+    } else {
+        Err(format!("{text:?} is not a label value"))
+    }
 }
 
 fn values<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<BTreeSet<String>, String> {
@@ -146,33 +175,48 @@ impl TryFrom<&meta::LabelSelector> for LabelSelector {
 
     fn try_from(selector: &meta::LabelSelector) -> Result<Self, InvalidScope> {
         let labels = selector.match_labels.iter().flatten();
-        let labels = labels.map(|(name, wanted)| Ok((key(name.trim())?, Test::In(values([wanted.trim()])?))));
-        let expressions = selector.match_expressions.iter().flatten().map(|expression| {
-            let listed = values(expression.values.iter().flatten().map(|value| value.trim()))?;
-            let test = match (&*expression.operator.trim().to_lowercase(), listed.is_empty()) {
-                ("in", false) => Test::In(listed),
-                ("notin", false) => Test::NotIn(listed),
-                ("exists", true) => Test::Exists,
-                ("doesnotexist", true) => Test::Absent,
-                _ => {
-                    let rule = "In and NotIn take values, Exists and DoesNotExist take none";
-                    return Err(format!(
-                        "operator {:?} on {:?}: {rule}",
-                        expression.operator, expression.key
-                    ));
-                }
-            };
-            Ok((key(expression.key.trim())?, test))
-        });
+        let labels = labels
+            .map(|(name, wanted)| Ok((key(name.trim())?, Test::In(values([wanted.trim()])?))));
+        let expressions = selector
+            .match_expressions
+            .iter()
+            .flatten()
+            .map(|expression| {
+                let listed = values(expression.values.iter().flatten().map(|value| value.trim()))?;
+                let test = match (
+                    &*expression.operator.trim().to_lowercase(),
+                    listed.is_empty(),
+                ) {
+                    ("in", false) => Test::In(listed),
+                    ("notin", false) => Test::NotIn(listed),
+                    ("exists", true) => Test::Exists,
+                    ("doesnotexist", true) => Test::Absent,
+                    _ => {
+                        let rule = "In and NotIn take values, Exists and DoesNotExist take none";
+                        return Err(format!(
+                            "operator {:?} on {:?}: {rule}",
+                            expression.operator, expression.key
+                        ));
+                    }
+                };
+                Ok((key(expression.key.trim())?, test))
+            });
         let parsed: Result<_, String> = labels.chain(expressions).collect();
-        parsed.map(Self).map_err(|cause| InvalidScope(format!("bad label selector: {cause}")))
+        parsed
+            .map(Self)
+            .map_err(|cause| InvalidScope(format!("bad label selector: {cause}")))
     }
 }
 
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let joined =
-            |values: &BTreeSet<String>| values.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+        let joined = |values: &BTreeSet<String>| {
+            values
+                .iter()
+                .map(String::as_str)
+                .collect::<Vec<_>>()
+                .join(",")
+        };
         for (position, (key, test)) in self.0.iter().enumerate() {
             f.write_str(if position == 0 { "" } else { "," })?;
             match test {
@@ -197,27 +241,55 @@ mod tests {
 
     #[test]
     fn every_operator_selects_as_kubernetes_does() {
-        let label =
-            |key: &str| [("app", "web"), ("n", "5"), ("blank", "")].iter().find(|l| l.0 == key).map(|l| l.1);
+        let label = |key: &str| {
+            [("app", "web"), ("n", "5"), ("blank", "")]
+                .iter()
+                .find(|l| l.0 == key)
+                .map(|l| l.1)
+        };
         let matches = |text: &str| text.parse::<LabelSelector>().unwrap().matches(label);
-        for text in
-            ["", "app==web", "x!=y", "app in (a, web),n>4", "x notin (a)", "! x", "blank=", "n<6, app"]
-        {
+        for text in [
+            "",
+            "app==web",
+            "x!=y",
+            "app in (a, web),n>4",
+            "x notin (a)",
+            "! x",
+            "blank=",
+            "n<6, app",
+        ] {
             assert!(matches(text), "{text}");
         }
-        for text in ["app=api", "app!=web", "x in (a)", "x=", "!app", "x", "app>1", "n>5", "app,x"] {
+        for text in [
+            "app=api", "app!=web", "x in (a)", "x=", "!app", "x", "app>1", "n>5", "app,x",
+        ] {
             assert!(!matches(text), "{text}");
         }
     }
 
     #[test]
     fn a_bad_selector_names_its_fault() {
-        for (text, cause) in
-            [("a,", "not a label key"), ("a in b", "parentheses"), ("a b", "expected ="), ("a>b", "number")]
-        {
-            assert!(text.parse::<LabelSelector>().unwrap_err().to_string().contains(cause), "{text}");
+        for (text, cause) in [
+            ("a,", "not a label key"),
+            ("a in b", "parentheses"),
+            ("a b", "expected ="),
+            ("a>b", "number"),
+        ] {
+            assert!(
+                text.parse::<LabelSelector>()
+                    .unwrap_err()
+                    .to_string()
+                    .contains(cause),
+                "{text}"
+            );
         }
-        assert!("a".repeat(5000).parse::<LabelSelector>().unwrap_err().to_string().contains("longer than"));
+        assert!(
+            "a".repeat(5000)
+                .parse::<LabelSelector>()
+                .unwrap_err()
+                .to_string()
+                .contains("longer than")
+        );
     }
 
     proptest! {

@@ -13,22 +13,35 @@ use super::{
 use crate::connection::RequestError;
 
 impl<K> View<K> {
-    pub(super) async fn get_live(&self, namespace: &str, name: &str) -> Result<Option<Entry<K>>, Error> {
+    pub(super) async fn get_live(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Entry<K>>, Error> {
         let format = self.format().await?;
-        let [namespace] = &self.places(Some(namespace))?[..] else { return Ok(None) };
+        let [namespace] = &self.places(Some(namespace))?[..] else {
+            return Ok(None);
+        };
         let mut source = self.handle.store.source(format, namespace);
         if !crate::connection::is_object_name(name) {
             return Ok(None);
         }
         let mut found = Vec::new();
         let fetched = if source.labels.is_empty() && source.fields.is_empty() {
-            source.get(name, collector(&source, &mut found, false)).await
+            source
+                .get(name, collector(&source, &mut found, false))
+                .await
         } else {
             source.fields = source.fields.and("metadata.name", name);
-            source.list(&mut collector(&source, &mut found, false)).await.map(drop)
+            source
+                .list(&mut collector(&source, &mut found, false))
+                .await
+                .map(drop)
         };
         match fetched {
-            Ok(()) | Err(RequestError { code: 404, .. }) => Ok(found.pop().map(|record| self.wrap(record))),
+            Ok(()) | Err(RequestError { code: 404, .. }) => {
+                Ok(found.pop().map(|record| self.wrap(record)))
+            }
             Err(error) => Err(self.failed(error)),
         }
     }
@@ -50,23 +63,38 @@ impl<K> View<K> {
         records.retain(|record| {
             coverage.contains(&record.namespace)
                 && query.labels.matches(|key| record.label(key))
-                && query.lookups.iter().all(|(index, key)| index.0.keys(record).contains(key))
+                && query
+                    .lookups
+                    .iter()
+                    .all(|(index, key)| index.0.keys(record).contains(key))
         });
-        Ok(records.into_iter().map(|record| self.wrap(record)).collect())
+        Ok(records
+            .into_iter()
+            .map(|record| self.wrap(record))
+            .collect())
     }
 
     /// Whether the server says that an object no longer exists. It asks with a list, which is a
     /// right that every view has.
     pub(super) async fn is_gone(&self, entry: &Entry<K>) -> bool {
-        let format = Format { served: entry.served().clone(), detail: Default::default() };
+        let format = Format {
+            served: entry.served().clone(),
+            detail: Default::default(),
+        };
         let mut source = self.handle.store.source(format, entry.namespace());
-        (source.labels, source.fields) = (LabelSelector::default(), FieldSelector::name(entry.name()));
+        (source.labels, source.fields) =
+            (LabelSelector::default(), FieldSelector::name(entry.name()));
         let mut pause = Duration::from_millis(200);
         loop {
             let mut exists = false;
-            match source.list(&mut |object: &Scanned<'_>| exists |= object.text("uid") == entry.uid()).await {
+            match source
+                .list(&mut |object: &Scanned<'_>| exists |= object.text("uid") == entry.uid())
+                .await
+            {
                 Ok(_) | Err(RequestError { code: 404, .. }) => return !exists,
-                Err(RequestError { code: 400 | 403, .. }) => return false,
+                Err(RequestError {
+                    code: 400 | 403, ..
+                }) => return false,
                 Err(_) => tokio::time::sleep(pause).await,
             }
             pause = (2 * pause).min(Duration::from_secs(15));
@@ -77,7 +105,10 @@ impl<K> View<K> {
     async fn format(&self) -> Result<Format, Error> {
         let (store, resource) = (&self.handle.store, self.resource());
         if let Some(cause) = store.context.abandoned.get() {
-            return Err(Error::Request { resource: resource.clone(), cause: cause.clone() });
+            return Err(Error::Request {
+                resource: resource.clone(),
+                cause: cause.clone(),
+            });
         }
         let demand = self.inspect(|_, reader| reader.demand.clone());
         let discovery = store.context.connection.discovery();
@@ -90,14 +121,19 @@ impl<K> View<K> {
         if store.shelf.read().served.is_err() {
             store.reconfigure(|shelf| shelf.served = Ok(served.clone()));
         }
-        Ok(Format { served, detail: demand.detail })
+        Ok(Format {
+            served,
+            detail: demand.detail,
+        })
     }
 
     /// The namespaces to send a request to; `""` is the whole cluster.
     fn places(&self, namespace: Option<&str>) -> Result<Vec<String>, Error> {
         self.inspect(|shelf, reader| {
-            let (coverage, namespace) =
-                (&reader.coverage, namespace.map(|namespace| locate(shelf, namespace)));
+            let (coverage, namespace) = (
+                &reader.coverage,
+                namespace.map(|namespace| locate(shelf, namespace)),
+            );
             let is_namespaced = shelf.served.as_ref().is_ok_and(|served| served.namespaced);
             match (namespace, &reader.unresolved) {
                 (Some(""), _) if is_namespaced => Ok(Vec::new()),

@@ -59,8 +59,12 @@ impl Letter {
     fn then(self, later: Self) -> Option<Self> {
         match (self, later) {
             (Self::Added { .. }, Self::Left { .. }) => None,
-            (Self::Added { .. }, Self::Updated { new, .. }) => Some(Self::Added { new, listed: false }),
-            (Self::Updated { old, .. }, Self::Updated { new, .. }) => Some(Self::Updated { old, new }),
+            (Self::Added { .. }, Self::Updated { new, .. }) => {
+                Some(Self::Added { new, listed: false })
+            }
+            (Self::Updated { old, .. }, Self::Updated { new, .. }) => {
+                Some(Self::Updated { old, new })
+            }
             (_, later) => Some(later),
         }
     }
@@ -72,7 +76,8 @@ impl Mailbox {
         let mut queue = self.0.lock();
         let earlier = previous.and_then(|previous| queue.newest.remove(&address(previous)));
         let earlier = earlier.filter(|_| queue.letters.len() >= LOSSLESS);
-        let (number, letter) = match earlier.and_then(|number| queue.letters.remove_entry(&number)) {
+        let (number, letter) = match earlier.and_then(|number| queue.letters.remove_entry(&number))
+        {
             Some((number, earlier)) => {
                 queue.merged += 1;
                 (number, earlier.then(letter))
@@ -83,7 +88,9 @@ impl Mailbox {
             }
         };
         let Some(letter) = letter else { return };
-        queue.newest.extend(letter.newest().map(|record| (address(record), number)));
+        queue
+            .newest
+            .extend(letter.newest().map(|record| (address(record), number)));
         queue.letters.insert(number, letter);
         if let Some(waker) = queue.waker.take() {
             waker.wake();
@@ -93,7 +100,9 @@ impl Mailbox {
     /// Notes that `new` stands for the same state as `old`, in another format.
     pub fn reformat(&self, old: &Arc<Record>, new: &Arc<Record>) {
         let mut queue = self.0.lock();
-        let Some(number) = queue.newest.remove(&address(old)) else { return };
+        let Some(number) = queue.newest.remove(&address(old)) else {
+            return;
+        };
         if let Some(Letter::Added { new: held, .. } | Letter::Updated { new: held, .. }) =
             queue.letters.get_mut(&number)
         {
@@ -109,7 +118,11 @@ impl Mailbox {
             queue.newest.shrink_to(16);
             return Poll::Pending;
         };
-        if let Some(key) = letter.newest().map(address).filter(|key| queue.newest.get(key) == Some(&number)) {
+        if let Some(key) = letter
+            .newest()
+            .map(address)
+            .filter(|key| queue.newest.get(key) == Some(&number))
+        {
             queue.newest.remove(&key);
         }
         Poll::Ready(letter)
@@ -134,22 +147,34 @@ mod tests {
     #[test]
     fn a_stalled_listener_has_a_bounded_mailbox_and_converges() {
         const NAMES: usize = 50;
-        let (mailbox, mut packer, mut rng) =
-            (Mailbox::default(), Packer::default(), fastrand::Rng::with_seed(7));
+        let (mailbox, mut packer, mut rng) = (
+            Mailbox::default(),
+            Packer::default(),
+            fastrand::Rng::with_seed(7),
+        );
         let shape = packer.shape(&Format::of::<k8s_openapi::api::core::v1::Pod>());
         let mut truth = HashMap::<String, Arc<Record>>::new();
         let mut replay = HashMap::<String, u64>::new();
         for version in 1..=30_000u64 {
             let name = rng.usize(..NAMES).to_string();
-            let json =
-                json!({"metadata": {"name": name, "resourceVersion": version.to_string()}}).to_string();
-            let new = Arc::new(packer.plain(&Cursor::new(json.as_bytes()).object().unwrap(), &shape));
+            let json = json!({"metadata": {"name": name, "resourceVersion": version.to_string()}})
+                .to_string();
+            let new =
+                Arc::new(packer.plain(&Cursor::new(json.as_bytes()).object().unwrap(), &shape));
             match truth.insert(name.clone(), new.clone()) {
                 None => mailbox.post(None, Letter::Added { new, listed: false }),
-                Some(old) if rng.bool() => mailbox.post(Some(&old.clone()), Letter::Updated { old, new }),
+                Some(old) if rng.bool() => {
+                    mailbox.post(Some(&old.clone()), Letter::Updated { old, new })
+                }
                 Some(old) => {
                     truth.remove(&name);
-                    mailbox.post(Some(&old), Letter::Left { last: new, exit: Exit::Deleted });
+                    mailbox.post(
+                        Some(&old),
+                        Letter::Left {
+                            last: new,
+                            exit: Exit::Deleted,
+                        },
+                    );
                 }
             }
             assert!(mailbox.0.lock().letters.len() <= LOSSLESS + 2 * NAMES);
@@ -161,13 +186,22 @@ mod tests {
                         assert_eq!(replay.insert(new.name().into(), new.version), None)
                     }
                     Letter::Updated { old, new } => {
-                        assert_eq!(replay.insert(new.name().into(), new.version), Some(old.version))
+                        assert_eq!(
+                            replay.insert(new.name().into(), new.version),
+                            Some(old.version)
+                        )
                     }
                     Letter::Left { last, .. } => assert!(replay.remove(last.name()).is_some()),
                 }
             }
         }
         assert!(mailbox.merged() > 0);
-        assert_eq!(replay, truth.into_iter().map(|(name, record)| (name, record.version)).collect());
+        assert_eq!(
+            replay,
+            truth
+                .into_iter()
+                .map(|(name, record)| (name, record.version))
+                .collect()
+        );
     }
 }

@@ -138,7 +138,10 @@ impl Cache {
             requests: watch::Sender::new(()),
             runtime: tokio::runtime::Handle::current(),
         };
-        Self(Arc::new(Inner { context: context.into(), stores: Mutex::default() }))
+        Self(Arc::new(Inner {
+            context: context.into(),
+            stores: Mutex::default(),
+        }))
     }
 
     /// The connection that it reads from.
@@ -149,7 +152,9 @@ impl Cache {
     /// Limits what is cached, for present and future views.
     pub fn set_policy(&self, policy: Policy) {
         if std::mem::replace(&mut *self.0.context.policy.write(), policy.clone()) != policy {
-            self.stores().iter().for_each(|store| store.reconfigure(|_| ()));
+            self.stores()
+                .iter()
+                .for_each(|store| store.reconfigure(|_| ()));
         }
     }
 
@@ -165,14 +170,24 @@ impl Cache {
 
     /// Follows a resource by name, in whichever version is served, until the view is dropped.
     pub fn follow_resource(&self, resource: ResourceName, scope: Scope) -> View {
-        let mode = if resource.is_secrets() { Mode::Metadata } else { Mode::Full };
+        let mode = if resource.is_secrets() {
+            Mode::Metadata
+        } else {
+            Mode::Full
+        };
         self.join(resource, None, mode, scope)
     }
 
     /// A view that reads from the server and starts no watch. Unlike [`Mode::None`] it can ask for
     /// metadata only, which is its default for Secrets.
     pub fn live_resource(&self, resource: ResourceName, scope: Scope) -> View {
-        self.follow_resource(resource, Scope { live: true, ..scope })
+        self.follow_resource(
+            resource,
+            Scope {
+                live: true,
+                ..scope
+            },
+        )
     }
 
     /// kube's own client for any resource, for live lists and watches, in a namespace or in all.
@@ -184,8 +199,10 @@ impl Cache {
         resource: &ResourceName,
         namespace: Option<&str>,
     ) -> Result<Api<DynamicObject>, DiscoveryError> {
-        let (served, client) =
-            (self.connection().discovery().resource(resource).await?, self.connection().client());
+        let (served, client) = (
+            self.connection().discovery().resource(resource).await?,
+            self.connection().client(),
+        );
         Ok(match namespace.filter(|_| served.namespaced) {
             Some(namespace) => Api::namespaced_with(client, namespace, &served.api_resource()),
             None => Api::all_with(client, &served.api_resource()),
@@ -207,7 +224,8 @@ impl Cache {
                 .max_by_key(|s| s.state)?;
             (!status.state.is_ready()).then(|| (store.key.resource.clone(), status))
         };
-        self.wait(timeout, || self.stores().iter().filter_map(worst).collect()).await
+        self.wait(timeout, || self.stores().iter().filter_map(worst).collect())
+            .await
     }
 
     /// Yields after the status or the scope of any view has changed. Changes in a burst are merged.
@@ -218,12 +236,18 @@ impl Cache {
     /// Closes every watch and waits until they are closed. Views keep their objects and turn stale.
     pub async fn stop(&self) {
         self.0.context.running.send_replace(false);
-        let is_open =
-            |shelf: &shelf::Shelf| shelf.watches.values().any(|slot| slot.status.state == State::Synced);
+        let is_open = |shelf: &shelf::Shelf| {
+            shelf
+                .watches
+                .values()
+                .any(|slot| slot.status.state == State::Synced)
+        };
         let stopped = async {
             self.0.context.requests.closed().await;
             for store in self.stores() {
-                store.until(|shelf| !is_open(shelf) || store.is_filled_by_hand()).await;
+                store
+                    .until(|shelf| !is_open(shelf) || store.is_filled_by_hand())
+                    .await;
             }
         };
         tokio::select! {
@@ -234,8 +258,10 @@ impl Cache {
 
     /// Stops the cache when `signal` resolves.
     pub fn stop_on(&self, signal: impl Future<Output = ()> + Send + 'static) {
-        let (context, mut dropped) =
-            (Arc::downgrade(&self.0.context), self.0.context.status_changed.subscribe());
+        let (context, mut dropped) = (
+            Arc::downgrade(&self.0.context),
+            self.0.context.status_changed.subscribe(),
+        );
         self.0.context.runtime.spawn(async move {
             tokio::select! {
                 () = signal => drop(context.upgrade().map(|context| context.running.send_replace(false))),
@@ -253,13 +279,18 @@ impl Cache {
     pub fn stats(&self) -> BTreeMap<ResourceName, Stats> {
         let mut all = BTreeMap::new();
         for store in self.stores() {
-            let stats =
-                all.entry(store.key.resource.clone()).or_insert(Stats { synced: true, ..Stats::default() });
+            let stats = all.entry(store.key.resource.clone()).or_insert(Stats {
+                synced: true,
+                ..Stats::default()
+            });
             let shelf = store.shelf.read();
             stats.objects += shelf.table.objects;
             stats.bytes += shelf.table.bytes;
             stats.watches += shelf.watches.len();
-            stats.synced &= shelf.readers.values().all(|reader| reader.status.state.is_ready());
+            stats.synced &= shelf
+                .readers
+                .values()
+                .all(|reader| reader.status.state.is_ready());
             stats.relists += store.relists.load(Relaxed);
             stats.errors += store.errors.load(Relaxed);
         }
@@ -284,7 +315,11 @@ impl Cache {
     /// Resolves once every view that will ever show a write does.
     pub(crate) async fn shown(&self, write: &Write) {
         if write.server == self.connection().transport().id() {
-            for store in self.stores().into_iter().filter(|store| store.key.resource == write.resource) {
+            for store in self
+                .stores()
+                .into_iter()
+                .filter(|store| store.key.resource == write.resource)
+            {
                 store.until(|shelf| store.shows(shelf, write)).await;
             }
         }
@@ -299,7 +334,10 @@ impl Cache {
         let caught_up = async { while !behind().is_empty() && changes.next().await.is_some() {} };
         tokio::time::timeout(timeout, caught_up)
             .await
-            .map_err(|_| Error::Timeout { waited: timeout, behind: behind() })
+            .map_err(|_| Error::Timeout {
+                waited: timeout,
+                behind: behind(),
+            })
     }
 
     fn stores(&self) -> Vec<Arc<Store>> {
@@ -314,20 +352,41 @@ impl Cache {
         scope: Scope,
     ) -> View<K> {
         let mode = scope.mode.unwrap_or(default_mode);
-        let detail = Detail { body: mode != Mode::Metadata, managed_fields: scope.managed_fields };
-        let demand = Demand { version, detail, cached: mode != Mode::None && !scope.live };
-        let key = StoreKey { resource, labels: scope.labels, fields: scope.fields };
+        let detail = Detail {
+            body: mode != Mode::Metadata,
+            managed_fields: scope.managed_fields,
+        };
+        let demand = Demand {
+            version,
+            detail,
+            cached: mode != Mode::None && !scope.live,
+        };
+        let key = StoreKey {
+            resource,
+            labels: scope.labels,
+            fields: scope.fields,
+        };
 
         let mut stores = self.0.stores.lock();
-        let shared =
-            stores.iter().find(|store| store.key == key && store.shelf.read().can_serve(&demand)).cloned();
-        let store = shared.clone().unwrap_or_else(|| Store::new(key, self.0.context.clone()));
+        let shared = stores
+            .iter()
+            .find(|store| store.key == key && store.shelf.read().can_serve(&demand))
+            .cloned();
+        let store = shared
+            .clone()
+            .unwrap_or_else(|| Store::new(key, self.0.context.clone()));
         let id = store.reconfigure(|shelf| {
             if shelf.pinned.is_none() && demand.version.is_some() {
                 shelf.pinned.clone_from(&demand.version);
-                shared.iter().for_each(|store| store.rediscover.notify_one());
+                shared
+                    .iter()
+                    .for_each(|store| store.rediscover.notify_one());
             }
-            let (id, asked, coverage) = (shelf.next_serial(), Coverage::default(), Coverage::default());
+            let (id, asked, coverage) = (
+                shelf.next_serial(),
+                Coverage::default(),
+                Coverage::default(),
+            );
             let (status, listeners) = (Status::SYNCED, Vec::new());
             let reader = Reader {
                 demand,
@@ -349,16 +408,27 @@ impl Cache {
         }
         drop(stores);
 
-        let access = Access { body: detail.body, keep_decoded: scope.keep_decoded };
+        let access = Access {
+            body: detail.body,
+            keep_decoded: scope.keep_decoded,
+        };
         let namespaces = Mutex::new((Namespaces::none(), None));
-        let handle = Arc::new(Handle { cache: self.clone(), store, id, access, namespaces });
+        let handle = Arc::new(Handle {
+            cache: self.clone(),
+            store,
+            id,
+            access,
+            namespaces,
+        });
         handle.set_namespaces(scope.namespaces);
         View::new(handle)
     }
 
     fn leave(&self, store: &Arc<Store>, id: u64) {
         let mut stores = self.0.stores.lock();
-        if store.reconfigure(|shelf| shelf.readers.remove(&id).is_some() && shelf.readers.is_empty()) {
+        if store
+            .reconfigure(|shelf| shelf.readers.remove(&id).is_some() && shelf.readers.is_empty())
+        {
             store.close();
             stores.retain(|other| !Arc::ptr_eq(other, store));
         }

@@ -42,17 +42,28 @@ impl Namespaces {
 
     /// Exactly these. Namespaced Roles are enough to follow them.
     pub fn named(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let names = names.into_iter().map(Into::into).filter(|name| !name.is_empty() && !is_glob(name));
-        Self(vec![Filter { include: Some(names.collect()), ..Filter::default() }])
+        let names = names
+            .into_iter()
+            .map(Into::into)
+            .filter(|name| !name.is_empty() && !is_glob(name));
+        Self(vec![Filter {
+            include: Some(names.collect()),
+            ..Filter::default()
+        }])
     }
 
     /// Those that match a name or a glob, in which `*` is any text and `?` any one character.
     ///
     /// # Errors
     /// When a pattern could match no namespace.
-    pub fn matching(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, InvalidScope> {
+    pub fn matching(
+        patterns: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self, InvalidScope> {
         let include = Some(clean(patterns)?).filter(|patterns| !patterns.contains("*"));
-        Ok(Self(vec![Filter { include, ..Filter::default() }]))
+        Ok(Self(vec![Filter {
+            include,
+            ..Filter::default()
+        }]))
     }
 
     /// These, without those that match a name or a glob.
@@ -64,7 +75,9 @@ impl Namespaces {
         patterns: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, InvalidScope> {
         let patterns = clean(patterns)?;
-        self.0.iter_mut().for_each(|filter| filter.exclude.extend(patterns.iter().cloned()));
+        self.0
+            .iter_mut()
+            .for_each(|filter| filter.exclude.extend(patterns.iter().cloned()));
         Ok(self)
     }
 
@@ -96,7 +109,11 @@ impl Namespaces {
                 self.0.push(filter);
             }
         }
-        if self.0.contains(&Filter::default()) { Self::all() } else { self }
+        if self.0.contains(&Filter::default()) {
+            Self::all()
+        } else {
+            self
+        }
     }
 
     /// Whether this is [`Namespaces::none`].
@@ -113,7 +130,13 @@ impl Namespaces {
     pub fn exact_names(&self) -> Option<BTreeSet<&str>> {
         let mut names = BTreeSet::new();
         for filter in &self.0 {
-            names.extend(filter.exact_names()?.iter().map(String::as_str).filter(|name| filter.allows(name)));
+            names.extend(
+                filter
+                    .exact_names()?
+                    .iter()
+                    .map(String::as_str)
+                    .filter(|name| filter.allows(name)),
+            );
         }
         Some(names)
     }
@@ -123,20 +146,33 @@ impl Namespaces {
         let mut coverage = Coverage::default();
         for filter in &self.0 {
             if filter.needs_list() {
-                let is_selected =
-                    |entry: &&Entry<K>| filter.selector.iter().all(|s| s.matches(|key| entry.label(key)));
-                let matched = existing.iter().filter(|entry| filter.allows(entry.name())).filter(is_selected);
-                let names =
-                    if filter.exact_names().is_some() { &mut coverage.named } else { &mut coverage.matched };
+                let is_selected = |entry: &&Entry<K>| {
+                    filter
+                        .selector
+                        .iter()
+                        .all(|s| s.matches(|key| entry.label(key)))
+                };
+                let matched = existing
+                    .iter()
+                    .filter(|entry| filter.allows(entry.name()))
+                    .filter(is_selected);
+                let names = if filter.exact_names().is_some() {
+                    &mut coverage.named
+                } else {
+                    &mut coverage.matched
+                };
                 names.extend(matched.map(|entry| entry.name().to_owned()));
             }
             match &filter.include {
                 _ if !filter.selector.is_empty() => {}
                 None => coverage.all_except.push(filter.exclude.clone()),
                 Some(include) => {
-                    coverage
-                        .named
-                        .extend(include.iter().filter(|name| !is_glob(name) && filter.allows(name)).cloned());
+                    coverage.named.extend(
+                        include
+                            .iter()
+                            .filter(|name| !is_glob(name) && filter.allows(name))
+                            .cloned(),
+                    );
                 }
             }
         }
@@ -147,15 +183,24 @@ impl Namespaces {
 impl Filter {
     /// What it includes, if that is a list without globs.
     fn exact_names(&self) -> Option<&BTreeSet<String>> {
-        self.include.as_ref().filter(|include| !include.iter().any(|name| is_glob(name)))
+        self.include
+            .as_ref()
+            .filter(|include| !include.iter().any(|name| is_glob(name)))
     }
 
     fn needs_list(&self) -> bool {
-        !self.selector.is_empty() || self.include.iter().flatten().any(|pattern| is_glob(pattern))
+        !self.selector.is_empty()
+            || self
+                .include
+                .iter()
+                .flatten()
+                .any(|pattern| is_glob(pattern))
     }
 
     fn allows(&self, name: &str) -> bool {
-        self.include.as_ref().is_none_or(|include| any_matches(include, name))
+        self.include
+            .as_ref()
+            .is_none_or(|include| any_matches(include, name))
             && !any_matches(&self.exclude, name)
     }
 }
@@ -172,11 +217,16 @@ pub(super) struct Coverage {
 
 impl Coverage {
     pub fn all() -> Self {
-        Self { all_except: vec![BTreeSet::new()], ..Self::default() }
+        Self {
+            all_except: vec![BTreeSet::new()],
+            ..Self::default()
+        }
     }
 
     pub fn contains(&self, namespace: &str) -> bool {
-        self.all_except.iter().any(|exclude| !any_matches(exclude, namespace))
+        self.all_except
+            .iter()
+            .any(|exclude| !any_matches(exclude, namespace))
             || self.named.contains(namespace)
             || self.matched.contains(namespace)
     }
@@ -196,13 +246,19 @@ impl Coverage {
 
     pub fn confined_to(&self, allowed: &BTreeSet<String>) -> Self {
         Self {
-            named: allowed.iter().filter(|name| self.contains(name)).cloned().collect(),
+            named: allowed
+                .iter()
+                .filter(|name| self.contains(name))
+                .cloned()
+                .collect(),
             ..Self::default()
         }
     }
 }
 
-fn clean(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<BTreeSet<String>, InvalidScope> {
+fn clean(
+    patterns: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Result<BTreeSet<String>, InvalidScope> {
     let one = |text: &str| {
         let pattern = text.trim().to_ascii_lowercase();
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-*?".contains(c);
@@ -215,7 +271,10 @@ fn clean(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<BTreeSet
             text.chars().take(80).collect::<String>()
         )))
     };
-    patterns.into_iter().map(|text| one(text.as_ref())).collect()
+    patterns
+        .into_iter()
+        .map(|text| one(text.as_ref()))
+        .collect()
 }
 
 fn is_glob(pattern: &str) -> bool {
@@ -223,7 +282,10 @@ fn is_glob(pattern: &str) -> bool {
 }
 
 fn any_matches(patterns: &BTreeSet<String>, name: &str) -> bool {
-    patterns.contains(name) || patterns.iter().any(|pattern| glob(pattern.as_bytes(), name.as_bytes()))
+    patterns.contains(name)
+        || patterns
+            .iter()
+            .any(|pattern| glob(pattern.as_bytes(), name.as_bytes()))
 }
 
 /// Only the latest `*` is ever retried, so the cost is at most the product of the two lengths.
@@ -251,7 +313,9 @@ mod tests {
     fn by_definition(pattern: &[u8], name: &[u8]) -> bool {
         match (pattern, name) {
             ([], _) => name.is_empty(),
-            ([b'*', rest @ ..], _) => (0..=name.len()).any(|skip| by_definition(rest, &name[skip..])),
+            ([b'*', rest @ ..], _) => {
+                (0..=name.len()).any(|skip| by_definition(rest, &name[skip..]))
+            }
             ([first, rest @ ..], [head, tail @ ..]) => {
                 (*first == b'?' || first == head) && by_definition(rest, tail)
             }
@@ -262,7 +326,9 @@ mod tests {
     #[test]
     fn an_exclusion_binds_its_own_side_of_a_union() {
         let most = Namespaces::all().except([" Kube-* "]).unwrap();
-        let coverage = most.union(Namespaces::named(["kube-public"])).resolve::<()>(&[]);
+        let coverage = most
+            .union(Namespaces::named(["kube-public"]))
+            .resolve::<()>(&[]);
         assert!(
             coverage.contains("shop")
                 && coverage.contains("kube-public")
@@ -272,7 +338,10 @@ mod tests {
 
     #[test]
     fn an_empty_list_is_not_all() {
-        assert_eq!(Namespaces::named([""]).resolve::<()>(&[]), Coverage::default());
+        assert_eq!(
+            Namespaces::named([""]).resolve::<()>(&[]),
+            Coverage::default()
+        );
         assert!(Namespaces::matching([" "]).is_err());
     }
 

@@ -17,7 +17,10 @@ pub struct Objects<K> {
 
 impl<K: Object> Objects<K> {
     pub(super) fn decode(entries: &[Entry<K>]) -> Self {
-        let mut list = Self { objects: Vec::with_capacity(entries.len()), unreadable: Vec::new() };
+        let mut list = Self {
+            objects: Vec::with_capacity(entries.len()),
+            unreadable: Vec::new(),
+        };
         for entry in entries {
             match entry.object_remembered(entries.len() <= REMEMBERED_LIST) {
                 Ok(object) => list.objects.push(object),

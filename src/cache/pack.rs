@@ -38,13 +38,15 @@ pub(super) struct Packer {
 impl Packer {
     pub fn shape(&mut self, format: &Format) -> Arc<Shape> {
         self.shapes.retain(|shape| shape.strong_count() > 0);
-        self.shapes.iter().filter_map(Weak::upgrade).find(|shape| shape.format == *format).unwrap_or_else(
-            || {
+        self.shapes
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|shape| shape.format == *format)
+            .unwrap_or_else(|| {
                 let shape = Arc::new(Shape::new(format.clone()));
                 self.shapes.push(Arc::downgrade(&shape));
                 shape
-            },
-        )
+            })
     }
 
     /// A record to keep.
@@ -59,7 +61,8 @@ impl Packer {
             // A dictionary or a sibling would keep a Secret's data after its deletion.
             Solo::pack(&json, None).map(|solo| Body::Solo(solo.into()))
         } else {
-            self.against_sibling(&owners, &json).or_else(|| self.solo(&owners, &json))
+            self.against_sibling(&owners, &json)
+                .or_else(|| self.solo(&owners, &json))
         };
         let body = packed.unwrap_or_else(|| Body::Plain(json[..].into()));
         self.json = json;
@@ -78,7 +81,8 @@ impl Packer {
     /// Forgets shared values that no record uses any more.
     pub fn sweep(&mut self) {
         self.strings.retain(|string| Arc::strong_count(string) > 1);
-        self.families.retain(|owners, _| Arc::strong_count(owners) > 1);
+        self.families
+            .retain(|owners, _| Arc::strong_count(owners) > 1);
         self.shared_after_sweep = self.strings.len() + self.families.len();
         self.json = Vec::new();
     }
@@ -93,12 +97,24 @@ impl Packer {
         if self.strings.len() + self.families.len() > 2 * self.shared_after_sweep + 256 {
             self.sweep();
         }
-        let (namespace, name, uid) = (object.text("namespace"), object.text("name"), object.text("uid"));
-        let ids =
-            if uid.is_empty() { [&*name, &namespace, "/", &name].concat() } else { [&*name, &uid].concat() };
+        let (namespace, name, uid) = (
+            object.text("namespace"),
+            object.text("name"),
+            object.text("uid"),
+        );
+        let ids = if uid.is_empty() {
+            [&*name, &namespace, "/", &name].concat()
+        } else {
+            [&*name, &uid].concat()
+        };
         let mut labels = String::new();
         for (key, value) in scan::members(object.field("labels")) {
-            labels.extend([&*String::from_utf8_lossy(key), "\0", &scan::text(value), "\0"]);
+            labels.extend([
+                &*String::from_utf8_lossy(key),
+                "\0",
+                &scan::text(value),
+                "\0",
+            ]);
         }
         Record {
             ids: ids.into(),
@@ -111,7 +127,10 @@ impl Packer {
                 .ok()
                 .and_then(|n| n.parse().ok())
                 .unwrap_or(0),
-            created: object.text("creationTimestamp").parse().map_or(0, Timestamp::as_second),
+            created: object
+                .text("creationTimestamp")
+                .parse()
+                .map_or(0, Timestamp::as_second),
             deleting: !object.text("deletionTimestamp").is_empty(),
             listed: AtomicU32::new(0),
             shape: shape.clone(),
@@ -133,11 +152,14 @@ impl Packer {
             [] => return Arc::default(),
             json => serde_json::from_slice(json).unwrap_or_default(),
         };
-        self.families.get_key_value(&owners[..]).map(|(shared, _)| shared.clone()).unwrap_or_else(|| {
-            let shared: Arc<[OwnerRef]> = owners.into();
-            self.families.insert(shared.clone(), Weak::new());
-            shared
-        })
+        self.families
+            .get_key_value(&owners[..])
+            .map(|(shared, _)| shared.clone())
+            .unwrap_or_else(|| {
+                let shared: Arc<[OwnerRef]> = owners.into();
+                self.families.insert(shared.clone(), Weak::new());
+                shared
+            })
     }
 
     fn against_sibling(&mut self, owners: &[OwnerRef], json: &[u8]) -> Option<Body> {
@@ -153,7 +175,8 @@ impl Packer {
     fn solo(&mut self, owners: &[OwnerRef], json: &[u8]) -> Option<Body> {
         self.solos += 1;
         if self.dictionary.is_none() && self.solos.is_multiple_of(SAMPLE_EVERY) {
-            self.samples.extend_from_slice(&json[..json.len().min(DICTIONARY_BYTES / 4)]);
+            self.samples
+                .extend_from_slice(&json[..json.len().min(DICTIONARY_BYTES / 4)]);
             if self.samples.len() >= DICTIONARY_BYTES {
                 self.dictionary = Dictionary::new(&std::mem::take(&mut self.samples)).map(Arc::new);
             }
@@ -183,10 +206,10 @@ mod tests {
     fn pod(rng: &mut fastrand::Rng, owner: u64) -> Value {
         let mut family = fastrand::Rng::with_seed(owner);
         let env: Vec<String> = (0..40).map(|_| format!("{:x}", family.u128(..))).collect();
-        let owners =
-            json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "rs", "uid": owner.to_string()}]);
+        let owners = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "rs", "uid": owner.to_string()}]);
         let (name, uid) = (format!("p-{}", rng.u32(..)), format!("{:x}", rng.u128(..)));
-        let metadata = json!({"name": name, "uid": uid, "labels": {"app": "web"}, "ownerReferences": owners});
+        let metadata =
+            json!({"name": name, "uid": uid, "labels": {"app": "web"}, "ownerReferences": owners});
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"env": env, "unknown": [null]}})
     }
 
@@ -195,11 +218,18 @@ mod tests {
         let (mut packer, mut rng) = (Packer::default(), fastrand::Rng::with_seed(1));
         let shape = packer.shape(&Format::of::<k8s_openapi::api::core::v1::Pod>());
         let pods: Vec<Value> = (0..600).map(|i| pod(&mut rng, i % 150)).collect();
-        let pack =
-            |pod: &Value| packer.pack(&Cursor::new(pod.to_string().as_bytes()).object().unwrap(), &shape);
+        let pack = |pod: &Value| {
+            packer.pack(
+                &Cursor::new(pod.to_string().as_bytes()).object().unwrap(),
+                &shape,
+            )
+        };
         let records: Vec<Record> = pods.iter().map(pack).collect();
         for (pod, record) in pods.iter().zip(&records) {
-            assert_eq!(&serde_json::from_slice::<Value>(&record.body.unpack()).unwrap(), pod);
+            assert_eq!(
+                &serde_json::from_slice::<Value>(&record.body.unpack()).unwrap(),
+                pod
+            );
         }
         assert!(packer.dictionary.is_some());
         assert!(records[599].body.len() * 4 < records[149].body.len());

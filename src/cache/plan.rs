@@ -29,14 +29,23 @@ pub(super) struct Situation<'a> {
 
 /// The watches to run. Each namespace is served by its own if there is one, else by the wide one.
 pub(super) fn plan(situation: &Situation<'_>) -> BTreeMap<String, Detail> {
-    let Situation { demands, running, verdict, secrets } = situation;
+    let Situation {
+        demands,
+        running,
+        verdict,
+        secrets,
+    } = situation;
     let mut wide = demands
         .iter()
         .filter(|(coverage, _)| coverage.is_open())
         .map(|demand| demand.1)
         .reduce(Detail::union);
 
-    let limit = if running.contains_key(WIDE) { MAX_NAMESPACE_WATCHES / 2 } else { MAX_NAMESPACE_WATCHES };
+    let limit = if running.contains_key(WIDE) {
+        MAX_NAMESPACE_WATCHES / 2
+    } else {
+        MAX_NAMESPACE_WATCHES
+    };
     for &(_, detail) in demands.iter().filter(|_| *verdict != Verdict::Forbidden) {
         let mut crowd = BTreeSet::new();
         for (coverage, _) in demands.iter().filter(|(_, other)| other.includes(detail)) {
@@ -52,7 +61,10 @@ pub(super) fn plan(situation: &Situation<'_>) -> BTreeMap<String, Detail> {
     let mut watches = BTreeMap::<String, Detail>::new();
     for (coverage, detail) in demands {
         for name in coverage.names() {
-            watches.entry(name.clone()).and_modify(|have| *have = have.union(*detail)).or_insert(*detail);
+            watches
+                .entry(name.clone())
+                .and_modify(|have| *have = have.union(*detail))
+                .or_insert(*detail);
         }
     }
     let Some(wide) = wide else { return watches };
@@ -65,7 +77,9 @@ pub(super) fn plan(situation: &Situation<'_>) -> BTreeMap<String, Detail> {
     });
     // A namespace's own watch also serves those who follow it as part of everything.
     for (name, detail) in &mut watches {
-        let readers = demands.iter().filter(|(coverage, _)| coverage.contains(name));
+        let readers = demands
+            .iter()
+            .filter(|(coverage, _)| coverage.contains(name));
         *detail = readers.fold(*detail, |detail, demand| detail.union(demand.1));
     }
     watches.insert(WIDE.into(), wide);
@@ -76,15 +90,24 @@ pub(super) fn plan(situation: &Situation<'_>) -> BTreeMap<String, Detail> {
 mod tests {
     use super::*;
 
-    const METADATA: Detail = Detail { body: false, managed_fields: false };
-    const FULL: Detail = Detail { body: true, managed_fields: false };
+    const METADATA: Detail = Detail {
+        body: false,
+        managed_fields: false,
+    };
+    const FULL: Detail = Detail {
+        body: true,
+        managed_fields: false,
+    };
 
     fn names(count: usize) -> BTreeSet<String> {
         (0..count).map(|i| format!("n{i}")).collect()
     }
 
     fn named(count: usize) -> Coverage {
-        Coverage { named: names(count), ..Coverage::default() }
+        Coverage {
+            named: names(count),
+            ..Coverage::default()
+        }
     }
 
     fn watches(
@@ -94,28 +117,60 @@ mod tests {
         secrets: bool,
     ) -> Vec<(String, Detail)> {
         let running = running.iter().map(|name| (*name, FULL)).collect();
-        plan(&Situation { demands: demands.to_vec(), running, verdict, secrets }).into_iter().collect()
+        plan(&Situation {
+            demands: demands.to_vec(),
+            running,
+            verdict,
+            secrets,
+        })
+        .into_iter()
+        .collect()
     }
 
     #[test]
     fn many_namespaces_share_a_watch_unless_that_is_forbidden() {
-        assert_eq!(watches(&[(&named(2), FULL)], &[], Verdict::Untried, false).len(), 2);
-        assert_eq!(watches(&[(&named(1000), FULL)], &[], Verdict::Untried, false), [(WIDE.into(), FULL)]);
-        assert_eq!(watches(&[(&named(1000), FULL)], &[WIDE], Verdict::Forbidden, false).len(), 1000);
+        assert_eq!(
+            watches(&[(&named(2), FULL)], &[], Verdict::Untried, false).len(),
+            2
+        );
+        assert_eq!(
+            watches(&[(&named(1000), FULL)], &[], Verdict::Untried, false),
+            [(WIDE.into(), FULL)]
+        );
+        assert_eq!(
+            watches(&[(&named(1000), FULL)], &[WIDE], Verdict::Forbidden, false).len(),
+            1000
+        );
     }
 
     #[test]
     fn secrets_are_widened_only_as_metadata_of_matched_namespaces() {
-        let matched = Coverage { matched: names(100), ..Coverage::default() };
-        assert_eq!(watches(&[(&named(100), METADATA)], &[], Verdict::Untried, true).len(), 100);
-        assert_eq!(watches(&[(&matched, FULL)], &[], Verdict::Untried, true).len(), 100);
-        assert_eq!(watches(&[(&matched, METADATA)], &[], Verdict::Untried, true), [(WIDE.into(), METADATA)]);
+        let matched = Coverage {
+            matched: names(100),
+            ..Coverage::default()
+        };
+        assert_eq!(
+            watches(&[(&named(100), METADATA)], &[], Verdict::Untried, true).len(),
+            100
+        );
+        assert_eq!(
+            watches(&[(&matched, FULL)], &[], Verdict::Untried, true).len(),
+            100
+        );
+        assert_eq!(
+            watches(&[(&matched, METADATA)], &[], Verdict::Untried, true),
+            [(WIDE.into(), METADATA)]
+        );
     }
 
     #[test]
     fn whole_objects_are_fetched_only_where_they_are_wanted() {
-        let planned =
-            watches(&[(&Coverage::all(), METADATA), (&named(1), FULL)], &[], Verdict::Allowed, true);
+        let planned = watches(
+            &[(&Coverage::all(), METADATA), (&named(1), FULL)],
+            &[],
+            Verdict::Allowed,
+            true,
+        );
         assert_eq!(planned, [(WIDE.into(), METADATA), ("n0".into(), FULL)]);
     }
 
@@ -123,6 +178,9 @@ mod tests {
     fn a_namespace_keeps_its_watch_until_the_wide_one_is_allowed() {
         let demands = [(&Coverage::all(), FULL), (&named(1), FULL)];
         assert_eq!(watches(&demands, &["n0"], Verdict::Untried, false).len(), 2);
-        assert_eq!(watches(&demands, &["n0", WIDE], Verdict::Allowed, false).len(), 1);
+        assert_eq!(
+            watches(&demands, &["n0", WIDE], Verdict::Allowed, false).len(),
+            1
+        );
     }
 }

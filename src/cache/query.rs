@@ -22,12 +22,19 @@ pub struct Query {
 impl Query {
     /// Everything in the view's scope.
     pub fn all() -> Self {
-        Self { namespace: None, labels: LabelSelector::default(), lookups: Vec::new() }
+        Self {
+            namespace: None,
+            labels: LabelSelector::default(),
+            lookups: Vec::new(),
+        }
     }
 
     /// Everything in one namespace. For a cluster-scoped resource that is everything.
     pub fn namespace(name: impl Into<String>) -> Self {
-        Self { namespace: Some(name.into()), ..Self::all() }
+        Self {
+            namespace: Some(name.into()),
+            ..Self::all()
+        }
     }
 
     /// Only objects with these labels. No body is decoded to test them.
@@ -45,7 +52,11 @@ impl Query {
     pub fn owned_by(self, uid: impl Into<String>) -> Self {
         static OWNERS: LazyLock<Index> = LazyLock::new(|| {
             Index::of_metadata(|entry| {
-                entry.owners().iter().map(|owner| owner.uid.clone()).collect::<Vec<_>>()
+                entry
+                    .owners()
+                    .iter()
+                    .map(|owner| owner.uid.clone())
+                    .collect::<Vec<_>>()
             })
         });
         self.index(&OWNERS, uid)
@@ -80,7 +91,10 @@ impl Index {
         keys: impl Fn(T) -> I + Send + Sync + 'static,
     ) -> Self {
         let keys = move |entry: &Entry| entry.decode().into_iter().flat_map(&keys).collect();
-        Self(Arc::new(Indexer { keys: Box::new(keys), needs_body: true }))
+        Self(Arc::new(Indexer {
+            keys: Box::new(keys),
+            needs_body: true,
+        }))
     }
 
     /// An index over what an [`Entry`] tells without decoding.
@@ -96,7 +110,13 @@ impl Index {
 
 impl Indexer {
     pub fn keys(&self, record: &Arc<Record>) -> Vec<String> {
-        let entry = Entry::new(record.clone(), Access { body: true, keep_decoded: false });
+        let entry = Entry::new(
+            record.clone(),
+            Access {
+                body: true,
+                keep_decoded: false,
+            },
+        );
         catch_unwind(AssertUnwindSafe(|| (self.keys)(&entry))).unwrap_or_default()
     }
 }

@@ -29,8 +29,13 @@ impl Reach {
 
     /// Where a resource may be followed.
     pub fn namespaces_for(&self, resource: &ResourceName) -> Namespaces {
-        let allowed = self.0.iter().filter(|(_, excluded)| !excluded.contains(resource));
-        allowed.fold(Namespaces::none(), |all, (namespaces, _)| all.union(namespaces.clone()))
+        let allowed = self
+            .0
+            .iter()
+            .filter(|(_, excluded)| !excluded.contains(resource));
+        allowed.fold(Namespaces::none(), |all, (namespaces, _)| {
+            all.union(namespaces.clone())
+        })
     }
 }
 

@@ -24,7 +24,9 @@ impl Demand {
     }
 
     pub fn is_met_by(&self, format: &Format) -> bool {
-        self.cached && format.detail.includes(self.detail) && self.accepts_version(&format.served.version)
+        self.cached
+            && format.detail.includes(self.detail)
+            && self.accepts_version(&format.served.version)
     }
 }
 
@@ -69,20 +71,48 @@ impl Reader {
     /// Tells the listeners what a transition means from this view.
     pub fn announce(&self, step: &Transition<'_>) {
         for mailbox in self.mailboxes() {
-            let same_object = step.old.zip(step.new).is_some_and(|(old, new)| old.uid() == new.uid());
-            match (step.old.filter(|old| self.sees(old)), step.new.filter(|new| self.sees(new))) {
-                (Some(old), Some(new)) if old.is_at(new.uid(), new.version) => mailbox.reformat(old, new),
+            let same_object = step
+                .old
+                .zip(step.new)
+                .is_some_and(|(old, new)| old.uid() == new.uid());
+            match (
+                step.old.filter(|old| self.sees(old)),
+                step.new.filter(|new| self.sees(new)),
+            ) {
+                (Some(old), Some(new)) if old.is_at(new.uid(), new.version) => {
+                    mailbox.reformat(old, new)
+                }
                 (Some(old), Some(new)) if same_object => {
-                    mailbox.post(Some(old), Letter::Updated { old: old.clone(), new: new.clone() });
+                    mailbox.post(
+                        Some(old),
+                        Letter::Updated {
+                            old: old.clone(),
+                            new: new.clone(),
+                        },
+                    );
                 }
                 (old, new) => {
                     if let Some(old) = old {
-                        let last = step.last.filter(|last| last.uid() == old.uid()).unwrap_or(old).clone();
-                        let exit = if same_object { Exit::Unfollowed } else { step.exit };
+                        let last = step
+                            .last
+                            .filter(|last| last.uid() == old.uid())
+                            .unwrap_or(old)
+                            .clone();
+                        let exit = if same_object {
+                            Exit::Unfollowed
+                        } else {
+                            step.exit
+                        };
                         mailbox.post(Some(old), Letter::Left { last, exit });
                     }
                     if let Some(new) = new {
-                        mailbox.post(None, Letter::Added { new: new.clone(), listed: step.listed });
+                        mailbox.post(
+                            None,
+                            Letter::Added {
+                                new: new.clone(),
+                                listed: step.listed,
+                            },
+                        );
                     }
                 }
             }

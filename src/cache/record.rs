@@ -32,7 +32,9 @@ pub struct OwnerRef {
 impl OwnerRef {
     /// The owner's API group, empty for the core group.
     pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 }
 
@@ -45,11 +47,17 @@ pub(super) struct Detail {
 
 impl Detail {
     pub fn union(self, other: Self) -> Self {
-        Self { body: self.body | other.body, managed_fields: self.managed_fields | other.managed_fields }
+        Self {
+            body: self.body | other.body,
+            managed_fields: self.managed_fields | other.managed_fields,
+        }
     }
 
     pub fn common(self, other: Self) -> Self {
-        Self { body: self.body & other.body, managed_fields: self.managed_fields & other.managed_fields }
+        Self {
+            body: self.body & other.body,
+            managed_fields: self.managed_fields & other.managed_fields,
+        }
     }
 
     pub fn includes(self, other: Self) -> bool {
@@ -66,8 +74,15 @@ pub(super) struct Format {
 
 impl Format {
     pub fn keep(&self) -> Keep {
-        let Detail { body, managed_fields } = self.detail;
-        Keep { body, managed_fields, copies: body || !self.served.name.is_secrets() }
+        let Detail {
+            body,
+            managed_fields,
+        } = self.detail;
+        Keep {
+            body,
+            managed_fields,
+            copies: body || !self.served.name.is_secrets(),
+        }
     }
 
     /// Whole objects of a Rust type, for views that no server describes.
@@ -80,11 +95,18 @@ impl Format {
             kind: K::kind(&()).into(),
             singular: K::kind(&()).to_lowercase(),
             short_names: Vec::new(),
-            namespaced: TypeId::of::<K::Scope>() != TypeId::of::<kube::core::ClusterResourceScope>(),
+            namespaced: TypeId::of::<K::Scope>()
+                != TypeId::of::<kube::core::ClusterResourceScope>(),
             watchable: true,
             scalable: false,
         };
-        Self { served: served.into(), detail: Detail { body: true, managed_fields: false } }
+        Self {
+            served: served.into(),
+            detail: Detail {
+                body: true,
+                managed_fields: false,
+            },
+        }
     }
 }
 
@@ -98,8 +120,10 @@ pub(super) struct Shape {
 
 impl Shape {
     pub fn new(format: Format) -> Self {
-        let (api_version, kind) =
-            (Value::from(format.served.api_version()), Value::from(&*format.served.kind));
+        let (api_version, kind) = (
+            Value::from(format.served.api_version()),
+            Value::from(&*format.served.kind),
+        );
         Self {
             head: format!(r#"{{"apiVersion":{api_version},"kind":{kind}"#),
             format,
@@ -143,7 +167,8 @@ impl Record {
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels().find_map(|(name, value)| (name == key).then_some(value))
+        self.labels()
+            .find_map(|(name, value)| (name == key).then_some(value))
     }
 
     /// Whether this is the given state of the given object.

@@ -81,7 +81,11 @@ impl Reflector {
             let _busy = self.store.context.busy();
             self.follow().await
         };
-        if self.watching_since.take().is_some_and(|since| since.elapsed() >= SOUND_WATCH) {
+        if self
+            .watching_since
+            .take()
+            .is_some_and(|since| since.elapsed() >= SOUND_WATCH)
+        {
             *failures = 0;
         }
         *failures = failures.saturating_add(1);
@@ -107,7 +111,9 @@ impl Reflector {
             400 | 405 | 422 => self.report(State::Invalid, cause),
             _ => self.report(State::Stale, cause),
         }
-        let backoff = MIN_BACKOFF.saturating_mul(1 << (*failures - 1).min(10)).min(MAX_BACKOFF);
+        let backoff = MIN_BACKOFF
+            .saturating_mul(1 << (*failures - 1).min(10))
+            .min(MAX_BACKOFF);
         sleep(backoff.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
     }
 
@@ -129,8 +135,15 @@ impl Reflector {
             while let Some(event) = watch.event()? {
                 self.apply(&event);
             }
-            let read =
-                timeout(if self.synced { self.source.patience } else { CAUGHT_UP }, watch.read()).await;
+            let read = timeout(
+                if self.synced {
+                    self.source.patience
+                } else {
+                    CAUGHT_UP
+                },
+                watch.read(),
+            )
+            .await;
             match read {
                 Ok(more) if !more.clone()? => return Ok(()),
                 // Bookmarks come every minute, so this connection is dead, or the resource has none.
@@ -148,7 +161,8 @@ impl Reflector {
             Event::Deleted(_) => self.store.delete(&self.feed, object, &self.shape),
             Event::Bookmark(_) => self.store.bookmark(&self.feed, object),
         }
-        self.resume = Some(object.text("resourceVersion").into_owned()).filter(|version| !version.is_empty());
+        self.resume =
+            Some(object.text("resourceVersion").into_owned()).filter(|version| !version.is_empty());
     }
 
     /// Lists, and returns a watch from the end of that list.
@@ -156,7 +170,12 @@ impl Reflector {
         if self.can_stream && !self.store.context.policy.read().paged {
             match self.streaming_list().await {
                 // A paged list would get the same answer.
-                Err(error @ RequestError { code: 401 | 403 | 404 | 429, .. }) => return Err(error),
+                Err(
+                    error @ RequestError {
+                        code: 401 | 403 | 404 | 429,
+                        ..
+                    },
+                ) => return Err(error),
                 Err(error) => {
                     tracing::debug!(resource = %self.store.key.resource, %error, "no streaming list; paging instead");
                     self.can_stream = matches!(error.code, 0 | 503 | 504);
@@ -164,7 +183,9 @@ impl Reflector {
                 watch => return watch,
             }
         }
-        let source = self.store.source(self.source.format.clone(), &self.feed.namespace);
+        let source = self
+            .store
+            .source(self.source.format.clone(), &self.feed.namespace);
         let version = source.list(self).await?;
         // Opening the watch first keeps a view that may list but not watch from ever counting as synced.
         let watch = self.source.watch(Some(&version)).await?;
@@ -184,7 +205,12 @@ impl Reflector {
                         return Ok(watch);
                     }
                     // A server that ignores the request for a list sends an ordinary watch.
-                    _ => return Err(RequestError { code: 501, message: "the list has no end".into() }),
+                    _ => {
+                        return Err(RequestError {
+                            code: 501,
+                            message: "the list has no end".into(),
+                        });
+                    }
                 }
             }
             let read = timeout(patience, watch.read()).await;
@@ -195,7 +221,8 @@ impl Reflector {
     }
 
     fn finish_list(&mut self, version: String) {
-        self.store.finish_list(&self.feed, self.list_number, version.parse().unwrap_or(0));
+        self.store
+            .finish_list(&self.feed, self.list_number, version.parse().unwrap_or(0));
         (self.resume, self.synced) = (Some(version), true);
     }
 }
@@ -207,7 +234,8 @@ impl Sink for Reflector {
     }
 
     fn object(&mut self, object: &Scanned<'_>) {
-        self.store.put(&self.feed, object, &self.shape, Some(self.list_number));
+        self.store
+            .put(&self.feed, object, &self.shape, Some(self.list_number));
     }
 }
 

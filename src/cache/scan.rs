@@ -16,7 +16,10 @@ pub(super) enum ScanError {
 type Result<T> = std::result::Result<T, ScanError>;
 
 /// Annotations in which deployment tools keep a copy of the whole object.
-const COPIES: [&[u8]; 2] = [b"kubectl.kubernetes.io/last-applied-configuration", b"kapp.k14s.io/original"];
+const COPIES: [&[u8]; 2] = [
+    b"kubectl.kubernetes.io/last-applied-configuration",
+    b"kapp.k14s.io/original",
+];
 
 /// A position in JSON text.
 pub(super) struct Cursor<'a> {
@@ -50,7 +53,11 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn expect(&mut self, byte: u8) -> Result<()> {
-        if self.accept(byte)? { Ok(()) } else { Err(ScanError::Malformed) }
+        if self.accept(byte)? {
+            Ok(())
+        } else {
+            Err(ScanError::Malformed)
+        }
     }
 
     /// The next key of the object that the cursor is in, without its quotes, or `None` at its end.
@@ -76,8 +83,13 @@ impl<'a> Cursor<'a> {
             b'{' | b'[' => container_end(self.bytes, start)?,
             b',' | b':' | b'}' | b']' => return Err(ScanError::Malformed),
             _ => {
-                let is_end = |byte: &u8| matches!(byte, b',' | b'}' | b']') || byte.is_ascii_whitespace();
-                start + self.bytes[start..].iter().position(is_end).ok_or(ScanError::Incomplete)?
+                let is_end =
+                    |byte: &u8| matches!(byte, b',' | b'}' | b']') || byte.is_ascii_whitespace();
+                start
+                    + self.bytes[start..]
+                        .iter()
+                        .position(is_end)
+                        .ok_or(ScanError::Incomplete)?
             }
         };
         Ok(&self.bytes[start..self.at])
@@ -85,7 +97,10 @@ impl<'a> Cursor<'a> {
 
     /// Steps over one object.
     pub fn object(&mut self) -> Result<Scanned<'a>> {
-        let mut object = Scanned { metadata: Vec::with_capacity(12), ..Scanned::default() };
+        let mut object = Scanned {
+            metadata: Vec::with_capacity(12),
+            ..Scanned::default()
+        };
         self.expect(b'{')?;
         while let Some(key) = self.key()? {
             if key == b"metadata" && self.accept(b'{')? {
@@ -155,7 +170,10 @@ pub(super) type Member<'a> = (&'a [u8], &'a [u8]);
 pub(super) fn members(json: &[u8]) -> impl Iterator<Item = Member<'_>> {
     let mut cursor = Cursor::new(json);
     let is_object = cursor.expect(b'{').is_ok();
-    std::iter::from_fn(move || is_object.then(|| Some((cursor.key().ok()??, cursor.value().ok()?)))?).fuse()
+    std::iter::from_fn(move || {
+        is_object.then(|| Some((cursor.key().ok()??, cursor.value().ok()?)))?
+    })
+    .fuse()
 }
 
 /// The content of a JSON string; empty for any other value.
@@ -164,7 +182,9 @@ pub(super) fn text(json: &[u8]) -> Cow<'_, str> {
         [b'"', content @ .., b'"'] if !content.contains(&b'\\') => {
             str::from_utf8(content).unwrap_or_default().into()
         }
-        _ => serde_json::from_slice::<String>(json).unwrap_or_default().into(),
+        _ => serde_json::from_slice::<String>(json)
+            .unwrap_or_default()
+            .into(),
     }
 }
 
@@ -187,7 +207,10 @@ pub(super) struct Keep {
 impl<'a> Scanned<'a> {
     /// The JSON of a metadata field; empty if it is absent.
     pub fn field(&self, name: &str) -> &'a [u8] {
-        self.metadata.iter().find(|(key, _)| *key == name.as_bytes()).map_or(&[], |(_, value)| value)
+        self.metadata
+            .iter()
+            .find(|(key, _)| *key == name.as_bytes())
+            .map_or(&[], |(_, value)| value)
     }
 
     /// A metadata field that is a string; empty if it is absent.
@@ -216,7 +239,10 @@ impl<'a> Scanned<'a> {
             }
         }
         out.push(b'}');
-        self.rest.iter().filter(|_| keep.body).for_each(|&member| write_member(member, out));
+        self.rest
+            .iter()
+            .filter(|_| keep.body)
+            .for_each(|&member| write_member(member, out));
         out.push(b'}');
     }
 }
@@ -237,18 +263,28 @@ mod tests {
 
     use super::*;
 
-    const ALL: Keep = Keep { body: true, managed_fields: true, copies: true };
+    const ALL: Keep = Keep {
+        body: true,
+        managed_fields: true,
+        copies: true,
+    };
 
     fn rewritten(json: &[u8], keep: Keep) -> Value {
         let mut out = Vec::new();
-        Cursor::new(json).object().unwrap().write(r#"{"kind":"K""#, keep, &mut out);
+        Cursor::new(json)
+            .object()
+            .unwrap()
+            .write(r#"{"kind":"K""#, keep, &mut out);
         serde_json::from_slice(&out).unwrap()
     }
 
     fn any_json() -> impl Strategy<Value = Value> {
         let text = || r#"[a"\\{}\[\],: é\n]{0,20}"#;
-        let leaf =
-            prop_oneof![Just(Value::Null), any::<i64>().prop_map(Value::from), text().prop_map(Value::from)];
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            any::<i64>().prop_map(Value::from),
+            text().prop_map(Value::from)
+        ];
         leaf.prop_recursive(4, 40, 5, move |inner| {
             prop_oneof![
                 prop::collection::vec(inner.clone(), 0..5).prop_map(Value::from),
@@ -259,19 +295,29 @@ mod tests {
 
     #[test]
     fn metadata_keeps_no_copy_of_the_body() {
-        let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": "s3cr3t", "team": "a"});
-        let secret =
-            json!({"data": {"k": "s3cr3t"}, "metadata": {"annotations": annotations, "managedFields": []}});
-        let keep = Keep { body: false, managed_fields: false, copies: false };
+        let annotations =
+            json!({"kubectl.kubernetes.io/last-applied-configuration": "s3cr3t", "team": "a"});
+        let secret = json!({"data": {"k": "s3cr3t"}, "metadata": {"annotations": annotations, "managedFields": []}});
+        let keep = Keep {
+            body: false,
+            managed_fields: false,
+            copies: false,
+        };
         let expected = json!({"kind": "K", "metadata": {"annotations": {"team": "a"}}});
         assert_eq!(rewritten(secret.to_string().as_bytes(), keep), expected);
     }
 
     #[test]
     fn nesting_costs_no_stack() {
-        let json =
-            format!(r#"{{"spec":{}{},"metadata":{{"name":"n"}}}}"#, "[".repeat(500_000), "]".repeat(500_000));
-        assert_eq!(Cursor::new(json.as_bytes()).object().unwrap().text("name"), "n");
+        let json = format!(
+            r#"{{"spec":{}{},"metadata":{{"name":"n"}}}}"#,
+            "[".repeat(500_000),
+            "]".repeat(500_000)
+        );
+        assert_eq!(
+            Cursor::new(json.as_bytes()).object().unwrap().text("name"),
+            "n"
+        );
     }
 
     proptest! {

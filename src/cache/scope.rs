@@ -9,7 +9,9 @@ use super::{FieldSelector, LabelSelector, Namespaces};
 use crate::connection::ResourceName;
 
 /// How much of each object is cached. Later variants hold more.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[schemars(
     description = "How much to cache: Full, Metadata, or None to read live. Default: Full, and Metadata for Secrets."
 )]
@@ -79,18 +81,27 @@ impl Scope {
     /// How much to cache. Default: what the view's type needs, and metadata for Secrets that are
     /// followed by name. The cache's [`Policy`] wins over this.
     pub fn mode(self, mode: Mode) -> Self {
-        Self { mode: Some(mode), ..self }
+        Self {
+            mode: Some(mode),
+            ..self
+        }
     }
 
     /// Keeps `managedFields`, which are dropped by default. Views that share the watch see them too.
     pub fn keep_managed_fields(self) -> Self {
-        Self { managed_fields: true, ..self }
+        Self {
+            managed_fields: true,
+            ..self
+        }
     }
 
     /// Keeps each object decoded from its first read until it changes. That makes repeated lists
     /// cheap, and takes about thirty times the memory.
     pub fn keep_decoded(self) -> Self {
-        Self { keep_decoded: true, ..self }
+        Self {
+            keep_decoded: true,
+            ..self
+        }
     }
 }
 
@@ -113,7 +124,10 @@ impl Policy {
     /// Lists by pages even where the server can stream. That syncs sooner, and takes more of the
     /// server's memory.
     pub fn paged_lists(self) -> Self {
-        Self { paged: true, ..self }
+        Self {
+            paged: true,
+            ..self
+        }
     }
 
     /// Follows and reads this resource in these namespaces at most.
@@ -122,7 +136,10 @@ impl Policy {
         resource: ResourceName,
         namespaces: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        self.confined.entry(resource).or_default().extend(namespaces.into_iter().map(Into::into));
+        self.confined
+            .entry(resource)
+            .or_default()
+            .extend(namespaces.into_iter().map(Into::into));
         self
     }
 }

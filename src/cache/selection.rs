@@ -19,18 +19,34 @@ const MAX_PATTERNS: usize = 5000;
 #[non_exhaustive]
 pub struct Selection {
     /// The namespaces to follow. Absent: all of them.
-    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "blank_is_empty",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub namespaces: Option<NamespaceFilter>,
     /// Groups of built-in resources to follow: Workloads, or Standard, which includes it.
-    #[serde(default, deserialize_with = "blank_is_default", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "blank_is_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     #[schemars(length(max = 16))]
     pub presets: Vec<Preset>,
     /// Further resources to follow. An entry replaces what a preset says about its resource.
-    #[serde(default, deserialize_with = "blank_is_default", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "blank_is_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     #[schemars(length(max = MAX_RESOURCES))]
     pub resources: Vec<ResourceRule>,
     /// Resources never to follow for this set. Wins over presets, resources, owners and quota.
-    #[serde(default, deserialize_with = "blank_is_default", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "blank_is_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     #[schemars(length(max = MAX_RESOURCES), inner(length(max = 317)))]
     pub exclude_resources: Vec<String>,
 }
@@ -41,15 +57,27 @@ pub struct Selection {
 #[non_exhaustive]
 pub struct NamespaceFilter {
     /// Names, or globs with * and ?. Absent: any name.
-    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "blank_is_empty",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(length(min = 1, max = MAX_PATTERNS), inner(length(min = 1, max = 128)))]
     pub include: Option<Vec<String>>,
     /// Names or globs to leave out.
-    #[serde(default, deserialize_with = "blank_is_default", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "blank_is_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     #[schemars(length(max = MAX_PATTERNS), inner(length(min = 1, max = 128)))]
     pub exclude: Vec<String>,
     /// Labels that a namespace has to have. Absent: any labels.
-    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "blank_is_empty",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(extend("x-kubernetes-validations" = json!([{
         "rule": "(has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions) && size(self.matchExpressions) > 0)",
         "message": "an empty selector would select every namespace; give it a label or leave it out",
@@ -66,7 +94,11 @@ pub struct ResourceRule {
     #[schemars(length(min = 1, max = 317))]
     pub resource: String,
     /// Replaces the set's namespaces for this resource.
-    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "blank_is_empty",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub namespaces: Option<NamespaceFilter>,
     /// Follows only objects with these labels, written as for kubectl --selector.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -94,11 +126,13 @@ pub enum Preset {
 impl Preset {
     /// The resources in the group.
     pub fn resources(self) -> impl Iterator<Item = ResourceName> {
-        const WORKLOADS: &str =
-            "pods deployments replicasets statefulsets daemonsets replicationcontrollers jobs cronjobs";
+        const WORKLOADS: &str = "pods deployments replicasets statefulsets daemonsets replicationcontrollers jobs cronjobs";
         const MORE: &str = "namespaces nodes services endpoints endpointslices events ingresses configmaps secrets horizontalpodautoscalers";
         let more = if self == Self::Standard { MORE } else { "" };
-        WORKLOADS.split_whitespace().chain(more.split_whitespace()).filter_map(|name| name.parse().ok())
+        WORKLOADS
+            .split_whitespace()
+            .chain(more.split_whitespace())
+            .filter_map(|name| name.parse().ok())
     }
 }
 
@@ -120,16 +154,28 @@ impl TryFrom<&NamespaceFilter> for Namespaces {
 
     fn try_from(filter: &NamespaceFilter) -> Result<Self, InvalidScope> {
         let empty = |what: &str| {
-            Err(InvalidScope(format!("{what} is empty; fill it in, or leave it out to mean all")))
+            Err(InvalidScope(format!(
+                "{what} is empty; fill it in, or leave it out to mean all"
+            )))
         };
-        let selector = filter.selector.as_ref().map(LabelSelector::try_from).transpose()?;
+        let selector = filter
+            .selector
+            .as_ref()
+            .map(LabelSelector::try_from)
+            .transpose()?;
         let named = match &filter.include {
             _ if *filter == NamespaceFilter::default() => return empty("namespaces"),
             _ if selector.as_ref().is_some_and(LabelSelector::is_empty) => {
                 return empty("namespaces.selector");
             }
             Some(include) if include.is_empty() => return empty("namespaces.include"),
-            include if include.as_ref().map_or(0, Vec::len).max(filter.exclude.len()) > MAX_PATTERNS => {
+            include
+                if include
+                    .as_ref()
+                    .map_or(0, Vec::len)
+                    .max(filter.exclude.len())
+                    > MAX_PATTERNS =>
+            {
                 return Err(InvalidScope(format!(
                     "namespaces lists more than {MAX_PATTERNS} names or patterns"
                 )));
@@ -137,7 +183,9 @@ impl TryFrom<&NamespaceFilter> for Namespaces {
             Some(include) => Self::matching(include)?,
             None => Self::all(),
         };
-        Ok(named.except(&filter.exclude)?.labelled(selector.unwrap_or_default()))
+        Ok(named
+            .except(&filter.exclude)?
+            .labelled(selector.unwrap_or_default()))
     }
 }
 
@@ -160,30 +208,44 @@ impl Selection {
     /// When `namespaces` or `excludeResources` is bad: ignoring either would follow too much.
     pub fn expand(&self) -> Result<Expanded, InvalidScope> {
         if self.resources.len() > MAX_RESOURCES {
-            return Err(InvalidScope(format!("resources has more than {MAX_RESOURCES} entries")));
+            return Err(InvalidScope(format!(
+                "resources has more than {MAX_RESOURCES} entries"
+            )));
         }
-        let namespaces =
-            self.namespaces.as_ref().map_or_else(|| Ok(Namespaces::all()), Namespaces::try_from)?;
-        let excluded: Result<BTreeSet<ResourceName>, _> =
-            self.exclude_resources.iter().map(|name| name.parse()).collect();
-        let excluded = excluded.map_err(|error| InvalidScope(format!("excludeResources: {error}")))?;
-        let mut from_presets: BTreeSet<_> =
-            self.presets.iter().flat_map(|preset| preset.resources()).collect();
+        let namespaces = self
+            .namespaces
+            .as_ref()
+            .map_or_else(|| Ok(Namespaces::all()), Namespaces::try_from)?;
+        let excluded: Result<BTreeSet<ResourceName>, _> = self
+            .exclude_resources
+            .iter()
+            .map(|name| name.parse())
+            .collect();
+        let excluded =
+            excluded.map_err(|error| InvalidScope(format!("excludeResources: {error}")))?;
+        let mut from_presets: BTreeSet<_> = self
+            .presets
+            .iter()
+            .flat_map(|preset| preset.resources())
+            .collect();
         let (mut scopes, mut refused) = (Vec::new(), Vec::new());
         for rule in &self.resources {
             match rule.resource.parse::<ResourceName>() {
-                Err(error) => {
-                    refused.push((rule.resource.clone(), Status::new(State::Invalid, error.to_string())))
-                }
+                Err(error) => refused.push((
+                    rule.resource.clone(),
+                    Status::new(State::Invalid, error.to_string()),
+                )),
                 Ok(resource) if excluded.contains(&resource) => {}
                 Ok(resource) => {
                     from_presets.remove(&resource);
-                    match rule.scope(&namespaces).map(|scope| (resource.clone(), scope)) {
+                    match rule
+                        .scope(&namespaces)
+                        .map(|scope| (resource.clone(), scope))
+                    {
                         Ok(scope) if scopes.contains(&scope) => {}
                         Ok(scope) => scopes.push(scope),
-                        Err(error) => {
-                            refused.push((resource.to_string(), Status::new(State::Invalid, error.0)))
-                        }
+                        Err(error) => refused
+                            .push((resource.to_string(), Status::new(State::Invalid, error.0))),
                     }
                 }
             }
@@ -193,22 +255,34 @@ impl Selection {
                 .difference(&excluded)
                 .map(|name| (name.clone(), Scope::namespaces(namespaces.clone()))),
         );
-        Ok(Expanded { scopes, refused, reach: Reach::new(namespaces, excluded) })
+        Ok(Expanded {
+            scopes,
+            refused,
+            reach: Reach::new(namespaces, excluded),
+        })
     }
 }
 
 impl ResourceRule {
     /// A rule for every object of a resource in the set's namespaces.
     pub fn new(resource: impl Into<String>) -> Self {
-        Self { resource: resource.into(), ..Self::default() }
+        Self {
+            resource: resource.into(),
+            ..Self::default()
+        }
     }
 
     fn scope(&self, inherited: &Namespaces) -> Result<Scope, InvalidScope> {
-        let namespaces =
-            self.namespaces.as_ref().map_or_else(|| Ok(inherited.clone()), Namespaces::try_from)?;
+        let namespaces = self
+            .namespaces
+            .as_ref()
+            .map_or_else(|| Ok(inherited.clone()), Namespaces::try_from)?;
         let labels = self.label_selector.as_deref().unwrap_or_default().parse()?;
         let fields = self.field_selector.as_deref().unwrap_or_default().parse()?;
-        Ok(Scope { mode: self.cache, ..Scope::namespaces(namespaces).labels(labels).fields(fields) })
+        Ok(Scope {
+            mode: self.cache,
+            ..Scope::namespaces(namespaces).labels(labels).fields(fields)
+        })
     }
 }
 
@@ -224,20 +298,33 @@ mod tests {
     fn an_entry_replaces_its_preset_and_an_exclusion_wins_over_both() {
         let yaml = "{presets: [Standard, Workloads], excludeResources: [Event, svc], resources: \
                     [{resource: Secret, namespaces: {include: [shop]}}, {resource: services}, {resource: 'a b'}]}";
-        let Expanded { scopes, refused, .. } = expand(yaml).unwrap();
-        let secrets: Vec<_> =
-            scopes.iter().filter(|(name, _)| name.is_secrets()).map(|(_, scope)| scope).collect();
+        let Expanded {
+            scopes, refused, ..
+        } = expand(yaml).unwrap();
+        let secrets: Vec<_> = scopes
+            .iter()
+            .filter(|(name, _)| name.is_secrets())
+            .map(|(_, scope)| scope)
+            .collect();
         assert_eq!(secrets, [&Scope::namespace("shop")]);
         assert_eq!((scopes.len(), refused.len()), (16, 1));
     }
 
     #[test]
     fn what_was_left_blank_does_not_widen_the_scope() {
-        for namespaces in
-            ["", "{}", "{exclude: []}", "{include: []}", "{include: , exclude: [a]}", "{selector: {}}"]
-        {
+        for namespaces in [
+            "",
+            "{}",
+            "{exclude: []}",
+            "{include: []}",
+            "{include: , exclude: [a]}",
+            "{selector: {}}",
+        ] {
             let error = expand(&format!("namespaces: {namespaces}")).unwrap_err();
-            assert!(error.to_string().contains("is empty"), "{namespaces}: {error}");
+            assert!(
+                error.to_string().contains("is empty"),
+                "{namespaces}: {error}"
+            );
         }
         assert!(expand("presets:\nresources:\n").unwrap().scopes.is_empty());
     }

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cache, Error, InvalidScope, Mode, Namespaces, Object, Query, Scope, Selection, State, Status, View,
+    Cache, Error, InvalidScope, Mode, Namespaces, Object, Query, Scope, Selection, State, Status,
+    View,
 };
 use crate::connection::ResourceName;
 
@@ -56,14 +57,22 @@ pub struct ResourceStatus {
 impl From<&View> for ResourceStatus {
     fn from(view: &View) -> Self {
         let Status { state, message } = view.status();
-        Self { resource: view.resource().to_string(), state, objects: view.count() as i64, message }
+        Self {
+            resource: view.resource().to_string(),
+            state,
+            objects: view.count() as i64,
+            message,
+        }
     }
 }
 
 impl Sets {
     /// No selections yet.
     pub fn new(cache: &Cache) -> Self {
-        Self { cache: cache.clone(), sets: Mutex::default() }
+        Self {
+            cache: cache.clone(),
+            sets: Mutex::default(),
+        }
     }
 
     /// Adds or changes a selection. What it followed before and still follows is not listed again.
@@ -75,7 +84,10 @@ impl Sets {
         let mut wanted: Vec<(ResourceName, Scope, Namespaces)> = Vec::new();
         for (resource, mut scope) in expanded.scopes {
             let namespaces = std::mem::replace(&mut scope.namespaces, Namespaces::none());
-            match wanted.iter_mut().find(|other| other.0 == resource && other.1 == scope) {
+            match wanted
+                .iter_mut()
+                .find(|other| other.0 == resource && other.1 == scope)
+            {
                 Some((_, _, others)) => *others = others.clone().union(namespaces),
                 None => wanted.push((resource, scope, namespaces)),
             }
@@ -83,13 +95,21 @@ impl Sets {
         let mut sets = self.sets.lock();
         let set = sets.entry(name.into()).or_default();
         let follow = |(resource, scope, namespaces): (ResourceName, Scope, Namespaces)| {
-            let kept = set.views.iter().find(|(old, view)| *old == scope && *view.resource() == resource);
-            let view = kept
-                .map_or_else(|| self.cache.follow_resource(resource, scope.clone()), |kept| kept.1.clone());
+            let kept = set
+                .views
+                .iter()
+                .find(|(old, view)| *old == scope && *view.resource() == resource);
+            let view = kept.map_or_else(
+                || self.cache.follow_resource(resource, scope.clone()),
+                |kept| kept.1.clone(),
+            );
             view.set_namespaces(namespaces);
             (scope, view)
         };
-        *set = Set { views: wanted.into_iter().map(follow).collect(), refused: expanded.refused };
+        *set = Set {
+            views: wanted.into_iter().map(follow).collect(),
+            refused: expanded.refused,
+        };
         Ok(())
     }
 
@@ -101,16 +121,21 @@ impl Sets {
     /// One row for each resource of a selection, by name. An unknown selection has none.
     pub fn status(&self, name: &str) -> Vec<ResourceStatus> {
         let sets = self.sets.lock();
-        let Some(set) = sets.get(name) else { return Vec::new() };
+        let Some(set) = sets.get(name) else {
+            return Vec::new();
+        };
         let mut rows = BTreeMap::<&str, (Vec<Status>, Vec<&View>)>::new();
         for (_, view) in &set.views {
             let row = rows.entry(view.resource().as_str()).or_default();
             row.0.push(view.status());
             row.1.push(view);
         }
-        set.refused.iter().for_each(|(name, status)| rows.entry(name).or_default().0.push(status.clone()));
+        set.refused
+            .iter()
+            .for_each(|(name, status)| rows.entry(name).or_default().0.push(status.clone()));
         let row = |(resource, (statuses, views)): (&str, (Vec<Status>, Vec<&View>))| {
-            let Status { state, message } = statuses.into_iter().max_by_key(|status| status.state)?;
+            let Status { state, message } =
+                statuses.into_iter().max_by_key(|status| status.state)?;
             Some(ResourceStatus {
                 resource: resource.into(),
                 state,
@@ -124,8 +149,11 @@ impl Sets {
     /// Every view of every selection, those that hold the most first.
     pub fn views(&self) -> Vec<View> {
         let sets = self.sets.lock();
-        let mut views: Vec<View> =
-            sets.values().flat_map(|set| &set.views).map(|(_, view)| view.clone()).collect();
+        let mut views: Vec<View> = sets
+            .values()
+            .flat_map(|set| &set.views)
+            .map(|(_, view)| view.clone())
+            .collect();
         views.sort_by_cached_key(|view| std::cmp::Reverse(view.mode()));
         views
     }
@@ -134,17 +162,28 @@ impl Sets {
     ///
     /// # Errors
     /// When no selection follows that without a label or field selector.
-    pub fn view<K: Object<DynamicType = ()>>(&self, namespace: Option<&str>) -> Result<View<K>, Error> {
+    pub fn view<K: Object<DynamicType = ()>>(
+        &self,
+        namespace: Option<&str>,
+    ) -> Result<View<K>, Error> {
         let resource = ResourceName::of::<K>();
         let fits = |view: &View| {
-            let covers =
-                namespace.map_or_else(|| view.follows_everywhere(), |name| view.status_in(name).is_some());
+            let covers = namespace.map_or_else(
+                || view.follows_everywhere(),
+                |name| view.status_in(name).is_some(),
+            );
             *view.resource() == resource && !view.is_narrowed() && covers
         };
         let is_enough = |view: &View| K::metadata_api() || view.mode() != Mode::Metadata;
-        let best = self.views().into_iter().filter(fits).min_by_key(|view| !is_enough(view));
-        best.map(|view| view.cast())
-            .ok_or(Error::NotFollowed { resource, namespace: namespace.unwrap_or_default().into() })
+        let best = self
+            .views()
+            .into_iter()
+            .filter(fits)
+            .min_by_key(|view| !is_enough(view));
+        best.map(|view| view.cast()).ok_or(Error::NotFollowed {
+            resource,
+            namespace: namespace.unwrap_or_default().into(),
+        })
     }
 }
 
@@ -152,7 +191,13 @@ fn distinct(views: &[&View]) -> usize {
     if let [only] = views {
         return only.count();
     }
-    let entries =
-        views.iter().flat_map(|view| view.accept_stale().entries(&Query::all()).unwrap_or_default());
-    entries.map(|entry| entry.uid().to_owned()).collect::<HashSet<_>>().len()
+    let entries = views.iter().flat_map(|view| {
+        view.accept_stale()
+            .entries(&Query::all())
+            .unwrap_or_default()
+    });
+    entries
+        .map(|entry| entry.uid().to_owned())
+        .collect::<HashSet<_>>()
+        .len()
 }

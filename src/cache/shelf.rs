@@ -57,33 +57,53 @@ impl Shelf {
 
     /// Whether a new reader can share this store without changing the version that others see.
     pub fn can_serve(&self, demand: &Demand) -> bool {
-        let version = self.pinned.as_ref().or(self.served.as_ref().ok().map(|served| &served.version));
+        let version =
+            self.pinned
+                .as_ref()
+                .or(self.served.as_ref().ok().map(|served| &served.version));
         version.is_none_or(|version| demand.accepts_version(version))
     }
 
     /// The watch that serves a namespace.
     pub fn route(&self, namespace: &str) -> Option<&Slot> {
-        self.watches.get(namespace).or_else(|| self.watches.get(WIDE))
+        self.watches
+            .get(namespace)
+            .or_else(|| self.watches.get(WIDE))
     }
 
     /// Whether this feed is the one that writes to this namespace, and this version is news there.
     pub fn takes(&self, namespace: &str, version: u64, feed: &Feed) -> bool {
-        let is_news = |slot: &Slot| slot.inherited.get(namespace).is_none_or(|known| version > *known);
-        self.route(namespace).is_some_and(|slot| slot.id == feed.id && is_news(slot))
+        let is_news = |slot: &Slot| {
+            slot.inherited
+                .get(namespace)
+                .is_none_or(|known| version > *known)
+        };
+        self.route(namespace)
+            .is_some_and(|slot| slot.id == feed.id && is_news(slot))
     }
 
     /// A feed's slot, unless the feed has been replaced.
     pub fn slot(&mut self, feed: &Feed) -> Option<&mut Slot> {
-        self.watches.get_mut(&feed.namespace).filter(|slot| slot.id == feed.id)
+        self.watches
+            .get_mut(&feed.namespace)
+            .filter(|slot| slot.id == feed.id)
     }
 
     pub fn announce(&self, step: &Transition<'_>) {
-        self.readers.values().for_each(|reader| reader.announce(step));
+        self.readers
+            .values()
+            .for_each(|reader| reader.announce(step));
     }
 
     pub fn announce_exits(&self, records: &[Arc<Record>], exit: Exit) {
         for old in records {
-            self.announce(&Transition { old: Some(old), new: None, last: None, exit, listed: true });
+            self.announce(&Transition {
+                old: Some(old),
+                new: None,
+                last: None,
+                exit,
+                listed: true,
+            });
         }
     }
 
@@ -105,15 +125,29 @@ impl Shelf {
             let before = std::mem::replace(&mut reader.coverage, coverage);
             for mailbox in reader.mailboxes() {
                 for (namespace, partition) in self.table.partitions() {
-                    let (was, is) = (before.contains(namespace), reader.coverage.contains(namespace));
+                    let (was, is) = (
+                        before.contains(namespace),
+                        reader.coverage.contains(namespace),
+                    );
                     let moved = partition.records().take_while(|_| was != is);
-                    for record in moved.filter(|record| reader.demand.is_met_by(&record.shape.format)) {
+                    for record in
+                        moved.filter(|record| reader.demand.is_met_by(&record.shape.format))
+                    {
                         if is {
-                            mailbox.post(None, Letter::Added { new: record.clone(), listed: true });
+                            mailbox.post(
+                                None,
+                                Letter::Added {
+                                    new: record.clone(),
+                                    listed: true,
+                                },
+                            );
                         } else {
                             mailbox.post(
                                 Some(record),
-                                Letter::Left { last: record.clone(), exit: Exit::Unfollowed },
+                                Letter::Left {
+                                    last: record.clone(),
+                                    exit: Exit::Unfollowed,
+                                },
                             );
                         }
                     }
@@ -129,13 +163,17 @@ impl Shelf {
         listing: bool,
         start: impl Fn(Feed, Format) -> Option<AbortOnDropHandle<()>>,
     ) {
-        let Ok(served) = self.served.clone() else { return self.watches.clear() };
+        let Ok(served) = self.served.clone() else {
+            return self.watches.clear();
+        };
         let readers = self
             .readers
             .values()
             .filter(|r| r.cached && served.watchable && r.demand.accepts_version(&served.version));
         let wanted = plan::plan(&Situation {
-            demands: readers.map(|reader| (&reader.coverage, reader.demand.detail)).collect(),
+            demands: readers
+                .map(|reader| (&reader.coverage, reader.demand.detail))
+                .collect(),
             running: self
                 .watches
                 .iter()
@@ -147,18 +185,32 @@ impl Shelf {
         let mut before = std::mem::take(&mut self.watches);
         let wide_held = before.get(WIDE).and_then(|slot| slot.held.clone());
         // The wide watch has been skipping the namespaces that had their own.
-        let inherits = before.keys().any(|namespace| !wanted.contains_key(namespace));
+        let inherits = before
+            .keys()
+            .any(|namespace| !wanted.contains_key(namespace));
         for (namespace, detail) in wanted {
-            let format = Format { served: served.clone(), detail };
+            let format = Format {
+                served: served.clone(),
+                detail,
+            };
             let must_list = namespace == WIDE && inherits && !listing;
             let slot = match before.remove(&namespace) {
                 Some(slot) if slot.format == format && !must_list => slot,
                 replaced => {
                     let held = replaced.map_or_else(|| wide_held.clone(), |slot| slot.held);
                     let held = held.filter(|held| held.served.version == served.version);
-                    let held = held.map(|held| Format { detail: held.detail.common(detail), ..held });
+                    let held = held.map(|held| Format {
+                        detail: held.detail.common(detail),
+                        ..held
+                    });
                     let id = self.next_serial();
-                    let _task = start(Feed { id, namespace: namespace.clone() }, format.clone());
+                    let _task = start(
+                        Feed {
+                            id,
+                            namespace: namespace.clone(),
+                        },
+                        format.clone(),
+                    );
                     let status = Status::new(State::Stale, "listing");
                     Slot {
                         id,
@@ -175,14 +227,20 @@ impl Shelf {
             self.watches.insert(namespace, slot);
         }
         if let Some(wide) = self.watches.get_mut(WIDE).filter(|_| listing) {
-            before.retain(|_, slot| slot.status.state == State::Synced && slot.format == wide.format);
-            wide.inherited = before.into_iter().map(|(namespace, slot)| (namespace, slot.progress)).collect();
+            before
+                .retain(|_, slot| slot.status.state == State::Synced && slot.format == wide.format);
+            wide.inherited = before
+                .into_iter()
+                .map(|(namespace, slot)| (namespace, slot.progress))
+                .collect();
         }
         if !self.watches.contains_key(WIDE) {
             if self.verdict == Verdict::Allowed || self.watches.is_empty() {
                 self.verdict = Verdict::Untried;
             }
-            let dropped = self.table.extract(|namespace| !self.watches.contains_key(namespace), |_| true);
+            let dropped = self
+                .table
+                .extract(|namespace| !self.watches.contains_key(namespace), |_| true);
             self.announce_exits(&dropped, Exit::Unfollowed);
         }
     }
@@ -195,10 +253,16 @@ impl Shelf {
                     || reader.unresolved.iter().any(is_waiting)
                     || self.statuses(reader).any(|status| is_waiting(&status))
             };
-            (*id, self.status(reader), reader.active && (reader.settled || !is_waiting()))
+            (
+                *id,
+                self.status(reader),
+                reader.active && (reader.settled || !is_waiting()),
+            )
         };
         for (id, status, settled) in self.readers.iter().map(assess).collect::<Vec<_>>() {
-            self.readers.entry(id).and_modify(|reader| (reader.status, reader.settled) = (status, settled));
+            self.readers
+                .entry(id)
+                .and_modify(|reader| (reader.status, reader.settled) = (status, settled));
         }
     }
 
@@ -207,10 +271,16 @@ impl Shelf {
         match &self.served {
             Err(status) => Some(status.clone()),
             Ok(served) if !reader.demand.accepts_version(&served.version) => {
-                let (name, wanted) = (&served.name, reader.demand.version.as_deref().unwrap_or_default());
+                let (name, wanted) = (
+                    &served.name,
+                    reader.demand.version.as_deref().unwrap_or_default(),
+                );
                 Some(Status::new(
                     State::NotFound,
-                    format!("the server serves {name} as {}, not {wanted}", served.version),
+                    format!(
+                        "the server serves {name} as {}, not {wanted}",
+                        served.version
+                    ),
                 ))
             }
             Ok(_) if !reader.cached => Some(Status::new(State::Uncached, "")),
@@ -227,10 +297,14 @@ impl Shelf {
         let cluster_scoped = self.served.as_ref().is_ok_and(|served| !served.namespaced);
         let unresolved = reader.unresolved.clone().filter(|_| !cluster_scoped);
         if let Some(status) = self.overall(reader) {
-            return unresolved.filter(|_| status.state == State::Uncached).unwrap_or(status);
+            return unresolved
+                .filter(|_| status.state == State::Uncached)
+                .unwrap_or(status);
         }
         let statuses = self.statuses(reader).chain(unresolved);
-        statuses.max_by_key(|status| status.state).unwrap_or(Status::SYNCED)
+        statuses
+            .max_by_key(|status| status.state)
+            .unwrap_or(Status::SYNCED)
     }
 
     /// A reader's status under each of its watches.
@@ -240,27 +314,39 @@ impl Shelf {
             .watches
             .keys()
             .filter(|name| coverage.is_open() && (*name == WIDE || coverage.contains(name)));
-        open.chain(coverage.names()).filter_map(|name| Some(self.route(name)?.status_for(reader, name)))
+        open.chain(coverage.names())
+            .filter_map(|name| Some(self.route(name)?.status_for(reader, name)))
     }
 
     /// Whether each of a reader's namespaces has been synced at some time.
     pub fn is_whole(&self, reader: &Reader) -> bool {
-        reader.unresolved.is_none() && self.statuses(reader).all(|status| status.state != State::Syncing)
+        reader.unresolved.is_none()
+            && self
+                .statuses(reader)
+                .all(|status| status.state != State::Syncing)
     }
 
     /// A reader's status in one namespace, or `None` if it does not follow that one.
     pub fn status_in(&self, reader: &Reader, namespace: &str) -> Option<Status> {
         if !reader.coverage.contains(namespace) {
-            let unknown = self.served.as_ref().err().filter(|_| namespace.is_empty() && reader.active);
+            let unknown = self
+                .served
+                .as_ref()
+                .err()
+                .filter(|_| namespace.is_empty() && reader.active);
             return unknown.or(reader.unresolved.as_ref()).cloned();
         }
-        self.overall(reader).or_else(|| Some(self.route(namespace)?.status_for(reader, namespace)))
+        self.overall(reader)
+            .or_else(|| Some(self.route(namespace)?.status_for(reader, namespace)))
     }
 }
 
 impl Slot {
     fn status_for(&self, reader: &Reader, namespace: &str) -> Status {
-        let held = self.held.as_ref().or(self.inherited.contains_key(namespace).then_some(&self.format));
+        let held = self.held.as_ref().or(self
+            .inherited
+            .contains_key(namespace)
+            .then_some(&self.format));
         match self.status.state {
             State::Stale if !held.is_some_and(|held| reader.demand.is_met_by(held)) => {
                 Status::new(State::Syncing, &*self.status.message)

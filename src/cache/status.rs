@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::connection::{DiscoveryError, ResourceName};
 
 /// How far a view can be trusted. Later variants are worse.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[non_exhaustive]
 pub enum State {
     /// Nothing is cached: reads go to the server.
@@ -56,17 +58,26 @@ pub struct Status {
 }
 
 impl Status {
-    pub(super) const SYNCED: Self = Self { state: State::Synced, message: String::new() };
+    pub(super) const SYNCED: Self = Self {
+        state: State::Synced,
+        message: String::new(),
+    };
 
     pub(super) fn new(state: State, message: impl Into<String>) -> Self {
-        Self { state, message: message.into() }
+        Self {
+            state,
+            message: message.into(),
+        }
     }
 }
 
 impl From<DiscoveryError> for Status {
     fn from(error: DiscoveryError) -> Self {
-        let state =
-            if matches!(error, DiscoveryError::NotServed(_)) { State::NotFound } else { State::Syncing };
+        let state = if matches!(error, DiscoveryError::NotServed(_)) {
+            State::NotFound
+        } else {
+            State::Syncing
+        };
         Self::new(state, error.to_string())
     }
 }
@@ -87,23 +98,41 @@ impl fmt::Display for Status {
 pub enum Error {
     /// The read is outside the view's scope. An empty namespace stands for all of them.
     #[error("{resource} is not followed {}", place(namespace))]
-    NotFollowed { resource: ResourceName, namespace: String },
+    NotFollowed {
+        resource: ResourceName,
+        namespace: String,
+    },
     /// The first list has not finished.
     #[error("{resource} is not synced yet: {cause}")]
-    NotSynced { resource: ResourceName, cause: String },
+    NotSynced {
+        resource: ResourceName,
+        cause: String,
+    },
     /// The watch is lost. [`View::accept_stale`](super::View::accept_stale) reads anyway.
     #[error("{resource} is stale: {cause}")]
-    Stale { resource: ResourceName, cause: String },
+    Stale {
+        resource: ResourceName,
+        cause: String,
+    },
     /// RBAC forbids the read.
     #[error("{resource} may not be read: {cause}")]
-    Forbidden { resource: ResourceName, cause: String },
+    Forbidden {
+        resource: ResourceName,
+        cause: String,
+    },
     /// The server does not serve the resource.
     #[error("{cause}")]
-    NotServed { resource: ResourceName, cause: String },
+    NotServed {
+        resource: ResourceName,
+        cause: String,
+    },
     /// The server refused a request, or a live read got no answer.
     #[error("cannot read {resource}: {cause}")]
     #[non_exhaustive]
-    Request { resource: ResourceName, cause: String },
+    Request {
+        resource: ResourceName,
+        cause: String,
+    },
     /// More than metadata was asked of a view that holds only that.
     #[error("{resource} is cached as metadata only; follow it in full to read whole objects")]
     MetadataOnly { resource: ResourceName },
@@ -113,11 +142,18 @@ pub enum Error {
     /// One object does not fit the Rust type.
     #[error("{resource} {object} does not fit its Rust type: {cause}")]
     #[non_exhaustive]
-    Decode { resource: ResourceName, object: String, cause: String },
+    Decode {
+        resource: ResourceName,
+        object: String,
+        cause: String,
+    },
     /// A wait ended with these views still behind.
     #[error("not synced after {waited:?}: {}", list(behind))]
     #[non_exhaustive]
-    Timeout { waited: Duration, behind: Vec<(ResourceName, Status)> },
+    Timeout {
+        waited: Duration,
+        behind: Vec<(ResourceName, Status)>,
+    },
 }
 
 impl Error {
@@ -135,11 +171,19 @@ impl Error {
 }
 
 fn place(namespace: &str) -> String {
-    if namespace.is_empty() { "in all namespaces".into() } else { format!("in the namespace {namespace:?}") }
+    if namespace.is_empty() {
+        "in all namespaces".into()
+    } else {
+        format!("in the namespace {namespace:?}")
+    }
 }
 
 fn list(behind: &[(ResourceName, Status)]) -> String {
-    behind.iter().map(|(resource, status)| format!("{resource} is {status}")).collect::<Vec<_>>().join("; ")
+    behind
+        .iter()
+        .map(|(resource, status)| format!("{resource} is {status}"))
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 /// A selector, namespace pattern or selection that cannot be used. The text says why.

@@ -95,7 +95,9 @@ impl Store {
     pub fn open(self: &Arc<Self>) {
         // Locked before the task starts, which may at once find the resource and want watches.
         let mut discovery = self.discovery.lock();
-        *discovery = Some(AbortOnDropHandle::new(self.context.runtime.spawn(self.clone().discover())));
+        *discovery = Some(AbortOnDropHandle::new(
+            self.context.runtime.spawn(self.clone().discover()),
+        ));
     }
 
     /// Ends the tasks, which are what keeps a store without readers alive.
@@ -111,7 +113,14 @@ impl Store {
     pub fn source(&self, format: Format, namespace: &str) -> Source {
         let (labels, fields) = (self.key.labels.clone(), self.key.fields.clone());
         let (client, patience) = (self.context.connection.client(), self.context.patience);
-        Source { client, format, namespace: namespace.into(), labels, fields, patience }
+        Source {
+            client,
+            format,
+            namespace: namespace.into(),
+            labels,
+            fields,
+            patience,
+        }
     }
 
     /// Changes the readers or what is served, and brings the watches and statuses into line.
@@ -149,15 +158,24 @@ impl Store {
                 cause = self.context.interrupted() => Err(Status::new(State::Syncing, cause)),
                 found = self.look_up(pinned.as_deref()) => found.map_err(Status::from),
             };
-            let is_missing = found.as_ref().is_err_and(|status| status.state == State::NotFound);
+            let is_missing = found
+                .as_ref()
+                .is_err_and(|status| status.state == State::NotFound);
             missing_since = is_missing.then(|| missing_since.unwrap_or_else(Instant::now));
-            let settled =
-                found.as_ref().is_ok_and(|served| pinned.is_none_or(|pinned| pinned == served.version));
-            self.adopt(found, missing_since.is_some_and(|since| since.elapsed() > MISSING_FOR_GOOD));
+            let settled = found
+                .as_ref()
+                .is_ok_and(|served| pinned.is_none_or(|pinned| pinned == served.version));
+            self.adopt(
+                found,
+                missing_since.is_some_and(|since| since.elapsed() > MISSING_FOR_GOOD),
+            );
             self.context.usable().await;
             if !settled {
                 sleep(REDISCOVER_MISSING).await;
-            } else if timeout(REDISCOVER_SERVED, self.rediscover.notified()).await.is_ok() {
+            } else if timeout(REDISCOVER_SERVED, self.rediscover.notified())
+                .await
+                .is_ok()
+            {
                 let _ = self.context.connection.discovery().refresh().await;
             }
         }
@@ -181,10 +199,16 @@ impl Store {
             shelf.announce_exits(&gone, Exit::Deleted);
         }
         // A failure to look is no reason to end watches that work.
-        let no_news =
-            shelf.served.is_ok() && found.as_ref().is_err_and(|status| status.state != State::NotFound);
+        let no_news = shelf.served.is_ok()
+            && found
+                .as_ref()
+                .is_err_and(|status| status.state != State::NotFound);
         if !no_news && shelf.served != found {
-            if let Err(Status { state: State::NotFound, message }) = &found {
+            if let Err(Status {
+                state: State::NotFound,
+                message,
+            }) = &found
+            {
                 tracing::warn!(resource = %self.key.resource, cause = message, "cannot watch");
             }
             shelf.served = found;
@@ -198,7 +222,9 @@ impl Store {
 
     pub fn report(self: &Arc<Self>, feed: &Feed, status: Status) {
         let mut shelf = self.shelf.write();
-        let Some(slot) = shelf.slot(feed).filter(|slot| slot.status != status) else { return };
+        let Some(slot) = shelf.slot(feed).filter(|slot| slot.status != status) else {
+            return;
+        };
         let (resource, namespace, state) = (&self.key.resource, &feed.namespace, status.state);
         if state == State::Synced {
             tracing::info!(%resource, namespace, "the watch is back");
@@ -207,7 +233,11 @@ impl Store {
         }
         slot.status = status;
         if feed.namespace == WIDE && matches!(state, State::Forbidden | State::Synced) {
-            shelf.verdict = if state == State::Synced { Verdict::Allowed } else { Verdict::Forbidden };
+            shelf.verdict = if state == State::Synced {
+                Verdict::Allowed
+            } else {
+                Verdict::Forbidden
+            };
             self.settle(&mut shelf, false);
         } else {
             self.publish(&mut shelf);
@@ -217,7 +247,9 @@ impl Store {
     /// Notes that the server has accepted a list, and returns the number to mark its objects with.
     pub fn begin_list(self: &Arc<Self>, feed: &Feed) -> u32 {
         let mut shelf = self.shelf.write();
-        let Some(slot) = shelf.slot(feed) else { return 0 };
+        let Some(slot) = shelf.slot(feed) else {
+            return 0;
+        };
         // A list is no proof of the right to watch, so a refusal stands until that is open too.
         let is_refused = slot.status.state == State::Forbidden;
         slot.inherited.clear();
@@ -243,10 +275,12 @@ impl Store {
         let Shelf { table, watches, .. } = &mut *guard;
         let is_ours = |namespace: &str| if watches.contains_key(namespace) { namespace } else { WIDE } == feed.namespace;
         let inherited = &watches[&feed.namespace].inherited;
-        let is_ahead =
-            |record: &Record| record.version > version && inherited.contains_key(&*record.namespace);
-        let missed =
-            table.extract(is_ours, |record| record.listed.load(Relaxed) != list && !is_ahead(record));
+        let is_ahead = |record: &Record| {
+            record.version > version && inherited.contains_key(&*record.namespace)
+        };
+        let missed = table.extract(is_ours, |record| {
+            record.listed.load(Relaxed) != list && !is_ahead(record)
+        });
         guard.announce_exits(&missed, self.exit());
         if feed.namespace == WIDE && guard.verdict != Verdict::Allowed {
             guard.verdict = Verdict::Allowed;
@@ -258,17 +292,26 @@ impl Store {
 
     /// Stores an object from the list of this number, or else from a watch.
     pub fn put(&self, feed: &Feed, object: &Scanned<'_>, shape: &Arc<Shape>, list: Option<u32>) {
-        let (namespace, name, version) = (object.text("namespace"), object.text("name"), version_of(object));
+        let (namespace, name, version) = (
+            object.text("namespace"),
+            object.text("name"),
+            version_of(object),
+        );
         if name.is_empty() {
             return self.count_error();
         }
         if let Some(list) = list {
             let shelf = self.shelf.read();
-            let known = shelf.table.get(&namespace, &name).filter(|known| Arc::ptr_eq(&known.shape, shape));
+            let known = shelf
+                .table
+                .get(&namespace, &name)
+                .filter(|known| Arc::ptr_eq(&known.shape, shape));
             if !shelf.takes(&namespace, version, feed)
                 || known.is_some_and(|known| known.is_at(&object.text("uid"), version))
             {
-                let is_ours = shelf.route(&namespace).is_some_and(|slot| slot.id == feed.id);
+                let is_ours = shelf
+                    .route(&namespace)
+                    .is_some_and(|slot| slot.id == feed.id);
                 if let Some(known) = known.filter(|_| is_ours) {
                     known.listed.store(list, Relaxed);
                 }
@@ -321,7 +364,12 @@ impl Store {
         }
     }
 
-    fn write<T>(&self, feed: &Feed, progress: Option<u64>, change: impl FnOnce(&mut Shelf) -> T) -> T {
+    fn write<T>(
+        &self,
+        feed: &Feed,
+        progress: Option<u64>,
+        change: impl FnOnce(&mut Shelf) -> T,
+    ) -> T {
         let mut shelf = self.shelf.write();
         let result = change(&mut shelf);
         if let Some((version, slot)) = progress.zip(shelf.slot(feed)) {
@@ -354,14 +402,25 @@ impl Store {
 
     /// Whether readers see a write, or never will.
     pub fn shows(&self, shelf: &Shelf, write: &Write) -> bool {
-        let Some(slot) = shelf.route(&write.namespace).filter(|slot| !slot.status.state.is_failed()) else {
+        let Some(slot) = shelf
+            .route(&write.namespace)
+            .filter(|slot| !slot.status.state.is_failed())
+        else {
             return true;
         };
-        let known = shelf.table.get(&write.namespace, &write.name).filter(|known| known.uid() == write.uid);
-        let Outcome::Stored { version } = write.outcome else { return known.is_none() };
+        let known = shelf
+            .table
+            .get(&write.namespace, &write.name)
+            .filter(|known| known.uid() == write.uid);
+        let Outcome::Stored { version } = write.outcome else {
+            return known.is_none();
+        };
         let field = |field: &str| (field == "metadata.name").then_some(&*write.name);
         let is_selected = self.key.fields.matches(field)
-            && self.key.labels.matches(|key| write.labels.get(key).map(|v| &**v));
+            && self
+                .key
+                .labels
+                .matches(|key| write.labels.get(key).map(|v| &**v));
         slot.progress >= version || known.map_or(!is_selected, |known| known.version >= version)
     }
 }

@@ -34,7 +34,9 @@ impl Partition {
 
 impl Table {
     pub fn partitions(&self) -> impl Iterator<Item = (&str, &Partition)> {
-        self.partitions.iter().map(|(namespace, partition)| (&**namespace, partition))
+        self.partitions
+            .iter()
+            .map(|(namespace, partition)| (&**namespace, partition))
     }
 
     pub fn partition(&self, namespace: &str) -> Option<&Partition> {
@@ -49,9 +51,15 @@ impl Table {
     pub fn put(&mut self, record: Arc<Record>) -> Option<Arc<Record>> {
         let changed = SystemTime::now();
         let partition = self.partitions.entry(record.namespace.clone());
-        let partition = partition.or_insert_with(|| Partition { records: BTreeSet::new(), changed });
+        let partition = partition.or_insert_with(|| Partition {
+            records: BTreeSet::new(),
+            changed,
+        });
         partition.changed = changed;
-        let old = partition.records.replace(ByName(record.clone())).map(|old| old.0);
+        let old = partition
+            .records
+            .replace(ByName(record.clone()))
+            .map(|old| old.0);
         self.account(old.as_ref(), Some(&record));
         old
     }
@@ -80,16 +88,24 @@ impl Table {
     }
 
     pub fn forget_empty_namespaces(&mut self) {
-        let is_recent =
-            |partition: &Partition| partition.changed.elapsed().is_ok_and(|age| age < EMPTY_PARTITION_LIFE);
-        self.partitions.retain(|_, partition| !partition.records.is_empty() || is_recent(partition));
+        let is_recent = |partition: &Partition| {
+            partition
+                .changed
+                .elapsed()
+                .is_ok_and(|age| age < EMPTY_PARTITION_LIFE)
+        };
+        self.partitions
+            .retain(|_, partition| !partition.records.is_empty() || is_recent(partition));
     }
 
     fn account(&mut self, old: Option<&Arc<Record>>, new: Option<&Arc<Record>>) {
         self.objects = self.objects + usize::from(new.is_some()) - usize::from(old.is_some());
-        self.bytes = self.bytes + new.map_or(0, |new| new.bytes()) - old.map_or(0, |old| old.bytes());
+        self.bytes =
+            self.bytes + new.map_or(0, |new| new.bytes()) - old.map_or(0, |old| old.bytes());
         self.indexes.retain_mut(|filing| {
-            let Some(indexer) = filing.indexer.upgrade() else { return false };
+            let Some(indexer) = filing.indexer.upgrade() else {
+                return false;
+            };
             old.into_iter().for_each(|old| filing.remove(old));
             new.into_iter().for_each(|new| filing.insert(&indexer, new));
             true
@@ -97,7 +113,9 @@ impl Table {
     }
 
     fn filing(&self, index: &Index) -> Option<&Filing> {
-        self.indexes.iter().find(|filing| filing.indexer.as_ptr() == Arc::as_ptr(&index.0))
+        self.indexes
+            .iter()
+            .find(|filing| filing.indexer.as_ptr() == Arc::as_ptr(&index.0))
     }
 
     pub fn has_index(&self, index: &Index) -> bool {
@@ -106,8 +124,11 @@ impl Table {
 
     /// Files every record. It takes `&self` so that readers can go on meanwhile.
     pub fn build_index(&self, index: &Index) -> Filing {
-        let mut filing =
-            Filing { indexer: Arc::downgrade(&index.0), by_key: HashMap::new(), keys: HashMap::new() };
+        let mut filing = Filing {
+            indexer: Arc::downgrade(&index.0),
+            by_key: HashMap::new(),
+            keys: HashMap::new(),
+        };
         self.partitions
             .values()
             .flat_map(Partition::records)
@@ -128,15 +149,23 @@ impl Table {
         mut visit: impl FnMut(&Arc<Record>),
     ) {
         let mut labels = LabelMemo::new(&query.labels);
-        let hits: Option<Vec<_>> =
-            query.lookups.iter().map(|(index, key)| self.filing(index)?.by_key.get(&**key)).collect();
+        let hits: Option<Vec<_>> = query
+            .lookups
+            .iter()
+            .map(|(index, key)| self.filing(index)?.by_key.get(&**key))
+            .collect();
         match hits.as_deref() {
             None => {}
             Some([first, others @ ..]) => {
-                for hit in first.iter().filter(|hit| others.iter().all(|other| other.contains(hit))) {
+                for hit in first
+                    .iter()
+                    .filter(|hit| others.iter().all(|other| other.contains(hit)))
+                {
                     let record = &hit.0;
-                    let is_here = namespace
-                        .map_or_else(|| covers(&record.namespace), |only| *record.namespace == *only);
+                    let is_here = namespace.map_or_else(
+                        || covers(&record.namespace),
+                        |only| *record.namespace == *only,
+                    );
                     if is_here && labels.matches(record) {
                         visit(record);
                     }
@@ -144,13 +173,18 @@ impl Table {
             }
             Some([]) => {
                 let scan = |partition: &Partition| {
-                    partition.records().filter(|r| labels.matches(r)).for_each(&mut visit)
+                    partition
+                        .records()
+                        .filter(|r| labels.matches(r))
+                        .for_each(&mut visit)
                 };
                 match namespace {
                     Some(only) => self.partition(only).into_iter().for_each(scan),
-                    None => {
-                        self.partitions().filter(|(name, _)| covers(name)).map(|found| found.1).for_each(scan)
-                    }
+                    None => self
+                        .partitions()
+                        .filter(|(name, _)| covers(name))
+                        .map(|found| found.1)
+                        .for_each(scan),
                 }
             }
         }
@@ -165,7 +199,10 @@ struct LabelMemo<'a> {
 
 impl<'a> LabelMemo<'a> {
     fn new(selector: &'a LabelSelector) -> Self {
-        Self { selector, last: (0, false) }
+        Self {
+            selector,
+            last: (0, false),
+        }
     }
 
     fn matches(&mut self, record: &Record) -> bool {
@@ -203,8 +240,14 @@ impl Filing {
     }
 
     fn remove(&mut self, record: &Arc<Record>) {
-        for key in self.keys.remove(&Arc::as_ptr(record).addr()).unwrap_or_default() {
-            let Some(records) = self.by_key.get_mut(&key) else { continue };
+        for key in self
+            .keys
+            .remove(&Arc::as_ptr(record).addr())
+            .unwrap_or_default()
+        {
+            let Some(records) = self.by_key.get_mut(&key) else {
+                continue;
+            };
             records.remove(&ByPath(record.clone()));
             if records.is_empty() {
                 self.by_key.remove(&key);

@@ -12,8 +12,8 @@ use parking_lot::RwLockUpgradableReadGuard;
 use tokio::time::Instant;
 
 use super::{
-    Cache, Changes, Entry, Error, FieldSelector, Index, LabelSelector, Mode, Namespaces, Object, Objects,
-    Query, State, Status,
+    Cache, Changes, Entry, Error, FieldSelector, Index, LabelSelector, Mode, Namespaces, Object,
+    Objects, Query, State, Status,
     handle::Handle,
     mailbox::{Letter, Mailbox},
     reader::Reader,
@@ -37,7 +37,12 @@ pub struct View<K = DynamicObject> {
 
 impl<K> View<K> {
     pub(super) fn new(handle: Arc<Handle>) -> Self {
-        Self { handle, accept_stale: false, live: false, _type: PhantomData }
+        Self {
+            handle,
+            accept_stale: false,
+            live: false,
+            _type: PhantomData,
+        }
     }
 
     /// The same view, read as another type.
@@ -53,13 +58,19 @@ impl<K> View<K> {
     /// The same view, answering from what it last knew when it is stale.
     #[must_use]
     pub fn accept_stale(&self) -> Self {
-        Self { accept_stale: true, ..self.cast() }
+        Self {
+            accept_stale: true,
+            ..self.cast()
+        }
     }
 
     /// The same view, whose `get`, `list` and `read` ask the server for a consistent answer.
     #[must_use]
     pub fn live(&self) -> Self {
-        Self { live: true, ..self.cast() }
+        Self {
+            live: true,
+            ..self.cast()
+        }
     }
 
     /// The cache that it belongs to.
@@ -151,23 +162,28 @@ impl<K> View<K> {
     /// The namespaces in which it holds objects, whatever their status.
     pub fn namespaces(&self) -> Vec<String> {
         self.inspect(|shelf, reader| {
-            let occupied = partitions(shelf, reader).filter(|(_, partition)| partition.records().len() > 0);
-            occupied.map(|(namespace, _)| namespace.to_owned()).collect()
+            let occupied =
+                partitions(shelf, reader).filter(|(_, partition)| partition.records().len() > 0);
+            occupied
+                .map(|(namespace, _)| namespace.to_owned())
+                .collect()
         })
     }
 
     /// How many objects it holds, whatever its status.
     pub fn count(&self) -> usize {
         self.inspect(|shelf, reader| {
-            partitions(shelf, reader).map(|(_, partition)| partition.records().len()).sum()
+            partitions(shelf, reader)
+                .map(|(_, partition)| partition.records().len())
+                .sum()
         })
     }
 
     /// When the cache last applied a change, in one namespace or in any.
     pub fn last_change(&self, namespace: Option<&str>) -> Option<SystemTime> {
         self.inspect(|shelf, reader| {
-            let asked =
-                partitions(shelf, reader).filter(|(name, _)| namespace.is_none_or(|only| only == *name));
+            let asked = partitions(shelf, reader)
+                .filter(|(name, _)| namespace.is_none_or(|only| only == *name));
             asked.map(|(_, partition)| partition.changed).max()
         })
     }
@@ -175,7 +191,10 @@ impl<K> View<K> {
     /// When the last list of a namespace ended, if it is synced. No change since was skipped.
     pub fn unbroken_since(&self, namespace: &str) -> Option<Instant> {
         self.inspect(|shelf, _| {
-            shelf.route(locate(shelf, namespace)).filter(|slot| slot.status.state == State::Synced)?.listed_at
+            shelf
+                .route(locate(shelf, namespace))
+                .filter(|slot| slot.status.state == State::Synced)?
+                .listed_at
         })
     }
 
@@ -184,16 +203,22 @@ impl<K> View<K> {
     /// # Errors
     /// When `timeout` passes first. The error says what state the view is in, and why.
     pub async fn synced(&self, timeout: Duration) -> Result<(), Error> {
-        let behind =
-            || Some((self.resource().clone(), self.status())).filter(|(_, status)| !status.state.is_ready());
-        self.cache().wait(timeout, || behind().into_iter().collect()).await
+        let behind = || {
+            Some((self.resource().clone(), self.status()))
+                .filter(|(_, status)| !status.state.is_ready())
+        };
+        self.cache()
+            .wait(timeout, || behind().into_iter().collect())
+            .await
     }
 
     /// Waits, without a deadline, until a namespace shows every change up to a resourceVersion that
     /// one of its objects has had.
     pub async fn reached(&self, namespace: &str, resource_version: u64) {
         let reached = |shelf: &Shelf| {
-            shelf.route(locate(shelf, namespace)).is_some_and(|slot| slot.progress >= resource_version)
+            shelf
+                .route(locate(shelf, namespace))
+                .is_some_and(|slot| slot.progress >= resource_version)
         };
         self.handle.store.until(reached).await;
     }
@@ -206,7 +231,10 @@ impl<K> View<K> {
         self.inspect(|shelf, reader| {
             let namespace = locate(shelf, namespace);
             self.readable(shelf, reader, Some(namespace))?;
-            Ok(shelf.table.get(namespace, name).map(|record| self.wrap(record.clone())))
+            Ok(shelf
+                .table
+                .get(namespace, name)
+                .map(|record| self.wrap(record.clone())))
         })
     }
 
@@ -216,13 +244,21 @@ impl<K> View<K> {
     /// When a namespace that the query touches is not followed, not synced or not cached, or an
     /// index needs more than the metadata that the view holds.
     pub fn entries(&self, query: &Query) -> Result<Vec<Entry<K>>, Error> {
-        query.lookups.iter().try_for_each(|(index, _)| self.build_index(index))?;
+        query
+            .lookups
+            .iter()
+            .try_for_each(|(index, _)| self.build_index(index))?;
         self.inspect(|shelf, reader| {
-            let namespace = query.namespace.as_deref().map(|namespace| locate(shelf, namespace));
+            let namespace = query
+                .namespace
+                .as_deref()
+                .map(|namespace| locate(shelf, namespace));
             self.readable(shelf, reader, namespace)?;
             let mut entries = Vec::new();
             let covers = |namespace: &str| reader.coverage.contains(namespace);
-            shelf.table.select(query, namespace, covers, |record| entries.push(self.wrap(record.clone())));
+            shelf.table.select(query, namespace, covers, |record| {
+                entries.push(self.wrap(record.clone()))
+            });
             Ok(entries)
         })
     }
@@ -232,7 +268,11 @@ impl<K> View<K> {
     /// # Errors
     /// As for `entries`, or when the server does not answer.
     pub async fn read(&self, query: &Query) -> Result<Vec<Entry<K>>, Error> {
-        if self.is_live() { Box::pin(self.list_live(query)).await } else { self.entries(query) }
+        if self.is_live() {
+            Box::pin(self.list_live(query)).await
+        } else {
+            self.entries(query)
+        }
     }
 
     /// Like [`entry`](Self::entry), but asks the server if the view is uncached or live.
@@ -258,7 +298,9 @@ impl<K> View<K> {
             let shelf = shelf.upgradable_read();
             if !shelf.table.has_index(index) {
                 let filing = shelf.table.build_index(index);
-                RwLockUpgradableReadGuard::upgrade(shelf).table.add_index(filing);
+                RwLockUpgradableReadGuard::upgrade(shelf)
+                    .table
+                    .add_index(filing);
             }
         }
         Ok(())
@@ -276,25 +318,35 @@ impl<K> View<K> {
 
     pub(super) fn require_body(&self, needed: bool) -> Result<(), Error> {
         if needed && !self.handle.access.body {
-            Err(Error::MetadataOnly { resource: self.resource().clone() })
+            Err(Error::MetadataOnly {
+                resource: self.resource().clone(),
+            })
         } else {
             Ok(())
         }
     }
 
     pub(super) fn not_followed(&self, namespace: &str) -> Error {
-        Error::NotFollowed { resource: self.resource().clone(), namespace: namespace.into() }
+        Error::NotFollowed {
+            resource: self.resource().clone(),
+            namespace: namespace.into(),
+        }
     }
 
     fn is_live(&self) -> bool {
         self.live || !self.inspect(|_, reader| reader.cached)
     }
 
-    fn readable(&self, shelf: &Shelf, reader: &Reader, namespace: Option<&str>) -> Result<(), Error> {
+    fn readable(
+        &self,
+        shelf: &Shelf,
+        reader: &Reader,
+        namespace: Option<&str>,
+    ) -> Result<(), Error> {
         let status = match namespace {
-            Some(namespace) => {
-                &shelf.status_in(reader, namespace).ok_or_else(|| self.not_followed(namespace))?
-            }
+            Some(namespace) => &shelf
+                .status_in(reader, namespace)
+                .ok_or_else(|| self.not_followed(namespace))?,
             None => &reader.status,
         };
         // Stale outranks syncing in the overall status, and must not hide a namespace that never synced.
@@ -314,11 +366,21 @@ impl<K: 'static> View<K> {
         let mailbox = Arc::new(Mailbox::default());
         let Shelf { table, readers, .. } = &mut *self.handle.store.shelf.write();
         if let Some(reader) = readers.get_mut(&self.handle.id) {
-            let held = table.partitions().flat_map(|(_, partition)| partition.records());
+            let held = table
+                .partitions()
+                .flat_map(|(_, partition)| partition.records());
             for record in held.filter(|record| reader.sees(record)) {
-                mailbox.post(None, Letter::Added { new: record.clone(), listed: true });
+                mailbox.post(
+                    None,
+                    Letter::Added {
+                        new: record.clone(),
+                        listed: true,
+                    },
+                );
             }
-            reader.listeners.retain(|listener| listener.strong_count() > 0);
+            reader
+                .listeners
+                .retain(|listener| listener.strong_count() > 0);
             reader.listeners.push(Arc::downgrade(&mailbox));
         }
         Changes::new(self.clone(), mailbox)
@@ -333,7 +395,10 @@ impl<K: Object> View<K> {
     /// does not fit it.
     pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>, Error> {
         self.require_body(!K::metadata_api())?;
-        self.read_one(namespace, name).await?.map(|entry| entry.object()).transpose()
+        self.read_one(namespace, name)
+            .await?
+            .map(|entry| entry.object())
+            .transpose()
     }
 
     /// The objects that a query selects. One that does not fit `K` is set aside in the result.
@@ -348,11 +413,21 @@ impl<K: Object> View<K> {
 
 /// Where a table keeps the objects of a namespace: under `""` if the resource is cluster-scoped.
 pub(super) fn locate<'a>(shelf: &Shelf, namespace: &'a str) -> &'a str {
-    if shelf.served.as_ref().is_ok_and(|served| !served.namespaced) { "" } else { namespace }
+    if shelf.served.as_ref().is_ok_and(|served| !served.namespaced) {
+        ""
+    } else {
+        namespace
+    }
 }
 
-fn partitions<'a>(shelf: &'a Shelf, reader: &'a Reader) -> impl Iterator<Item = (&'a str, &'a Partition)> {
-    shelf.table.partitions().filter(|(namespace, _)| reader.cached && reader.coverage.contains(namespace))
+fn partitions<'a>(
+    shelf: &'a Shelf,
+    reader: &'a Reader,
+) -> impl Iterator<Item = (&'a str, &'a Partition)> {
+    shelf
+        .table
+        .partitions()
+        .filter(|(namespace, _)| reader.cached && reader.coverage.contains(namespace))
 }
 
 impl<K> Clone for View<K> {

@@ -58,29 +58,49 @@ impl Source {
     async fn open(&self, path: &str, metadata_kind: &str) -> Result<Reply, RequestError> {
         let accept = match self.format.detail.body {
             true => "application/json".into(),
-            false => format!("application/json;as={metadata_kind};g=meta.k8s.io;v=v1,application/json"),
+            false => {
+                format!("application/json;as={metadata_kind};g=meta.k8s.io;v=v1,application/json")
+            }
         };
         let response = timeout(self.patience, connection::get(&self.client, path, &accept)).await;
-        let response = response.map_err(|_| RequestError::timed_out("the request", self.patience))??;
-        Ok(Reply { body: response.into_body(), buffer: Vec::new(), start: 0 })
+        let response =
+            response.map_err(|_| RequestError::timed_out("the request", self.patience))??;
+        Ok(Reply {
+            body: response.into_body(),
+            buffer: Vec::new(),
+            start: 0,
+        })
     }
 
     fn path(&self, parameters: &[(&str, &str)]) -> String {
         let (labels, fields) = (self.labels.to_string(), self.fields.to_string());
         let selectors = [("labelSelector", &*labels), ("fieldSelector", &*fields)];
-        let pairs = parameters.iter().chain(&selectors).filter(|(_, value)| !value.is_empty());
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        let pairs = parameters
+            .iter()
+            .chain(&selectors)
+            .filter(|(_, value)| !value.is_empty());
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(pairs)
+            .finish();
         format!("{}?{query}", self.format.served.path(&self.namespace))
     }
 
     /// One object by name, ignoring the selectors.
     pub async fn get(&self, name: &str, mut sink: impl Sink) -> Result<(), RequestError> {
-        let path = format!("{}/{}", self.format.served.path(&self.namespace), connection::segment(name));
+        let path = format!(
+            "{}/{}",
+            self.format.served.path(&self.namespace),
+            connection::segment(name)
+        );
         let read = async {
             let mut reply = self.open(&path, "PartialObjectMetadata").await?;
-            reply.step(|cursor| cursor.object().map(|object| sink.object(&object))).await
+            reply
+                .step(|cursor| cursor.object().map(|object| sink.object(&object)))
+                .await
         };
-        timeout(self.patience, read).await.map_err(|_| RequestError::timed_out("the get", self.patience))?
+        timeout(self.patience, read)
+            .await
+            .map_err(|_| RequestError::timed_out("the get", self.patience))?
     }
 
     /// A consistent list, page by page. Returns its resourceVersion.
@@ -97,7 +117,11 @@ impl Source {
         }
     }
 
-    async fn page(&self, token: &str, sink: &mut impl Sink) -> Result<(String, String), RequestError> {
+    async fn page(
+        &self,
+        token: &str,
+        sink: &mut impl Sink,
+    ) -> Result<(String, String), RequestError> {
         let path = self.path(&[("limit", &PAGE_SIZE.to_string()), ("continue", token)]);
         let mut reply = self.open(&path, "PartialObjectMetadataList").await?;
         if token.is_empty() {
@@ -105,13 +129,18 @@ impl Source {
         }
         let (mut version, mut next, mut has_items) = (String::new(), String::new(), false);
         reply.step(|cursor| cursor.expect(b'{')).await?;
-        while let Some(key) = reply.step(|cursor| Ok(cursor.key()?.map(<[u8]>::to_vec))).await? {
+        while let Some(key) = reply
+            .step(|cursor| Ok(cursor.key()?.map(<[u8]>::to_vec)))
+            .await?
+        {
             has_items |= key == b"items";
             if key == b"items" && reply.step(|cursor| cursor.accept(b'[')).await? {
                 while reply.step(|cursor| item(cursor, sink)).await? {}
                 continue;
             }
-            let value = reply.step(|cursor| cursor.value().map(<[u8]>::to_vec)).await?;
+            let value = reply
+                .step(|cursor| cursor.value().map(<[u8]>::to_vec))
+                .await?;
             for (field, json) in scan::members(&value).filter(|_| key == b"metadata") {
                 match field {
                     b"resourceVersion" => version = scan::text(json).into(),
@@ -123,7 +152,11 @@ impl Source {
         // Reading to the end lets the connection be used again.
         while reply.read().await? {}
         // Taking some other JSON for an empty list would delete every object.
-        if has_items { Ok((version, next)) } else { Err(ScanError::Malformed.into()) }
+        if has_items {
+            Ok((version, next))
+        } else {
+            Err(ScanError::Malformed.into())
+        }
     }
 
     /// Fails with 504 if the server has not reached `version`, as after a restore from a backup. A
@@ -134,7 +167,9 @@ impl Source {
             ("resourceVersionMatch", "NotOlderThan"),
             ("fieldSelector", "metadata.name=-"),
         ];
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(query)
+            .finish();
         self.open(
             &format!("{}?{query}", self.format.served.path(&self.namespace)),
             "PartialObjectMetadataList",
@@ -146,16 +181,28 @@ impl Source {
     /// A watch from `version`, or without one a streaming list that goes on as a watch.
     pub async fn watch(&self, version: Option<&str>) -> Result<Watch, RequestError> {
         let seconds = fastrand::u32(300..600).to_string();
-        let mut parameters =
-            vec![("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &seconds)];
+        let mut parameters = vec![
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("timeoutSeconds", &seconds),
+        ];
         match version {
             Some(version) => parameters.push(("resourceVersion", version)),
-            None => {
-                parameters.extend([("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")])
-            }
+            None => parameters.extend([
+                ("sendInitialEvents", "true"),
+                ("resourceVersionMatch", "NotOlderThan"),
+            ]),
         }
-        let reply = self.open(&self.path(&parameters), "PartialObjectMetadata").await?;
-        Ok(Watch { reply, searched: 0, is_listing: version.is_none(), slow_reads: 0, gather_until: None })
+        let reply = self
+            .open(&self.path(&parameters), "PartialObjectMetadata")
+            .await?;
+        Ok(Watch {
+            reply,
+            searched: 0,
+            is_listing: version.is_none(),
+            slow_reads: 0,
+            gather_until: None,
+        })
     }
 }
 
@@ -186,10 +233,15 @@ impl Reply {
         if self.buffer.is_empty() {
             self.buffer.shrink_to(PIECE_BYTES);
         } else if self.buffer.len() > MAX_OBJECT_BYTES {
-            return Err(RequestError::broken("the server sent an object of more than 64 MiB"));
+            return Err(RequestError::broken(
+                "the server sent an object of more than 64 MiB",
+            ));
         }
-        let Some(frame) = self.body.frame().await.transpose()? else { return Ok(false) };
-        self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        let Some(frame) = self.body.frame().await.transpose()? else {
+            return Ok(false);
+        };
+        self.buffer
+            .extend_from_slice(frame.data_ref().map_or(&[], |data| data));
         Ok(true)
     }
 
@@ -283,8 +335,9 @@ fn parse_event(line: &[u8]) -> Result<Event<'_>, RequestError> {
         (br#""DELETED""#, Some(object)) => Ok(Event::Deleted(object)),
         (br#""BOOKMARK""#, Some(object)) => Ok(Event::Bookmark(object)),
         _ => {
-            let status =
-                scan::members(line).find(|(key, _)| *key == b"object").map_or(line, |(_, status)| status);
+            let status = scan::members(line)
+                .find(|(key, _)| *key == b"object")
+                .map_or(line, |(_, status)| status);
             Err(RequestError::from_status(0, status))
         }
     }

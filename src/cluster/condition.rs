@@ -49,7 +49,10 @@ mod tests {
     fn the_transition_time_moves_only_when_the_status_flips() {
         let ready = |holds, reason| condition(&Pod::default(), "Ready", holds, reason, "");
         let epoch = Time(Timestamp::UNIX_EPOCH);
-        let mut conditions = vec![Condition { last_transition_time: epoch.clone(), ..ready(true, "A") }];
+        let mut conditions = vec![Condition {
+            last_transition_time: epoch.clone(),
+            ..ready(true, "A")
+        }];
         assert!(!set_condition(&mut conditions, ready(true, "A")));
         assert!(set_condition(&mut conditions, ready(true, "B")));
         assert_eq!(conditions[0].last_transition_time, epoch);

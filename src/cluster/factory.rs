@@ -59,7 +59,10 @@ pub trait Factory: Send + Sync + 'static {
 
     /// The key's credentials as they are now. This is asked again and again, and the cluster is
     /// rebuilt when the answer changes.
-    fn credentials<'a>(&'a self, key: &'a ClusterKey) -> BoxFuture<'a, Result<Credentials, BoxError>>;
+    fn credentials<'a>(
+        &'a self,
+        key: &'a ClusterKey,
+    ) -> BoxFuture<'a, Result<Credentials, BoxError>>;
 }
 
 /// One cluster with fixed credentials, under [`ClusterKey::Named`].
@@ -78,7 +81,10 @@ impl Factory for Fixed {
         *key == self.0
     }
 
-    fn credentials<'a>(&'a self, _: &'a ClusterKey) -> BoxFuture<'a, Result<Credentials, BoxError>> {
+    fn credentials<'a>(
+        &'a self,
+        _: &'a ClusterKey,
+    ) -> BoxFuture<'a, Result<Credentials, BoxError>> {
         Box::pin(async { Ok(self.1.clone()) })
     }
 }
@@ -99,7 +105,10 @@ impl Factory for Contexts {
         matches!(key, ClusterKey::Context(_))
     }
 
-    fn credentials<'a>(&'a self, key: &'a ClusterKey) -> BoxFuture<'a, Result<Credentials, BoxError>> {
+    fn credentials<'a>(
+        &'a self,
+        key: &'a ClusterKey,
+    ) -> BoxFuture<'a, Result<Credentials, BoxError>> {
         Box::pin(async { Ok(Credentials::kubeconfig(self.0.as_deref(), Some(key.name()))) })
     }
 }
@@ -115,7 +124,10 @@ pub struct Secrets {
 impl Secrets {
     /// The Secrets in this namespace of this cluster.
     pub fn new(cluster: &Cluster, namespace: &str) -> Self {
-        Self { api: kube::Api::namespaced(cluster.client(), namespace), namespace: namespace.into() }
+        Self {
+            api: kube::Api::namespaced(cluster.client(), namespace),
+            namespace: namespace.into(),
+        }
     }
 }
 
@@ -124,18 +136,28 @@ impl Factory for Secrets {
         matches!(key, ClusterKey::Secret { .. })
     }
 
-    fn credentials<'a>(&'a self, key: &'a ClusterKey) -> BoxFuture<'a, Result<Credentials, BoxError>> {
+    fn credentials<'a>(
+        &'a self,
+        key: &'a ClusterKey,
+    ) -> BoxFuture<'a, Result<Credentials, BoxError>> {
         Box::pin(async move {
             let ClusterKey::Secret { secret, key, .. } = key else {
                 return Err("not the key of a Secret".into());
             };
             let place = format!("the Secret {secret:?} in the namespace {}", self.namespace);
-            let found =
-                self.api.get_opt(secret).await.map_err(|error| {
-                    format!("cannot read {place}: {}", crate::connection::explain(&error))
-                })?;
-            let data = found.ok_or_else(|| format!("{place} does not exist"))?.data.unwrap_or_default();
-            let kubeconfig = data.get(key).ok_or_else(|| format!("{place} has no key {key:?}"))?;
+            let found = self.api.get_opt(secret).await.map_err(|error| {
+                format!(
+                    "cannot read {place}: {}",
+                    crate::connection::explain(&error)
+                )
+            })?;
+            let data = found
+                .ok_or_else(|| format!("{place} does not exist"))?
+                .data
+                .unwrap_or_default();
+            let kubeconfig = data
+                .get(key)
+                .ok_or_else(|| format!("{place} has no key {key:?}"))?;
             Ok(Credentials::untrusted_kubeconfig(&kubeconfig.0)
                 .map_err(|error| format!("{place}: {error}"))?)
         })

@@ -66,7 +66,10 @@ pub struct ClustersBuilder(Inner);
 impl ClustersBuilder {
     /// Puts a cluster that you already have under [`ClusterKey::Local`], with the policy that it has.
     pub fn local(self, cluster: &Cluster) -> Self {
-        let slot = Slot { cluster: cluster.clone().into(), ..Slot::default() };
+        let slot = Slot {
+            cluster: cluster.clone().into(),
+            ..Slot::default()
+        };
         self.0.slots.lock().insert(ClusterKey::Local, slot.into());
         self
     }
@@ -78,7 +81,10 @@ impl ClustersBuilder {
     }
 
     /// The cache policy of each cluster that is built. Default: no limits.
-    pub fn policy(mut self, policy: impl Fn(&ClusterKey) -> Policy + Send + Sync + 'static) -> Self {
+    pub fn policy(
+        mut self,
+        policy: impl Fn(&ClusterKey) -> Policy + Send + Sync + 'static,
+    ) -> Self {
         self.0.policy = Box::new(policy);
         self
     }
@@ -113,7 +119,12 @@ impl Clusters {
     /// # Errors
     /// When no factory supports the key, or there are no usable credentials. The next call tries again.
     pub async fn get(&self, key: &ClusterKey) -> Result<Cluster, Error> {
-        let known = self.0.slots.lock().get(key).and_then(|slot| slot.cluster.get().cloned());
+        let known = self
+            .0
+            .slots
+            .lock()
+            .get(key)
+            .and_then(|slot| slot.cluster.get().cloned());
         if let Some(cluster) = known {
             return Ok(cluster);
         }
@@ -123,8 +134,17 @@ impl Clusters {
         if slot.cluster.get().is_none() {
             self.load(key, &slot, &mut fingerprint).await?;
         }
-        let is_ours = self.0.slots.lock().get(key).is_some_and(|current| Arc::ptr_eq(current, &slot));
-        let cluster = slot.cluster.get().filter(|_| is_ours).ok_or_else(|| Error::Removed(key.clone()))?;
+        let is_ours = self
+            .0
+            .slots
+            .lock()
+            .get(key)
+            .is_some_and(|current| Arc::ptr_eq(current, &slot));
+        let cluster = slot
+            .cluster
+            .get()
+            .filter(|_| is_ours)
+            .ok_or_else(|| Error::Removed(key.clone()))?;
         slot.rechecking.get_or_init(|| {
             AbortOnDropHandle::new(tokio::spawn(recheck(Arc::downgrade(&self.0), key.clone())))
         });
@@ -171,12 +191,24 @@ impl Clusters {
     }
 
     fn factory(&self, key: &ClusterKey) -> Result<&dyn Factory, Error> {
-        let factory = self.0.factories.iter().find(|factory| factory.supports(key));
-        factory.map(|factory| &**factory).ok_or_else(|| Error::Unsupported(key.clone()))
+        let factory = self
+            .0
+            .factories
+            .iter()
+            .find(|factory| factory.supports(key));
+        factory
+            .map(|factory| &**factory)
+            .ok_or_else(|| Error::Unsupported(key.clone()))
     }
 
     async fn reload(&self, key: &ClusterKey, force: bool) -> Result<(), Error> {
-        let slot = self.0.slots.lock().get(key).filter(|slot| slot.cluster.get().is_some()).cloned();
+        let slot = self
+            .0
+            .slots
+            .lock()
+            .get(key)
+            .filter(|slot| slot.cluster.get().is_some())
+            .cloned();
         let Some(slot) = slot else { return Ok(()) };
         let mut fingerprint = slot.fingerprint.lock().await;
         fingerprint.take_if(|_| force);
@@ -196,7 +228,10 @@ impl Clusters {
             match slot.cluster.get() {
                 Some(_) if fresh == before => {}
                 Some(cluster) => {
-                    cluster.connection().replace_credentials(credentials).await?;
+                    cluster
+                        .connection()
+                        .replace_credentials(credentials)
+                        .await?;
                     cluster.latest.send_replace(ClusterChange::Rebuilt);
                 }
                 None => {
@@ -211,8 +246,11 @@ impl Clusters {
         let loaded = time::timeout(FACTORY_TIMEOUT, loading)
             .await
             .unwrap_or_else(|_| Err("the factory took too long".into()));
-        let problem = loaded.err().map(|error| Error::Credentials(key.clone(), error.to_string()));
-        if std::mem::replace(&mut *slot.problem.lock(), problem.clone()) != problem || *fingerprint != before
+        let problem = loaded
+            .err()
+            .map(|error| Error::Credentials(key.clone(), error.to_string()));
+        if std::mem::replace(&mut *slot.problem.lock(), problem.clone()) != problem
+            || *fingerprint != before
         {
             self.0.changed.send_replace(());
         }

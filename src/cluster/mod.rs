@@ -64,12 +64,19 @@ impl Cluster {
     /// # Errors
     /// When the credentials are unusable. The server need not be up.
     pub async fn connect(credentials: impl Into<Credentials>) -> Result<Self, CredentialsError> {
-        Ok(Self::new("", Cache::new(Connection::open(credentials.into()).await?)))
+        Ok(Self::new(
+            "",
+            Cache::new(Connection::open(credentials.into()).await?),
+        ))
     }
 
     /// A cluster around a cache of your own. The name is its `cluster` label in metrics and logs.
     pub fn new(name: &str, cache: Cache) -> Self {
-        Self { name: name.into(), cache, latest: watch::Sender::new(ClusterChange::Rebuilt) }
+        Self {
+            name: name.into(),
+            cache,
+            latest: watch::Sender::new(ClusterChange::Rebuilt),
+        }
     }
 
     /// Its name.

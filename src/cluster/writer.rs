@@ -35,23 +35,35 @@ fn request<K: Writable>(object: &K) -> Request {
 
 impl Writer {
     pub(super) fn new(client: Client, manager: &str) -> Self {
-        let reporter = Reporter { controller: manager.into(), instance: None };
-        Self { recorder: Recorder::new(client.clone(), reporter), client, manager: manager.into() }
+        let reporter = Reporter {
+            controller: manager.into(),
+            instance: None,
+        };
+        Self {
+            recorder: Recorder::new(client.clone(), reporter),
+            client,
+            manager: manager.into(),
+        }
     }
 
     /// Creates an object, which may have a `generateName`.
     pub async fn create<K: Writable>(&self, object: &K) -> kube::Result<K> {
-        let params = PostParams { field_manager: Some(self.manager.clone()), ..PostParams::default() };
-        self.send(
-            request(object).create(&params, serde_json::to_vec(object).map_err(kube::Error::SerdeError)?),
-        )
+        let params = PostParams {
+            field_manager: Some(self.manager.clone()),
+            ..PostParams::default()
+        };
+        self.send(request(object).create(
+            &params,
+            serde_json::to_vec(object).map_err(kube::Error::SerdeError)?,
+        ))
         .await
     }
 
     /// Server-side applies an object, taking over the fields that it sets.
     pub async fn apply<K: Writable>(&self, object: &K) -> kube::Result<K> {
         let params = PatchParams::apply(&self.manager).force();
-        self.send(request(object).patch(&object.name_any(), &params, &Patch::Apply(object))).await
+        self.send(request(object).patch(&object.name_any(), &params, &Patch::Apply(object)))
+            .await
     }
 
     /// Like [`apply`](Self::apply), with `owner` as the object's controller. The object goes into
@@ -65,40 +77,70 @@ impl Writer {
         K::Scope: 'static,
     {
         let refused = |error| kube::Error::Service(Box::new(error));
-        object.set_controller_reference(owner, &()).map_err(refused)?;
-        if std::any::TypeId::of::<K::Scope>() != std::any::TypeId::of::<kube::core::ClusterResourceScope>() {
+        object
+            .set_controller_reference(owner, &())
+            .map_err(refused)?;
+        if std::any::TypeId::of::<K::Scope>()
+            != std::any::TypeId::of::<kube::core::ClusterResourceScope>()
+        {
             object.meta_mut().namespace = object.namespace().or_else(|| owner.namespace());
         }
         self.apply(&object).await
     }
 
     /// Merges `status` into an object's status. It fails if the object has been created anew.
-    pub async fn patch_status<K: Writable>(&self, object: &K, status: impl Serialize) -> kube::Result<K> {
+    pub async fn patch_status<K: Writable>(
+        &self,
+        object: &K,
+        status: impl Serialize,
+    ) -> kube::Result<K> {
         let status = serde_json::to_value(status).map_err(kube::Error::SerdeError)?;
-        self.merge_status(object, json!({"metadata": {"uid": object.meta().uid}, "status": status})).await
+        self.merge_status(
+            object,
+            json!({"metadata": {"uid": object.meta().uid}, "status": status}),
+        )
+        .await
     }
 
     /// Sets one condition in `status.conditions`, if that changes it. It fails with a conflict if
     /// `object` is out of date, so that no one else's condition is lost.
-    pub async fn set_condition<K: Writable>(&self, object: &K, condition: Condition) -> kube::Result<K> {
+    pub async fn set_condition<K: Writable>(
+        &self,
+        object: &K,
+        condition: Condition,
+    ) -> kube::Result<K> {
         let mut json = serde_json::to_value(object).map_err(kube::Error::SerdeError)?;
-        let conditions =
-            json.pointer_mut("/status/conditions").map(serde_json::Value::take).unwrap_or_default();
-        let conditions: Option<_> = serde_json::from_value(conditions).map_err(kube::Error::SerdeError)?;
+        let conditions = json
+            .pointer_mut("/status/conditions")
+            .map(serde_json::Value::take)
+            .unwrap_or_default();
+        let conditions: Option<_> =
+            serde_json::from_value(conditions).map_err(kube::Error::SerdeError)?;
         let mut conditions = conditions.unwrap_or_default();
         if !set_condition(&mut conditions, condition) {
             return Ok(object.clone());
         }
         let metadata = json!({"resourceVersion": object.meta().resource_version});
-        self.merge_status(object, json!({"metadata": metadata, "status": {"conditions": conditions}})).await
+        self.merge_status(
+            object,
+            json!({"metadata": metadata, "status": {"conditions": conditions}}),
+        )
+        .await
     }
 
     /// Deletes this very object, and not a later one of the same name. One that is gone is no error.
     pub async fn delete<K: Writable>(&self, object: &K) -> kube::Result<()> {
-        let params = DeleteParams::background()
-            .preconditions(Preconditions { uid: object.uid(), resource_version: None });
-        match self.send::<serde::de::IgnoredAny>(request(object).delete(&object.name_any(), &params)).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => Ok(()),
+        let params = DeleteParams::background().preconditions(Preconditions {
+            uid: object.uid(),
+            resource_version: None,
+        });
+        match self
+            .send::<serde::de::IgnoredAny>(request(object).delete(&object.name_any(), &params))
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => {
+                Ok(())
+            }
             result => result.map(drop),
         }
     }
@@ -134,13 +176,30 @@ impl Writer {
         // kube folds Events into a series whatever their notes, and only the first note is kept.
         // The action is part of a series' identity, so this keeps different notes apart.
         let action = note[..note.floor_char_boundary(128)].into();
-        let action = if note.is_empty() { reason.into() } else { action };
-        let event = Event { type_, reason: reason.into(), note: Some(note.into()), action, secondary: None };
+        let action = if note.is_empty() {
+            reason.into()
+        } else {
+            action
+        };
+        let event = Event {
+            type_,
+            reason: reason.into(),
+            note: Some(note.into()),
+            action,
+            secondary: None,
+        };
         self.recorder.publish(&event, &object.object_ref(&())).await
     }
 
-    async fn merge_status<K: Writable>(&self, object: &K, patch: serde_json::Value) -> kube::Result<K> {
-        let params = PatchParams { field_manager: Some(self.manager.clone()), ..PatchParams::default() };
+    async fn merge_status<K: Writable>(
+        &self,
+        object: &K,
+        patch: serde_json::Value,
+    ) -> kube::Result<K> {
+        let params = PatchParams {
+            field_manager: Some(self.manager.clone()),
+            ..PatchParams::default()
+        };
         self.send(request(object).patch_subresource(
             "status",
             &object.name_any(),
@@ -155,7 +214,10 @@ impl Writer {
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> kube::Result<T> {
         // `Client::request` would log a reply that does not decode, and it may be a Secret.
-        let reply = self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
+        let reply = self
+            .client
+            .request_text(request.map_err(kube::Error::BuildRequest)?)
+            .await?;
         serde_json::from_str(&reply).map_err(kube::Error::SerdeError)
     }
 }

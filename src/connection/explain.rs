@@ -9,16 +9,28 @@ use kube::{Error, client::AuthError};
 /// proxy's password, and this leaves both out.
 pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());
-    let known = causes.clone().find_map(|cause| match (cause.downcast_ref(), cause.downcast_ref()) {
-        (Some(Error::Api(status)), _) => Some(&*status.message),
-        (Some(Error::ProxyProtocolUnsupported { .. } | Error::ProxyProtocolDisabled { .. }), _) => {
-            Some("the proxy's protocol is not supported")
-        }
-        (_, Some(AuthError::AuthExecRun { .. })) => Some("the credential plugin failed"),
-        (_, Some(AuthError::AuthExecParse(_))) => Some("the credential plugin's output does not parse"),
-        _ => None,
-    });
-    known.map(String::from).or_else(|| causes.last().map(ToString::to_string)).unwrap_or_default()
+    let known =
+        causes
+            .clone()
+            .find_map(|cause| match (cause.downcast_ref(), cause.downcast_ref()) {
+                (Some(Error::Api(status)), _) => Some(&*status.message),
+                (
+                    Some(
+                        Error::ProxyProtocolUnsupported { .. }
+                        | Error::ProxyProtocolDisabled { .. },
+                    ),
+                    _,
+                ) => Some("the proxy's protocol is not supported"),
+                (_, Some(AuthError::AuthExecRun { .. })) => Some("the credential plugin failed"),
+                (_, Some(AuthError::AuthExecParse(_))) => {
+                    Some("the credential plugin's output does not parse")
+                }
+                _ => None,
+            });
+    known
+        .map(String::from)
+        .or_else(|| causes.last().map(ToString::to_string))
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -31,8 +43,15 @@ mod tests {
     fn credentials_are_left_out_at_any_depth() {
         let failed_plugin = || {
             let status = ExitStatus::default();
-            let out = Output { status, stdout: b"s3cr3t".into(), stderr: Vec::new() };
-            AuthError::AuthExecRun { cmd: "plugin".into(), out: out.into() }
+            let out = Output {
+                status,
+                stdout: b"s3cr3t".into(),
+                stderr: Vec::new(),
+            };
+            AuthError::AuthExecRun {
+                cmd: "plugin".into(),
+                out: out.into(),
+            }
         };
         let proxy_url = http::Uri::from_static("ftp://user:s3cr3t@127.0.0.1:1").into();
         for error in [

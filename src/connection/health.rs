@@ -52,8 +52,19 @@ pub(super) async fn probe(transport: Transport, report: watch::Sender<Report>) {
         let replaced = transport.replaced();
         let answer = time::timeout(TIMEOUT, ask(&transport)).await;
         let answer = answer.unwrap_or_else(|_| Err(RequestError::timed_out("the probe", TIMEOUT)));
-        let answered = matches!(answer, Ok(_) | Err(RequestError { code: 403 | 429, .. }));
-        failures = if answered { 0 } else { failures.saturating_add(1) };
+        let answered = matches!(
+            answer,
+            Ok(_)
+                | Err(RequestError {
+                    code: 403 | 429,
+                    ..
+                })
+        );
+        failures = if answered {
+            0
+        } else {
+            failures.saturating_add(1)
+        };
         report.send_if_modified(|report| {
             let before = (report.health.clone(), report.minor_version);
             let server = format!("the API server {}", transport.host());
@@ -63,37 +74,72 @@ pub(super) async fn probe(transport: Transport, report: watch::Sender<Report>) {
                 Err(_) if answered => report.health = Health::Up,
                 Err(_) if failures < 2 => {}
                 Err(RequestError { code: 401, .. }) => {
-                    report.health = Health::Unauthorized(format!("{server} refuses the credentials"));
+                    report.health =
+                        Health::Unauthorized(format!("{server} refuses the credentials"));
                 }
-                Err(error) => report.health = Health::Unreachable(format!("cannot reach {server}: {error}")),
+                Err(error) => {
+                    report.health = Health::Unreachable(format!("cannot reach {server}: {error}"))
+                }
             }
             (report.health.clone(), report.minor_version) != before
         });
-        let pause = if (1..10).contains(&failures) { RETRY } else { INTERVAL };
+        let pause = if (1..10).contains(&failures) {
+            RETRY
+        } else {
+            INTERVAL
+        };
         let _ = time::timeout(pause, replaced).await;
     }
 }
 
 async fn ask(transport: &Transport) -> Result<Report, RequestError> {
-    let response = checked(transport.send_once(Request::get("/version").body(Body::empty())?).await?).await?;
+    let response = checked(
+        transport
+            .send_once(Request::get("/version").body(Body::empty())?)
+            .await?,
+    )
+    .await?;
     let date = response.headers().get(header::DATE);
     let date = date.and_then(|date| DateTimeParser::new().parse_timestamp(date.as_bytes()).ok());
-    let clock_lead = date.and_then(|date| SystemTime::from(date).duration_since(SystemTime::now()).ok());
+    let clock_lead = date.and_then(|date| {
+        SystemTime::from(date)
+            .duration_since(SystemTime::now())
+            .ok()
+    });
     let info = serde_json::from_slice::<Info>(&response.into_body().collect_bytes().await?).ok();
     let minor_version = info.and_then(|info| minor_of(&info.git_version));
-    Ok(Report { health: Health::Up, minor_version, clock_lead: clock_lead.unwrap_or_default() })
+    Ok(Report {
+        health: Health::Up,
+        minor_version,
+        clock_lead: clock_lead.unwrap_or_default(),
+    })
 }
 
 /// The 34 in `v1.34.3-eks-113cf36`. Another major version has no minor that we could compare.
 fn minor_of(version: &str) -> Option<u32> {
-    version.trim_start_matches('v').strip_prefix("1.")?.split('.').next()?.parse().ok()
+    version
+        .trim_start_matches('v')
+        .strip_prefix("1.")?
+        .split('.')
+        .next()?
+        .parse()
+        .ok()
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_minor_version_is_one_of_kubernetes_1() {
-        let versions = ["v1.34.3", "v1.37.2-gke.1+k3s1", "v2.0.0", "v0.0.0-master+abc", ""];
-        assert_eq!(versions.map(super::minor_of), [Some(34), Some(37), None, None, None]);
+        let versions = [
+            "v1.34.3",
+            "v1.37.2-gke.1+k3s1",
+            "v2.0.0",
+            "v0.0.0-master+abc",
+            "",
+        ];
+        assert_eq!(
+            versions.map(super::minor_of),
+            [Some(34), Some(37), None, None, None]
+        );
     }
 }

@@ -56,7 +56,10 @@ impl Connection {
     /// # Errors
     /// When the credentials cannot be loaded or are malformed.
     pub async fn open(credentials: Credentials) -> Result<Self, CredentialsError> {
-        Ok(Self::new(Transport::new(credentials.into_backend().await?), true))
+        Ok(Self::new(
+            Transport::new(credentials.into_backend().await?),
+            true,
+        ))
     }
 
     /// Wraps a client of your own, with its middleware. Call it inside a tokio runtime.
@@ -77,10 +80,17 @@ impl Connection {
     fn new(transport: Transport, probe: bool) -> Self {
         let client = transport.client();
         let (reporter, report) = watch::channel(health::Report::default());
-        let probe =
-            probe.then(|| AbortOnDropHandle::new(tokio::spawn(health::probe(transport.clone(), reporter))));
+        let probe = probe.then(|| {
+            AbortOnDropHandle::new(tokio::spawn(health::probe(transport.clone(), reporter)))
+        });
         let discovery = Discovery::new(client.clone());
-        Self(Arc::new(Inner { client, transport, discovery, report, _probe: probe }))
+        Self(Arc::new(Inner {
+            client,
+            transport,
+            discovery,
+            report,
+            _probe: probe,
+        }))
     }
 
     /// A kube client for this server. It keeps working when the credentials are replaced, and a
@@ -101,7 +111,12 @@ impl Connection {
 
     /// Waits for the first probe, at most ten seconds, and returns the latest result.
     pub async fn check(&self) -> Health {
-        let _ = self.0.report.clone().wait_for(|report| report.health != Health::Unknown).await;
+        let _ = self
+            .0
+            .report
+            .clone()
+            .wait_for(|report| report.health != Health::Unknown)
+            .await;
         self.health()
     }
 
@@ -113,7 +128,11 @@ impl Connection {
     /// Yields when [`minor_version`](Self::minor_version) has changed, as after an upgrade of the server.
     pub fn version_changes(&self) -> BoxStream<'static, ()> {
         let next = |(mut report, known): (watch::Receiver<health::Report>, Option<u32>)| async move {
-            let current = report.wait_for(|report| report.minor_version != known).await.ok()?.minor_version;
+            let current = report
+                .wait_for(|report| report.minor_version != known)
+                .await
+                .ok()?
+                .minor_version;
             Some(((), (report, current)))
         };
         futures::stream::unfold((self.0.report.clone(), self.minor_version()), next).boxed()
@@ -128,7 +147,10 @@ impl Connection {
     ///
     /// # Errors
     /// When the new credentials cannot be loaded. The old ones then stay in use.
-    pub async fn replace_credentials(&self, credentials: Credentials) -> Result<(), CredentialsError> {
+    pub async fn replace_credentials(
+        &self,
+        credentials: Credentials,
+    ) -> Result<(), CredentialsError> {
         let backend = credentials.into_backend().await?;
         self.0.discovery.forget();
         self.0.transport.replace(backend);
@@ -141,7 +163,14 @@ impl Connection {
 
     /// Resolves once the health satisfies `wanted`.
     pub(crate) async fn health_is(&self, wanted: impl Fn(&Health) -> bool) {
-        if self.0.report.clone().wait_for(|report| wanted(&report.health)).await.is_err() {
+        if self
+            .0
+            .report
+            .clone()
+            .wait_for(|report| wanted(&report.health))
+            .await
+            .is_err()
+        {
             std::future::pending().await
         }
     }
@@ -149,6 +178,8 @@ impl Connection {
 
 impl std::fmt::Debug for Connection {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Connection").field("health", &self.health()).finish_non_exhaustive()
+        f.debug_struct("Connection")
+            .field("health", &self.health())
+            .finish_non_exhaustive()
     }
 }

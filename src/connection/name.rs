@@ -29,7 +29,11 @@ pub struct NameError(String);
 impl ResourceName {
     /// The name of exactly this group and plural. The core group is `""`.
     pub fn new(group: &str, plural: &str) -> Self {
-        Self(if group.is_empty() { plural.into() } else { format!("{plural}.{group}").into() })
+        Self(if group.is_empty() {
+            plural.into()
+        } else {
+            format!("{plural}.{group}").into()
+        })
     }
 
     /// The resource of a Rust type.
@@ -54,7 +58,9 @@ impl ResourceName {
 
     /// Whether it is in the table of resources that Kubernetes itself serves.
     pub fn is_builtin(&self) -> bool {
-        BUILTINS.iter().any(|row| row.plural == self.plural() && row.group == self.group())
+        BUILTINS
+            .iter()
+            .any(|row| row.plural == self.plural() && row.group == self.group())
     }
 
     /// Whether an owner reference, which any tenant can write, may cause this to be read: anything
@@ -74,16 +80,23 @@ impl FromStr for ResourceName {
 
     fn from_str(text: &str) -> Result<Self, NameError> {
         let name = text.trim().to_ascii_lowercase();
-        let is_label =
-            |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
+        let is_label = |part: &str| {
+            !part.is_empty() && part.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+        };
         if name.len() > MAX_LENGTH || !name.split('.').all(is_label) {
             return Err(NameError(text.chars().take(80).collect()));
         }
-        let (word, group) = name.split_once('.').map_or((&*name, None), |(word, group)| (word, Some(group)));
+        let (word, group) = name
+            .split_once('.')
+            .map_or((&*name, None), |(word, group)| (word, Some(group)));
         let builtin = BUILTINS.iter().find(|row| {
-            (row.plural == word || row.aliases.contains(&word)) && group.is_none_or(|g| g == row.group)
+            (row.plural == word || row.aliases.contains(&word))
+                && group.is_none_or(|g| g == row.group)
         });
-        Ok(builtin.map_or_else(|| Self(name.as_str().into()), |row| Self::new(row.group, row.plural)))
+        Ok(builtin.map_or_else(
+            || Self(name.as_str().into()),
+            |row| Self::new(row.group, row.plural),
+        ))
     }
 }
 
@@ -118,7 +131,10 @@ mod tests {
             ("deployment.apps", "deployments.apps"),
             ("events", "events"),
             ("Event.events.k8s.io", "events.events.k8s.io"),
-            ("services.serving.knative.dev", "services.serving.knative.dev"),
+            (
+                "services.serving.knative.dev",
+                "services.serving.knative.dev",
+            ),
             ("svc.example.com", "svc.example.com"),
         ] {
             assert_eq!(text.parse::<ResourceName>().unwrap().as_str(), canonical);
@@ -127,7 +143,16 @@ mod tests {
 
     #[test]
     fn paths_and_wildcards_are_no_names() {
-        for text in ["", "*", "pods/log", "apps/v1", "pods.", "../pods", "a b", &"a".repeat(400)] {
+        for text in [
+            "",
+            "*",
+            "pods/log",
+            "apps/v1",
+            "pods.",
+            "../pods",
+            "a b",
+            &"a".repeat(400),
+        ] {
             assert!(text.parse::<ResourceName>().is_err(), "{text}");
         }
     }

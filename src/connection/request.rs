@@ -16,7 +16,10 @@ pub(crate) struct RequestError {
 
 impl RequestError {
     pub fn broken(message: impl Into<String>) -> Self {
-        Self { code: 0, message: message.into() }
+        Self {
+            code: 0,
+            message: message.into(),
+        }
     }
 
     pub fn timed_out(what: &str, limit: Duration) -> Self {
@@ -26,7 +29,11 @@ impl RequestError {
     pub fn from_status(code: u16, body: &[u8]) -> Self {
         let status = serde_json::from_slice::<Status>(body).unwrap_or_default();
         let code = if code == 0 { status.code } else { code };
-        let message = if status.message.is_empty() { format!("HTTP {code}") } else { status.message };
+        let message = if status.message.is_empty() {
+            format!("HTTP {code}")
+        } else {
+            status.message
+        };
         Self { code, message }
     }
 }
@@ -55,15 +62,20 @@ pub(crate) async fn get(
     accept: &str,
 ) -> Result<Response<Body>, RequestError> {
     // Compression costs both ends more than it saves inside a cluster, and would hold back watch events.
-    let request =
-        Request::get(path).header(header::ACCEPT, accept).header(header::ACCEPT_ENCODING, "identity");
+    let request = Request::get(path)
+        .header(header::ACCEPT, accept)
+        .header(header::ACCEPT_ENCODING, "identity");
     checked(client.send(request.body(Body::empty())?).await?).await
 }
 
 pub(super) async fn checked(response: Response<Body>) -> Result<Response<Body>, RequestError> {
     let status = response.status();
     if status.is_client_error() || status.is_server_error() {
-        let body = response.into_body().collect_bytes().await.unwrap_or_default();
+        let body = response
+            .into_body()
+            .collect_bytes()
+            .await
+            .unwrap_or_default();
         return Err(RequestError::from_status(status.as_u16(), &body));
     }
     Ok(response)

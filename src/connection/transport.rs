@@ -66,7 +66,11 @@ impl Transport {
     pub(super) fn new(backend: Backend) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self { id, backend: watch::Sender::new(backend), requests: Arc::default() }
+        Self {
+            id,
+            backend: watch::Sender::new(backend),
+            requests: Arc::default(),
+        }
     }
 
     /// Tells this server's writes from another's.
@@ -77,7 +81,10 @@ impl Transport {
     pub(super) fn client(&self) -> kube::Client {
         let namespace = self.backend.borrow().namespace().to_owned();
         let transport = self.clone();
-        kube::Client::new(tower::service_fn(move |request| transport.clone().send(request)), namespace)
+        kube::Client::new(
+            tower::service_fn(move |request| transport.clone().send(request)),
+            namespace,
+        )
     }
 
     pub(super) fn host(&self) -> String {
@@ -106,9 +113,15 @@ impl Transport {
         let backend = self.backend.borrow().clone();
         let method = request.method().to_string();
         let response = backend.send(request).await;
-        let code =
-            response.as_ref().map_or_else(|_| "<error>".into(), |response| response.status().as_str().into());
-        *self.requests.lock().entry([code, method, backend.host().into()]).or_default() += 1;
+        let code = response.as_ref().map_or_else(
+            |_| "<error>".into(),
+            |response| response.status().as_str().into(),
+        );
+        *self
+            .requests
+            .lock()
+            .entry([code, method, backend.host().into()])
+            .or_default() += 1;
         response
     }
 
@@ -118,7 +131,9 @@ impl Transport {
         let mut tries = 1;
         let response = loop {
             let again = body.try_clone().filter(|_| tries < THROTTLED_TRIES);
-            let response = self.send_once(Request::from_parts(head.clone(), body)).await?;
+            let response = self
+                .send_once(Request::from_parts(head.clone(), body))
+                .await?;
             match again.zip(throttled_for(&response)) {
                 Some((again, pause)) => {
                     (body, tries) = (again, tries + 1);
@@ -127,7 +142,8 @@ impl Transport {
                 None => break response,
             }
         };
-        if head.method == Method::GET || !response.status().is_success() || !writes::is_recording() {
+        if head.method == Method::GET || !response.status().is_success() || !writes::is_recording()
+        {
             return Ok(response);
         }
         let (reply, body) = response.into_parts();

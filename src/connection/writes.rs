@@ -79,20 +79,37 @@ struct Object {
 }
 
 fn parse(server: u64, method: &Method, uri: &Uri, reply: &[u8]) -> Vec<Write> {
-    let dry_run = uri.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("dryRun=")));
-    let Some((resource, namespace)) = target(uri.path()).filter(|_| !dry_run) else { return Vec::new() };
+    let dry_run = uri
+        .query()
+        .is_some_and(|query| query.split('&').any(|pair| pair.starts_with("dryRun=")));
+    let Some((resource, namespace)) = target(uri.path()).filter(|_| !dry_run) else {
+        return Vec::new();
+    };
     // A custom resource may have its own top-level `items` or `details`, so try it as an object first.
-    let objects = match (serde_json::from_slice::<Object>(reply), serde_json::from_slice::<Reply>(reply)) {
+    let objects = match (
+        serde_json::from_slice::<Object>(reply),
+        serde_json::from_slice::<Reply>(reply),
+    ) {
         (Ok(object), _) if !object.metadata.uid.is_empty() => vec![object.metadata],
-        (_, Ok(reply)) => reply.items.into_iter().map(|item| item.metadata).chain([reply.details]).collect(),
+        (_, Ok(reply)) => reply
+            .items
+            .into_iter()
+            .map(|item| item.metadata)
+            .chain([reply.details])
+            .collect(),
         _ => Vec::new(),
     };
     let write = |object: Metadata| {
         let lingers = !object.finalizers.is_empty() || object.deletion_grace_period_seconds > 0;
-        let outcome = match (method == Method::DELETE, object.deletion_timestamp.is_some()) {
+        let outcome = match (
+            method == Method::DELETE,
+            object.deletion_timestamp.is_some(),
+        ) {
             (true, false) => Outcome::Removed,
             (_, true) if !lingers => Outcome::Removed,
-            _ => Outcome::Stored { version: object.resource_version.parse().ok()? },
+            _ => Outcome::Stored {
+                version: object.resource_version.parse().ok()?,
+            },
         };
         let (resource, namespace) = (resource.clone(), namespace.to_owned());
         Some(Write {
@@ -105,7 +122,11 @@ fn parse(server: u64, method: &Method, uri: &Uri, reply: &[u8]) -> Vec<Write> {
             outcome,
         })
     };
-    objects.into_iter().filter(|object| !object.uid.is_empty()).filter_map(write).collect()
+    objects
+        .into_iter()
+        .filter(|object| !object.uid.is_empty())
+        .filter_map(write)
+        .collect()
 }
 
 /// The resource and namespace of a request path.
@@ -117,8 +138,12 @@ fn target(path: &str) -> Option<(ResourceName, &str)> {
         _ => return None,
     };
     match rest {
-        ["namespaces", _, "status" | "finalize"] => Some((ResourceName::new(group, "namespaces"), "")),
-        ["namespaces", namespace, plural, ..] => Some((ResourceName::new(group, plural), namespace)),
+        ["namespaces", _, "status" | "finalize"] => {
+            Some((ResourceName::new(group, "namespaces"), ""))
+        }
+        ["namespaces", namespace, plural, ..] => {
+            Some((ResourceName::new(group, plural), namespace))
+        }
         [plural, ..] => Some((ResourceName::new(group, plural), "")),
         [] => None,
     }
@@ -131,7 +156,12 @@ mod tests {
     use super::*;
 
     fn outcomes(method: Method, uri: &str, reply: serde_json::Value) -> Vec<Outcome> {
-        let writes = parse(0, &method, &uri.parse().unwrap(), reply.to_string().as_bytes());
+        let writes = parse(
+            0,
+            &method,
+            &uri.parse().unwrap(),
+            reply.to_string().as_bytes(),
+        );
         writes.into_iter().map(|write| write.outcome).collect()
     }
 
@@ -143,16 +173,33 @@ mod tests {
         terminating["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
         let mut held = terminating.clone();
         held["metadata"]["finalizers"] = json!(["x"]);
-        let status = json!({"kind": "Status", "metadata": {}, "details": {"name": "web", "uid": "u"}});
+        let status =
+            json!({"kind": "Status", "metadata": {}, "details": {"name": "web", "uid": "u"}});
 
-        assert_eq!(outcomes(Method::PUT, path, stored.clone()), [Outcome::Stored { version: 7 }]);
-        assert_eq!(outcomes(Method::DELETE, path, held), [Outcome::Stored { version: 7 }]);
-        assert_eq!(outcomes(Method::PATCH, path, terminating), [Outcome::Removed]);
-        assert_eq!(outcomes(Method::DELETE, path, status), [Outcome::Removed]);
         assert_eq!(
-            outcomes(Method::DELETE, path, json!({"metadata": {}, "items": [stored]})),
+            outcomes(Method::PUT, path, stored.clone()),
+            [Outcome::Stored { version: 7 }]
+        );
+        assert_eq!(
+            outcomes(Method::DELETE, path, held),
+            [Outcome::Stored { version: 7 }]
+        );
+        assert_eq!(
+            outcomes(Method::PATCH, path, terminating),
             [Outcome::Removed]
         );
-        assert_eq!(outcomes(Method::PUT, &format!("{path}?dryRun=All"), stored), []);
+        assert_eq!(outcomes(Method::DELETE, path, status), [Outcome::Removed]);
+        assert_eq!(
+            outcomes(
+                Method::DELETE,
+                path,
+                json!({"metadata": {}, "items": [stored]})
+            ),
+            [Outcome::Removed]
+        );
+        assert_eq!(
+            outcomes(Method::PUT, &format!("{path}?dryRun=All"), stored),
+            []
+        );
     }
 }

@@ -14,12 +14,16 @@ pub struct Action {
 impl Action {
     /// Reconcile again after this long, or sooner if something changes.
     pub const fn requeue(duration: Duration) -> Self {
-        Self { requeue_after: Some(duration) }
+        Self {
+            requeue_after: Some(duration),
+        }
     }
 
     /// Reconcile again only when something changes.
     pub const fn await_change() -> Self {
-        Self { requeue_after: None }
+        Self {
+            requeue_after: None,
+        }
     }
 }
 
@@ -37,6 +41,7 @@ impl Terminal {
     }
 
     pub(super) fn is_behind(error: &(dyn std::error::Error + 'static)) -> bool {
-        std::iter::successors(Some(error), |&error| error.source()).any(<dyn std::error::Error>::is::<Self>)
+        std::iter::successors(Some(error), |&error| error.source())
+            .any(<dyn std::error::Error>::is::<Self>)
     }
 }

@@ -24,7 +24,8 @@ use crate::{
 };
 
 pub(super) type Source = BoxStream<'static, (Key, Cause)>;
-pub(super) type Reconcile = dyn Fn(Key) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync;
+pub(super) type Reconcile =
+    dyn Fn(Key) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync;
 
 /// A controller of one primary resource, being built.
 ///
@@ -69,11 +70,17 @@ impl<K: 'static> Controller<K> {
             resync: None,
             concurrency: 4,
             timeout: None,
-            backoff: Backoff { min: Duration::from_millis(5), max: Duration::from_secs(1000) },
+            backoff: Backoff {
+                min: Duration::from_millis(5),
+                max: Duration::from_secs(1000),
+            },
             leader_only: true,
         };
-        Self { primary: primary.view.clone(), plan }
-            .source(primary, Cause::Changed, |entry| [Key::from(entry)])
+        Self {
+            primary: primary.view.clone(),
+            plan,
+        }
+        .source(primary, Cause::Changed, |entry| [Key::from(entry)])
     }
 
     /// Also reconciles an object when one of these, that has an owner reference to it, changes.
@@ -94,7 +101,9 @@ impl<K: 'static> Controller<K> {
     pub fn descendants<C: 'static>(mut self, descendants: impl Into<Watched<C>>) -> Self {
         let descendants = descendants.into();
         self.plan.views.push(descendants.view.cast());
-        self.plan.sources.push(descendants::keys(self.primary.cast(), descendants));
+        self.plan
+            .sources
+            .push(descendants::keys(self.primary.cast(), descendants));
         self
     }
 
@@ -119,7 +128,9 @@ impl<K: 'static> Controller<K> {
 
     /// Also reconciles each key that a stream of your own yields.
     pub fn triggers(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
-        self.plan.sources.push(keys.map(|key| (key, Cause::Triggered)).boxed());
+        self.plan
+            .sources
+            .push(keys.map(|key| (key, Cause::Triggered)).boxed());
         self
     }
 
@@ -177,9 +188,15 @@ impl<K: 'static> Controller<K> {
             self.plan.views.push(set);
             self.plan.sources.push(steering);
         }
-        let reconcile =
-            move |key| reconcile(key, context.clone()).map(|result| result.map_err(Into::into)).boxed();
-        Runnable { plan: self.plan, reconcile: Arc::new(reconcile) }
+        let reconcile = move |key| {
+            reconcile(key, context.clone())
+                .map(|result| result.map_err(Into::into))
+                .boxed()
+        };
+        Runnable {
+            plan: self.plan,
+            reconcile: Arc::new(reconcile),
+        }
     }
 
     fn source<W: 'static, I>(
@@ -192,16 +209,27 @@ impl<K: 'static> Controller<K> {
         I: IntoIterator<Item = Key>,
     {
         self.plan.views.push(watched.view.cast());
-        let keys = watched.view.changes().with_backlog().flat_map(move |(change, listed)| {
-            let keys = || change.entries().filter(|_| watched.passes(&change)).flat_map(&map).collect();
-            let mut keys: Vec<Key> = catch_unwind(AssertUnwindSafe(keys)).unwrap_or_else(|_| {
-                tracing::error!(?change, "a predicate or a mapping panicked");
-                Vec::new()
+        let keys = watched
+            .view
+            .changes()
+            .with_backlog()
+            .flat_map(move |(change, listed)| {
+                let keys = || {
+                    change
+                        .entries()
+                        .filter(|_| watched.passes(&change))
+                        .flat_map(&map)
+                        .collect()
+                };
+                let mut keys: Vec<Key> =
+                    catch_unwind(AssertUnwindSafe(keys)).unwrap_or_else(|_| {
+                        tracing::error!(?change, "a predicate or a mapping panicked");
+                        Vec::new()
+                    });
+                keys.dedup();
+                let cause = if listed { Cause::Listed } else { cause };
+                stream::iter(keys.into_iter().map(move |key| (key, cause)))
             });
-            keys.dedup();
-            let cause = if listed { Cause::Listed } else { cause };
-            stream::iter(keys.into_iter().map(move |key| (key, cause)))
-        });
         self.plan.sources.push(keys.boxed());
         self
     }

@@ -36,18 +36,34 @@ impl Election {
     pub fn new(name: impl Into<String>) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "watchkeeper".into());
         let [lease, renew_deadline, retry] = [15, 10, 2].map(Duration::from_secs);
-        let identity = format!("{host}_{:016x}", fastrand::u64(..) ^ u64::from(std::process::id()));
-        Self { name: name.into(), namespace: None, identity, lease, renew_deadline, retry }
+        let identity = format!(
+            "{host}_{:016x}",
+            fastrand::u64(..) ^ u64::from(std::process::id())
+        );
+        Self {
+            name: name.into(),
+            namespace: None,
+            identity,
+            lease,
+            renew_deadline,
+            retry,
+        }
     }
 
     /// The Lease's namespace. Default: the pod's, or the kubeconfig context's.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Some(namespace.into()), ..self }
+        Self {
+            namespace: Some(namespace.into()),
+            ..self
+        }
     }
 
     /// This replica's name in the Lease, which no other may share. Default: the host and a random suffix.
     pub fn identity(self, identity: impl Into<String>) -> Self {
-        Self { identity: identity.into(), ..self }
+        Self {
+            identity: identity.into(),
+            ..self
+        }
     }
 
     /// How long others wait for a silent leader. Default: 15 s.
@@ -57,7 +73,10 @@ impl Election {
 
     /// How long a leader goes on without a renewal, which is less than the lease. Default: 10 s.
     pub fn renew_deadline(self, renew_deadline: Duration) -> Self {
-        Self { renew_deadline, ..self }
+        Self {
+            renew_deadline,
+            ..self
+        }
     }
 
     /// The time between tries, which is less than the renew deadline. Default: 2 s.
@@ -66,22 +85,40 @@ impl Election {
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
-        let ordered =
-            self.lease > self.renew_deadline && self.renew_deadline > self.retry && !self.retry.is_zero();
+        let ordered = self.lease > self.renew_deadline
+            && self.renew_deadline > self.retry
+            && !self.retry.is_zero();
         if ordered { Ok(()) } else { Err(Error::Timing) }
     }
 
     /// Takes part until `resign`, and then hands the Lease on.
-    pub(super) async fn run(self, cluster: Cluster, leadership: Leadership, resign: CancellationToken) {
+    pub(super) async fn run(
+        self,
+        cluster: Cluster,
+        leadership: Leadership,
+        resign: CancellationToken,
+    ) {
         let client = cluster.client();
-        let namespace = self.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
+        let namespace = self
+            .namespace
+            .clone()
+            .unwrap_or_else(|| client.default_namespace().into());
         let scope = Scope::namespace(&*namespace).fields(FieldSelector::name(&self.name));
         // The watch is optional, so it must not count against the cluster's own cache being synced.
-        let mut hints =
-            Cache::new(cluster.connection().clone()).follow::<Lease>(scope).changes().with_backlog().boxed();
+        let mut hints = Cache::new(cluster.connection().clone())
+            .follow::<Lease>(scope)
+            .changes()
+            .with_backlog()
+            .boxed();
         let api = Api::namespaced(client, &namespace);
-        let mut elector =
-            Elector { settings: self, api, leadership, seen: None, terms: 0, last_error: String::new() };
+        let mut elector = Elector {
+            settings: self,
+            api,
+            leadership,
+            seen: None,
+            terms: 0,
+            last_error: String::new(),
+        };
         let campaign = async {
             loop {
                 let next = elector.step().await;
@@ -115,13 +152,22 @@ impl Elector {
     async fn step(&mut self) -> Instant {
         // The term runs from before the write, while others count from after it.
         let began = Instant::now();
-        let (until, next) = (began + self.settings.renew_deadline, began + self.settings.retry);
+        let (until, next) = (
+            began + self.settings.renew_deadline,
+            began + self.settings.retry,
+        );
         let tried = timeout_at(began + self.settings.renew_deadline / 2, self.claim()).await;
         let error = match tried {
             Ok(Ok(None)) => {
-                let number = self.leadership.term().map_or(self.terms + 1, |term| term.number);
+                let number = self
+                    .leadership
+                    .term()
+                    .map_or(self.terms + 1, |term| term.number);
                 self.terms = number;
-                self.publish(Some(Term { number, until: Some(until) }));
+                self.publish(Some(Term {
+                    number,
+                    until: Some(until),
+                }));
                 self.last_error.clear();
                 return next;
             }
@@ -134,7 +180,11 @@ impl Elector {
             Err(_) => Some("no answer".into()),
         };
         if let Some(error) = error.filter(|error| *error != self.last_error) {
-            tracing::warn!(lease = self.settings.name, error, "cannot take part in the election");
+            tracing::warn!(
+                lease = self.settings.name,
+                error,
+                "cannot take part in the election"
+            );
             self.last_error = error;
         }
         if !self.leadership.is_leader() {
@@ -145,7 +195,12 @@ impl Elector {
 
     /// `None` when the Lease is ours, else when it expires.
     async fn claim(&mut self) -> kube::Result<Option<Instant>> {
-        let Election { name, identity, lease: duration, .. } = &self.settings;
+        let Election {
+            name,
+            identity,
+            lease: duration,
+            ..
+        } = &self.settings;
         let found = self.api.get_opt(name).await?;
         let mut lease = found.clone().unwrap_or_default();
         let spec = lease.spec.get_or_insert_default();
@@ -154,23 +209,40 @@ impl Elector {
             self.seen = Some((spec.clone(), Instant::now()));
         }
         if let Some((seen, since)) = &self.seen
-            && seen.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty() && holder != identity)
+            && seen
+                .holder_identity
+                .as_ref()
+                .is_some_and(|holder| !holder.is_empty() && holder != identity)
         {
             let expiry = *since
-                + Duration::from_secs(seen.lease_duration_seconds.unwrap_or(0).max(0).unsigned_abs().into());
+                + Duration::from_secs(
+                    seen.lease_duration_seconds
+                        .unwrap_or(0)
+                        .max(0)
+                        .unsigned_abs()
+                        .into(),
+                );
             if Instant::now() < expiry {
                 return Ok(Some(expiry));
             }
         }
         let now = Some(MicroTime(Timestamp::now()));
         if spec.holder_identity.as_ref() != Some(identity) {
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
             (spec.holder_identity, spec.acquire_time) = (Some(identity.clone()), now.clone());
         }
-        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(duration.as_secs_f64().ceil() as i32));
+        (spec.renew_time, spec.lease_duration_seconds) =
+            (now, Some(duration.as_secs_f64().ceil() as i32));
         lease.metadata.name = Some(name.clone());
         match found {
-            Some(_) => self.api.replace(name, &PostParams::default(), &lease).await?,
+            Some(_) => {
+                self.api
+                    .replace(name, &PostParams::default(), &lease)
+                    .await?
+            }
             None => self.api.create(&PostParams::default(), &lease).await?,
         };
         Ok(None)
@@ -178,11 +250,18 @@ impl Elector {
 
     async fn release(&self) -> kube::Result<()> {
         let Election { name, identity, .. } = &self.settings;
-        let Some(mut lease) = self.api.get_opt(name).await? else { return Ok(()) };
-        if let Some(spec) = lease.spec.as_mut().filter(|spec| spec.holder_identity.as_ref() == Some(identity))
+        let Some(mut lease) = self.api.get_opt(name).await? else {
+            return Ok(());
+        };
+        if let Some(spec) = lease
+            .spec
+            .as_mut()
+            .filter(|spec| spec.holder_identity.as_ref() == Some(identity))
         {
             (spec.holder_identity, spec.lease_duration_seconds) = (Some(String::new()), Some(1));
-            self.api.replace(name, &PostParams::default(), &lease).await?;
+            self.api
+                .replace(name, &PostParams::default(), &lease)
+                .await?;
         }
         Ok(())
     }
@@ -195,7 +274,11 @@ impl Elector {
                 tracing::info!(
                     lease = self.settings.name,
                     "{}",
-                    if term.is_some() { "leading" } else { "no longer leading" }
+                    if term.is_some() {
+                        "leading"
+                    } else {
+                        "no longer leading"
+                    }
                 );
             }
             is_news

@@ -15,7 +15,11 @@ pub struct Exposition<'a> {
 impl<'a> Exposition<'a> {
     /// Writes to `sink`, in pieces and finally when dropped. A scraper that has gone is no error.
     pub fn new(sink: &'a mut dyn Write) -> Self {
-        Self { sink, buffer: Vec::new(), family: String::new() }
+        Self {
+            sink,
+            buffer: Vec::new(),
+            family: String::new(),
+        }
     }
 
     /// Starts a family of gauges. Each family may be started once in a scrape.
@@ -36,14 +40,22 @@ impl<'a> Exposition<'a> {
             self.buffer.extend_from_slice(name.as_bytes());
             self.buffer.extend_from_slice(b"=\"");
             if memchr::memchr3(b'\\', b'"', b'\n', text.as_bytes()).is_some() {
-                self.buffer
-                    .extend(text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").bytes());
+                self.buffer.extend(
+                    text.replace('\\', r"\\")
+                        .replace('"', "\\\"")
+                        .replace('\n', r"\n")
+                        .bytes(),
+                );
             } else {
                 self.buffer.extend_from_slice(text.as_bytes());
             }
             self.buffer.push(b'"');
         }
-        let _ = writeln!(self.buffer, "{} {value}", if labels.is_empty() { "" } else { "}" });
+        let _ = writeln!(
+            self.buffer,
+            "{} {value}",
+            if labels.is_empty() { "" } else { "}" }
+        );
         if self.buffer.len() >= FLUSH_BYTES {
             self.flush();
         }
@@ -84,6 +96,9 @@ mod tests {
         out.gauge("m", "Help.");
         out.sample(&[("a", "x\"} 1\nm{b=\"\\")], 2);
         drop(out);
-        assert_eq!(String::from_utf8(text).unwrap().lines().last(), Some(r#"m{a="x\"} 1\nm{b=\"\\"} 2"#));
+        assert_eq!(
+            String::from_utf8(text).unwrap().lines().last(),
+            Some(r#"m{a="x\"} 1\nm{b=\"\\"} 2"#)
+        );
     }
 }

@@ -27,8 +27,11 @@ where
     // kube's action cannot be read, so ours travels beside it. After adding the finalizer kube
     // waits for that change to come back, which a predicate might swallow, so ask for the next turn.
     let is_adding = object.meta().deletion_timestamp.is_none();
-    let mut action =
-        if is_adding { Action::requeue(std::time::Duration::ZERO) } else { Action::await_change() };
+    let mut action = if is_adding {
+        Action::requeue(std::time::Duration::ZERO)
+    } else {
+        Action::await_change()
+    };
     let slot = &mut action;
     let run = move |event| {
         let reconciled = reconcile(event);

@@ -17,7 +17,10 @@ pub struct Key {
 impl Key {
     /// The key of this name in this namespace, which is `""` for a cluster-scoped object.
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 }
 

@@ -24,7 +24,10 @@ pub struct Leadership(pub(super) watch::Sender<Option<Term>>);
 impl Leadership {
     /// The standing of a replica that needs no election.
     pub fn always() -> Self {
-        Self(watch::Sender::new(Some(Term { number: 0, until: None })))
+        Self(watch::Sender::new(Some(Term {
+            number: 0,
+            until: None,
+        })))
     }
 
     /// Whether it leads at this moment.
@@ -33,7 +36,9 @@ impl Leadership {
     }
 
     pub(super) fn term(&self) -> Option<Term> {
-        self.0.borrow().filter(|term| term.until.is_none_or(|until| Instant::now() < until))
+        self.0
+            .borrow()
+            .filter(|term| term.until.is_none_or(|until| Instant::now() < until))
     }
 
     /// Runs `work` for as long as the present term lasts. On a standby, or when the term ends
@@ -72,7 +77,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn work_that_wakes_after_its_term_has_lapsed_does_not_run_on() {
         let until = Instant::now() + Duration::from_secs(10);
-        let leadership = Leadership(watch::Sender::new(Some(Term { number: 1, until: Some(until) })));
+        let leadership = Leadership(watch::Sender::new(Some(Term {
+            number: 1,
+            until: Some(until),
+        })));
         assert_eq!(leadership.while_leading(async { 1 }).await, Some(1));
         assert_eq!(leadership.while_leading(sleep_until(until)).await, None);
         assert!(!leadership.is_leader());

@@ -10,13 +10,16 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use prometheus::{Gauge, Histogram, HistogramOpts, IntCounter, IntGauge, Opts, Registry, core::Collector};
+use prometheus::{
+    Gauge, Histogram, HistogramOpts, IntCounter, IntGauge, Opts, Registry, core::Collector,
+};
 use tokio::time::Instant;
 
 use super::queue::Outcome;
 
-const RECONCILE_BUCKETS: &[f64] =
-    &[0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
+const RECONCILE_BUCKETS: &[f64] = &[
+    0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
+];
 const QUEUE_BUCKETS: &[f64] = &[1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0, 1000.0];
 
 /// The metrics of one controller, over all of its clusters. They leave the registry with it.
@@ -52,7 +55,10 @@ struct Registration {
 }
 
 impl Registration {
-    fn add<C: Collector + Clone + 'static>(&self, collector: prometheus::Result<C>) -> prometheus::Result<C> {
+    fn add<C: Collector + Clone + 'static>(
+        &self,
+        collector: prometheus::Result<C>,
+    ) -> prometheus::Result<C> {
         let collector = collector?;
         self.registry.register(Box::new(collector.clone()))?;
         self.collectors.lock().push(Box::new(collector.clone()));
@@ -70,17 +76,25 @@ impl Drop for Registration {
 
 impl Report {
     pub fn register(registry: &Registry, controller: &str) -> prometheus::Result<Self> {
-        let all = Registration { registry: registry.clone(), collectors: Mutex::default() };
-        let opts = |name: &str, help: &str| Opts::new(name, help).const_label("controller", controller);
+        let all = Registration {
+            registry: registry.clone(),
+            collectors: Mutex::default(),
+        };
+        let opts =
+            |name: &str, help: &str| Opts::new(name, help).const_label("controller", controller);
         let own = |name, help| opts(&format!("controller_runtime_{name}"), help);
-        let queue = |name, help| opts(&format!("workqueue_{name}"), help).const_label("name", controller);
+        let queue =
+            |name, help| opts(&format!("workqueue_{name}"), help).const_label("name", controller);
         let counter = |opts| all.add(IntCounter::with_opts(opts));
         let gauge = |opts| all.add(IntGauge::with_opts(opts));
         let histogram = |opts, buckets: &[f64]| {
-            all.add(Histogram::with_opts(HistogramOpts::from(opts).buckets(buckets.into())))
+            all.add(Histogram::with_opts(
+                HistogramOpts::from(opts).buckets(buckets.into()),
+            ))
         };
-        let result =
-            |result| counter(own("reconcile_total", "Reconciles, by result.").const_label("result", result));
+        let result = |result| {
+            counter(own("reconcile_total", "Reconciles, by result.").const_label("result", result))
+        };
         // No action here is a rate-limited requeue, but dashboards expect the series.
         result("requeue")?;
         Ok(Self {
@@ -93,14 +107,26 @@ impl Report {
                 "Failures that are not retried.",
             ))?,
             panics: counter(own("reconcile_panics_total", "Reconciles that panicked."))?,
-            timeouts: counter(own("reconcile_timeouts_total", "Reconciles that timed out."))?,
-            time: histogram(own("reconcile_time_seconds", "How long reconciles take."), RECONCILE_BUCKETS)?,
-            max_workers: gauge(own("max_concurrent_reconciles", "Reconciles that may run at once."))?,
+            timeouts: counter(own(
+                "reconcile_timeouts_total",
+                "Reconciles that timed out.",
+            ))?,
+            time: histogram(
+                own("reconcile_time_seconds", "How long reconciles take."),
+                RECONCILE_BUCKETS,
+            )?,
+            max_workers: gauge(own(
+                "max_concurrent_reconciles",
+                "Reconciles that may run at once.",
+            ))?,
             active_workers: gauge(own("active_workers", "Reconciles under way."))?,
             depth: gauge(queue("depth", "Keys waiting in the queue."))?,
             adds: counter(queue("adds_total", "Keys added to the queue."))?,
             retries: counter(queue("retries_total", "Retries after a failure."))?,
-            queue_time: histogram(queue("queue_duration_seconds", "How long keys wait."), QUEUE_BUCKETS)?,
+            queue_time: histogram(
+                queue("queue_duration_seconds", "How long keys wait."),
+                QUEUE_BUCKETS,
+            )?,
             work_time: histogram(
                 queue("work_duration_seconds", "How long keys are worked on."),
                 QUEUE_BUCKETS,
@@ -122,15 +148,24 @@ impl Report {
 
     pub fn fail(&self, kind: Option<&IntCounter>, cause: &str) -> Outcome {
         tracing::warn!(cause, "the reconcile failed");
-        [&self.failed, &self.errors].into_iter().chain(kind).for_each(IntCounter::inc);
+        [&self.failed, &self.errors]
+            .into_iter()
+            .chain(kind)
+            .for_each(IntCounter::inc);
         Outcome::Failed
     }
 
     /// Brings the gauges that grow with time up to date.
     pub fn refresh(&self) {
-        let ages: Vec<f64> = self.began.lock().values().map(|began| began.elapsed().as_secs_f64()).collect();
+        let ages: Vec<f64> = self
+            .began
+            .lock()
+            .values()
+            .map(|began| began.elapsed().as_secs_f64())
+            .collect();
         self.active_workers.set(ages.len() as i64);
-        self.unfinished.set(ages.iter().fold(0.0, |sum, age| sum + age));
+        self.unfinished
+            .set(ages.iter().fold(0.0, |sum, age| sum + age));
         self.longest.set(ages.into_iter().fold(0.0, f64::max));
     }
 
@@ -152,12 +187,22 @@ impl Gauges {
     pub fn new(report: Arc<Report>, concurrency: usize) -> Self {
         let concurrency = concurrency.min(i32::MAX as usize) as i64;
         report.max_workers.add(concurrency);
-        Self { id: report.serial.fetch_add(1, Ordering::Relaxed), report, concurrency, depth: 0, adds: 0 }
+        Self {
+            id: report.serial.fetch_add(1, Ordering::Relaxed),
+            report,
+            concurrency,
+            depth: 0,
+            adds: 0,
+        }
     }
 
     pub fn set_queue(&mut self, depth: usize, adds: u64) {
-        self.report.depth.add(depth as i64 - std::mem::replace(&mut self.depth, depth as i64));
-        self.report.adds.inc_by(adds - std::mem::replace(&mut self.adds, adds));
+        self.report
+            .depth
+            .add(depth as i64 - std::mem::replace(&mut self.depth, depth as i64));
+        self.report
+            .adds
+            .inc_by(adds - std::mem::replace(&mut self.adds, adds));
     }
 
     pub fn set_waiting(&self, cause: Option<String>) {
@@ -174,7 +219,10 @@ impl Gauges {
         let id = self.report.serial.fetch_add(1, Ordering::Relaxed);
         self.report.queue_time.observe(waited.as_secs_f64());
         self.report.began.lock().insert(id, Instant::now());
-        Timer { report: self.report.clone(), id }
+        Timer {
+            report: self.report.clone(),
+            id,
+        }
     }
 }
 
@@ -200,8 +248,12 @@ impl Timer {
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        let seconds =
-            self.report.began.lock().remove(&self.id).map_or(0.0, |began| began.elapsed().as_secs_f64());
+        let seconds = self
+            .report
+            .began
+            .lock()
+            .remove(&self.id)
+            .map_or(0.0, |began| began.elapsed().as_secs_f64());
         self.report.time.observe(seconds);
         self.report.work_time.observe(seconds);
     }

@@ -32,7 +32,10 @@ impl<K> Watched<K> {
 
 impl<K> From<&View<K>> for Watched<K> {
     fn from(view: &View<K>) -> Self {
-        Self { view: view.clone(), test: None }
+        Self {
+            view: view.clone(),
+            test: None,
+        }
     }
 }
 
@@ -47,7 +50,10 @@ pub fn when<K>(
     view: &View<K>,
     test: impl Fn(&Entry<K>, &Entry<K>) -> bool + Send + Sync + 'static,
 ) -> Watched<K> {
-    Watched { view: view.clone(), test: Some(Box::new(test)) }
+    Watched {
+        view: view.clone(),
+        test: Some(Box::new(test)),
+    }
 }
 
 /// Whether the spec changed. For a kind without a generation that cannot be told, so it holds.

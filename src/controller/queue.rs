@@ -82,12 +82,28 @@ pub(super) struct Queue {
 impl Queue {
     pub fn new(backoff: Backoff) -> Self {
         let (items, lanes, timers, held) = Default::default();
-        Self { items, lanes, timers, held, backoff, tickets: 0, turns: 0, depth: 0, adds: 0 }
+        Self {
+            items,
+            lanes,
+            timers,
+            held,
+            backoff,
+            tickets: 0,
+            turns: 0,
+            depth: 0,
+            adds: 0,
+        }
     }
 
     /// Owes a key one more turn, however often it is added before that turn starts.
     pub fn add(&mut self, key: Key, cause: Cause) {
-        self.owe(key, Turn { cause, since: Instant::now() });
+        self.owe(
+            key,
+            Turn {
+                cause,
+                since: Instant::now(),
+            },
+        );
     }
 
     fn owe(&mut self, key: Key, turn: Turn) {
@@ -95,23 +111,43 @@ impl Queue {
         match &mut item.owed {
             Some(owed) if owed.cause.is_backlog() && !turn.cause.is_backlog() => {
                 owed.cause = turn.cause;
-                item.ticket.take().map(|ticket| self.lanes[1].remove(&ticket));
+                item.ticket
+                    .take()
+                    .map(|ticket| self.lanes[1].remove(&ticket));
             }
             Some(_) => {}
-            None => (item.owed, self.depth, self.adds) = (Some(turn), self.depth + 1, self.adds + 1),
+            None => {
+                (item.owed, self.depth, self.adds) = (Some(turn), self.depth + 1, self.adds + 1)
+            }
         }
         self.line_up(key);
     }
 
     fn line_up(&mut self, key: Key) {
-        let Some(item) = self.items.get_mut(&key).filter(|_| !self.held.contains(&key)) else { return };
+        let Some(item) = self
+            .items
+            .get_mut(&key)
+            .filter(|_| !self.held.contains(&key))
+        else {
+            return;
+        };
         match item {
-            Item { owed: Some(turn), ticket: ticket @ None, running: None, .. } => {
+            Item {
+                owed: Some(turn),
+                ticket: ticket @ None,
+                running: None,
+                ..
+            } => {
                 self.tickets += 1;
                 *ticket = Some(self.tickets);
                 self.lanes[usize::from(turn.cause.is_backlog())].insert(self.tickets, key);
             }
-            Item { owed: None, running: None, timer: None, .. } => drop(self.items.remove(&key)),
+            Item {
+                owed: None,
+                running: None,
+                timer: None,
+                ..
+            } => drop(self.items.remove(&key)),
             _ => {}
         }
         if self.items.is_empty() {
@@ -122,7 +158,9 @@ impl Queue {
     /// Starts the next turn. The key gets no other until [`finish`](Self::finish).
     pub fn start(&mut self) -> Option<(Key, Turn)> {
         let first = usize::from((self.turns + 1).is_multiple_of(BACKLOG_TURN));
-        let (_, key) = self.lanes[first].pop_first().or_else(|| self.lanes[1 - first].pop_first())?;
+        let (_, key) = self.lanes[first]
+            .pop_first()
+            .or_else(|| self.lanes[1 - first].pop_first())?;
         let item = self.items.get_mut(&key)?;
         let turn = item.owed.take()?;
         (item.ticket, item.running) = (None, Some(turn));
@@ -134,8 +172,12 @@ impl Queue {
     }
 
     pub fn finish(&mut self, key: Key, outcome: Outcome) {
-        let Some(item) = self.items.get_mut(&key) else { return };
-        let Some(turn) = item.running.take() else { return };
+        let Some(item) = self.items.get_mut(&key) else {
+            return;
+        };
+        let Some(turn) = item.running.take() else {
+            return;
+        };
         let delay = match outcome {
             Outcome::Held => {
                 self.held.insert(key.clone());
@@ -147,7 +189,12 @@ impl Queue {
             }
             Outcome::Failed => {
                 item.failures = item.failures.saturating_add(1);
-                Some(self.backoff.min.saturating_mul(1 << (item.failures - 1).min(31)).min(self.backoff.max))
+                Some(
+                    self.backoff
+                        .min
+                        .saturating_mul(1 << (item.failures - 1).min(31))
+                        .min(self.backoff.max),
+                )
             }
         };
         item.timer = delay.and_then(|delay| Instant::now().checked_add(delay));
@@ -157,7 +204,9 @@ impl Queue {
 
     /// Lets the held keys try again.
     pub fn release(&mut self) {
-        std::mem::take(&mut self.held).into_iter().for_each(|key| self.line_up(key));
+        std::mem::take(&mut self.held)
+            .into_iter()
+            .for_each(|key| self.line_up(key));
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
@@ -166,12 +215,20 @@ impl Queue {
 
     pub fn fire_timers(&mut self) {
         let now = Instant::now();
-        while let Some((_, key)) =
-            self.next_timer().filter(|at| *at <= now).and_then(|_| self.timers.pop_first())
+        while let Some((_, key)) = self
+            .next_timer()
+            .filter(|at| *at <= now)
+            .and_then(|_| self.timers.pop_first())
         {
-            let Some(item) = self.items.get_mut(&key) else { continue };
+            let Some(item) = self.items.get_mut(&key) else {
+                continue;
+            };
             item.timer = None;
-            let cause = if item.failures > 0 { Cause::Retried } else { Cause::Requeued };
+            let cause = if item.failures > 0 {
+                Cause::Retried
+            } else {
+                Cause::Requeued
+            };
             self.add(key, cause);
         }
     }
@@ -185,10 +242,15 @@ mod tests {
 
     use super::*;
 
-    const DONE: Outcome = Outcome::Done { requeue_after: None };
+    const DONE: Outcome = Outcome::Done {
+        requeue_after: None,
+    };
 
     fn queue() -> Queue {
-        Queue::new(Backoff { min: Duration::from_millis(5), max: Duration::from_millis(30) })
+        Queue::new(Backoff {
+            min: Duration::from_millis(5),
+            max: Duration::from_millis(30),
+        })
     }
 
     fn key(number: u32) -> Key {
@@ -203,12 +265,35 @@ mod tests {
             queue.add(key(0), Cause::Changed);
             queue.start().unwrap();
             queue.finish(key(0), outcome);
-            queue.next_timer().map(|at| (at - Instant::now()).as_millis())
+            queue
+                .next_timer()
+                .map(|at| (at - Instant::now()).as_millis())
         };
         let [failed, held] = [Outcome::Failed, Outcome::Held];
-        let delays = [failed, failed, held, held, failed, failed, failed, DONE, failed].map(&mut delay_after);
-        assert_eq!(delays, [Some(5), Some(10), None, None, Some(20), Some(30), Some(30), None, Some(5)]);
-        assert_eq!(delay_after(Outcome::Done { requeue_after: Some(Duration::MAX) }), None);
+        let delays = [
+            failed, failed, held, held, failed, failed, failed, DONE, failed,
+        ]
+        .map(&mut delay_after);
+        assert_eq!(
+            delays,
+            [
+                Some(5),
+                Some(10),
+                None,
+                None,
+                Some(20),
+                Some(30),
+                Some(30),
+                None,
+                Some(5)
+            ]
+        );
+        assert_eq!(
+            delay_after(Outcome::Done {
+                requeue_after: Some(Duration::MAX)
+            }),
+            None
+        );
     }
 
     #[tokio::test(start_paused = true)]

@@ -53,12 +53,18 @@ impl RuntimeBuilder {
     /// Reconciles only while this replica holds a Lease. One that loses it cancels its reconciles
     /// and stands by again, with its caches warm. Default: no election.
     pub fn election(self, election: Election) -> Self {
-        Self { election: Some(election), ..self }
+        Self {
+            election: Some(election),
+            ..self
+        }
     }
 
     /// Serves `/metrics`, `/healthz` and `/readyz` on `host:port` or `:port`. Default: no server.
     pub fn serve(self, address: impl Into<String>) -> Self {
-        Self { address: Some(address.into()), ..self }
+        Self {
+            address: Some(address.into()),
+            ..self
+        }
     }
 
     /// How long reconciles may go on after a shutdown or a removal begins. Default: 15 s.
@@ -78,7 +84,9 @@ impl RuntimeBuilder {
         };
         let registry = Registry::new();
         #[cfg(target_os = "linux")]
-        let _ = registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()));
+        let _ = registry.register(Box::new(
+            prometheus::process_collector::ProcessCollector::for_self(),
+        ));
         let shared = Arc::new(Shared {
             leadership: if self.election.is_some() {
                 Leadership(watch::Sender::new(None))
@@ -95,10 +103,16 @@ impl RuntimeBuilder {
             readiness: Checks::default(),
             resign: CancellationToken::new(),
         });
-        let address = listener.as_ref().and_then(|listener| listener.local_addr().ok());
+        let address = listener
+            .as_ref()
+            .and_then(|listener| listener.local_addr().ok());
         listener.map(|listener| tokio::spawn(server::serve(listener, shared.clone())));
         let elector = self.election.map(|election| {
-            tokio::spawn(election.run(self.cluster, shared.leadership.clone(), shared.resign.clone()))
+            tokio::spawn(election.run(
+                self.cluster,
+                shared.leadership.clone(),
+                shared.resign.clone(),
+            ))
         });
         let _resign = shared.resign.clone().drop_guard();
         Ok(Runtime(Arc::new(Inner {
@@ -149,7 +163,13 @@ impl Runtime {
     pub fn add(&self, job: Runnable) -> Result<(), Error> {
         let shared = &self.0.shared;
         self.launch(&job.plan.name.clone(), |report, stop| {
-            Worker::new(job, shared.cluster.name(), shared.leadership.clone(), report).run(stop)
+            Worker::new(
+                job,
+                shared.cluster.name(),
+                shared.leadership.clone(),
+                report,
+            )
+            .run(stop)
         })
     }
 
@@ -178,8 +198,13 @@ impl Runtime {
                         if let Some(mut job) = build(&cluster).into() {
                             job.plan.name.clone_from(&label);
                             workers.spawn(
-                                Worker::new(job, cluster.name(), leadership.clone(), report.clone())
-                                    .run(stop.clone()),
+                                Worker::new(
+                                    job,
+                                    cluster.name(),
+                                    leadership.clone(),
+                                    report.clone(),
+                                )
+                                .run(stop.clone()),
                             );
                         }
                         members.push((cluster, stop.drop_guard()));
@@ -193,7 +218,11 @@ impl Runtime {
             }
             while workers.join_next().await.is_some() {}
         })?;
-        self.0.shared.maps.lock().insert(name.into(), clusters.clone());
+        self.0
+            .shared
+            .maps
+            .lock()
+            .insert(name.into(), clusters.clone());
         Ok(())
     }
 
@@ -206,7 +235,12 @@ impl Runtime {
 
     /// Which view keeps a controller from reconciling, and why.
     pub fn waiting_for(&self, controller: &str) -> Option<String> {
-        self.0.controllers.lock().get(controller)?.report.waiting_for()
+        self.0
+            .controllers
+            .lock()
+            .get(controller)?
+            .report
+            .waiting_for()
     }
 
     /// This replica's standing in the election.
@@ -225,8 +259,17 @@ impl Runtime {
     }
 
     /// Makes `/healthz` fail while `check` does.
-    pub fn health_check(&self, name: &str, check: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
-        self.0.shared.health.0.lock().insert(name.into(), Arc::new(check));
+    pub fn health_check(
+        &self,
+        name: &str,
+        check: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+    ) {
+        self.0
+            .shared
+            .health
+            .0
+            .lock()
+            .insert(name.into(), Arc::new(check));
     }
 
     /// Makes `/readyz` fail while `check` does. Without one it fails only during shutdown.
@@ -235,7 +278,12 @@ impl Runtime {
         name: &str,
         check: impl Fn() -> Result<(), String> + Send + Sync + 'static,
     ) {
-        self.0.shared.readiness.0.lock().insert(name.into(), Arc::new(check));
+        self.0
+            .shared
+            .readiness
+            .0
+            .lock()
+            .insert(name.into(), Arc::new(check));
     }
 
     /// The address that the server listens on.
@@ -261,7 +309,12 @@ impl Runtime {
         // These may hold clones of the runtime.
         self.0.shared.collectors.lock().clear();
         self.0.shared.health.0.lock().clear();
-        self.0.shared.readiness.0.lock().retain(|name, _| name == "runtime");
+        self.0
+            .shared
+            .readiness
+            .0
+            .lock()
+            .retain(|name, _| name == "runtime");
     }
 
     fn launch<F>(
@@ -272,19 +325,26 @@ impl Runtime {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let report =
-            Arc::new(Report::register(self.registry(), name).map_err(|_| Error::NameTaken(name.into()))?);
+        let report = Arc::new(
+            Report::register(self.registry(), name).map_err(|_| Error::NameTaken(name.into()))?,
+        );
         self.0.shared.reports.lock().push(Arc::downgrade(&report));
         let stop = CancellationToken::new();
         let task = AbortOnDropHandle::new(tokio::spawn(run(report.clone(), stop.clone())));
-        self.0.controllers.lock().insert(name.into(), Running { stop, report, task });
+        self.0
+            .controllers
+            .lock()
+            .insert(name.into(), Running { stop, report, task });
         Ok(())
     }
 
     async fn stop(&self, running: Vec<Running>) {
         running.iter().for_each(|running| running.stop.cancel());
         let deadline = Instant::now() + self.0.deadline;
-        for Running { mut task, report, .. } in running {
+        for Running {
+            mut task, report, ..
+        } in running
+        {
             if timeout_at(deadline, &mut task).await.is_err() {
                 tracing::warn!("cancelling reconciles that outlasted the shutdown deadline");
                 task.abort();
@@ -302,6 +362,8 @@ impl Runtime {
 
 impl std::fmt::Debug for Runtime {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_set().entries(self.0.controllers.lock().keys()).finish()
+        f.debug_set()
+            .entries(self.0.controllers.lock().keys())
+            .finish()
     }
 }

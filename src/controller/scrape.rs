@@ -51,37 +51,65 @@ impl Checks {
 
 impl Shared {
     pub fn scrape(&self, mut sink: &mut dyn io::Write) {
-        self.reports.lock().retain(|report| report.upgrade().inspect(|report| report.refresh()).is_some());
+        self.reports.lock().retain(|report| {
+            report
+                .upgrade()
+                .inspect(|report| report.refresh())
+                .is_some()
+        });
         let mut text = Vec::new();
         let _ = TextEncoder::new().encode(&self.registry.gather(), &mut text);
         let _ = sink.write_all(&text);
 
         let mut out = Exposition::new(&mut sink);
         if let Some(lease) = &self.lease {
-            out.gauge("leader_election_master_status", "Whether this replica is the leader.");
+            out.gauge(
+                "leader_election_master_status",
+                "Whether this replica is the leader.",
+            );
             out.sample(&[("name", lease)], u8::from(self.leadership.is_leader()));
         }
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             out.gauge("watchkeeper_tasks", "Asynchronous tasks that are alive.");
             out.sample(&[], runtime.metrics().num_alive_tasks());
         }
-        let others: Vec<_> =
-            self.maps.lock().values().flat_map(Clusters::all).map(|(_, cluster)| cluster).collect();
-        let by_name: BTreeMap<_, _> =
-            others.iter().chain([&self.cluster]).map(|cluster| (cluster.name(), cluster)).collect();
-        write_clusters(&by_name.into_values().cloned().collect::<Vec<_>>(), &mut out);
+        let others: Vec<_> = self
+            .maps
+            .lock()
+            .values()
+            .flat_map(Clusters::all)
+            .map(|(_, cluster)| cluster)
+            .collect();
+        let by_name: BTreeMap<_, _> = others
+            .iter()
+            .chain([&self.cluster])
+            .map(|cluster| (cluster.name(), cluster))
+            .collect();
+        write_clusters(
+            &by_name.into_values().cloned().collect::<Vec<_>>(),
+            &mut out,
+        );
         let collectors = self.collectors.lock().clone();
         collectors.iter().for_each(|collect| collect(&mut out));
     }
 }
 
 fn write_clusters(clusters: &[Cluster], out: &mut Exposition<'_>) {
-    out.gauge("watchkeeper_cluster_up", "Whether the cluster's API server answers.");
+    out.gauge(
+        "watchkeeper_cluster_up",
+        "Whether the cluster's API server answers.",
+    );
     for cluster in clusters {
-        out.sample(&[("cluster", cluster.name())], u8::from(cluster.connection().health() == Health::Up));
+        out.sample(
+            &[("cluster", cluster.name())],
+            u8::from(cluster.connection().health() == Health::Up),
+        );
     }
 
-    let stats: Vec<_> = clusters.iter().map(|cluster| (cluster.name(), cluster.cache().stats())).collect();
+    let stats: Vec<_> = clusters
+        .iter()
+        .map(|cluster| (cluster.name(), cluster.cache().stats()))
+        .collect();
     let mut family = |name: &str, help, value: fn(&Stats) -> u64| {
         let name = format!("watchkeeper_cache_{name}");
         if name.ends_with("_total") {
@@ -89,21 +117,46 @@ fn write_clusters(clusters: &[Cluster], out: &mut Exposition<'_>) {
         } else {
             out.gauge(&name, help)
         }
-        for (cluster, (resource, stats)) in
-            stats.iter().flat_map(|(name, all)| all.iter().map(move |one| (name, one)))
+        for (cluster, (resource, stats)) in stats
+            .iter()
+            .flat_map(|(name, all)| all.iter().map(move |one| (name, one)))
         {
-            out.sample(&[("cluster", cluster), ("resource", resource.as_str())], value(stats));
+            out.sample(
+                &[("cluster", cluster), ("resource", resource.as_str())],
+                value(stats),
+            );
         }
     };
-    family("objects", "Objects in the cache.", |stats| stats.objects as u64);
-    family("bytes", "Packed size of the objects in the cache.", |stats| stats.bytes as u64);
-    family("synced", "Whether every view of the resource can be read.", |stats| stats.synced.into());
-    family("watches", "Watches that are open or being retried.", |stats| stats.watches as u64);
-    family("relists_total", "Lists after the first.", |stats| stats.relists);
-    family("errors_total", "Lists and watches that failed.", |stats| stats.errors);
+    family("objects", "Objects in the cache.", |stats| {
+        stats.objects as u64
+    });
+    family(
+        "bytes",
+        "Packed size of the objects in the cache.",
+        |stats| stats.bytes as u64,
+    );
+    family(
+        "synced",
+        "Whether every view of the resource can be read.",
+        |stats| stats.synced.into(),
+    );
+    family(
+        "watches",
+        "Watches that are open or being retried.",
+        |stats| stats.watches as u64,
+    );
+    family("relists_total", "Lists after the first.", |stats| {
+        stats.relists
+    });
+    family("errors_total", "Lists and watches that failed.", |stats| {
+        stats.errors
+    });
 
     let mut requests = BTreeMap::<_, u64>::new();
-    for (labels, count) in clusters.iter().flat_map(|cluster| cluster.connection().transport().requests()) {
+    for (labels, count) in clusters
+        .iter()
+        .flat_map(|cluster| cluster.connection().transport().requests())
+    {
         *requests.entry(labels).or_default() += count;
     }
     out.counter("rest_client_requests_total", "Requests to API servers.");

@@ -45,8 +45,14 @@ pub async fn listen(address: &str) -> Result<TcpListener, Error> {
 pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let scrapes = Arc::new(Semaphore::new(MAX_SCRAPES));
     let routes = Router::new()
-        .route("/metrics", get(move |State(shared), headers| metrics(shared, scrapes, headers)))
-        .route("/healthz", get(async |State(shared): State<Arc<Shared>>| verdict(&shared.health.failures())))
+        .route(
+            "/metrics",
+            get(move |State(shared), headers| metrics(shared, scrapes, headers)),
+        )
+        .route(
+            "/healthz",
+            get(async |State(shared): State<Arc<Shared>>| verdict(&shared.health.failures())),
+        )
         .route(
             "/readyz",
             get(async |State(shared): State<Arc<Shared>>| verdict(&shared.readiness.failures())),
@@ -54,7 +60,9 @@ pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     // Otherwise the last piece of a scrape waits 40 ms for an acknowledgement.
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     let stopped = shared.resign.clone().cancelled_owned();
-    if let Err(error) = axum::serve(listener, routes.with_state(shared)).with_graceful_shutdown(stopped).await
+    if let Err(error) = axum::serve(listener, routes.with_state(shared))
+        .with_graceful_shutdown(stopped)
+        .await
     {
         tracing::error!(%error, "the metrics server has stopped");
     }
@@ -69,13 +77,18 @@ fn verdict(failures: &[String]) -> (StatusCode, String) {
 
 async fn metrics(shared: Arc<Shared>, scrapes: Arc<Semaphore>, headers: HeaderMap) -> Response {
     let permit = scrapes.acquire_owned().await;
-    let encodings =
-        headers.get_all(header::ACCEPT_ENCODING).into_iter().filter_map(|value| value.to_str().ok());
+    let encodings = headers
+        .get_all(header::ACCEPT_ENCODING)
+        .into_iter()
+        .filter_map(|value| value.to_str().ok());
     let gzip = encodings
         .flat_map(|value| value.split(','))
         .any(|coding| coding.trim() == "gzip" || coding.contains("gzip;q=1"));
     let (sender, mut receiver) = mpsc::channel(4);
-    let mut pipe = Pipe { sender: Some(sender), runtime: Handle::current() };
+    let mut pipe = Pipe {
+        sender: Some(sender),
+        runtime: Handle::current(),
+    };
     // On a thread of its own, so that a long scrape stalls no reconcile.
     tokio::task::spawn_blocking(move || {
         let _permit = permit;
@@ -86,10 +99,17 @@ async fn metrics(shared: Arc<Shared>, scrapes: Arc<Semaphore>, headers: HeaderMa
         }
     });
     let chunks = futures::stream::poll_fn(move |context| {
-        receiver.poll_recv(context).map(|chunk| chunk.map(Ok::<_, Infallible>))
+        receiver
+            .poll_recv(context)
+            .map(|chunk| chunk.map(Ok::<_, Infallible>))
     });
     let encoding = gzip.then_some([(header::CONTENT_ENCODING, "gzip")]);
-    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], encoding, Body::from_stream(chunks)).into_response()
+    (
+        [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
+        encoding,
+        Body::from_stream(chunks),
+    )
+        .into_response()
 }
 
 /// Hands what is written to the response, waiting while the scraper is behind.
@@ -101,7 +121,9 @@ struct Pipe {
 impl io::Write for Pipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let sender = self.sender.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        let sent = self.runtime.block_on(sender.send_timeout(Bytes::copy_from_slice(bytes), STALLED_SCRAPER));
+        let sent = self
+            .runtime
+            .block_on(sender.send_timeout(Bytes::copy_from_slice(bytes), STALLED_SCRAPER));
         sent.map_err(|_| io::ErrorKind::BrokenPipe)?;
         self.sender = Some(sender);
         Ok(bytes.len())

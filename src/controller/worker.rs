@@ -55,7 +55,10 @@ pub(super) struct Worker {
 impl Worker {
     pub fn new(job: Runnable, cluster: &str, leadership: Leadership, report: Arc<Report>) -> Self {
         let Runnable { plan, reconcile } = job;
-        let (gauges, queue) = (Gauges::new(report, plan.concurrency), Queue::new(plan.backoff));
+        let (gauges, queue) = (
+            Gauges::new(report, plan.concurrency),
+            Queue::new(plan.backoff),
+        );
         let (running, settling, behind) = Default::default();
         Self {
             plan,
@@ -74,16 +77,27 @@ impl Worker {
 
     /// Runs until `stop`, and then until the reconciles under way have ended. Dropping it cancels them.
     pub async fn run(mut self, stop: CancellationToken) {
-        let mut keys = stream::select_all(std::mem::take(&mut self.plan.sources)).ready_chunks(BATCH);
-        let mut statuses =
-            stream::select_all(self.plan.views.iter().map(|view| view.cache().status_changes()));
+        let mut keys =
+            stream::select_all(std::mem::take(&mut self.plan.sources)).ready_chunks(BATCH);
+        let mut statuses = stream::select_all(
+            self.plan
+                .views
+                .iter()
+                .map(|view| view.cache().status_changes()),
+        );
         let mut terms = self.leadership.0.subscribe();
-        let next_resync = |plan: &Plan| plan.resync.and_then(|interval| Instant::now().checked_add(interval));
+        let next_resync = |plan: &Plan| {
+            plan.resync
+                .and_then(|interval| Instant::now().checked_add(interval))
+        };
         let mut resync_at = next_resync(&self.plan);
         self.check_views();
         loop {
             self.dispatch();
-            let alarm = [self.queue.next_timer(), resync_at, self.warn_at].into_iter().flatten().min();
+            let alarm = [self.queue.next_timer(), resync_at, self.warn_at]
+                .into_iter()
+                .flatten()
+                .min();
             tokio::select! {
                 () = stop.cancelled() => break,
                 Some(batch) = keys.next() => {
@@ -117,19 +131,36 @@ impl Worker {
     }
 
     fn waiting_for(&self) -> Option<String> {
-        self.behind.first().map(|(view, status)| format!("{} is {status}", view.resource()))
+        self.behind
+            .first()
+            .map(|(view, status)| format!("{} is {status}", view.resource()))
     }
 
     fn check_views(&mut self) {
         let before = self.waiting_for();
-        let statuses = self.plan.views.iter().map(|view| (view.clone(), view.status()));
-        self.behind = statuses.filter(|(_, status)| !status.state.is_ready()).collect();
-        self.behind.sort_by_key(|(_, status)| std::cmp::Reverse(status.state));
+        let statuses = self
+            .plan
+            .views
+            .iter()
+            .map(|view| (view.clone(), view.status()));
+        self.behind = statuses
+            .filter(|(_, status)| !status.state.is_ready())
+            .collect();
+        self.behind
+            .sort_by_key(|(_, status)| std::cmp::Reverse(status.state));
         let now = self.waiting_for();
         if now != before {
-            let patience =
-                |status: &Status| if status.state.is_failed() { Duration::ZERO } else { SLOW_SYNC };
-            self.warn_at = self.behind.first().map(|(_, status)| Instant::now() + patience(status));
+            let patience = |status: &Status| {
+                if status.state.is_failed() {
+                    Duration::ZERO
+                } else {
+                    SLOW_SYNC
+                }
+            };
+            self.warn_at = self
+                .behind
+                .first()
+                .map(|(_, status)| Instant::now() + patience(status));
             self.gauges.set_waiting(now);
         }
         self.queue.release();
@@ -138,7 +169,10 @@ impl Worker {
     fn dispatch(&mut self) {
         // Views are asked afresh, as one may have gone stale since its last notice was read.
         let is_paused = |views: &[View]| {
-            views.iter().map(|view| view.status().state).any(|s| !s.is_ready() && s != State::Forbidden)
+            views
+                .iter()
+                .map(|view| view.status().state)
+                .any(|s| !s.is_ready() && s != State::Forbidden)
         };
         let has_room = |worker: &Self| worker.running.len() < worker.plan.concurrency;
         if (self.sweep.is_some() || (self.queue.depth > 0 && has_room(self)))
@@ -146,10 +180,18 @@ impl Worker {
             && !is_paused(&self.plan.views)
         {
             if let Some(cause) = self.sweep.take() {
-                self.plan.views[0].held().iter().for_each(|entry| self.queue.add(Key::from(entry), cause));
+                self.plan.views[0]
+                    .held()
+                    .iter()
+                    .for_each(|entry| self.queue.add(Key::from(entry), cause));
             }
             while let Some((key, turn)) = has_room(self).then(|| self.queue.start()).flatten() {
-                if self.plan.views.iter().all(|view| is_ready_for(view, &self.plan.views[0], &key)) {
+                if self
+                    .plan
+                    .views
+                    .iter()
+                    .all(|view| is_ready_for(view, &self.plan.views[0], &key))
+                {
                     self.spawn(key, turn);
                 } else {
                     self.queue.finish(key, Outcome::Held);
@@ -160,16 +202,24 @@ impl Worker {
     }
 
     fn spawn(&mut self, key: Key, turn: Turn) {
-        let (reconcile, limit) = (self.reconcile.clone(), self.plan.timeout.unwrap_or(Duration::MAX));
+        let (reconcile, limit) = (
+            self.reconcile.clone(),
+            self.plan.timeout.unwrap_or(Duration::MAX),
+        );
         let leadership = self.plan.leader_only.then(|| self.leadership.clone());
         let (name, cluster, cause) = (&self.plan.name, &self.cluster, turn.cause);
-        let span =
-            tracing::info_span!("reconcile", controller = name, cluster, key = key.to_string(), ?cause);
+        let span = tracing::info_span!(
+            "reconcile",
+            controller = name,
+            cluster,
+            key = key.to_string(),
+            ?cause
+        );
         let timer = self.gauges.start(turn.since.elapsed());
         let task = async move {
             let journal = Journal::default();
-            let work =
-                AssertUnwindSafe(async { journal.recording(reconcile(key.clone())).await }).catch_unwind();
+            let work = AssertUnwindSafe(async { journal.recording(reconcile(key.clone())).await })
+                .catch_unwind();
             let work = time::timeout(limit, work);
             let ended = match leadership {
                 Some(leadership) => leadership.while_leading(work).await,
@@ -179,12 +229,19 @@ impl Worker {
             let outcome = match ended {
                 None => Outcome::Held,
                 Some(Ok(Ok(Ok(Action { requeue_after })))) => {
-                    if requeue_after.is_some() { &report.requeue_after } else { &report.success }.inc();
+                    if requeue_after.is_some() {
+                        &report.requeue_after
+                    } else {
+                        &report.success
+                    }
+                    .inc();
                     Outcome::Done { requeue_after }
                 }
                 Some(Ok(Ok(Err(error)))) if Terminal::is_behind(&*error) => {
                     report.fail(Some(&report.terminal_errors), &error.to_string());
-                    Outcome::Done { requeue_after: None }
+                    Outcome::Done {
+                        requeue_after: None,
+                    }
                 }
                 Some(Ok(Ok(Err(error)))) => report.fail(None, &error.to_string()),
                 Some(Ok(Err(_))) => report.fail(Some(&report.panics), "it panicked"),
@@ -209,7 +266,11 @@ impl Worker {
                 view.cache().shown(write).await;
             }
         };
-        self.settling.push(time::timeout(OWN_WRITES_LIMIT, shown).map(move |_| (key, outcome)).boxed());
+        self.settling.push(
+            time::timeout(OWN_WRITES_LIMIT, shown)
+                .map(move |_| (key, outcome))
+                .boxed(),
+        );
     }
 
     fn finish(&mut self, key: Key, outcome: Outcome) {
@@ -230,7 +291,8 @@ fn is_ready_for(view: &View, primary: &View, key: &Key) -> bool {
             // Views with the same glob or selector each take up a new namespace in their own time.
             let asked = view.asked_namespaces();
             let is_coming = asked.needs_namespace_list() && asked == primary.asked_namespaces();
-            view.status().state.is_ready() && !(is_coming && primary.status_in(&key.namespace).is_some())
+            view.status().state.is_ready()
+                && !(is_coming && primary.status_in(&key.namespace).is_some())
         }
     }
 }

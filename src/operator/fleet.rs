@@ -48,7 +48,10 @@ impl Fleet {
     ) -> Self {
         let own = || Scope::all().labels(selector.clone());
         Self {
-            clusters: Clusters::builder().local(local).factory(Secrets::new(local, namespace)).build(),
+            clusters: Clusters::builder()
+                .local(local)
+                .factory(Secrets::new(local, namespace))
+                .build(),
             local: Site::new(local, leadership.clone(), by_workload, notices.clone()).into(),
             leadership,
             follow_sets: local.cache().follow(own()),
@@ -64,10 +67,18 @@ impl Fleet {
     /// The site of a cluster of the map, set up if this is the first time that it is asked for.
     pub fn site(&self, cluster: &Cluster) -> Arc<Site> {
         let (rules, mut remote) = (self.rules.lock(), self.remote.lock());
-        let known = remote.iter().chain([&self.local]).find(|site| site.cluster == *cluster).cloned();
+        let known = remote
+            .iter()
+            .chain([&self.local])
+            .find(|site| site.cluster == *cluster)
+            .cloned();
         known.unwrap_or_else(|| {
-            let site =
-                Arc::new(Site::new(cluster, self.leadership.clone(), self.by_workload, self.notices.clone()));
+            let site = Arc::new(Site::new(
+                cluster,
+                self.leadership.clone(),
+                self.by_workload,
+                self.notices.clone(),
+            ));
             site.accountant.set_evaluators(evaluators(&rules));
             remote.push(site.clone());
             site
@@ -75,9 +86,17 @@ impl Fleet {
     }
 
     /// Writes the status of a FollowSet or a QuotaRule, if this replica leads.
-    pub async fn write_status(&self, object: &impl Writable, status: impl Serialize) -> Result<(), String> {
+    pub async fn write_status(
+        &self,
+        object: &impl Writable,
+        status: impl Serialize,
+    ) -> Result<(), String> {
         let writer = self.local.cluster.writer(MANAGER);
-        match self.leadership.while_leading(writer.patch_status(object, status)).await {
+        match self
+            .leadership
+            .while_leading(writer.patch_status(object, status))
+            .await
+        {
             Some(Err(error)) => Err(format!("cannot write the status: {}", explain(&error))),
             _ => Ok(()),
         }
@@ -86,7 +105,10 @@ impl Fleet {
     /// The sites in use, one for each cluster name.
     pub fn sites(&self) -> Vec<Arc<Site>> {
         let remote = self.remote.lock();
-        let sites = remote.iter().filter(|site| !site.is_unused()).chain([&self.local]);
+        let sites = remote
+            .iter()
+            .filter(|site| !site.is_unused())
+            .chain([&self.local]);
         sites
             .map(|site| (site.cluster.name(), site.clone()))
             .collect::<BTreeMap<_, _>>()
@@ -104,7 +126,13 @@ impl Fleet {
             .for_each(|site| site.remove(name));
         self.remote.lock().retain(|site| !site.is_unused());
         for (key, cluster) in self.clusters.all() {
-            if key != ClusterKey::Local && !self.remote.lock().iter().any(|site| site.cluster == cluster) {
+            if key != ClusterKey::Local
+                && !self
+                    .remote
+                    .lock()
+                    .iter()
+                    .any(|site| site.cluster == cluster)
+            {
                 self.clusters.remove(&key).await;
             }
         }
@@ -125,13 +153,21 @@ impl Fleet {
 
     /// Fails until every FollowSet has been dealt with, however that went.
     pub fn check_started(&self) -> Result<(), String> {
-        self.quota_rules.accept_stale().entries(&Query::all()).map_err(|error| error.to_string())?;
-        let sets =
-            self.follow_sets.accept_stale().entries(&Query::all()).map_err(|error| error.to_string())?;
+        self.quota_rules
+            .accept_stale()
+            .entries(&Query::all())
+            .map_err(|error| error.to_string())?;
+        let sets = self
+            .follow_sets
+            .accept_stale()
+            .entries(&Query::all())
+            .map_err(|error| error.to_string())?;
         let seen = self.seen.lock();
         sets.iter()
             .find(|set| !seen.contains(set.name()))
-            .map_or(Ok(()), |set| Err(format!("the FollowSet {set} has not been applied yet")))
+            .map_or(Ok(()), |set| {
+                Err(format!("the FollowSet {set} has not been applied yet"))
+            })
     }
 }
 

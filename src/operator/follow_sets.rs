@@ -24,23 +24,40 @@ const REFRESH: Duration = Duration::from_secs(10);
 const RETRY_SECRET: Duration = Duration::from_secs(3);
 const KNOWN_VERSION: &str = "KnownVersion";
 
-pub(super) fn controller(fleet: &Arc<Fleet>, notices: impl Stream<Item = ()> + Send + 'static) -> Runnable {
-    let (sets, for_edits, for_notices) =
-        (&fleet.follow_sets, fleet.follow_sets.clone(), fleet.follow_sets.clone());
+pub(super) fn controller(
+    fleet: &Arc<Fleet>,
+    notices: impl Stream<Item = ()> + Send + 'static,
+) -> Runnable {
+    let (sets, for_edits, for_notices) = (
+        &fleet.follow_sets,
+        fleet.follow_sets.clone(),
+        fleet.follow_sets.clone(),
+    );
     let notices = stream::select(notices, fleet.clusters.changes());
-    Controller::new("followset", predicate::when(sets, predicate::generation_changed))
-        // One set can take or free a cluster's name for another.
-        .watches(predicate::when(sets, predicate::generation_changed), move |_| all_keys(&for_edits))
-        .triggers(notices.flat_map(move |()| stream::iter(all_keys(&for_notices))))
-        .on_every_replica()
-        .concurrency(1)
-        .timeout(Duration::from_secs(45))
-        .backoff(Duration::from_millis(100), REFRESH)
-        .reconcile_keys(reconcile, fleet.clone())
+    Controller::new(
+        "followset",
+        predicate::when(sets, predicate::generation_changed),
+    )
+    // One set can take or free a cluster's name for another.
+    .watches(
+        predicate::when(sets, predicate::generation_changed),
+        move |_| all_keys(&for_edits),
+    )
+    .triggers(notices.flat_map(move |()| stream::iter(all_keys(&for_notices))))
+    .on_every_replica()
+    .concurrency(1)
+    .timeout(Duration::from_secs(45))
+    .backoff(Duration::from_millis(100), REFRESH)
+    .reconcile_keys(reconcile, fleet.clone())
 }
 
 pub(super) fn all_keys<K>(view: &View<K>) -> Vec<Key> {
-    view.accept_stale().entries(&Query::all()).unwrap_or_default().iter().map(Key::from).collect()
+    view.accept_stale()
+        .entries(&Query::all())
+        .unwrap_or_default()
+        .iter()
+        .map(Key::from)
+        .collect()
 }
 
 async fn reconcile(key: Key, fleet: Arc<Fleet>) -> Result<Action, BoxError> {
@@ -61,11 +78,17 @@ async fn reconcile(key: Key, fleet: Arc<Fleet>) -> Result<Action, BoxError> {
         resources: Vec::new(),
         ..stored.status.clone()
     };
-    let verdict = applied.as_ref().map_or_else(Verdict::clone, |(site, cluster)| {
-        status.resources = site.status(&key.name);
-        cluster_problem(&fleet, site, cluster).unwrap_or_else(|| judge(&status))
-    });
-    let object = FollowSet { metadata: stored.metadata, spec: FollowSetSpec::default(), status: None };
+    let verdict = applied
+        .as_ref()
+        .map_or_else(Verdict::clone, |(site, cluster)| {
+            status.resources = site.status(&key.name);
+            cluster_problem(&fleet, site, cluster).unwrap_or_else(|| judge(&status))
+        });
+    let object = FollowSet {
+        metadata: stored.metadata,
+        spec: FollowSetSpec::default(),
+        status: None,
+    };
     verdict.write(&object, &mut status.conditions);
     let doubt = match (&applied, &stored.spec) {
         (Ok((site, _)), Ok(spec)) => doubt_about_version(site.cluster.connection(), spec),
@@ -73,17 +96,30 @@ async fn reconcile(key: Key, fleet: Arc<Fleet>) -> Result<Action, BoxError> {
     };
     match doubt {
         Some((reason, message)) => {
-            set_condition(&mut status.conditions, condition(&object, KNOWN_VERSION, false, reason, &message));
+            set_condition(
+                &mut status.conditions,
+                condition(&object, KNOWN_VERSION, false, reason, &message),
+            );
         }
-        None => status.conditions.retain(|condition| condition.type_ != KNOWN_VERSION),
+        None => status
+            .conditions
+            .retain(|condition| condition.type_ != KNOWN_VERSION),
     }
     if status != stored.status {
         fleet.write_status(&object, &status).await?;
     }
-    Ok(Action::requeue(if applied.is_ok() { REFRESH } else { RETRY_SECRET }))
+    Ok(Action::requeue(if applied.is_ok() {
+        REFRESH
+    } else {
+        RETRY_SECRET
+    }))
 }
 
-async fn apply(fleet: &Fleet, name: &str, spec: &FollowSetSpec) -> Result<(Arc<Site>, ClusterKey), Verdict> {
+async fn apply(
+    fleet: &Fleet,
+    name: &str,
+    spec: &FollowSetSpec,
+) -> Result<(Arc<Site>, ClusterKey), Verdict> {
     let key = cluster_key(spec);
     let cluster = match conflict(fleet, &key) {
         Some(cause) => Err(Verdict::Stalled("ClusterConflict", cause)),
@@ -93,9 +129,14 @@ async fn apply(fleet: &Fleet, name: &str, spec: &FollowSetSpec) -> Result<(Arc<S
             .await
             .map_err(|error| Verdict::Stalled("BadKubeconfig", error.to_string())),
     };
-    let site = cluster.as_ref().map(|cluster| fleet.site(cluster)).map_err(Verdict::clone);
+    let site = cluster
+        .as_ref()
+        .map(|cluster| fleet.site(cluster))
+        .map_err(Verdict::clone);
     let applied = site.and_then(|site| {
-        site.apply(name, spec).map(|()| site).map_err(|cause| Verdict::Stalled("Invalid", cause))
+        site.apply(name, spec)
+            .map(|()| site)
+            .map_err(|cause| Verdict::Stalled("Invalid", cause))
     });
     fleet.withdraw(name, cluster.as_ref().ok()).await;
     Ok((applied?, key))
@@ -104,19 +145,31 @@ async fn apply(fleet: &Fleet, name: &str, spec: &FollowSetSpec) -> Result<(Arc<S
 fn cluster_key(spec: &FollowSetSpec) -> ClusterKey {
     spec.cluster.clone().map_or(ClusterKey::Local, |cluster| {
         let secret = cluster.kubeconfig_secret_ref;
-        ClusterKey::Secret { cluster: cluster.name, secret: secret.name, key: secret.key }
+        ClusterKey::Secret {
+            cluster: cluster.name,
+            secret: secret.name,
+            key: secret.key,
+        }
     })
 }
 
 /// A name means one cluster, and the oldest set that uses it says which.
 fn conflict(fleet: &Fleet, key: &ClusterKey) -> Option<String> {
-    let ClusterKey::Secret { cluster: name, .. } = key else { return None };
+    let ClusterKey::Secret { cluster: name, .. } = key else {
+        return None;
+    };
     if name == fleet.local.cluster.name() {
-        return Some(format!("{name:?} is the name of the operator's own cluster"));
+        return Some(format!(
+            "{name:?} is the name of the operator's own cluster"
+        ));
     }
     let mut sets = fleet.follow_sets.entries(&Query::all()).ok()?;
     sets.sort_by_key(|set| set.created());
-    let uses_name = |spec: &FollowSetSpec| spec.cluster.as_ref().is_some_and(|cluster| cluster.name == *name);
+    let uses_name = |spec: &FollowSetSpec| {
+        spec.cluster
+            .as_ref()
+            .is_some_and(|cluster| cluster.name == *name)
+    };
     let (oldest, spec) = sets
         .iter()
         .filter_map(|set| Some((set, set.object().ok()?.spec.clone())))
@@ -140,13 +193,20 @@ fn cluster_problem(fleet: &Fleet, site: &Site, key: &ClusterKey) -> Option<Verdi
 }
 
 /// The reason and the message, if the server is of a version that this release does not know.
-fn doubt_about_version(connection: &Connection, spec: &FollowSetSpec) -> Option<(&'static str, String)> {
+fn doubt_about_version(
+    connection: &Connection,
+    spec: &FollowSetSpec,
+) -> Option<(&'static str, String)> {
     let newest = Registry::NEWEST_MINOR;
     let (reason, cause) = match connection.minor_version() {
-        Some(minor) if minor > newest => ("NewerKubernetes", format!("the server is Kubernetes 1.{minor}")),
-        None if connection.health() == Health::Up => {
-            ("UnknownVersion", "the server does not tell its version".into())
-        }
+        Some(minor) if minor > newest => (
+            "NewerKubernetes",
+            format!("the server is Kubernetes 1.{minor}"),
+        ),
+        None if connection.health() == Health::Up => (
+            "UnknownVersion",
+            "the server does not tell its version".into(),
+        ),
         _ => return None,
     };
     let consequence = match &spec.quota {
@@ -157,14 +217,28 @@ fn doubt_about_version(connection: &Connection, spec: &FollowSetSpec) -> Option<
         }
         Some(_) => "; quota is counted as in that one",
     };
-    Some((reason, format!("{cause}, and the newest that this release knows is 1.{newest}{consequence}")))
+    Some((
+        reason,
+        format!("{cause}, and the newest that this release knows is 1.{newest}{consequence}"),
+    ))
 }
 
 fn judge(status: &FollowSetStatus) -> Verdict {
-    let behind: Vec<_> = status.resources.iter().filter(|row| !row.state.is_ready()).collect();
+    let behind: Vec<_> = status
+        .resources
+        .iter()
+        .filter(|row| !row.state.is_ready())
+        .collect();
     let Some(worst) = behind.iter().rev().max_by_key(|row| row.state) else {
         return Verdict::Ready("Synced", String::new());
     };
-    let more = if behind.len() > 1 { format!(" (and {} more)", behind.len() - 1) } else { String::new() };
-    Verdict::of(worst.state, format!("{}{more}: {}", worst.resource, worst.message))
+    let more = if behind.len() > 1 {
+        format!(" (and {} more)", behind.len() - 1)
+    } else {
+        String::new()
+    };
+    Verdict::of(
+        worst.state,
+        format!("{}{more}: {}", worst.resource, worst.message),
+    )
 }

@@ -25,24 +25,38 @@ pub(super) struct Series {
 pub(super) fn write(fleet: &Fleet, series: Series, out: &mut Exposition<'_>) {
     let sites = fleet.sites();
     if series.pods {
-        out.gauge("watchkeeper_pod_owner_info", "The top-level owner and the workload of each pod.");
+        out.gauge(
+            "watchkeeper_pod_owner_info",
+            "The top-level owner and the workload of each pod.",
+        );
         sites.iter().for_each(|site| write_owners(site, out));
     }
     if series.workloads {
-        out.gauge("watchkeeper_workload_usage", "What each workload's pods use of a quota key.");
+        out.gauge(
+            "watchkeeper_workload_usage",
+            "What each workload's pods use of a quota key.",
+        );
     }
     // A family's series have to stay together, and the few of each quota are cheap to hold back.
     let mut quotas = Vec::<(&Site, Arc<Limits>, Vec<Balance>)>::new();
     for site in &sites {
         for namespace in readable_namespaces(site.accountant.quotas()) {
             let limits = site.accountant.limits(&namespace);
-            let census = site
-                .accountant
-                .census(&namespace, limits.iter().flat_map(|quota| quota.hard.keys()).map(String::as_str));
+            let census = site.accountant.census(
+                &namespace,
+                limits
+                    .iter()
+                    .flat_map(|quota| quota.hard.keys())
+                    .map(String::as_str),
+            );
             if series.workloads {
                 write_workloads(site, &namespace, &limits, &census, out);
             }
-            quotas.extend(limits.into_iter().map(|quota| (&**site, quota.clone(), census.balances(&quota))));
+            quotas.extend(
+                limits
+                    .into_iter()
+                    .map(|quota| (&**site, quota.clone(), census.balances(&quota))),
+            );
         }
     }
     let mut family = |name: &str, help, value: &dyn Fn(&Site, &Limits, &Balance) -> Option<f64>| {
@@ -53,8 +67,9 @@ pub(super) fn write(fleet: &Fleet, series: Series, out: &mut Exposition<'_>) {
             out.gauge(&name, help)
         }
         for (site, quota, balances) in &quotas {
-            for (key, value) in
-                balances.iter().filter_map(|balance| Some((&balance.key, value(site, quota, balance)?)))
+            for (key, value) in balances
+                .iter()
+                .filter_map(|balance| Some((&balance.key, value(site, quota, balance)?)))
             {
                 out.sample(
                     &[
@@ -68,30 +83,49 @@ pub(super) fn write(fleet: &Fleet, series: Series, out: &mut Exposition<'_>) {
             }
         }
     };
-    family("hard", "The limit of a quota key.", &|_, _, balance| Some(balance.hard.to_f64()));
-    family("recorded", "The usage in the quota's status.", &|_, _, balance| {
-        balance.recorded.map(Quantity::to_f64)
+    family("hard", "The limit of a quota key.", &|_, _, balance| {
+        Some(balance.hard.to_f64())
     });
-    family("actual", "The usage of the stored objects. Absent while unknown.", &|_, _, balance| {
-        Some(balance.actual.as_ref().ok()?.to_f64())
-    });
-    family("replenishments_total", "Corrections of the recorded usage.", &|site, quota, balance| {
-        Some(site.accountant.replenishments(quota, &balance.key) as f64)
-    });
+    family(
+        "recorded",
+        "The usage in the quota's status.",
+        &|_, _, balance| balance.recorded.map(Quantity::to_f64),
+    );
+    family(
+        "actual",
+        "The usage of the stored objects. Absent while unknown.",
+        &|_, _, balance| Some(balance.actual.as_ref().ok()?.to_f64()),
+    );
+    family(
+        "replenishments_total",
+        "Corrections of the recorded usage.",
+        &|site, quota, balance| Some(site.accountant.replenishments(quota, &balance.key) as f64),
+    );
 }
 
 /// None until the view has synced. After that, a namespace that is new or forbidden hides no other.
 fn readable_namespaces<K>(view: &View<K>) -> Vec<String> {
-    let is_ready =
-        |namespace: &String| view.status_in(namespace).is_some_and(|status| status.state == State::Synced);
-    if view.has_settled() { view.namespaces().into_iter().filter(is_ready).collect() } else { Vec::new() }
+    let is_ready = |namespace: &String| {
+        view.status_in(namespace)
+            .is_some_and(|status| status.state == State::Synced)
+    };
+    if view.has_settled() {
+        view.namespaces().into_iter().filter(is_ready).collect()
+    } else {
+        Vec::new()
+    }
 }
 
 fn write_owners(site: &Site, out: &mut Exposition<'_>) {
     for namespace in readable_namespaces(&site.pods) {
         let mut chains = Chains::new(&site.resolver);
-        for pod in site.pods.entries(&Query::namespace(&*namespace)).unwrap_or_default() {
-            let (state, [owner_group, owner_kind, owner_name], [group, kind, name]) = chains.of(&pod);
+        for pod in site
+            .pods
+            .entries(&Query::namespace(&*namespace))
+            .unwrap_or_default()
+        {
+            let (state, [owner_group, owner_kind, owner_name], [group, kind, name]) =
+                chains.of(&pod);
             let labels = [
                 ("cluster", site.cluster.name()),
                 ("namespace", &namespace),
@@ -116,7 +150,11 @@ fn write_workloads(
     census: &Census,
     out: &mut Exposition<'_>,
 ) {
-    let mut keys: Vec<&str> = limits.iter().flat_map(|quota| quota.hard.keys()).map(String::as_str).collect();
+    let mut keys: Vec<&str> = limits
+        .iter()
+        .flat_map(|quota| quota.hard.keys())
+        .map(String::as_str)
+        .collect();
     keys.sort_unstable();
     keys.dedup();
     let (mut chains, mut workloads) = (Chains::new(&site.resolver), Vec::<Labels>::new());
@@ -130,7 +168,10 @@ fn write_workloads(
             .filter(|charge| charge.object.served().name.as_str() == "pods");
         let mut totals = BTreeMap::<usize, Quantity>::new();
         for (position, charge) in pods.enumerate() {
-            if !placed.get(position).is_some_and(|(pod, _)| std::ptr::eq(*pod, &charge.object)) {
+            if !placed
+                .get(position)
+                .is_some_and(|(pod, _)| std::ptr::eq(*pod, &charge.object))
+            {
                 let workload = &chains.of(&charge.object).2;
                 if workloads.last() != Some(workload) {
                     workloads.push(workload.clone());
@@ -138,15 +179,24 @@ fn write_workloads(
                 placed.truncate(position);
                 placed.push((&charge.object, workloads.len() - 1));
             }
-            *totals.entry(placed[position].1).or_default() +=
-                charge.usage.as_ref().map_or(Quantity::ZERO, |usage| usage.amount(key));
+            *totals.entry(placed[position].1).or_default() += charge
+                .usage
+                .as_ref()
+                .map_or(Quantity::ZERO, |usage| usage.amount(key));
         }
         let mut merged = BTreeMap::<&Labels, Quantity>::new();
-        totals
+        totals.into_iter().for_each(|(workload, total)| {
+            *merged.entry(&workloads[workload]).or_default() += total
+        });
+        for ([group, kind, name], total) in merged
             .into_iter()
-            .for_each(|(workload, total)| *merged.entry(&workloads[workload]).or_default() += total);
-        for ([group, kind, name], total) in merged.into_iter().filter(|(_, total)| *total != Quantity::ZERO) {
-            let workload = [("workload_group", &**group), ("workload_kind", kind), ("workload_name", name)];
+            .filter(|(_, total)| *total != Quantity::ZERO)
+        {
+            let workload = [
+                ("workload_group", &**group),
+                ("workload_kind", kind),
+                ("workload_name", name),
+            ];
             let labels = [
                 ("cluster", site.cluster.name()),
                 ("namespace", namespace),
@@ -170,12 +220,20 @@ struct Chains<'a> {
 
 impl<'a> Chains<'a> {
     fn new(resolver: &'a Resolver) -> Self {
-        Self { resolver, model: None, answer: (owners::State::Pending, Labels::default(), Labels::default()) }
+        Self {
+            resolver,
+            model: None,
+            answer: (owners::State::Pending, Labels::default(), Labels::default()),
+        }
     }
 
     /// The state, the owner and the workload.
     fn of(&mut self, pod: &Entry) -> &(owners::State, Labels, Labels) {
-        if !self.model.as_ref().is_some_and(|model| model.owners() == pod.owners()) {
+        if !self
+            .model
+            .as_ref()
+            .is_some_and(|model| model.owners() == pod.owners())
+        {
             let found = self.resolver.resolve_cached(pod);
             let is_shared = found.workload != found.chain[0] && found.state != owners::State::Cycle;
             (self.model, self.answer) = (
@@ -188,5 +246,6 @@ impl<'a> Chains<'a> {
 }
 
 fn labels(id: &ObjectId) -> Labels {
-    [id.group(), &id.kind, &id.name].map(|text| text[..text.floor_char_boundary(MAX_LABEL_BYTES)].into())
+    [id.group(), &id.kind, &id.name]
+        .map(|text| text[..text.floor_char_boundary(MAX_LABEL_BYTES)].into())
 }

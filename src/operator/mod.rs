@@ -26,8 +26,9 @@ mod tls;
 pub use self::{
     cli::main,
     crds::{
-        ClusterRef, Enforcement, FollowSet, FollowSetSpec, FollowSetStatus, InvalidObject, OwnersSpec,
-        QuotaRule, QuotaRuleSpec, QuotaRuleStatus, QuotaSpec, SecretKeyRef, definitions,
+        ClusterRef, Enforcement, FollowSet, FollowSetSpec, FollowSetStatus, InvalidObject,
+        OwnersSpec, QuotaRule, QuotaRuleSpec, QuotaRuleStatus, QuotaSpec, SecretKeyRef,
+        definitions,
     },
 };
 

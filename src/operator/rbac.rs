@@ -52,21 +52,36 @@ impl Grants {
         let mut grants = Self::default();
         for plural in ["followsets", "quotarules"] {
             grants.add("", "watchkeeper.dev", plural, None, READ);
-            grants.add("", "watchkeeper.dev", &format!("{plural}/status"), None, &["patch"]);
+            grants.add(
+                "",
+                "watchkeeper.dev",
+                &format!("{plural}/status"),
+                None,
+                &["patch"],
+            );
         }
         let rules: Vec<Rule> = rules.iter().map(Rule::compile).collect::<Result<_, _>>()?;
         for set in sets {
             match &set.cluster {
-                Some(cluster) => {
-                    grants.add(namespace, "", "secrets", Some(&cluster.kubeconfig_secret_ref.name), &["get"])
-                }
+                Some(cluster) => grants.add(
+                    namespace,
+                    "",
+                    "secrets",
+                    Some(&cluster.kubeconfig_secret_ref.name),
+                    &["get"],
+                ),
                 None => grants.add_set(set, &rules, survey)?,
             }
         }
         Ok(grants)
     }
 
-    fn add_set(&mut self, set: &FollowSetSpec, rules: &[Rule], survey: &Survey) -> Result<(), String> {
+    fn add_set(
+        &mut self,
+        set: &FollowSetSpec,
+        rules: &[Rule],
+        survey: &Survey,
+    ) -> Result<(), String> {
         let expanded = set.selection.expand().map_err(|error| error.to_string())?;
         if let Some((_, status)) = expanded.refused.first() {
             return Err(status.message.clone());
@@ -74,13 +89,21 @@ impl Grants {
         let mut grant = |resource: &ResourceName, suffix: &str, namespaces: &Namespaces, verbs| {
             let is_global = survey.cluster_scoped.contains(resource)
                 || (resource.is_builtin()
-                    && CLUSTER_SCOPED.split_whitespace().any(|plural| plural == resource.plural()));
+                    && CLUSTER_SCOPED
+                        .split_whitespace()
+                        .any(|plural| plural == resource.plural()));
             let places = namespaces
                 .exact_names()
                 .filter(|_| !is_global || namespaces.is_none())
                 .unwrap_or([""].into());
             places.into_iter().for_each(|place| {
-                self.add(place, resource.group(), &format!("{}{suffix}", resource.plural()), None, verbs)
+                self.add(
+                    place,
+                    resource.group(),
+                    &format!("{}{suffix}", resource.plural()),
+                    None,
+                    verbs,
+                )
             });
             if namespaces.needs_namespace_list() {
                 self.add("", "", "namespaces", None, READ);
@@ -94,7 +117,11 @@ impl Grants {
         let (quotas, reach) = (ResourceName::new("", "resourcequotas"), &expanded.reach);
         let mut read = BTreeSet::new();
         if resolves_owners(set) || set.quota.is_some() {
-            read.extend(Preset::Workloads.resources().chain(survey.owner_kinds.iter().cloned()));
+            read.extend(
+                Preset::Workloads
+                    .resources()
+                    .chain(survey.owner_kinds.iter().cloned()),
+            );
             // Nodes own static pods. A set of named namespaces is kept to Roles, and so does without.
             let nodes = ResourceName::new("", "nodes");
             if reach.namespaces_for(&nodes).exact_names().is_none() {
@@ -102,13 +129,18 @@ impl Grants {
             }
         }
         if let Some(quota) = &set.quota {
+            read.extend(survey.counted.clone().unwrap_or_else(|| {
+                USUALLY_COUNTED
+                    .iter()
+                    .filter_map(|name| name.parse().ok())
+                    .collect()
+            }));
             read.extend(
-                survey
-                    .counted
-                    .clone()
-                    .unwrap_or_else(|| USUALLY_COUNTED.iter().filter_map(|name| name.parse().ok()).collect()),
+                rules
+                    .iter()
+                    .map(|rule| rule.resource.clone())
+                    .chain([quotas.clone()]),
             );
-            read.extend(rules.iter().map(|rule| rule.resource.clone()).chain([quotas.clone()]));
             grant(
                 &ResourceName::new("events.k8s.io", "events"),
                 "",
@@ -116,13 +148,21 @@ impl Grants {
                 &["create", "patch"],
             );
             if quota.mode == Mode::Replenish || !rules.is_empty() {
-                grant(&quotas, "/status", &reach.namespaces_for(&quotas), &["update"]);
+                grant(
+                    &quotas,
+                    "/status",
+                    &reach.namespaces_for(&quotas),
+                    &["update"],
+                );
             }
         }
-        read.iter().for_each(|resource| grant(resource, "", &reach.namespaces_for(resource), READ));
+        read.iter()
+            .for_each(|resource| grant(resource, "", &reach.namespaces_for(resource), READ));
         // The webhook learns from the CRD which field the scale subresource sets.
         for rule in rules.iter().filter(|rule| {
-            set.quota.is_some() && rule.enforcement != Enforcement::Report && !rule.resource.is_builtin()
+            set.quota.is_some()
+                && rule.enforcement != Enforcement::Report
+                && !rule.resource.is_builtin()
         }) {
             self.add(
                 "",
@@ -159,13 +199,17 @@ impl Grants {
             let everywhere = self.0.get("").filter(|_| !place.is_empty());
             let mut rules = BTreeMap::<_, Vec<&String>>::new();
             for (key, verbs) in granted.iter().filter(|(key, verbs)| {
-                !everywhere.and_then(|all| all.get(key)).is_some_and(|have| have.is_superset(verbs))
+                !everywhere
+                    .and_then(|all| all.get(key))
+                    .is_some_and(|have| have.is_superset(verbs))
             }) {
                 rules.entry((&key.0, verbs)).or_default().push(&key.1);
             }
             let rule = |(((group, only), verbs), resources): ((&Subject, _), _)| {
-                let mut rule = json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
-                only.iter().for_each(|name| rule["resourceNames"] = json!([name]));
+                let mut rule =
+                    json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+                only.iter()
+                    .for_each(|name| rule["resourceNames"] = json!([name]));
                 rule
             };
             let rules: Vec<Value> = rules.into_iter().map(rule).collect();
@@ -175,8 +219,9 @@ impl Grants {
                 place => ("Role", json!({"name": name, "namespace": place})),
             };
             let (group, version) = ("rbac.authorization.k8s.io", "rbac.authorization.k8s.io/v1");
-            manifests
-                .push(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}));
+            manifests.push(
+                json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}),
+            );
             manifests.push(json!({
                 "apiVersion": version, "kind": format!("{kind}Binding"), "metadata": metadata,
                 "roleRef": {"apiGroup": group, "kind": kind, "name": name},

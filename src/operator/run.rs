@@ -50,7 +50,12 @@ pub(super) struct Arguments {
     #[arg(long, env = "WATCHKEEPER_NAME", default_value = "watchkeeper", value_parser = dns_label)]
     name: String,
     /// The cluster label of the operator's own cluster
-    #[arg(long, env = "WATCHKEEPER_CLUSTER_NAME", default_value = "", hide_default_value = true)]
+    #[arg(
+        long,
+        env = "WATCHKEEPER_CLUSTER_NAME",
+        default_value = "",
+        hide_default_value = true
+    )]
     cluster_name: String,
     /// The labels of the FollowSets and QuotaRules that are this operator's own [default: all]
     #[arg(long, env = "WATCHKEEPER_SELECTOR")]
@@ -96,7 +101,9 @@ fn dns_label(text: &str) -> Result<String, &'static str> {
         && text.starts_with(is_plain)
         && text.ends_with(is_plain)
         && text.chars().all(|c| is_plain(c) || c == '-');
-    valid.then(|| text.into()).ok_or("use up to 63 lower-case letters, digits and dashes")
+    valid
+        .then(|| text.into())
+        .ok_or("use up to 63 lower-case letters, digits and dashes")
 }
 
 fn https_url(text: &str) -> Result<http::Uri, &'static str> {
@@ -117,7 +124,12 @@ pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
     signal.await;
     tracing::info!("shutting down");
     let drain = async {
-        time::sleep(if servers.is_empty() { Duration::ZERO } else { ENDPOINT_LAG }).await;
+        time::sleep(if servers.is_empty() {
+            Duration::ZERO
+        } else {
+            ENDPOINT_LAG
+        })
+        .await;
         stop.cancel();
         let _ = time::timeout(LAST_REQUESTS, servers.join_all()).await;
     };
@@ -131,17 +143,25 @@ async fn start(
     servers: &mut JoinSet<()>,
     stop: &CancellationToken,
 ) -> Result<(Runtime, JoinSet<()>), BoxError> {
-    let bind =
-        async |address: &Option<String>| OptionFuture::from(address.as_deref().map(listen)).await.transpose();
-    let (api_listener, webhook_listener) =
-        (bind(&arguments.api_addr).await?, bind(&arguments.webhook_addr).await?);
+    let bind = async |address: &Option<String>| {
+        OptionFuture::from(address.as_deref().map(listen))
+            .await
+            .transpose()
+    };
+    let (api_listener, webhook_listener) = (
+        bind(&arguments.api_addr).await?,
+        bind(&arguments.webhook_addr).await?,
+    );
     let cluster = arguments.connect.cluster(&arguments.cluster_name).await?;
     require_crds(&cluster).await?;
-    let namespace =
-        arguments.namespace.clone().unwrap_or_else(|| cluster.client().default_namespace().into());
+    let namespace = arguments
+        .namespace
+        .clone()
+        .unwrap_or_else(|| cluster.client().default_namespace().into());
 
-    let mut builder =
-        Runtime::builder(&cluster).serve(&*arguments.metrics_addr).shutdown_deadline(LAST_RECONCILES);
+    let mut builder = Runtime::builder(&cluster)
+        .serve(&*arguments.metrics_addr)
+        .shutdown_deadline(LAST_RECONCILES);
     if arguments.leader_elect {
         builder = builder.election(Election::new(&*arguments.name).namespace(&*namespace));
     }
@@ -163,10 +183,17 @@ async fn start(
         let identity = Arc::new(Identity::load(&source).await?);
         keepers.spawn(identity.clone().keep_fresh(source));
         let mut serve = |listener: TcpListener, client_ca, routes| {
-            servers.spawn(tls::serve(listener, identity.server_config(client_ca)?, routes, stop.clone()));
+            servers.spawn(tls::serve(
+                listener,
+                identity.server_config(client_ca)?,
+                routes,
+                stop.clone(),
+            ));
             Ok::<_, BoxError>(())
         };
-        api_listener.map(|listener| serve(listener, None, api::routes(fleet.clone()))).transpose()?;
+        api_listener
+            .map(|listener| serve(listener, None, api::routes(fleet.clone())))
+            .transpose()?;
         if let Some(listener) = webhook_listener {
             let desk = Arc::new(Desk::new(fleet.clone(), &arguments.name, &namespace));
             serve(
@@ -174,8 +201,10 @@ async fn start(
                 arguments.webhook_client_ca.as_deref(),
                 admission::routes(fleet.clone(), desk.clone(), identity.clone()),
             )?;
-            let address =
-                arguments.webhook_url.as_ref().map_or(Address::Service, |url| Address::Url(url.to_string()));
+            let address = arguments
+                .webhook_url
+                .as_ref()
+                .map_or(Address::Service, |url| Address::Url(url.to_string()));
             let (instance, outcome) = (arguments.name.clone(), Ok(Vec::new()).into());
             let webhook = registration.insert(Arc::new(Registration {
                 instance,
@@ -192,8 +221,13 @@ async fn start(
     runtime.add(follow_sets::controller(&fleet, notices))?;
     runtime.add(rules::controller(&fleet, registration))?;
     let [for_jobs, for_scrapes] = [fleet.clone(), fleet.clone()];
-    runtime.add_across("quota", &fleet.clusters, move |cluster| for_jobs.site(cluster).job.lock().take())?;
-    let series = Series { pods: arguments.pod_metrics, workloads: arguments.workload_metrics };
+    runtime.add_across("quota", &fleet.clusters, move |cluster| {
+        for_jobs.site(cluster).job.lock().take()
+    })?;
+    let series = Series {
+        pods: arguments.pod_metrics,
+        workloads: arguments.workload_metrics,
+    };
     runtime.expose(move |out| metrics::write(&for_scrapes, series, out));
     // Once ready, always ready: a new FollowSet must not take the webhook out of its Service.
     let started = AtomicBool::new(false);
@@ -214,11 +248,14 @@ async fn start(
 }
 
 async fn require_crds(cluster: &Cluster) -> Result<(), BoxError> {
-    for resource in [ResourceName::of::<FollowSet>(), ResourceName::of::<QuotaRule>()] {
+    for resource in [
+        ResourceName::of::<FollowSet>(),
+        ResourceName::of::<QuotaRule>(),
+    ] {
         match cluster.connection().discovery().resource(&resource).await {
-            Err(DiscoveryError::NotServed(_)) => {
-                Err(format!("the CRD {resource} is not installed; run `watchkeeper crds --apply`"))?
-            }
+            Err(DiscoveryError::NotServed(_)) => Err(format!(
+                "the CRD {resource} is not installed; run `watchkeeper crds --apply`"
+            ))?,
             found => drop(found?),
         }
     }
@@ -228,17 +265,33 @@ async fn require_crds(cluster: &Cluster) -> Result<(), BoxError> {
 impl Arguments {
     fn tls_source(&self, cluster: &Cluster, namespace: &str) -> tls::Source {
         let service = format!("{}.{namespace}.svc", self.name);
-        let mut names =
-            vec![format!("{service}.cluster.local"), service, "localhost".into(), "127.0.0.1".into()];
+        let mut names = vec![
+            format!("{service}.cluster.local"),
+            service,
+            "localhost".into(),
+            "127.0.0.1".into(),
+        ];
         names.extend(
             self.webhook_url
                 .as_ref()
                 .and_then(http::Uri::host)
                 .map(|host| host.trim_matches(['[', ']']).into()),
         );
-        names.extend(self.tls_san.iter().flat_map(|name| name.split_whitespace()).map(String::from));
-        let (secrets, secret_name) =
-            (Api::namespaced(cluster.client(), namespace), format!("{}-tls", self.name));
-        tls::Source { secrets, secret_name, names, directory: self.tls_cert_dir.clone() }
+        names.extend(
+            self.tls_san
+                .iter()
+                .flat_map(|name| name.split_whitespace())
+                .map(String::from),
+        );
+        let (secrets, secret_name) = (
+            Api::namespaced(cluster.client(), namespace),
+            format!("{}-tls", self.name),
+        );
+        tls::Source {
+            secrets,
+            secret_name,
+            names,
+            directory: self.tls_cert_dir.clone(),
+        }
     }
 }

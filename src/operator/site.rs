@@ -58,23 +58,35 @@ impl Site {
         by_workload: bool,
         mut notices: mpsc::Sender<()>,
     ) -> Self {
-        let (cache, resolver) = (cluster.cache(), Resolver::new(cluster.cache(), Reach::default()));
+        let (cache, resolver) = (
+            cluster.cache(),
+            Resolver::new(cluster.cache(), Reach::default()),
+        );
         let resolved_pods = || {
-            let view =
-                cache.follow_resource(pods(), Scope::namespaces(Namespaces::none()).mode(Mode::Metadata));
+            let view = cache.follow_resource(
+                pods(),
+                Scope::namespaces(Namespaces::none()).mode(Mode::Metadata),
+            );
             resolver.keep_resolved(&view);
             view
         };
         let (pods, quota_pods) = (resolved_pods(), by_workload.then(resolved_pods));
         let (accountant, job) = Accountant::new(cluster, leadership, MANAGER);
-        let mut statuses = stream::select(cache.status_changes(), cluster.connection().version_changes());
+        let mut statuses = stream::select(
+            cache.status_changes(),
+            cluster.connection().version_changes(),
+        );
         let _notices = AbortOnDropHandle::new(tokio::spawn(async move {
             while statuses.next().await.is_some() {
                 let _ = notices.try_send(());
                 tokio::time::sleep(NOTICE_PAUSE).await;
             }
         }));
-        let (sets, reviewer, job) = (Sets::new(cache), Reviewer::new(cluster.client()), Some(job).into());
+        let (sets, reviewer, job) = (
+            Sets::new(cache),
+            Reviewer::new(cluster.client()),
+            Some(job).into(),
+        );
         Self {
             cluster: cluster.clone(),
             sets,
@@ -96,7 +108,11 @@ impl Site {
         if members.get(name).is_some_and(|member| member.spec == *spec) {
             return Ok(());
         }
-        let reach = spec.selection.expand().map_err(|error| error.to_string())?.reach;
+        let reach = spec
+            .selection
+            .expand()
+            .map_err(|error| error.to_string())?
+            .reach;
         let zone = match &spec.quota {
             Some(quota) => Some(
                 Zone::new(reach.clone(), quota.mode)
@@ -105,18 +121,33 @@ impl Site {
             ),
             None => None,
         };
-        self.sets.apply(name, &spec.selection).map_err(|error| error.to_string())?;
+        self.sets
+            .apply(name, &spec.selection)
+            .map_err(|error| error.to_string())?;
         let needed = [
             resolves_owners(spec).then(|| (pods(), Mode::Metadata)),
-            zone.as_ref().map(|_| (self.accountant.quotas().resource().clone(), Mode::Full)),
+            zone.as_ref()
+                .map(|_| (self.accountant.quotas().resource().clone(), Mode::Full)),
         ];
         let follow = |(resource, mode): (ResourceName, Mode)| {
             let namespaces =
                 Some(reach.namespaces_for(&resource)).filter(|namespaces| !namespaces.is_none())?;
-            Some(self.cluster.cache().follow_resource(resource, Scope::namespaces(namespaces).mode(mode)))
+            Some(
+                self.cluster
+                    .cache()
+                    .follow_resource(resource, Scope::namespaces(namespaces).mode(mode)),
+            )
         };
         let essentials = needed.into_iter().flatten().filter_map(follow).collect();
-        members.insert(name.into(), Member { spec: spec.clone(), reach, zone, essentials });
+        members.insert(
+            name.into(),
+            Member {
+                spec: spec.clone(),
+                reach,
+                zone,
+                essentials,
+            },
+        );
         self.combine(&members);
         Ok(())
     }
@@ -134,17 +165,28 @@ impl Site {
     }
 
     pub fn has_quota(&self) -> bool {
-        self.members.lock().values().any(|member| member.zone.is_some())
+        self.members
+            .lock()
+            .values()
+            .any(|member| member.zone.is_some())
     }
 
     pub fn status(&self, name: &str) -> Vec<ResourceStatus> {
         let mut rows = self.sets.status(name);
         let members = self.members.lock();
         rows.extend(
-            members.get(name).into_iter().flat_map(|member| &member.essentials).map(ResourceStatus::from),
+            members
+                .get(name)
+                .into_iter()
+                .flat_map(|member| &member.essentials)
+                .map(ResourceStatus::from),
         );
         // The sort is stable, so among rows in the same state the set's own comes first and stays.
-        rows.sort_by(|one, other| one.resource.cmp(&other.resource).then(other.state.cmp(&one.state)));
+        rows.sort_by(|one, other| {
+            one.resource
+                .cmp(&other.resource)
+                .then(other.state.cmp(&one.state))
+        });
         rows.dedup_by(|later, first| later.resource == first.resource);
         rows
     }
@@ -152,7 +194,12 @@ impl Site {
     /// Every view that is held for a FollowSet, its owners or its quota.
     pub fn views(&self) -> Vec<View> {
         let mut views = self.sets.views();
-        views.extend(self.resolver.views().into_iter().filter(|view| view.mode() != Mode::None));
+        views.extend(
+            self.resolver
+                .views()
+                .into_iter()
+                .filter(|view| view.mode() != Mode::None),
+        );
         views.push(self.accountant.quotas().cast());
         views
     }
@@ -162,10 +209,14 @@ impl Site {
             members
                 .values()
                 .filter(|member| wanted(member))
-                .fold(Reach::default(), |all, member| all.union(member.reach.clone()))
+                .fold(Reach::default(), |all, member| {
+                    all.union(member.reach.clone())
+                })
         };
-        let (owners, quota) =
-            (reach_of(&|member| resolves_owners(&member.spec)), reach_of(&|member| member.zone.is_some()));
+        let (owners, quota) = (
+            reach_of(&|member| resolves_owners(&member.spec)),
+            reach_of(&|member| member.zone.is_some()),
+        );
         let sole = members
             .values()
             .filter_map(|member| member.spec.owners.as_ref())
@@ -179,8 +230,15 @@ impl Site {
             owners.clone()
         });
         self.pods.set_namespaces(owners.namespaces_for(&pods()));
-        self.quota_pods.iter().for_each(|view| view.set_namespaces(quota.namespaces_for(&pods())));
-        self.accountant.set_zones(members.values().filter_map(|member| member.zone.clone()).collect());
+        self.quota_pods
+            .iter()
+            .for_each(|view| view.set_namespaces(quota.namespaces_for(&pods())));
+        self.accountant.set_zones(
+            members
+                .values()
+                .filter_map(|member| member.zone.clone())
+                .collect(),
+        );
     }
 }
 

@@ -26,9 +26,17 @@ impl<Spec: DeserializeOwned, Status: DeserializeOwned + Default> Stored<Spec, St
             spec: Value,
             status: Value,
         }
-        let Loose { metadata, spec, status } = entry.decode()?;
+        let Loose {
+            metadata,
+            spec,
+            status,
+        } = entry.decode()?;
         let spec = serde_json::from_value(spec).map_err(|error| error.to_string());
-        Ok(Self { metadata, spec, status: serde_json::from_value(status).unwrap_or_default() })
+        Ok(Self {
+            metadata,
+            spec,
+            status: serde_json::from_value(status).unwrap_or_default(),
+        })
     }
 }
 
@@ -49,9 +57,10 @@ impl Verdict {
             State::Uncached | State::Synced => Self::Ready("Synced", String::new()),
             State::Syncing => Self::Reconciling("Syncing", message),
             State::Stale => Self::Reconciling("Stale", message),
-            State::Forbidden => {
-                Self::Stalled("Forbidden", format!("{message}; `watchkeeper rbac` prints the rules to grant"))
-            }
+            State::Forbidden => Self::Stalled(
+                "Forbidden",
+                format!("{message}; `watchkeeper rbac` prints the rules to grant"),
+            ),
             State::NotFound => Self::Stalled("NotFound", message),
             _ => Self::Stalled("Invalid", message),
         }
@@ -70,7 +79,17 @@ impl Verdict {
         for (kind, holds) in ["Ready", "Reconciling", "Stalled"].into_iter().zip(holding) {
             set_condition(
                 conditions,
-                condition(object, kind, holds, reason, if holds || kind == "Ready" { message } else { "" }),
+                condition(
+                    object,
+                    kind,
+                    holds,
+                    reason,
+                    if holds || kind == "Ready" {
+                        message
+                    } else {
+                        ""
+                    },
+                ),
             );
         }
     }

@@ -26,17 +26,29 @@ pub struct ObjectId {
 impl ObjectId {
     /// Whichever object has this name.
     pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        let [api_version, kind, namespace, name] = [api_version, kind, namespace, name].map(String::from);
-        Self { api_version, kind, namespace, name, uid: String::new() }
+        let [api_version, kind, namespace, name] =
+            [api_version, kind, namespace, name].map(String::from);
+        Self {
+            api_version,
+            kind,
+            namespace,
+            name,
+            uid: String::new(),
+        }
     }
 
     pub(super) fn of_owner(owner: &OwnerRef, namespace: &str) -> Self {
-        Self { uid: owner.uid.clone(), ..Self::new(&owner.api_version, &owner.kind, namespace, &owner.name) }
+        Self {
+            uid: owner.uid.clone(),
+            ..Self::new(&owner.api_version, &owner.kind, namespace, &owner.name)
+        }
     }
 
     /// Its API group, empty for the core group.
     pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 
     /// Whether these are one object. The version does not matter, nor a UID that one of them lacks.
@@ -52,7 +64,12 @@ impl<K> From<&Entry<K>> for ObjectId {
         let served = entry.served();
         Self {
             uid: entry.uid().into(),
-            ..Self::new(&served.api_version(), &served.kind, entry.namespace(), entry.name())
+            ..Self::new(
+                &served.api_version(),
+                &served.kind,
+                entry.namespace(),
+                entry.name(),
+            )
         }
     }
 }
@@ -62,7 +79,11 @@ impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [kind, group, name] = [&*self.kind, self.group(), &self.name]
             .map(|text| text[..text.floor_char_boundary(253)].escape_debug());
-        write!(f, "{kind}{}{group}/{name}", if self.group().is_empty() { "" } else { "." })
+        write!(
+            f,
+            "{kind}{}{group}/{name}",
+            if self.group().is_empty() { "" } else { "." }
+        )
     }
 }
 
@@ -135,20 +156,35 @@ impl Ownership {
     ) -> Self {
         let chain: Vec<_> = [object].into_iter().chain(above).collect();
         let is = |position: usize, kind| {
-            chain.get(position).is_some_and(|id: &ObjectId| (id.group(), &*id.kind) == ("", kind))
+            chain
+                .get(position)
+                .is_some_and(|id: &ObjectId| (id.group(), &*id.kind) == ("", kind))
         };
-        let highest = chain.iter().rposition(|id| is_workload_controller(id) || can_scale(id));
+        let highest = chain
+            .iter()
+            .rposition(|id| is_workload_controller(id) || can_scale(id));
         let top = chain.len() - 1;
-        let workload = if is(0, "Pod") && is(1, "Node") { 0 } else { highest.unwrap_or(top) };
-        Self { state, owner: chain[top].clone(), workload: chain[workload].clone(), chain }
+        let workload = if is(0, "Pod") && is(1, "Node") {
+            0
+        } else {
+            highest.unwrap_or(top)
+        };
+        Self {
+            state,
+            owner: chain[top].clone(),
+            workload: chain[workload].clone(),
+            chain,
+        }
     }
 }
 
 fn is_workload_controller(id: &ObjectId) -> bool {
     matches!(
         (id.group(), &*id.kind),
-        ("apps", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet")
-            | ("batch", "Job" | "CronJob")
+        (
+            "apps",
+            "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet"
+        ) | ("batch", "Job" | "CronJob")
             | ("", "ReplicationController")
     )
 }

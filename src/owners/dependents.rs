@@ -12,7 +12,8 @@ use crate::cache::{Mode, Query, View};
 /// # Errors
 /// When one of the views is syncing or stale, as the answer might then lack something.
 pub fn dependents(object: &ObjectId, views: &[View]) -> Result<Vec<ObjectId>, Error> {
-    let (mut found, mut seen, mut next) = (vec![object.clone()], HashSet::from([object.uid.clone()]), 0);
+    let (mut found, mut seen, mut next) =
+        (vec![object.clone()], HashSet::from([object.uid.clone()]), 0);
     while let Some(ObjectId { namespace, uid, .. }) = found.get(next).cloned() {
         next += 1;
         for view in views.iter().filter(|view| view.mode() != Mode::None) {
@@ -23,8 +24,12 @@ pub fn dependents(object: &ObjectId, views: &[View]) -> Result<Vec<ObjectId>, Er
             };
             if status.is_some_and(|status| !status.state.is_failed()) {
                 let owned = view.entries(&query.owned_by(&*uid))?;
-                found
-                    .extend(owned.iter().filter(|entry| seen.insert(entry.uid().into())).map(ObjectId::from));
+                found.extend(
+                    owned
+                        .iter()
+                        .filter(|entry| seen.insert(entry.uid().into()))
+                        .map(ObjectId::from),
+                );
             }
         }
     }

@@ -48,30 +48,52 @@ impl Fetched {
         if !crate::connection::is_object_name(name) || name.len() > 1024 || uid.len() > 128 {
             return (Link::unread(wanted.id, State::MissingOwner), false);
         }
-        if let Some(known) = self.0.get_mut(&wanted.id).filter(|known| known.wanted.watched == wanted.watched)
+        if let Some(known) = self
+            .0
+            .get_mut(&wanted.id)
+            .filter(|known| known.wanted.watched == wanted.watched)
         {
             known.used = now;
             return (known.link.clone(), false);
         }
-        let (link, has_room) =
-            (Link::unread(wanted.id.clone(), State::Pending), self.0.len() < MAX_REMEMBERED);
+        let (link, has_room) = (
+            Link::unread(wanted.id.clone(), State::Pending),
+            self.0.len() < MAX_REMEMBERED,
+        );
         if has_room {
-            let due = Some(if wanted.watched { now + WAIT_FOR_WATCH } else { now });
-            self.0.insert(wanted.id.clone(), Known { wanted, link: link.clone(), due, used: now });
+            let due = Some(if wanted.watched {
+                now + WAIT_FOR_WATCH
+            } else {
+                now
+            });
+            self.0.insert(
+                wanted.id.clone(),
+                Known {
+                    wanted,
+                    link: link.clone(),
+                    due,
+                    used: now,
+                },
+            );
         }
         (link, has_room)
     }
 
     /// The owner to read next, and when.
     pub fn next(&self) -> Option<(Instant, Wanted)> {
-        let (due, known) =
-            self.0.values().filter_map(|known| Some((known.due?, known))).min_by_key(|(due, _)| *due)?;
+        let (due, known) = self
+            .0
+            .values()
+            .filter_map(|known| Some((known.due?, known)))
+            .min_by_key(|(due, _)| *due)?;
         Some((due, known.wanted.clone()))
     }
 
     /// Notes the result of [`read`].
     pub fn record(&mut self, id: &ObjectId, link: Option<Link>) {
-        let Some(known) = self.0.get_mut(id) else { return };
+        let Some(known) = self.0.get_mut(id) else {
+            return;
+        };
         known.due = match &link {
             None => Some(Instant::now() + RETRY),
             // A UID does not come back, and if a restore brings it back the watch shows it.
@@ -79,7 +101,9 @@ impl Fetched {
             Some(_) => Some(Instant::now() + REFRESH),
         };
         // An owner that exists is pending until its watch shows it.
-        if let Some(link) = link.filter(|link| !known.wanted.watched || link.state != State::Resolved) {
+        if let Some(link) =
+            link.filter(|link| !known.wanted.watched || link.state != State::Resolved)
+        {
             known.link = link;
         }
     }
@@ -95,7 +119,11 @@ impl Fetched {
 
 /// `None` when the server gave no answer.
 pub(super) async fn read(client: kube::Client, wanted: &Wanted) -> Option<Link> {
-    let Wanted { id, served, watched } = wanted;
+    let Wanted {
+        id,
+        served,
+        watched,
+    } = wanted;
     let api: Api<PartialObjectMeta<DynamicObject>> = match served.namespaced {
         true => Api::namespaced_with(client, &id.namespace, &served.api_resource()),
         false => Api::all_with(client, &served.api_resource()),
@@ -112,19 +140,29 @@ pub(super) async fn read(client: kube::Client, wanted: &Wanted) -> Option<Link> 
         match found {
             Ok(Some(object)) if object.metadata.uid.as_ref() == Some(&id.uid) => {
                 let owners =
-                    serde_json::to_value(object.metadata.owner_references.unwrap_or_default()).ok()?;
+                    serde_json::to_value(object.metadata.owner_references.unwrap_or_default())
+                        .ok()?;
                 let owners = serde_json::from_value::<Vec<OwnerRef>>(owners).ok()?;
-                Some(Link { id: id.clone(), state: State::Resolved, scalable: served.scalable, owners })
+                Some(Link {
+                    id: id.clone(),
+                    state: State::Resolved,
+                    scalable: served.scalable,
+                    owners,
+                })
             }
             Ok(_) => unread(State::MissingOwner),
             Err(kube::Error::Api(status)) if status.code == 403 && !served.scalable => {
                 unread(State::Forbidden)
             }
             // A scale reply has no owner references: it shows a workload, but not the end of a chain.
-            Err(kube::Error::Api(status)) if status.code == 403 => match api.get_scale(&id.name).await {
-                Ok(scale) if scale.metadata.uid.as_ref() == Some(&id.uid) => {
-                    Some(Link { scalable: true, ..unread(State::Forbidden)? })
-                }
+            Err(kube::Error::Api(status)) if status.code == 403 => match api
+                .get_scale(&id.name)
+                .await
+            {
+                Ok(scale) if scale.metadata.uid.as_ref() == Some(&id.uid) => Some(Link {
+                    scalable: true,
+                    ..unread(State::Forbidden)?
+                }),
                 Ok(_) => unread(State::MissingOwner),
                 Err(kube::Error::Api(status)) if status.code == 404 => unread(State::MissingOwner),
                 Err(_) => unread(State::Forbidden),

@@ -35,7 +35,10 @@ pub trait ResolveOwner: Send + Sync {
     fn resolve<'a>(&'a self, object: &'a ObjectId) -> BoxFuture<'a, Result<Ownership, Error>>;
 
     /// What an object owns at any depth, nearest first.
-    fn dependents<'a>(&'a self, object: &'a ObjectId) -> BoxFuture<'a, Result<Vec<ObjectId>, Error>>;
+    fn dependents<'a>(
+        &'a self,
+        object: &'a ObjectId,
+    ) -> BoxFuture<'a, Result<Vec<ObjectId>, Error>>;
 }
 
 /// Why a walk could not start. What goes wrong further up is a [`State`] instead.

@@ -22,7 +22,9 @@ use super::{
     kinds::Kinds,
     walk::{Link, walk},
 };
-use crate::cache::{self, Cache, Change, Entry, Mode, Namespaces, OwnerRef, Query, Reach, Scope, View};
+use crate::cache::{
+    self, Cache, Change, Entry, Mode, Namespaces, OwnerRef, Query, Reach, Scope, View,
+};
 
 /// Kinds and single owners that no walk has met for this long are let go.
 const IDLE: Duration = Duration::from_secs(30);
@@ -77,8 +79,14 @@ impl Resolver {
             roots,
             wanted,
         });
-        let tasks = [tokio::spawn(shared.clone().fetch()), tokio::spawn(shared.clone().maintain())];
-        Self { shared, tasks: Arc::new(Mutex::new(tasks.map(AbortOnDropHandle::new).into())) }
+        let tasks = [
+            tokio::spawn(shared.clone().fetch()),
+            tokio::spawn(shared.clone().maintain()),
+        ];
+        Self {
+            shared,
+            tasks: Arc::new(Mutex::new(tasks.map(AbortOnDropHandle::new).into())),
+        }
     }
 
     /// Changes where it may follow kinds.
@@ -109,7 +117,9 @@ impl Resolver {
                 }
             }
         };
-        self.tasks.lock().push(AbortOnDropHandle::new(tokio::spawn(task)));
+        self.tasks
+            .lock()
+            .push(AbortOnDropHandle::new(tokio::spawn(task)));
     }
 
     /// The owners of an object as far as the cache has them, without waiting. What is lacking is
@@ -120,11 +130,17 @@ impl Resolver {
 
     /// The owners of an object that you have, waiting up to 10 s while they are pending.
     pub async fn resolve_entry<K>(&self, object: &Entry<K>) -> Ownership {
-        let (deadline, discovery) = (Instant::now() + PATIENCE, self.shared.cache.connection().discovery());
+        let (deadline, discovery) = (
+            Instant::now() + PATIENCE,
+            self.shared.cache.connection().discovery(),
+        );
         loop {
             let answer = self.resolve_cached(object);
             let is_new_kind = answer.state == State::UnknownKind
-                && discovery.kind(answer.owner.group(), &answer.owner.kind).await.is_ok();
+                && discovery
+                    .kind(answer.owner.group(), &answer.owner.kind)
+                    .await
+                    .is_ok();
             if (answer.state != State::Pending && !is_new_kind) || Instant::now() >= deadline {
                 return answer;
             }
@@ -135,16 +151,32 @@ impl Resolver {
     /// The views that it holds at the moment.
     pub fn views(&self) -> Vec<View> {
         let roots = self.shared.roots.lock().clone();
-        self.shared.kinds.lock().views().cloned().chain(roots).collect()
+        self.shared
+            .kinds
+            .lock()
+            .views()
+            .cloned()
+            .chain(roots)
+            .collect()
     }
 
     /// An object by name: from the cache if its kind is there, else from the server.
     async fn find(&self, id: &ObjectId) -> Result<Entry, Error> {
         let cache = &self.shared.cache;
-        let served = cache.connection().discovery().kind(id.group(), &id.kind).await?;
+        let served = cache
+            .connection()
+            .discovery()
+            .kind(id.group(), &id.kind)
+            .await?;
         let is_it = |entry: &Entry| id.uid.is_empty() || entry.uid() == id.uid;
-        let views = self.views().into_iter().filter(|view| *view.resource() == served.name);
-        if let Some(cached) = views.filter_map(|view| view.entry(&id.namespace, &id.name).ok()?).find(is_it) {
+        let views = self
+            .views()
+            .into_iter()
+            .filter(|view| *view.resource() == served.name);
+        if let Some(cached) = views
+            .filter_map(|view| view.entry(&id.namespace, &id.name).ok()?)
+            .find(is_it)
+        {
             return Ok(cached);
         }
         let live = cache.live_resource(served.name.clone(), Scope::all().mode(Mode::Metadata));
@@ -161,14 +193,21 @@ impl ResolveOwner for Resolver {
     }
 
     /// Looks among the views given to [`Resolver::keep_resolved`] and the kinds above their objects.
-    fn dependents<'a>(&'a self, object: &'a ObjectId) -> BoxFuture<'a, Result<Vec<ObjectId>, Error>> {
+    fn dependents<'a>(
+        &'a self,
+        object: &'a ObjectId,
+    ) -> BoxFuture<'a, Result<Vec<ObjectId>, Error>> {
         Box::pin(async { super::dependents(&(&self.find(object).await?).into(), &self.views()) })
     }
 }
 
 impl Shared {
     fn walk(&self, start: Link) -> Ownership {
-        walk(start, self.follow_sole_owner.load(Relaxed), |owner, namespace| self.look(owner, namespace))
+        walk(
+            start,
+            self.follow_sole_owner.load(Relaxed),
+            |owner, namespace| self.look(owner, namespace),
+        )
     }
 
     fn look(&self, owner: &OwnerRef, namespace: &str) -> Link {
@@ -178,19 +217,30 @@ impl Shared {
             Err(state) => return Link::unread(ObjectId::of_owner(owner, namespace), state),
         };
         let namespace = if served.namespaced { namespace } else { "" };
-        let id = || ObjectId { api_version: served.api_version(), ..ObjectId::of_owner(owner, namespace) };
+        let id = || ObjectId {
+            api_version: served.api_version(),
+            ..ObjectId::of_owner(owner, namespace)
+        };
         let watched = match view.accept_stale().entry(namespace, &owner.name) {
             // A cluster-scoped object cannot have a namespaced owner.
-            _ if served.namespaced && namespace.is_empty() => return Link::unread(id(), State::MissingOwner),
+            _ if served.namespaced && namespace.is_empty() => {
+                return Link::unread(id(), State::MissingOwner);
+            }
             Ok(Some(entry)) if entry.uid() == owner.uid => return Link::from(&entry),
             Ok(_) => true,
             Err(
-                cache::Error::Forbidden { .. } | cache::Error::Uncached { .. } | cache::Error::Request { .. },
+                cache::Error::Forbidden { .. }
+                | cache::Error::Uncached { .. }
+                | cache::Error::Request { .. },
             ) => false,
             Err(cache::Error::NotFollowed { .. }) => return Link::unread(id(), State::Forbidden),
             Err(_) => return Link::unread(id(), State::Pending),
         };
-        let (link, is_new) = self.fetched.lock().look(Wanted { id: id(), served, watched });
+        let (link, is_new) = self.fetched.lock().look(Wanted {
+            id: id(),
+            served,
+            watched,
+        });
         if is_new {
             self.wanted.notify_one();
         }
@@ -233,7 +283,10 @@ impl Shared {
     /// Walks from every root whenever a view's status changes, as a kind that has synced may show
     /// the next one, and now and then, which marks what is still in use.
     async fn maintain(self: Arc<Self>) {
-        let (mut statuses, discovery) = (self.cache.status_changes(), self.cache.connection().discovery());
+        let (mut statuses, discovery) = (
+            self.cache.status_changes(),
+            self.cache.connection().discovery(),
+        );
         let mut asked = None::<Instant>;
         loop {
             let roots = self.roots.lock().clone();
@@ -242,10 +295,14 @@ impl Shared {
                 .flat_map(|root| root.namespaces().into_iter().map(move |name| (root, name)))
                 .collect::<Vec<_>>()
             {
-                let mut entries =
-                    root.accept_stale().entries(&Query::namespace(namespace)).unwrap_or_default();
+                let mut entries = root
+                    .accept_stale()
+                    .entries(&Query::namespace(namespace))
+                    .unwrap_or_default();
                 entries.dedup_by(|one, other| one.owners() == other.owners());
-                entries.iter().for_each(|entry| drop(self.walk(entry.into())));
+                entries
+                    .iter()
+                    .for_each(|entry| drop(self.walk(entry.into())));
                 tokio::task::coop::consume_budget().await;
             }
             self.kinds.lock().release(IDLE);
@@ -261,8 +318,15 @@ impl Shared {
                 }
             }
             sleep(10 * POLL).await;
-            let _ =
-                timeout(if missed.is_some() { BETWEEN_DISCOVERIES } else { SWEEP }, statuses.next()).await;
+            let _ = timeout(
+                if missed.is_some() {
+                    BETWEEN_DISCOVERIES
+                } else {
+                    SWEEP
+                },
+                statuses.next(),
+            )
+            .await;
         }
     }
 }

@@ -42,7 +42,9 @@ fn done<'a, T: Send + 'a>(answer: T) -> BoxFuture<'a, Result<T, Error>> {
 
 impl ResolveOwner for Identity {
     fn resolve<'a>(&'a self, object: &'a ObjectId) -> BoxFuture<'a, Result<Ownership, Error>> {
-        done(Ownership::new(State::Resolved, object.clone(), [], |_| false))
+        done(Ownership::new(State::Resolved, object.clone(), [], |_| {
+            false
+        }))
     }
 
     fn dependents<'a>(&'a self, _: &'a ObjectId) -> BoxFuture<'a, Result<Vec<ObjectId>, Error>> {
@@ -81,7 +83,10 @@ impl Table {
     }
 
     fn owner(&self, id: &ObjectId) -> Option<&ObjectId> {
-        self.0.iter().find(|(dependent, _)| dependent.is(id)).map(|(_, owner)| owner)
+        self.0
+            .iter()
+            .find(|(dependent, _)| dependent.is(id))
+            .map(|(_, owner)| owner)
     }
 
     fn link(&self, id: &ObjectId) -> Link {
@@ -108,7 +113,10 @@ impl ResolveOwner for Table {
         }))
     }
 
-    fn dependents<'a>(&'a self, object: &'a ObjectId) -> BoxFuture<'a, Result<Vec<ObjectId>, Error>> {
+    fn dependents<'a>(
+        &'a self,
+        object: &'a ObjectId,
+    ) -> BoxFuture<'a, Result<Vec<ObjectId>, Error>> {
         let (mut found, mut next) = (vec![object.clone()], 0);
         while let Some(at) = found.get(next).cloned() {
             next += 1;
@@ -131,8 +139,17 @@ mod tests {
         let [pod, job] = [("v1", "Pod"), ("batch/v1", "Job")]
             .map(|(version, kind)| ObjectId::new(version, kind, "a", "b"));
         assert_eq!(Identity.resolve(&pod).await.unwrap().owner, pod);
-        assert_eq!(Constant::new(job.clone()).resolve(&pod).await.unwrap().chain, [pod.clone(), job.clone()]);
-        let ring = Table::default().owned(pod.clone(), job.clone()).owned(job.clone(), pod.clone());
+        assert_eq!(
+            Constant::new(job.clone())
+                .resolve(&pod)
+                .await
+                .unwrap()
+                .chain,
+            [pod.clone(), job.clone()]
+        );
+        let ring = Table::default()
+            .owned(pod.clone(), job.clone())
+            .owned(job.clone(), pod.clone());
         assert_eq!(ring.resolve(&pod).await.unwrap().state, State::Cycle);
         assert_eq!(ring.dependents(&pod).await.unwrap(), [job]);
     }

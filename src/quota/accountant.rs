@@ -64,12 +64,18 @@ impl Accountant {
     /// An accountant with no zones yet, and the controller that does its work, which is named
     /// `quota`. It writes as the field manager `manager`. Call it inside a tokio runtime.
     pub fn new(cluster: &Cluster, leadership: Leadership, manager: &str) -> (Self, Runnable) {
-        let (quotas, (recount, recounts)) =
-            (cluster.cache().follow(Scope::namespaces(Namespaces::none())), mpsc::unbounded());
+        let (quotas, (recount, recounts)) = (
+            cluster
+                .cache()
+                .follow(Scope::namespaces(Namespaces::none())),
+            mpsc::unbounded(),
+        );
         let (zones, books, meters, rearrange, tasks) = Default::default();
         let (cluster, writer) = (cluster.clone(), cluster.writer(manager));
-        let device_classes =
-            cluster.cache().follow_resource(DeviceClasses::resource(), Scope::namespaces(Namespaces::none()));
+        let device_classes = cluster.cache().follow_resource(
+            DeviceClasses::resource(),
+            Scope::namespaces(Namespaces::none()),
+        );
         let evaluators = Mutex::new((0, Registry::builtin(0)));
         let shared = Arc::new(Shared {
             cluster,
@@ -92,18 +98,30 @@ impl Accountant {
             shared.cluster.clone(),
             shared.rearrange.clone(),
         ));
-        let classes =
-            tokio::spawn(listen_to_device_classes(Arc::downgrade(&shared), shared.device_classes.changes()));
-        let versions =
-            tokio::spawn(listen_to_versions(Arc::downgrade(&shared), shared.cluster.connection().clone()));
-        shared.tasks.lock().extend([keeping, arranging, classes, versions].map(AbortOnDropHandle::new));
+        let classes = tokio::spawn(listen_to_device_classes(
+            Arc::downgrade(&shared),
+            shared.device_classes.changes(),
+        ));
+        let versions = tokio::spawn(listen_to_versions(
+            Arc::downgrade(&shared),
+            shared.cluster.connection().clone(),
+        ));
+        shared
+            .tasks
+            .lock()
+            .extend([keeping, arranging, classes, versions].map(AbortOnDropHandle::new));
         // An update wakes the reconciler through the books, once they have taken it in.
         let primary = crate::controller::predicate::when(&shared.quotas, |_, _| false);
-        let controller = Controller::new("quota", primary).triggers(recounts).on_every_replica();
+        let controller = Controller::new("quota", primary)
+            .triggers(recounts)
+            .on_every_replica();
         let controller = controller
             .timeout(Duration::from_secs(60))
             .backoff(Duration::from_millis(250), Duration::from_secs(20));
-        (Self(shared.clone()), controller.reconcile_keys(replenish::reconcile, shared))
+        (
+            Self(shared.clone()),
+            controller.reconcile_keys(replenish::reconcile, shared),
+        )
     }
 
     /// Says where to look after quota. No zones means nowhere, and no watches.
@@ -114,11 +132,23 @@ impl Accountant {
         }
         let resource = self.0.quotas.resource();
         let follow = |zone: Zone| {
-            (self.0.cluster.cache().follow(Scope::namespaces(zone.reach.namespaces_for(resource))), zone)
+            (
+                self.0
+                    .cluster
+                    .cache()
+                    .follow(Scope::namespaces(zone.reach.namespaces_for(resource))),
+                zone,
+            )
         };
-        *current = zones.into_iter().map(follow).map(|(view, zone)| (zone, view)).collect();
+        *current = zones
+            .into_iter()
+            .map(follow)
+            .map(|(view, zone)| (zone, view))
+            .collect();
         drop(current);
-        self.0.quotas.set_namespaces(self.0.reach().namespaces_for(resource));
+        self.0
+            .quotas
+            .set_namespaces(self.0.reach().namespaces_for(resource));
         self.0.arrange();
         self.0.recount_where(|_| true);
     }
@@ -130,7 +160,10 @@ impl Accountant {
         if !before.iter().map(identity).eq(added.iter().map(identity)) {
             self.0.arrange();
             self.0.recount_where(|book| {
-                book.limits.hard.keys().any(|key| before.iter().chain(&added).any(|e| e.counts(key)))
+                book.limits
+                    .hard
+                    .keys()
+                    .any(|key| before.iter().chain(&added).any(|e| e.counts(key)))
             });
         }
     }
@@ -170,7 +203,9 @@ impl Accountant {
 
     /// The objects that an evaluator fails on, in the namespaces whose quotas name one of its keys.
     pub fn unreadable(&self, evaluator: &Arc<dyn Evaluator>) -> Vec<Charge> {
-        let Some(meter) = self.0.meter(evaluator) else { return Vec::new() };
+        let Some(meter) = self.0.meter(evaluator) else {
+            return Vec::new();
+        };
         let counts = self
             .0
             .namespaces_of(&**evaluator)
@@ -178,7 +213,11 @@ impl Accountant {
             .filter_map(|namespace| meter.count(&namespace).ok());
         counts
             .flat_map(|charges| {
-                charges.iter().filter(|charge| charge.usage.is_err()).cloned().collect::<Vec<_>>()
+                charges
+                    .iter()
+                    .filter(|charge| charge.usage.is_err())
+                    .cloned()
+                    .collect::<Vec<_>>()
             })
             .collect()
     }
@@ -196,26 +235,44 @@ impl Accountant {
 
 impl Shared {
     pub fn with_book<T>(&self, key: &Key, change: impl FnOnce(&mut Book) -> T) -> Option<T> {
-        self.books.lock().get_mut(&key.namespace)?.get_mut(&key.name).map(change)
+        self.books
+            .lock()
+            .get_mut(&key.namespace)?
+            .get_mut(&key.name)
+            .map(change)
     }
 
     /// `None` outside every zone.
     pub fn terms(&self, namespace: &str) -> Option<Terms> {
         let zones = self.zones.lock();
-        let here = zones
-            .iter()
-            .filter(|(_, view)| view.status_in(namespace).is_some_and(|status| status.state.is_ready()));
-        Terms::of(here.map(|(zone, _)| zone), self.cluster.connection().minor_version())
+        let here = zones.iter().filter(|(_, view)| {
+            view.status_in(namespace)
+                .is_some_and(|status| status.state.is_ready())
+        });
+        Terms::of(
+            here.map(|(zone, _)| zone),
+            self.cluster.connection().minor_version(),
+        )
     }
 
     pub fn registry(&self) -> Registry {
         let (minor, mut evaluators) = (
-            self.cluster.connection().minor_version().unwrap_or(Registry::NEWEST_MINOR),
+            self.cluster
+                .connection()
+                .minor_version()
+                .unwrap_or(Registry::NEWEST_MINOR),
             self.evaluators.lock(),
         );
         if evaluators.0 != minor {
-            *evaluators =
-                (minor, evaluators.1.added.iter().cloned().fold(Registry::builtin(minor), Registry::with));
+            *evaluators = (
+                minor,
+                evaluators
+                    .1
+                    .added
+                    .iter()
+                    .cloned()
+                    .fold(Registry::builtin(minor), Registry::with),
+            );
             self.rearrange.notify_one();
         }
         evaluators.1.clone()
@@ -229,23 +286,36 @@ impl Shared {
         Census::take(
             &self.registry(),
             keys,
-            |evaluator| self.meter(evaluator).ok_or_else(|| unknown(evaluator))?.count(namespace),
+            |evaluator| {
+                self.meter(evaluator)
+                    .ok_or_else(|| unknown(evaluator))?
+                    .count(namespace)
+            },
             || DeviceClasses::decode(&self.device_classes.entries(&Query::all())?),
         )
     }
 
     fn meter(&self, evaluator: &Arc<dyn Evaluator>) -> Option<Arc<Meter>> {
-        self.meters.lock().get(&identity(evaluator)).map(|(meter, _)| meter.clone())
+        self.meters
+            .lock()
+            .get(&identity(evaluator))
+            .map(|(meter, _)| meter.clone())
     }
 
     fn reach(&self) -> Reach {
-        self.zones.lock().iter().fold(Reach::default(), |all, (zone, _)| all.union(zone.reach.clone()))
+        self.zones
+            .lock()
+            .iter()
+            .fold(Reach::default(), |all, (zone, _)| {
+                all.union(zone.reach.clone())
+            })
     }
 
     fn namespaces_of(&self, evaluator: &dyn Evaluator) -> BTreeSet<String> {
         let books = self.books.lock();
-        let concerned =
-            books.iter().filter(|(_, books)| books.values().any(|book| concerns(book, evaluator)));
+        let concerned = books
+            .iter()
+            .filter(|(_, books)| books.values().any(|book| concerns(book, evaluator)));
         concerned.map(|(namespace, _)| namespace.clone()).collect()
     }
 
@@ -274,19 +344,31 @@ impl Shared {
             .flat_map(|book| book.limits.hard.keys())
             .cloned()
             .collect();
-        let needed = keys.iter().flat_map(|key| registry.for_key(key)).chain(registry.added.iter().cloned());
-        let needed: HashMap<_, _> = needed.map(|evaluator| (identity(&evaluator), evaluator)).collect();
+        let needed = keys
+            .iter()
+            .flat_map(|key| registry.for_key(key))
+            .chain(registry.added.iter().cloned());
+        let needed: HashMap<_, _> = needed
+            .map(|evaluator| (identity(&evaluator), evaluator))
+            .collect();
         for (id, evaluator) in &needed {
             let (resource, concerned): (ResourceName, _) =
                 (evaluator.resource(), self.namespaces_of(&**evaluator));
             let (meter, _) = meters.entry(*id).or_insert_with(|| {
-                let mode = if evaluator.needs_body() { cache::Mode::Full } else { cache::Mode::Metadata };
-                let view = self
-                    .cluster
-                    .cache()
-                    .follow_resource(resource.clone(), Scope::namespaces(Namespaces::none()).mode(mode));
+                let mode = if evaluator.needs_body() {
+                    cache::Mode::Full
+                } else {
+                    cache::Mode::Metadata
+                };
+                let view = self.cluster.cache().follow_resource(
+                    resource.clone(),
+                    Scope::namespaces(Namespaces::none()).mode(mode),
+                );
                 let meter = Arc::new(Meter::new(evaluator.clone(), view));
-                (meter.clone(), AbortOnDropHandle::new(tokio::spawn(listen(Arc::downgrade(self), meter))))
+                (
+                    meter.clone(),
+                    AbortOnDropHandle::new(tokio::spawn(listen(Arc::downgrade(self), meter))),
+                )
             });
             let allowed = reach.namespaces_for(&resource);
             // One quota on Secrets is no reason to watch them everywhere.
@@ -298,7 +380,9 @@ impl Shared {
             meter.retain_namespaces(|namespace| concerned.contains(namespace));
         }
         meters.retain(|id, _| needed.contains_key(id));
-        let needs_classes = keys.iter().any(|key| registry.builtin.is_fed_by_claims(key));
+        let needs_classes = keys
+            .iter()
+            .any(|key| registry.builtin.is_fed_by_claims(key));
         let allowed = reach.namespaces_for(self.device_classes.resource());
         // They are in no namespace, so any reach at all lets them be followed.
         let follows_classes = needs_classes && !allowed.is_none();
@@ -321,7 +405,9 @@ async fn keep_arranged(shared: Weak<Shared>, cluster: Cluster, rearrange: Arc<No
             () = rearrange.notified() => true,
             _ = statuses.next() => false,
         };
-        let Some(shared) = shared.upgrade() else { return };
+        let Some(shared) = shared.upgrade() else {
+            return;
+        };
         if keys_changed {
             shared.arrange();
         }

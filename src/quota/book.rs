@@ -69,21 +69,29 @@ impl Book {
 
     /// Starts the history anew.
     fn restart(&mut self, now: Instant) {
-        self.ledgers =
-            in_force(&self.limits).map(|(key, used)| (key.clone(), Ledger::open(used, now, false))).collect();
+        self.ledgers = in_force(&self.limits)
+            .map(|(key, used)| (key.clone(), Ledger::open(used, now, false)))
+            .collect();
     }
 
     /// Takes the next event of the same quota.
     pub fn update(&mut self, entry: Entry<ResourceQuota>, limits: Limits, now: Instant) {
-        let (before, mut ledgers) =
-            (std::mem::replace(&mut self.limits, limits.into()), std::mem::take(&mut self.ledgers));
+        let (before, mut ledgers) = (
+            std::mem::replace(&mut self.limits, limits.into()),
+            std::mem::take(&mut self.ledgers),
+        );
         self.entry = entry;
         for (key, used) in in_force(&self.limits) {
-            let mut ledger = ledgers.remove(key).unwrap_or_else(|| Ledger::open(used, now, true));
+            let mut ledger = ledgers
+                .remove(key)
+                .unwrap_or_else(|| Ledger::open(used, now, true));
             ledger.record(used, now);
             self.ledgers.insert(key.clone(), ledger);
             // Somebody else has just recounted, and gets the grace period again.
-            if before.recorded.get(key).is_some_and(|earlier| used < *earlier)
+            if before
+                .recorded
+                .get(key)
+                .is_some_and(|earlier| used < *earlier)
                 && self.written.get(key) != Some(&used)
             {
                 self.drifting.remove(key);
@@ -92,7 +100,8 @@ impl Book {
         if before.scopes != self.limits.scopes {
             self.restart(now);
         }
-        self.replenishments.retain(|key, _| self.limits.hard.contains_key(key));
+        self.replenishments
+            .retain(|key, _| self.limits.hard.contains_key(key));
     }
 
     /// Times the drifts in a fresh count.
@@ -104,13 +113,21 @@ impl Book {
         now: Instant,
     ) -> Due {
         let (mut due, mut drifting) = (Due::default(), BTreeMap::new());
-        let mut wait =
-            |left: Duration| due.again_in = Some(due.again_in.map_or(left, |sooner| sooner.min(left)));
+        let mut wait = |left: Duration| {
+            due.again_in = Some(due.again_in.map_or(left, |sooner| sooner.min(left)))
+        };
         self.reported.retain(|key, recorded| {
-            balances.iter().any(|b| b.key == *key && b.drifts() && b.recorded == *recorded)
+            balances
+                .iter()
+                .any(|b| b.key == *key && b.drifts() && b.recorded == *recorded)
         });
-        for balance in balances.iter().filter(|balance| balance.drifts() && is_kubernetes_key(&balance.key)) {
-            let (Balance { key, recorded, .. }, Ok(actual)) = (balance, &balance.actual) else { continue };
+        for balance in balances
+            .iter()
+            .filter(|balance| balance.drifts() && is_kubernetes_key(&balance.key))
+        {
+            let (Balance { key, recorded, .. }, Ok(actual)) = (balance, &balance.actual) else {
+                continue;
+            };
             let in_flight = |at| match self.ledgers.get(key) {
                 Some(ledger) => ledger.in_flight(at, now, self.gap.max(Some(unbroken_since?))?),
                 // Nothing is charged to a key that is not in force.
@@ -121,8 +138,9 @@ impl Book {
                 wait(POLL);
                 continue;
             }
-            let since =
-                *drifting.entry(key.clone()).or_insert(self.drifting.get(key).copied().unwrap_or(now));
+            let since = *drifting
+                .entry(key.clone())
+                .or_insert(self.drifting.get(key).copied().unwrap_or(now));
             if now < since + grace {
                 wait(since + grace - now);
             } else if in_flight(now + grace) < in_flight(now) && now < since + 2 * grace {
@@ -135,7 +153,8 @@ impl Book {
             }
         }
         self.drifting = drifting;
-        self.outdated = (self.limits.enforced != self.limits.hard).then(|| self.outdated.unwrap_or(now));
+        self.outdated =
+            (self.limits.enforced != self.limits.hard).then(|| self.outdated.unwrap_or(now));
         match self.outdated {
             Some(since) if now < since + grace => wait(since + grace - now),
             outdated => due.hard = outdated.is_some(),
@@ -155,7 +174,14 @@ fn in_force(limits: &Limits) -> impl Iterator<Item = (&String, Quantity)> {
 pub(super) fn next_hard(limits: &Limits, corrected: &Amounts) -> Amounts {
     let is_safe = |key: &String| {
         !is_kubernetes_key(key)
-            || [&limits.enforced, &limits.recorded, corrected].iter().any(|amounts| amounts.contains_key(key))
+            || [&limits.enforced, &limits.recorded, corrected]
+                .iter()
+                .any(|amounts| amounts.contains_key(key))
     };
-    limits.hard.iter().filter(|(key, _)| is_safe(key)).map(|(key, hard)| (key.clone(), *hard)).collect()
+    limits
+        .hard
+        .iter()
+        .filter(|(key, _)| is_safe(key))
+        .map(|(key, hard)| (key.clone(), *hard))
+        .collect()
 }

@@ -41,7 +41,10 @@ impl Charge {
     pub(super) fn new(evaluator: &dyn Evaluator, object: Entry, now: Timestamp) -> Self {
         let usage = catch_unwind(AssertUnwindSafe(|| evaluator.usage(&object, now)))
             .unwrap_or_else(|_| Err("its evaluator panicked".into()));
-        Self { usage: usage.map(Arc::new).map_err(Unknown::because), object }
+        Self {
+            usage: usage.map(Arc::new).map_err(Unknown::because),
+            object,
+        }
     }
 }
 
@@ -62,7 +65,9 @@ pub struct Balance {
 impl Balance {
     /// Whether the actual usage is known and something else is recorded.
     pub fn drifts(&self) -> bool {
-        self.actual.as_ref().is_ok_and(|actual| self.recorded != Some(actual.recordable(&self.key)))
+        self.actual
+            .as_ref()
+            .is_ok_and(|actual| self.recorded != Some(actual.recordable(&self.key)))
     }
 }
 
@@ -70,7 +75,11 @@ impl Quantity {
     /// For keys that are not Kubernetes' own a status takes only whole numbers, and its test for
     /// that overflows past about 8Pi.
     pub(super) fn recordable(self, key: &str) -> Self {
-        if is_kubernetes_key(key) { self } else { self.ceil().min(Self::from(i64::MAX / 1000)) }
+        if is_kubernetes_key(key) {
+            self
+        } else {
+            self.ceil().min(Self::from(i64::MAX / 1000))
+        }
     }
 }
 
@@ -93,23 +102,40 @@ impl Census {
         let mut counts = HashMap::<usize, Count>::new();
         for evaluator in &evaluators {
             if let hash_map::Entry::Vacant(slot) = counts.entry(identity(evaluator)) {
-                let mode = if evaluator.needs_body() { Mode::Full } else { Mode::Metadata };
-                let view = cache.live_resource(evaluator.resource(), Scope::namespace(namespace).mode(mode));
-                let (entries, now) = (view.read(&Query::namespace(namespace)).await, Timestamp::now());
+                let mode = if evaluator.needs_body() {
+                    Mode::Full
+                } else {
+                    Mode::Metadata
+                };
+                let view = cache
+                    .live_resource(evaluator.resource(), Scope::namespace(namespace).mode(mode));
+                let (entries, now) = (
+                    view.read(&Query::namespace(namespace)).await,
+                    Timestamp::now(),
+                );
                 let charges = |entries: Vec<Entry>| {
-                    entries.into_iter().map(|entry| Charge::new(&**evaluator, entry, now)).collect()
+                    entries
+                        .into_iter()
+                        .map(|entry| Charge::new(&**evaluator, entry, now))
+                        .collect()
                 };
                 let count = entries.and_then(|entries| countable(&view).map(|()| charges(entries)));
                 slot.insert(count);
             }
         }
         let mut classes = Ok(Arc::default());
-        let claims = counts.get(&identity(&registry.builtin.devices)).and_then(|count| count.as_ref().ok());
+        let claims = counts
+            .get(&identity(&registry.builtin.devices))
+            .and_then(|count| count.as_ref().ok());
         if claims.is_some_and(|claims| !claims.is_empty())
-            && keys.iter().any(|key| registry.builtin.is_fed_by_claims(key))
+            && keys
+                .iter()
+                .any(|key| registry.builtin.is_fed_by_claims(key))
         {
-            let entries =
-                cache.live_resource(DeviceClasses::resource(), Scope::all()).read(&Query::all()).await;
+            let entries = cache
+                .live_resource(DeviceClasses::resource(), Scope::all())
+                .read(&Query::all())
+                .await;
             classes = entries.and_then(|entries| DeviceClasses::decode(&entries));
         }
         Self::take(
@@ -143,11 +169,18 @@ impl Census {
         for key in keys {
             let mut counts = Vec::new();
             for evaluator in registry.for_key(key) {
-                let is_share =
-                    identity(&evaluator) == identity(&builtin.devices) && builtin.is_fed_by_claims(key);
+                let is_share = identity(&evaluator) == identity(&builtin.devices)
+                    && builtin.is_fed_by_claims(key);
                 counts.push(match count_once(&evaluator) {
                     Ok(claims) if is_share && !claims.is_empty() => count_once(&builtin.pods)
-                        .and_then(|pods| Ok(share_of_claims(key, &claims, &pods, &device_classes.clone()?))),
+                        .and_then(|pods| {
+                            Ok(share_of_claims(
+                                key,
+                                &claims,
+                                &pods,
+                                &device_classes.clone()?,
+                            ))
+                        }),
                     count => count,
                 });
             }
@@ -168,8 +201,9 @@ impl Census {
             matches!(count, Err(cache::Error::NotServed { .. })) && counts.iter().any(Result::is_ok)
         };
         let counts = counts.iter().filter(|count| !is_absent(count));
-        let counts: Vec<_> =
-            counts.map(|count| count.as_ref().map_err(Unknown::because)).collect::<Result<_, _>>()?;
+        let counts: Vec<_> = counts
+            .map(|count| count.as_ref().map_err(Unknown::because))
+            .collect::<Result<_, _>>()?;
         Ok(counts.into_iter().flat_map(|charges| charges.iter()))
     }
 
@@ -182,7 +216,9 @@ impl Census {
         if let Some(scope) = quota.unknown_scope()
             && is_kubernetes_key(key)
         {
-            return Err(Unknown::because(format_args!("the scope {scope} is not known to this release")));
+            return Err(Unknown::because(format_args!(
+                "the scope {scope} is not known to this release"
+            )));
         }
         let mut total = Total::default();
         for charge in self.charges(key)? {
@@ -200,16 +236,30 @@ impl Census {
     /// Every key of a quota.
     pub fn balances(&self, quota: &Limits) -> Vec<Balance> {
         let balance = |(key, hard): (&String, &Quantity)| {
-            let actual = self.total(quota, key).map(|total| total.quantity().like(*hard));
-            Balance { key: key.clone(), hard: *hard, recorded: quota.recorded.get(key).copied(), actual }
+            let actual = self
+                .total(quota, key)
+                .map(|total| total.quantity().like(*hard));
+            Balance {
+                key: key.clone(),
+                hard: *hard,
+                recorded: quota.recorded.get(key).copied(),
+                actual,
+            }
         };
         quota.hard.iter().map(balance).collect()
     }
 
     /// The next time at which a usage changes by itself.
     pub(super) fn changes_at(&self) -> Option<Timestamp> {
-        let charges = self.0.values().flatten().flatten().flat_map(|charges| charges.iter());
-        charges.filter_map(|charge| charge.usage.as_ref().ok()?.changes_at).min()
+        let charges = self
+            .0
+            .values()
+            .flatten()
+            .flatten()
+            .flat_map(|charges| charges.iter());
+        charges
+            .filter_map(|charge| charge.usage.as_ref().ok()?.changes_at)
+            .min()
     }
 }
 

@@ -56,18 +56,26 @@ impl DeviceClasses {
         }
         let mut classes = BTreeMap::new();
         for entry in entries {
-            classes.insert(entry.name().into(), entry.decode::<Class>()?.spec.extended_resource_name);
+            classes.insert(
+                entry.name().into(),
+                entry.decode::<Class>()?.spec.extended_resource_name,
+            );
         }
         Ok(Arc::new(Self(classes)))
     }
 
     /// The classes whose devices count towards a key.
     fn behind<'a>(&'a self, key: &'a str) -> Vec<&'a str> {
-        let Some(resource) = key.strip_prefix("requests.") else { return Vec::new() };
+        let Some(resource) = key.strip_prefix("requests.") else {
+            return Vec::new();
+        };
         if let Some(class) = resource.strip_prefix(BY_CLASS_PREFIX) {
             return vec![class];
         }
-        let named = self.0.iter().filter(|(_, name)| name.as_deref() == Some(resource));
+        let named = self
+            .0
+            .iter()
+            .filter(|(_, name)| name.as_deref() == Some(resource));
         named.map(|(class, _)| class.as_str()).collect()
     }
 
@@ -76,7 +84,10 @@ impl DeviceClasses {
     pub fn brings_in_claims(&self, key: &str) -> bool {
         key == CLAIM_COUNT
             || key.ends_with(DEVICES_SUFFIX)
-            || self.behind(key).into_iter().any(|class| self.0.contains_key(class))
+            || self
+                .behind(key)
+                .into_iter()
+                .any(|class| self.0.contains_key(class))
     }
 }
 
@@ -87,24 +98,37 @@ pub(super) fn share_of_claims(
     pods: &[Charge],
     classes: &Arc<DeviceClasses>,
 ) -> Arc<[Charge]> {
-    let device_keys: Vec<String> =
-        classes.behind(key).iter().map(|class| format!("{class}{DEVICES_SUFFIX}")).collect();
+    let device_keys: Vec<String> = classes
+        .behind(key)
+        .iter()
+        .map(|class| format!("{class}{DEVICES_SUFFIX}"))
+        .collect();
     let owners = Owners::new(claims, pods);
     let share = |claim: &Charge| {
         let devices = devices(claim.usage.as_ref().map_err(Unknown::clone)?, &device_keys)?;
-        let counted_with_pod = owners.of(claim).map_or(Quantity::ZERO, |pod| pod.amount(key));
+        let counted_with_pod = owners
+            .of(claim)
+            .map_or(Quantity::ZERO, |pod| pod.amount(key));
         let mut share = Usage::default();
         share.add(key, (devices - counted_with_pod).max(Quantity::ZERO));
         share.device_classes = Some(classes.clone());
         Ok(Arc::new(share))
     };
-    claims.iter().map(|claim| Charge { object: claim.object.clone(), usage: share(claim) }).collect()
+    claims
+        .iter()
+        .map(|claim| Charge {
+            object: claim.object.clone(),
+            usage: share(claim),
+        })
+        .collect()
 }
 
 /// How many devices a claim asks for under any of these keys.
 fn devices(claim: &Usage, device_keys: &[String]) -> Result<Quantity, Unknown> {
-    let mut amounts =
-        device_keys.iter().map(|key| claim.amount(key)).filter(|amount| *amount != Quantity::ZERO);
+    let mut amounts = device_keys
+        .iter()
+        .map(|key| claim.amount(key))
+        .filter(|amount| *amount != Quantity::ZERO);
     let first = amounts.next().unwrap_or_default();
     if amounts.all(|other| other == first) {
         Ok(first)
@@ -132,26 +156,42 @@ impl<'a> Owners<'a> {
         let mut oldest_claims = HashMap::new();
         for claim in claims {
             if let Some(ClaimLink::MadeFor { uid, .. }) = link(claim) {
-                let oldest: &mut &Entry = oldest_claims.entry(uid.as_str()).or_insert(&claim.object);
-                if (claim.object.created(), claim.object.name()) < (oldest.created(), oldest.name()) {
+                let oldest: &mut &Entry =
+                    oldest_claims.entry(uid.as_str()).or_insert(&claim.object);
+                if (claim.object.created(), claim.object.name()) < (oldest.created(), oldest.name())
+                {
                     *oldest = &claim.object;
                 }
             }
         }
-        let owners = pods.iter().filter(|pod| oldest_claims.contains_key(pod.object.uid()));
-        Self { pods: owners.map(|pod| (pod.object.uid(), pod)).collect(), oldest_claims }
+        let owners = pods
+            .iter()
+            .filter(|pod| oldest_claims.contains_key(pod.object.uid()));
+        Self {
+            pods: owners.map(|pod| (pod.object.uid(), pod)).collect(),
+            oldest_claims,
+        }
     }
 
     /// Anyone can make a claim that says it was made for a pod, so a pod has only one: the one that
     /// its status names, or until then the oldest.
     fn of(&self, claim: &Charge) -> Option<&'a Usage> {
-        let Some(ClaimLink::MadeFor { pod: name, uid }) = link(claim) else { return None };
-        let pod = self.pods.get(uid.as_str()).filter(|pod| pod.object.name() == name)?;
+        let Some(ClaimLink::MadeFor { pod: name, uid }) = link(claim) else {
+            return None;
+        };
+        let pod = self
+            .pods
+            .get(uid.as_str())
+            .filter(|pod| pod.object.name() == name)?;
         let own_claim = match link(pod) {
             Some(ClaimLink::Names { claim }) => claim,
             _ => self.oldest_claims.get(uid.as_str())?.name(),
         };
-        if own_claim == claim.object.name() { pod.usage.as_deref().ok() } else { None }
+        if own_claim == claim.object.name() {
+            pod.usage.as_deref().ok()
+        } else {
+            None
+        }
     }
 }
 
@@ -170,8 +210,14 @@ mod tests {
     #[test]
     fn a_claim_on_two_classes_of_one_name_is_unknown_only_where_kubernetes_would_toss_a_coin() {
         let keys = ["old".to_owned(), "new".to_owned()];
-        assert_eq!(devices(&claim(&[("new", 2), ("other", 5)]), &keys), Ok(2.into()));
-        assert_eq!(devices(&claim(&[("old", 2), ("new", 2)]), &keys), Ok(2.into()));
+        assert_eq!(
+            devices(&claim(&[("new", 2), ("other", 5)]), &keys),
+            Ok(2.into())
+        );
+        assert_eq!(
+            devices(&claim(&[("old", 2), ("new", 2)]), &keys),
+            Ok(2.into())
+        );
         assert!(devices(&claim(&[("old", 1), ("new", 2)]), &keys).is_err());
     }
 }

@@ -53,7 +53,11 @@ impl Shared {
 
     /// Recounts the quotas for which a change of an object makes a difference.
     fn take_object(&self, meter: &Meter, change: &Change) {
-        let (namespace, evaluator, now) = (change.entry().namespace(), &*meter.evaluator, Timestamp::now());
+        let (namespace, evaluator, now) = (
+            change.entry().namespace(),
+            &*meter.evaluator,
+            Timestamp::now(),
+        );
         if !self
             .books
             .lock()
@@ -62,8 +66,10 @@ impl Shared {
         {
             return;
         }
-        let usages: Vec<_> =
-            change.entries().map(|entry| meter.charge(entry.clone(), now).usage.ok()).collect();
+        let usages: Vec<_> = change
+            .entries()
+            .map(|entry| meter.charge(entry.clone(), now).usage.ok())
+            .collect();
         change
             .entries()
             .take(usize::from(!matches!(change, Change::Added(_))))
@@ -76,7 +82,9 @@ impl Shared {
             .filter(|book| concerns(book, evaluator))
         {
             match (change, &usages[..]) {
-                (Change::Updated { .. }, [Some(old), Some(new)]) if is_same_for(&book.limits, old, new) => {
+                (Change::Updated { .. }, [Some(old), Some(new)])
+                    if is_same_for(&book.limits, old, new) =>
+                {
                     continue;
                 }
                 // An object that has been edited since may not have been charged what it uses now.
@@ -84,9 +92,9 @@ impl Shared {
                     if book.limits.covers(usage) && entry.generation() <= 1 =>
                 {
                     if let Some(created) = self.earliest_creation(entry.created()) {
-                        book.ledgers
-                            .iter_mut()
-                            .for_each(|(key, ledger)| ledger.arrive(entry.uid(), created, usage.amount(key)));
+                        book.ledgers.iter_mut().for_each(|(key, ledger)| {
+                            ledger.arrive(entry.uid(), created, usage.amount(key))
+                        });
                     }
                 }
                 _ => {}
@@ -97,9 +105,16 @@ impl Shared {
 
     /// The earliest time on our clock at which an object with this creationTimestamp was created.
     fn earliest_creation(&self, created: Timestamp) -> Option<Instant> {
-        let (now, margin) = (Instant::now(), CLOCK_SKEW + self.cluster.connection().clock_lead());
+        let (now, margin) = (
+            Instant::now(),
+            CLOCK_SKEW + self.cluster.connection().clock_lead(),
+        );
         // One that lies in the future shows a clock further ahead than allowed for, and earns no credit.
-        now.checked_sub((SystemTime::now() + margin).duration_since(created.into()).ok()?)
+        now.checked_sub(
+            (SystemTime::now() + margin)
+                .duration_since(created.into())
+                .ok()?,
+        )
     }
 }
 
@@ -133,9 +148,16 @@ pub(super) async fn keep_books(shared: Weak<Shared>, mut changes: Changes<Resour
 /// A device class decides what the claims of every namespace count towards.
 pub(super) async fn listen_to_device_classes(shared: Weak<Shared>, mut changes: Changes) {
     while changes.next().await.is_some() {
-        let Some(shared) = shared.upgrade() else { return };
+        let Some(shared) = shared.upgrade() else {
+            return;
+        };
         let builtin = shared.registry().builtin;
-        shared.recount_where(|book| book.limits.hard.keys().any(|key| builtin.is_fed_by_claims(key)));
+        shared.recount_where(|book| {
+            book.limits
+                .hard
+                .keys()
+                .any(|key| builtin.is_fed_by_claims(key))
+        });
     }
 }
 
@@ -143,8 +165,13 @@ pub(super) async fn listen_to_device_classes(shared: Weak<Shared>, mut changes: 
 pub(super) async fn listen_to_versions(shared: Weak<Shared>, connection: Connection) {
     let mut changes = connection.version_changes();
     loop {
-        if let Some(minor) = connection.minor_version().filter(|minor| *minor > Registry::NEWEST_MINOR) {
-            let Some(shared) = shared.upgrade() else { return };
+        if let Some(minor) = connection
+            .minor_version()
+            .filter(|minor| *minor > Registry::NEWEST_MINOR)
+        {
+            let Some(shared) = shared.upgrade() else {
+                return;
+            };
             tracing::warn!(
                 cluster = shared.cluster.name(),
                 "Kubernetes 1.{minor} is newer than 1.{}, the newest that this release knows; quota is counted \
@@ -152,7 +179,9 @@ pub(super) async fn listen_to_versions(shared: Weak<Shared>, connection: Connect
                 Registry::NEWEST_MINOR
             );
         }
-        let Some(shared) = changes.next().await.and_then(|()| shared.upgrade()) else { return };
+        let Some(shared) = changes.next().await.and_then(|()| shared.upgrade()) else {
+            return;
+        };
         shared.arrange();
         shared.recount_where(|_| true);
     }

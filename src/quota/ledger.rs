@@ -33,7 +33,13 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn open(recorded: Quantity, now: Instant, complete: bool) -> Self {
-        Self { recorded, opened: now, complete, rises: VecDeque::new(), arrivals: HashMap::new() }
+        Self {
+            recorded,
+            opened: now,
+            complete,
+            rises: VecDeque::new(),
+            arrivals: HashMap::new(),
+        }
     }
 
     /// Notes the next value of `status.used`. None may be skipped.
@@ -42,7 +48,11 @@ impl Ledger {
             self.rises.push_back((now, recorded - self.recorded));
         }
         self.recorded = recorded;
-        if self.rises.front().is_some_and(|(at, _)| *at + 2 * MEMORY < now) {
+        if self
+            .rises
+            .front()
+            .is_some_and(|(at, _)| *at + 2 * MEMORY < now)
+        {
             self.rises.retain(|(at, _)| *at + MEMORY >= now);
             self.arrivals.retain(|_, (at, _)| *at + MEMORY >= now);
         }
@@ -58,26 +68,54 @@ impl Ledger {
 
     /// The most that can be in flight at `at` if nothing more is charged until then, or `None` while
     /// the watch of the quota has not been unbroken for long enough to tell.
-    pub fn in_flight(&self, at: Instant, now: Instant, unbroken_since: Instant) -> Option<Quantity> {
-        let known_since = if self.complete { unbroken_since } else { unbroken_since.max(self.opened) };
-        let earliest = now.checked_sub(MEMORY).map_or(known_since, |limit| limit.max(known_since));
-        let latest = at.checked_sub(LONGEST_WRITE).filter(|latest| *latest >= earliest)?;
+    pub fn in_flight(
+        &self,
+        at: Instant,
+        now: Instant,
+        unbroken_since: Instant,
+    ) -> Option<Quantity> {
+        let known_since = if self.complete {
+            unbroken_since
+        } else {
+            unbroken_since.max(self.opened)
+        };
+        let earliest = now
+            .checked_sub(MEMORY)
+            .map_or(known_since, |limit| limit.max(known_since));
+        let latest = at
+            .checked_sub(LONGEST_WRITE)
+            .filter(|latest| *latest >= earliest)?;
 
         // Moving the start back adds what it passes. It only pays to stop just short of a rise.
-        let rises =
-            self.rises.iter().filter(|(seen, _)| *seen > earliest).map(|(seen, rise)| (*seen, true, *rise));
-        let arrivals = self.arrivals.values().filter(|(created, _)| *created > earliest);
-        let mut events: Vec<_> =
-            rises.chain(arrivals.map(|(created, amount)| (*created, false, *amount))).collect();
+        let rises = self
+            .rises
+            .iter()
+            .filter(|(seen, _)| *seen > earliest)
+            .map(|(seen, rise)| (*seen, true, *rise));
+        let arrivals = self
+            .arrivals
+            .values()
+            .filter(|(created, _)| *created > earliest);
+        let mut events: Vec<_> = rises
+            .chain(arrivals.map(|(created, amount)| (*created, false, *amount)))
+            .collect();
         events.sort_by_key(|&(time, is_rise, _)| std::cmp::Reverse((time, is_rise)));
         let (mut balance, mut least) = (Quantity::ZERO, None::<Quantity>);
         for (time, is_rise, amount) in events {
             if is_rise && time <= latest {
                 least = Some(least.map_or(balance, |least| least.min(balance)));
             }
-            balance = if is_rise { balance + amount } else { balance - amount };
+            balance = if is_rise {
+                balance + amount
+            } else {
+                balance - amount
+            };
         }
-        Some(least.map_or(balance, |least| least.min(balance)).max(Quantity::ZERO))
+        Some(
+            least
+                .map_or(balance, |least| least.min(balance))
+                .max(Quantity::ZERO),
+        )
     }
 }
 
@@ -89,7 +127,9 @@ pub(super) fn correction(
     in_flight: Option<Quantity>,
 ) -> Option<Quantity> {
     match recorded {
-        Some(recorded) if recorded >= actual => Some(actual + in_flight?).filter(|safe| *safe < recorded),
+        Some(recorded) if recorded >= actual => {
+            Some(actual + in_flight?).filter(|safe| *safe < recorded)
+        }
         _ => Some(actual),
     }
 }

@@ -48,14 +48,18 @@ impl From<&ResourceQuota> for Limits {
                 .filter_map(|(key, amount)| Some((key, amount.0.parse().ok()?)))
                 .collect()
         };
-        let (spec, status) =
-            (quota.spec.clone().unwrap_or_default(), quota.status.clone().unwrap_or_default());
+        let (spec, status) = (
+            quota.spec.clone().unwrap_or_default(),
+            quota.status.clone().unwrap_or_default(),
+        );
         let exists = |scope_name| ScopedResourceSelectorRequirement {
             scope_name,
             operator: "Exists".into(),
             values: None,
         };
-        let selected = spec.scope_selector.and_then(|selector| selector.match_expressions);
+        let selected = spec
+            .scope_selector
+            .and_then(|selector| selector.match_expressions);
         Self {
             namespace: quota.namespace().unwrap_or_default(),
             name: quota.name_any(),
@@ -76,7 +80,10 @@ impl From<&ResourceQuota> for Limits {
 impl Limits {
     /// A scope of a newer Kubernetes, of which we cannot tell what is within it.
     pub(super) fn unknown_scope(&self) -> Option<&str> {
-        self.scopes.iter().map(|scope| scope.scope_name.as_str()).find(|name| !KNOWN_SCOPES.contains(name))
+        self.scopes
+            .iter()
+            .map(|scope| scope.scope_name.as_str())
+            .find(|name| !KNOWN_SCOPES.contains(name))
     }
 
     /// Whether an object is within all of the quota's scopes. One whose kind a scope does not apply
@@ -88,8 +95,11 @@ impl Limits {
             return false;
         }
         self.scopes.iter().all(|scope| {
-            let Some(values) = usage.scopes.get(&*scope.scope_name) else { return false };
-            let is_listed = |value: &String| scope.values.iter().flatten().any(|listed| listed == value);
+            let Some(values) = usage.scopes.get(&*scope.scope_name) else {
+                return false;
+            };
+            let is_listed =
+                |value: &String| scope.values.iter().flatten().any(|listed| listed == value);
             match &*scope.operator {
                 "Exists" => !values.is_empty(),
                 "DoesNotExist" => values.is_empty(),

@@ -31,28 +31,48 @@ pub(super) struct Meter {
 
 impl Meter {
     pub fn new(evaluator: Arc<dyn Evaluator>, view: View) -> Self {
-        Self { evaluator, view, hasher: RandomState::new(), memo: Mutex::default(), shared: Mutex::default() }
+        Self {
+            evaluator,
+            view,
+            hasher: RandomState::new(),
+            memo: Mutex::default(),
+            shared: Mutex::default(),
+        }
     }
 
     pub fn count(&self, namespace: &str) -> Count {
         let entries = self.view.entries(&Query::namespace(namespace))?;
         countable(&self.view)?;
         let now = Timestamp::now();
-        let charges: Arc<[Charge]> = entries.into_iter().map(|entry| self.charge(entry, now)).collect();
+        let charges: Arc<[Charge]> = entries
+            .into_iter()
+            .map(|entry| self.charge(entry, now))
+            .collect();
         let mut memo = self.memo.lock();
         // A count and the listener can race to remember a state that is gone.
-        if let Some(known) = memo.get_mut(namespace).filter(|known| known.len() > charges.len() + 16) {
-            *known =
-                charges.iter().map(|charge| (self.state(&charge.object), charge.usage.clone())).collect();
+        if let Some(known) = memo
+            .get_mut(namespace)
+            .filter(|known| known.len() > charges.len() + 16)
+        {
+            *known = charges
+                .iter()
+                .map(|charge| (self.state(&charge.object), charge.usage.clone()))
+                .collect();
         }
         Ok(charges)
     }
 
     pub fn charge(&self, object: Entry, now: Timestamp) -> Charge {
         let state = self.state(&object);
-        let known = self.memo.lock().get(object.namespace()).and_then(|known| known.get(&state).cloned());
+        let known = self
+            .memo
+            .lock()
+            .get(object.namespace())
+            .and_then(|known| known.get(&state).cloned());
         let is_current = |usage: &Evaluated| {
-            !usage.as_ref().is_ok_and(|usage| usage.changes_at.is_some_and(|at| now > at))
+            !usage
+                .as_ref()
+                .is_ok_and(|usage| usage.changes_at.is_some_and(|at| now > at))
         };
         if let Some(usage) = known.filter(|usage| state.1 != 0 && is_current(usage)) {
             return Charge { object, usage };
@@ -68,7 +88,10 @@ impl Meter {
     }
 
     pub fn forget(&self, object: &Entry) {
-        self.memo.lock().get_mut(object.namespace()).map(|known| known.remove(&self.state(object)));
+        self.memo
+            .lock()
+            .get_mut(object.namespace())
+            .map(|known| known.remove(&self.state(object)));
     }
 
     pub fn retain_namespaces(&self, keep: impl Fn(&str) -> bool) {
@@ -76,7 +99,10 @@ impl Meter {
     }
 
     fn state(&self, object: &Entry) -> State {
-        (self.hasher.hash_one(object.uid()), object.resource_version())
+        (
+            self.hasher.hash_one(object.uid()),
+            object.resource_version(),
+        )
     }
 
     fn share(&self, usage: Arc<Usage>) -> Arc<Usage> {

@@ -53,12 +53,20 @@ pub struct QuantityError {
 
 impl Quantity {
     /// Nothing.
-    pub const ZERO: Self = Self { nanos: 0, notation: Notation::Decimal };
+    pub const ZERO: Self = Self {
+        nanos: 0,
+        notation: Notation::Decimal,
+    };
 
     /// The nearest whole number that is not smaller.
     #[must_use]
     pub fn ceil(self) -> Self {
-        Self { nanos: self.nanos.saturating_add((-(self.nanos % NANOS)).rem_euclid(NANOS)), ..self }
+        Self {
+            nanos: self
+                .nanos
+                .saturating_add((-(self.nanos % NANOS)).rem_euclid(NANOS)),
+            ..self
+        }
     }
 
     /// The nearest float, for metrics.
@@ -69,13 +77,19 @@ impl Quantity {
     /// The same amount in the notation of `other`.
     #[must_use]
     pub fn like(self, other: Self) -> Self {
-        Self { notation: other.notation, ..self }
+        Self {
+            notation: other.notation,
+            ..self
+        }
     }
 }
 
 impl From<i64> for Quantity {
     fn from(number: i64) -> Self {
-        Self { nanos: i128::from(number) * NANOS, notation: Notation::Decimal }
+        Self {
+            nanos: i128::from(number) * NANOS,
+            notation: Notation::Decimal,
+        }
     }
 }
 
@@ -83,13 +97,22 @@ impl FromStr for Quantity {
     type Err = QuantityError;
 
     fn from_str(text: &str) -> Result<Self, QuantityError> {
-        let error = |problem| QuantityError { text: text.chars().take(40).collect(), problem };
+        let error = |problem| QuantityError {
+            text: text.chars().take(40).collect(),
+            problem,
+        };
         let malformed = || error("not a quantity, such as 250m or 10Gi");
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-        let (number, suffix) = unsigned
-            .split_at(unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()));
+        let (number, suffix) = unsigned.split_at(
+            unsigned
+                .find(|c: char| !c.is_ascii_digit() && c != '.')
+                .unwrap_or(unsigned.len()),
+        );
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if text.len() > MAX_TEXT_BYTES || fraction.contains('.') || whole.len() + fraction.len() == 0 {
+        if text.len() > MAX_TEXT_BYTES
+            || fraction.contains('.')
+            || whole.len() + fraction.len() == 0
+        {
             return Err(malformed());
         }
         let position = |names: &[&str]| names.iter().position(|name| *name == suffix);
@@ -97,18 +120,30 @@ impl FromStr for Quantity {
             (Some(step), _) => (Notation::Decimal, 3 * step as i64 - 9, 0),
             (_, Some(step)) => (Notation::Binary, 0, 10 * step as u32),
             _ => {
-                let exponent =
-                    suffix.strip_prefix(['e', 'E']).and_then(|exponent| exponent.parse::<i32>().ok());
-                (Notation::Exponent, exponent.ok_or_else(malformed)?.into(), 0)
+                let exponent = suffix
+                    .strip_prefix(['e', 'E'])
+                    .and_then(|exponent| exponent.parse::<i32>().ok());
+                (
+                    Notation::Exponent,
+                    exponent.ok_or_else(malformed)?.into(),
+                    0,
+                )
             }
         };
-        let mut nanos = scale(whole.bytes().chain(fraction.bytes()), twos, tens + 9 - fraction.len() as i64);
+        let mut nanos = scale(
+            whole.bytes().chain(fraction.bytes()),
+            twos,
+            tens + 9 - fraction.len() as i64,
+        );
         if notation == Notation::Binary {
             // Kubernetes caps these, and only these.
             nanos = Some(nanos.unwrap_or(i128::MAX).min(i128::from(i64::MAX) * NANOS));
         }
         let nanos = nanos.ok_or_else(|| error("too large"))?;
-        Ok(Self { nanos: if text.starts_with('-') { -nanos } else { nanos }, notation })
+        Ok(Self {
+            nanos: if text.starts_with('-') { -nanos } else { nanos },
+            notation,
+        })
     }
 }
 
@@ -121,14 +156,21 @@ fn scale(digits: impl DoubleEndedIterator<Item = u8>, twos: u32, tens: i64) -> O
         carry /= 10;
     }
     let dropped = usize::try_from(-tens).unwrap_or(0);
-    let (mut value, mut lost) = (i128::from(carry), product.iter().take(dropped).any(|digit| *digit != 0));
+    let (mut value, mut lost) = (
+        i128::from(carry),
+        product.iter().take(dropped).any(|digit| *digit != 0),
+    );
     for digit in product.iter().skip(dropped).rev() {
         value = value.checked_mul(10)?.checked_add((*digit).into())?;
     }
     for _ in 0..dropped.saturating_sub(product.len()).min(40) {
         (value, lost) = (value / 10, lost || value % 10 != 0);
     }
-    let factor = if value == 0 { 0 } else { 10i128.checked_pow(u32::try_from(tens.max(0)).ok()?)? };
+    let factor = if value == 0 {
+        0
+    } else {
+        10i128.checked_pow(u32::try_from(tens.max(0)).ok()?)?
+    };
     value.checked_mul(factor)?.checked_add(lost.into())
 }
 
@@ -172,7 +214,10 @@ impl Add for Quantity {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { nanos: self.nanos.saturating_add(other.nanos), ..if self.nanos == 0 { other } else { self } }
+        Self {
+            nanos: self.nanos.saturating_add(other.nanos),
+            ..if self.nanos == 0 { other } else { self }
+        }
     }
 }
 
@@ -180,7 +225,10 @@ impl Sub for Quantity {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        self.add(Self { nanos: other.nanos.saturating_neg(), ..other })
+        self.add(Self {
+            nanos: other.nanos.saturating_neg(),
+            ..other
+        })
     }
 }
 
@@ -252,7 +300,10 @@ mod tests {
     fn quantities_print_in_canonical_form() {
         let cases = "0.5=500m 1000=1k 1024=1024 1.5Gi=1536Mi 0.5Ki=512 1025Ki=1025Ki 0.1Ki=102400m 12e6=12e6 1e4=10e3 1e0=1 \
                      .5=500m 5.=5 -1.50=-1500m 0Gi=0 1e-20=1e-9 0.0000000011=2n 1E=1E 1E3=1e3 100Ei=9223372036854775807 0e999999=0";
-        for (text, canonical) in cases.split_whitespace().filter_map(|case| case.split_once('=')) {
+        for (text, canonical) in cases
+            .split_whitespace()
+            .filter_map(|case| case.split_once('='))
+        {
             assert_eq!(quantity(text).to_string(), canonical, "{text}");
         }
     }
@@ -280,10 +331,20 @@ mod tests {
 
     #[test]
     fn sums_are_exact() {
-        assert_eq!((0..10).map(|_| quantity("0.1")).sum::<Quantity>(), Quantity::from(1));
-        assert_eq!(quantity("8Ei") + quantity("1n") - quantity("8Ei"), quantity("1n"));
         assert_eq!(
-            [quantity("1001m").ceil(), quantity("2").ceil(), quantity("-1500m").ceil()],
+            (0..10).map(|_| quantity("0.1")).sum::<Quantity>(),
+            Quantity::from(1)
+        );
+        assert_eq!(
+            quantity("8Ei") + quantity("1n") - quantity("8Ei"),
+            quantity("1n")
+        );
+        assert_eq!(
+            [
+                quantity("1001m").ceil(),
+                quantity("2").ceil(),
+                quantity("-1500m").ceil()
+            ],
             [2, 2, -1].map(Quantity::from)
         );
     }

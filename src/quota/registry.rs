@@ -66,7 +66,9 @@ pub trait Evaluator: Send + Sync + 'static {
 
 /// No evaluator has been registered for this resource.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("no evaluator is registered for {0}; its objects can only be counted, with the key count/{0}")]
+#[error(
+    "no evaluator is registered for {0}; its objects can only be counted, with the key count/{0}"
+)]
 pub struct NoEvaluator(ResourceName);
 
 /// Evaluators, built-in and your own. It also has one for every `count/RESOURCE` key.
@@ -86,7 +88,11 @@ impl Registry {
     /// The evaluators of Kubernetes 1.`minor`. A version after [`NEWEST_MINOR`](Self::NEWEST_MINOR)
     /// gets the evaluators of that one.
     pub fn builtin(minor: u32) -> Self {
-        Self { builtin: Builtin::new(minor), added: Vec::new(), counters: Arc::default() }
+        Self {
+            builtin: Builtin::new(minor),
+            added: Vec::new(),
+            counters: Arc::default(),
+        }
     }
 
     /// With one more evaluator.
@@ -97,7 +103,11 @@ impl Registry {
 
     /// The evaluators that add to a key. There may be none.
     pub fn for_key(&self, key: &str) -> Vec<Arc<dyn Evaluator>> {
-        let mut found: Vec<_> = self.all().filter(|evaluator| evaluator.counts(key)).cloned().collect();
+        let mut found: Vec<_> = self
+            .all()
+            .filter(|evaluator| evaluator.counts(key))
+            .cloned()
+            .collect();
         if let Some(resource) = ObjectCount::resource_of(key).filter(|_| found.is_empty()) {
             let mut counters = self.counters.lock();
             counters.retain(|_, counter| counter.strong_count() > 0);
@@ -112,7 +122,11 @@ impl Registry {
     /// The resources that have to be read to count a key: those of its evaluators, and for an extended
     /// resource perhaps the device classes.
     pub fn resources_for_key(&self, key: &str) -> Vec<ResourceName> {
-        let mut resources: Vec<_> = self.for_key(key).iter().map(|evaluator| evaluator.resource()).collect();
+        let mut resources: Vec<_> = self
+            .for_key(key)
+            .iter()
+            .map(|evaluator| evaluator.resource())
+            .collect();
         if self.builtin.is_fed_by_claims(key) {
             resources.push(DeviceClasses::resource());
         }
@@ -123,10 +137,20 @@ impl Registry {
     ///
     /// # Errors
     /// When there is none.
-    pub fn for_resource(&self, resource: &ResourceName) -> Result<Vec<Arc<dyn Evaluator>>, NoEvaluator> {
-        let found: Vec<_> =
-            self.all().filter(|evaluator| evaluator.resource() == *resource).cloned().collect();
-        if found.is_empty() { Err(NoEvaluator(resource.clone())) } else { Ok(found) }
+    pub fn for_resource(
+        &self,
+        resource: &ResourceName,
+    ) -> Result<Vec<Arc<dyn Evaluator>>, NoEvaluator> {
+        let found: Vec<_> = self
+            .all()
+            .filter(|evaluator| evaluator.resource() == *resource)
+            .cloned()
+            .collect();
+        if found.is_empty() {
+            Err(NoEvaluator(resource.clone()))
+        } else {
+            Ok(found)
+        }
     }
 
     fn all(&self) -> impl Iterator<Item = &Arc<dyn Evaluator>> {
@@ -136,13 +160,17 @@ impl Registry {
 
 impl std::fmt::Debug for Registry {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_list().entries(self.all().map(|evaluator| evaluator.resource())).finish()
+        f.debug_list()
+            .entries(self.all().map(|evaluator| evaluator.resource()))
+            .finish()
     }
 }
 
 /// Whether Kubernetes gives a key a meaning of its own, so that its admission may charge it.
 pub fn is_kubernetes_key(key: &str) -> bool {
-    let Some((domain, _)) = key.split_once('/') else { return true };
+    let Some((domain, _)) = key.split_once('/') else {
+        return true;
+    };
     domain == "count"
         || domain.starts_with("requests.")
         || domain.ends_with(".storageclass.storage.k8s.io")
@@ -156,7 +184,10 @@ mod tests {
     #[test]
     fn keys_lead_to_the_resource_that_kubernetes_counts_for_them() {
         let resource = |minor, key| {
-            Registry::builtin(minor).for_key(key).first().map(|found| found.resource().to_string())
+            Registry::builtin(minor)
+                .for_key(key)
+                .first()
+                .map(|found| found.resource().to_string())
         };
         for (key, expected) in [
             ("limits.cpu", Some("pods")),
@@ -177,17 +208,34 @@ mod tests {
     fn what_an_extended_key_is_counted_from_goes_by_the_version() {
         let plurals = |minor, key| {
             let resources = Registry::builtin(minor).resources_for_key(key);
-            resources.iter().map(ResourceName::plural).collect::<Vec<_>>().join(" ")
+            resources
+                .iter()
+                .map(ResourceName::plural)
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         let all = "pods resourceclaims deviceclasses";
         let by_class = "requests.deviceclass.resource.kubernetes.io/gpu";
-        assert_eq!([34, 35, 36, 38].map(|minor| plurals(minor, by_class)), ["", "pods", all, all]);
-        assert_eq!([35, 36].map(|minor| plurals(minor, "requests.example.com/gpu")), ["pods", all]);
+        assert_eq!(
+            [34, 35, 36, 38].map(|minor| plurals(minor, by_class)),
+            ["", "pods", all, all]
+        );
+        assert_eq!(
+            [35, 36].map(|minor| plurals(minor, "requests.example.com/gpu")),
+            ["pods", all]
+        );
     }
 
     #[test]
     fn a_kind_without_an_evaluator_is_a_clear_error() {
-        let error = Registry::builtin(34).for_resource(&ResourceName::new("x.io", "widgets")).err().unwrap();
-        assert!(error.to_string().contains("no evaluator is registered for widgets.x.io"));
+        let error = Registry::builtin(34)
+            .for_resource(&ResourceName::new("x.io", "widgets"))
+            .err()
+            .unwrap();
+        assert!(
+            error
+                .to_string()
+                .contains("no evaluator is registered for widgets.x.io")
+        );
     }
 }

@@ -55,7 +55,11 @@ impl Server {
         let charge = (size - from.unwrap_or(0)).max(0);
         if self.used() + charge <= HARD {
             self.used.extend((charge > 0).then(|| self.used() + charge));
-            let takes = if rng.u8(..4) == 0 { rng.u64(..34 * SECOND) } else { rng.u64(..3) };
+            let takes = if rng.u8(..4) == 0 {
+                rng.u64(..34 * SECOND)
+            } else {
+                rng.u64(..3)
+            };
             self.writes.push(Write {
                 ends: tick + takes,
                 began: tick,
@@ -68,11 +72,20 @@ impl Server {
     }
 
     fn land(&mut self, tick: u64, clock_lead: u64) {
-        for write in self.writes.extract_if(.., |write| write.ends <= tick).filter(|write| !write.fails) {
+        for write in self
+            .writes
+            .extract_if(.., |write| write.ends <= tick)
+            .filter(|write| !write.fails)
+        {
             if self.sizes.get(&write.uid).copied() == write.from {
                 self.sizes.insert(write.uid, write.size);
                 let stamp = (write.began + clock_lead) / SECOND * SECOND;
-                self.created.extend(write.from.is_none().then_some((write.uid, stamp, write.size)));
+                self.created.extend(
+                    write
+                        .from
+                        .is_none()
+                        .then_some((write.uid, stamp, write.size)),
+                );
             }
         }
     }
@@ -80,10 +93,16 @@ impl Server {
 
 /// Returns whether the limit was ever overshot, and whether all leaks were given back in the end.
 fn run(seed: u64, trust_the_list: bool) -> (bool, bool) {
-    let (mut rng, origin) = (fastrand::Rng::with_seed(seed), Instant::now() + Duration::from_secs(1000));
+    let (mut rng, origin) = (
+        fastrand::Rng::with_seed(seed),
+        Instant::now() + Duration::from_secs(1000),
+    );
     let time = |tick: u64| origin + Duration::from_millis(tick * 100);
     let (pace, clock_lead, restart) = (rng.u64(2..40), rng.u64(..=SECOND), rng.u64(..BUSY_UNTIL));
-    let mut server = Server { used: vec![0], ..Server::default() };
+    let mut server = Server {
+        used: vec![0],
+        ..Server::default()
+    };
     let (mut ledger, mut since) = (Ledger::open(0.into(), time(0), false), time(0));
     let (mut quota_seen, mut objects_seen, mut stalled_until) = (1, 0, [0, 0]);
     // A correction is computed at one moment and written at a later one.
@@ -98,20 +117,29 @@ fn run(seed: u64, trust_the_list: bool) -> (bool, bool) {
         overshot |= server.actual() > HARD;
 
         if tick == restart {
-            (ledger, since, quota_seen) =
-                (Ledger::open(server.used().into(), now, false), now, server.used.len());
+            (ledger, since, quota_seen) = (
+                Ledger::open(server.used().into(), now, false),
+                now,
+                server.used.len(),
+            );
             (reading, writing) = (None, None);
         }
         if tick < BUSY_UNTIL && rng.u64(..300) == 0 {
             stalled_until[rng.usize(..2)] = tick + rng.u64(..60 * SECOND);
         }
         if tick >= stalled_until[0] {
-            server.used[quota_seen..].iter().for_each(|used| ledger.record((*used).into(), now));
+            server.used[quota_seen..]
+                .iter()
+                .for_each(|used| ledger.record((*used).into(), now));
             quota_seen = server.used.len();
         }
         if tick >= stalled_until[1] {
             for (uid, stamp, size) in &server.created[objects_seen..] {
-                ledger.arrive(&uid.to_string(), time(*stamp) - Duration::from_secs(1), (*size).into());
+                ledger.arrive(
+                    &uid.to_string(),
+                    time(*stamp) - Duration::from_secs(1),
+                    (*size).into(),
+                );
             }
             objects_seen = server.created.len();
         }
@@ -119,14 +147,21 @@ fn run(seed: u64, trust_the_list: bool) -> (bool, bool) {
         if rng.bool() {
             continue;
         } else if let Some((version, value)) = writing.take() {
-            server.used.extend((version == server.used.len()).then(|| value.to_f64() as i64));
+            server
+                .used
+                .extend((version == server.used.len()).then(|| value.to_f64() as i64));
         } else if let Some((version, in_flight)) = reading.take() {
             let recorded = Some(server.used[version - 1].into());
-            writing = correction(recorded, server.actual().into(), in_flight).map(|value| (version, value));
+            writing = correction(recorded, server.actual().into(), in_flight)
+                .map(|value| (version, value));
         } else {
             reading = Some((
                 quota_seen,
-                if trust_the_list { Some(0.into()) } else { ledger.in_flight(now, now, since) },
+                if trust_the_list {
+                    Some(0.into())
+                } else {
+                    ledger.in_flight(now, now, since)
+                },
             ));
         }
     }

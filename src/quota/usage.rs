@@ -33,7 +33,10 @@ impl Usage {
 
     /// Adds a value that counts as one however many objects of the namespace have it.
     pub fn add_distinct(&mut self, key: impl Into<String>, value: impl Into<String>) {
-        self.distinct.entry(key.into()).or_default().insert(value.into());
+        self.distinct
+            .entry(key.into())
+            .or_default()
+            .insert(value.into());
     }
 
     /// Says that the usage changes at this time though the object does not, so that it is counted again.
@@ -48,7 +51,11 @@ impl Usage {
 
     /// The distinct values of a key.
     pub fn distinct(&self, key: &str) -> impl Iterator<Item = &str> {
-        self.distinct.get(key).into_iter().flatten().map(String::as_str)
+        self.distinct
+            .get(key)
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
     }
 
     /// Whether it is the same as `other` for this key.

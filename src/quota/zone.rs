@@ -11,7 +11,9 @@ use crate::cache::Reach;
 const MAX_GRACE: Duration = Duration::from_secs(86_400);
 
 /// What to do about a drift. Where zones overlap, `Replenish` wins.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[non_exhaustive]
 pub enum Mode {
     /// Raise an Event, and change no key that Kubernetes counts.
@@ -34,18 +36,29 @@ pub struct Zone {
 impl Zone {
     /// The quotas within `reach`, counted from the resources within it.
     pub fn new(reach: Reach, mode: Mode) -> Self {
-        Self { reach, mode, grace: Duration::from_secs(2), replenish_on_newer_kubernetes: false }
+        Self {
+            reach,
+            mode,
+            grace: Duration::from_secs(2),
+            replenish_on_newer_kubernetes: false,
+        }
     }
 
     /// How long a drift has to last, at most a day. Where zones overlap the longest wins. Default: 2 s.
     pub fn grace(self, grace: Duration) -> Self {
-        Self { grace: grace.min(MAX_GRACE), ..self }
+        Self {
+            grace: grace.min(MAX_GRACE),
+            ..self
+        }
     }
 
     /// Whether to correct every key also on a server that is newer than [`Registry::NEWEST_MINOR`].
     /// Default: there only counts of objects are corrected, and other drifts are reported.
     pub fn replenish_on_newer_kubernetes(self, opts_in: bool) -> Self {
-        Self { replenish_on_newer_kubernetes: opts_in, ..self }
+        Self {
+            replenish_on_newer_kubernetes: opts_in,
+            ..self
+        }
     }
 }
 
@@ -65,7 +78,8 @@ impl Terms {
         let of_one = |zone: &Zone| Self {
             mode: zone.mode,
             grace: zone.grace,
-            trusts_counting: is_known || (zone.mode == Mode::Replenish && zone.replenish_on_newer_kubernetes),
+            trusts_counting: is_known
+                || (zone.mode == Mode::Replenish && zone.replenish_on_newer_kubernetes),
         };
         zones.into_iter().map(of_one).reduce(|one, other| Self {
             mode: one.mode.max(other.mode),
@@ -78,7 +92,11 @@ impl Terms {
     /// undo is worse than none, so what an unknown version may count in a new way is only reported.
     pub fn mode_for(&self, quota: &Limits, key: &str) -> Mode {
         let cannot_have_changed = is_object_count(key) && quota.scopes.is_empty();
-        if self.trusts_counting || cannot_have_changed { self.mode } else { Mode::Report }
+        if self.trusts_counting || cannot_have_changed {
+            self.mode
+        } else {
+            Mode::Report
+        }
     }
 }
 
@@ -101,20 +119,50 @@ mod tests {
     fn on_an_unknown_version_only_plain_counts_are_corrected() {
         let zones = [zone(Mode::Replenish, false)];
         for minor in [NEWER, None] {
-            for key in ["count/pods", "count/jobs.batch", "secrets", "services", "persistentvolumeclaims"] {
+            for key in [
+                "count/pods",
+                "count/jobs.batch",
+                "secrets",
+                "services",
+                "persistentvolumeclaims",
+            ] {
                 assert!(corrects(&zones, minor, "{}", key), "{key}");
             }
-            for key in ["pods", "cpu", "requests.example.com/gpu", "requests.storage", "services.nodeports"] {
+            for key in [
+                "pods",
+                "cpu",
+                "requests.example.com/gpu",
+                "requests.storage",
+                "services.nodeports",
+            ] {
                 assert!(!corrects(&zones, minor, "{}", key), "{key}");
-                assert!(corrects(&zones, Some(Registry::NEWEST_MINOR), "{}", key), "{key}");
+                assert!(
+                    corrects(&zones, Some(Registry::NEWEST_MINOR), "{}", key),
+                    "{key}"
+                );
             }
-            assert!(!corrects(&zones, minor, "{scopes: [BestEffort]}", "count/pods"));
+            assert!(!corrects(
+                &zones,
+                minor,
+                "{scopes: [BestEffort]}",
+                "count/pods"
+            ));
         }
     }
 
     #[test]
     fn only_a_zone_that_replenishes_can_opt_in() {
-        assert!(corrects(&[zone(Mode::Replenish, true), zone(Mode::Replenish, false)], NEWER, "{}", "cpu"));
-        assert!(!corrects(&[zone(Mode::Report, true), zone(Mode::Replenish, false)], NEWER, "{}", "cpu"));
+        assert!(corrects(
+            &[zone(Mode::Replenish, true), zone(Mode::Replenish, false)],
+            NEWER,
+            "{}",
+            "cpu"
+        ));
+        assert!(!corrects(
+            &[zone(Mode::Report, true), zone(Mode::Replenish, false)],
+            NEWER,
+            "{}",
+            "cpu"
+        ));
     }
 }

@@ -32,7 +32,10 @@ pub struct ControlPlaneBuilder {
 impl ControlPlaneBuilder {
     /// The etcd to run, by name or by path. Default: `etcd`.
     pub fn etcd(self, binary: impl Into<PathBuf>) -> Self {
-        Self { etcd: binary.into(), ..self }
+        Self {
+            etcd: binary.into(),
+            ..self
+        }
     }
 
     /// One more flag for kube-apiserver, such as `--watch-cache=false`. It wins over the defaults.
@@ -43,7 +46,10 @@ impl ControlPlaneBuilder {
 
     /// Also runs kube-controller-manager with these `--controllers`, such as `*`. Default: it is off.
     pub fn controllers(self, controllers: impl Into<String>) -> Self {
-        Self { controllers: Some(controllers.into()), ..self }
+        Self {
+            controllers: Some(controllers.into()),
+            ..self
+        }
     }
 
     /// Starts everything, and waits until the API server is ready.
@@ -53,18 +59,28 @@ impl ControlPlaneBuilder {
     pub async fn start(self) -> Result<ControlPlane, BoxError> {
         let directory = Directory::new()?;
         let file = |name: &str| directory.path.join(name);
-        let certificate = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "localhost".into()])?;
+        let certificate =
+            rcgen::generate_simple_self_signed(["127.0.0.1".into(), "localhost".into()])?;
         let accounts = rcgen::KeyPair::generate()?;
         let token = format!("{:032x}", fastrand::u128(..));
         fs::write(file("tls.crt"), certificate.cert.pem())?;
         fs::write(file("tls.key"), certificate.signing_key.serialize_pem())?;
         fs::write(file("accounts.key"), accounts.serialize_pem())?;
         fs::write(file("accounts.pub"), accounts.public_key_pem())?;
-        fs::write(file("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+        fs::write(
+            file("tokens.csv"),
+            format!("{token},admin,admin,system:masters\n"),
+        )?;
 
-        let (port, etcd_port, peer) =
-            (free_port()?, free_port()?, format!("http://127.0.0.1:{}", free_port()?));
-        let (etcd_url, at) = (format!("http://127.0.0.1:{etcd_port}"), directory.path.display());
+        let (port, etcd_port, peer) = (
+            free_port()?,
+            free_port()?,
+            format!("http://127.0.0.1:{}", free_port()?),
+        );
+        let (etcd_url, at) = (
+            format!("http://127.0.0.1:{etcd_port}"),
+            directory.path.display(),
+        );
         let etcd_flags = [
             format!("--data-dir={at}/etcd"),
             format!("--listen-client-urls={etcd_url}"),
@@ -87,10 +103,16 @@ impl ControlPlaneBuilder {
         let fixed = "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none \
                      --service-account-issuer=https://127.0.0.1 --service-cluster-ip-range=10.0.0.0/16 \
                      --authorization-mode=RBAC --disable-admission-plugins=ServiceAccount";
-        api_server_flags.extend(fixed.split_whitespace().map(String::from).chain(self.api_server_flags));
+        api_server_flags.extend(
+            fixed
+                .split_whitespace()
+                .map(String::from)
+                .chain(self.api_server_flags),
+        );
 
         let etcd = Process::spawn(&find_binary(&self.etcd)?, etcd_flags, &file("etcd.log"))?;
-        let (controller_manager, api_server, etcd) = (Mutex::default(), Mutex::default(), Mutex::new(etcd));
+        let (controller_manager, api_server, etcd) =
+            (Mutex::default(), Mutex::default(), Mutex::new(etcd));
         let ca = certificate.cert.pem();
         let plane = ControlPlane {
             controller_manager,
@@ -140,7 +162,11 @@ impl ControlPlane {
 
     /// A control plane with more choices.
     pub fn builder() -> ControlPlaneBuilder {
-        ControlPlaneBuilder { etcd: "etcd".into(), api_server_flags: Vec::new(), controllers: None }
+        ControlPlaneBuilder {
+            etcd: "etcd".into(),
+            api_server_flags: Vec::new(),
+            controllers: None,
+        }
     }
 
     /// The API server's port on 127.0.0.1.
@@ -207,8 +233,13 @@ impl ControlPlane {
         let api = Api::<ServiceAccount>::namespaced(self.cluster().await?.client(), namespace);
         let request: TokenRequest =
             serde_json::from_value(serde_json::json!({"spec": {"audiences": audiences}}))?;
-        let reply = api.create_token_request(account, &PostParams::default(), &request).await?;
-        Ok(serde_json::to_value(reply)?["status"]["token"].as_str().ok_or("the reply has no token")?.into())
+        let reply = api
+            .create_token_request(account, &PostParams::default(), &request)
+            .await?;
+        Ok(serde_json::to_value(reply)?["status"]["token"]
+            .as_str()
+            .ok_or("the reply has no token")?
+            .into())
     }
 
     /// Server-side applies the objects in some YAML or JSON documents, in order. It waits for each
@@ -240,9 +271,15 @@ impl ControlPlane {
     pub async fn start_api_server(&self) -> Result<(), BoxError> {
         self.stop_api_server();
         let log = self.directory().join("kube-apiserver.log");
-        let mut server = Process::spawn(&find_binary("kube-apiserver")?, &self.api_server_flags, &log)?;
-        let (client, deadline) =
-            (Connection::open(self.endpoint().into()).await?.client(), Instant::now() + START_LIMIT);
+        let mut server = Process::spawn(
+            &find_binary("kube-apiserver")?,
+            &self.api_server_flags,
+            &log,
+        )?;
+        let (client, deadline) = (
+            Connection::open(self.endpoint().into()).await?.client(),
+            Instant::now() + START_LIMIT,
+        );
         for path in ["/readyz", "/api/v1/namespaces/default"] {
             let ask = async || {
                 timeout(
@@ -276,7 +313,10 @@ impl ControlPlane {
     pub fn start_controller_manager(&self, flags: &[&str]) -> Result<(), BoxError> {
         self.stop_controller_manager();
         let kubeconfig = format!("--kubeconfig={}", self.kubeconfig().display());
-        let volumes = format!("--flex-volume-plugin-dir={}/volumes", self.directory().display());
+        let volumes = format!(
+            "--flex-volume-plugin-dir={}/volumes",
+            self.directory().display()
+        );
         let fixed = [
             &*kubeconfig,
             &volumes,
@@ -286,8 +326,11 @@ impl ControlPlane {
             "--kube-api-burst=500",
         ];
         let log = self.directory().join("kube-controller-manager.log");
-        let manager =
-            Process::spawn(&find_binary("kube-controller-manager")?, fixed.iter().chain(flags), &log)?;
+        let manager = Process::spawn(
+            &find_binary("kube-controller-manager")?,
+            fixed.iter().chain(flags),
+            &log,
+        )?;
         *self.controller_manager.lock() = Some(manager);
         Ok(())
     }
@@ -307,6 +350,8 @@ fn check(process: &mut Process, name: &str, is_late: bool) -> Result<(), BoxErro
 
 impl std::fmt::Debug for ControlPlane {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("ControlPlane").field("port", &self.port).finish_non_exhaustive()
+        f.debug_struct("ControlPlane")
+            .field("port", &self.port)
+            .finish_non_exhaustive()
     }
 }

@@ -15,14 +15,23 @@ const SERVED_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) async fn apply(cluster: &Cluster, manifests: &str) -> Result<(), BoxError> {
     let discovery = cluster.connection().discovery();
-    for document in
-        serde_saphyr::from_multiple::<Value>(manifests)?.into_iter().filter(|document| !document.is_null())
+    for document in serde_saphyr::from_multiple::<Value>(manifests)?
+        .into_iter()
+        .filter(|document| !document.is_null())
     {
         let object: DynamicObject = serde_json::from_value(document)?;
-        let types = object.types.clone().ok_or("an object has no apiVersion and kind")?;
-        let (group, version) = types.api_version.split_once('/').unwrap_or(("", &types.api_version));
+        let types = object
+            .types
+            .clone()
+            .ok_or("an object has no apiVersion and kind")?;
+        let (group, version) = types
+            .api_version
+            .split_once('/')
+            .unwrap_or(("", &types.api_version));
         let served = patiently(async || {
-            discovery.version(&discovery.kind(group, &types.kind).await?.name, version).await
+            discovery
+                .version(&discovery.kind(group, &types.kind).await?.name, version)
+                .await
         })
         .await?;
         let api: Api<DynamicObject> = match served.namespaced {
@@ -34,7 +43,9 @@ pub(super) async fn apply(cluster: &Cluster, manifests: &str) -> Result<(), BoxE
             false => Api::all_with(cluster.client(), &served.api_resource()),
         };
         let params = PatchParams::apply("watchkeeper-testing").force();
-        let applied = api.patch(&object.name_any(), &params, &Patch::Apply(&object)).await;
+        let applied = api
+            .patch(&object.name_any(), &params, &Patch::Apply(&object))
+            .await;
         applied.map_err(|error| {
             format!(
                 "cannot apply {} {}: {}",

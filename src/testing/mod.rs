@@ -75,9 +75,16 @@ pub async fn eventually<P: Probe>(what: &str, probe: impl AsyncFnMut() -> P) -> 
 ///
 /// # Panics
 /// When time runs out.
-pub async fn within<P: Probe>(limit: Duration, what: &str, mut probe: impl AsyncFnMut() -> P) -> P::Output {
-    let (deadline, mut last, mut pause) =
-        (Instant::now() + limit, "no answer".to_owned(), Duration::from_millis(10));
+pub async fn within<P: Probe>(
+    limit: Duration,
+    what: &str,
+    mut probe: impl AsyncFnMut() -> P,
+) -> P::Output {
+    let (deadline, mut last, mut pause) = (
+        Instant::now() + limit,
+        "no answer".to_owned(),
+        Duration::from_millis(10),
+    );
     while Instant::now() < deadline {
         match timeout_at(deadline, probe()).await.map(Probe::outcome) {
             Ok(Ok(output)) => return output,
@@ -107,14 +114,20 @@ pub struct Memory(Cluster);
 
 impl Memory {
     /// An empty one. Call it inside a tokio runtime.
-    #[expect(clippy::new_without_default, reason = "it needs a runtime, which a default should not")]
+    #[expect(
+        clippy::new_without_default,
+        reason = "it needs a runtime, which a default should not"
+    )]
     pub fn new() -> Self {
         Self(Cluster::new("", Cache::new(Connection::offline())))
     }
 
     /// A synced view of exactly these objects. While it is held, other views of the resource see
     /// them too, and calling this again replaces them and tells listeners the difference.
-    pub fn view<K: Object<DynamicType = (), Scope: 'static> + Serialize>(&self, objects: &[K]) -> View<K> {
+    pub fn view<K: Object<DynamicType = (), Scope: 'static> + Serialize>(
+        &self,
+        objects: &[K],
+    ) -> View<K> {
         self.0.cache().fill(objects)
     }
 

@@ -26,7 +26,10 @@ const DIRECTORY_KEEPER: &str =
 
 fn keeper(script: &str) -> Command {
     let mut command = Command::new("sh");
-    command.args(["-c", script, "sh"]).stdin(Stdio::piped()).process_group(0);
+    command
+        .args(["-c", script, "sh"])
+        .stdin(Stdio::piped())
+        .process_group(0);
     command
 }
 
@@ -57,8 +60,16 @@ impl Process {
             .stdout(Stdio::piped())
             .stderr(output);
         let (mut keeper, mut id) = (command.spawn()?, String::new());
-        keeper.stdout.take().map(|output| BufReader::new(output).read_line(&mut id)).transpose()?;
-        Ok(Self { keeper, id: id.trim().parse().map_err(io::Error::other)?, log: log.into() })
+        keeper
+            .stdout
+            .take()
+            .map(|output| BufReader::new(output).read_line(&mut id))
+            .transpose()?;
+        Ok(Self {
+            keeper,
+            id: id.trim().parse().map_err(io::Error::other)?,
+            log: log.into(),
+        })
     }
 
     /// The program's process id.
@@ -73,7 +84,13 @@ impl Process {
     pub fn signal(&mut self, name: &str) -> io::Result<()> {
         if self.exit_code().is_none() {
             Command::new("sh")
-                .args(["-c", r#"kill -s "$1" "$2""#, "sh", name, &self.id.to_string()])
+                .args([
+                    "-c",
+                    r#"kill -s "$1" "$2""#,
+                    "sh",
+                    name,
+                    &self.id.to_string(),
+                ])
                 .status()?;
         }
         Ok(())
@@ -81,7 +98,10 @@ impl Process {
 
     /// Its exit code once it has ended; 128 and more stand for a signal.
     pub fn exit_code(&mut self) -> Option<i32> {
-        self.keeper.try_wait().ok()?.map(|status| status.code().unwrap_or(128))
+        self.keeper
+            .try_wait()
+            .ok()?
+            .map(|status| status.code().unwrap_or(128))
     }
 
     /// All that it has printed.
@@ -111,13 +131,20 @@ impl Directory {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Self { path: directory.keep(), keeper })
+        Ok(Self {
+            path: directory.keep(),
+            keeper,
+        })
     }
 }
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        let _ = self.keeper.stdin.as_mut().map(|input| io::Write::write_all(input, b"done\n"));
+        let _ = self
+            .keeper
+            .stdin
+            .as_mut()
+            .map(|input| io::Write::write_all(input, b"done\n"));
         let _ = self.keeper.wait();
     }
 }
@@ -127,16 +154,17 @@ impl Drop for Directory {
 /// # Errors
 /// When it is in neither.
 pub fn find_binary(name: impl AsRef<Path>) -> io::Result<PathBuf> {
-    let places =
-        ["KUBEBUILDER_ASSETS", "PATH"].map(|variable| std::env::var_os(variable).unwrap_or_default());
+    let places = ["KUBEBUILDER_ASSETS", "PATH"]
+        .map(|variable| std::env::var_os(variable).unwrap_or_default());
     let found = places
         .iter()
         .flat_map(std::env::split_paths)
         .map(|place| place.join(&name))
         .find(|path| path.is_file());
     let name = name.as_ref().display();
-    let help =
-        format!("{name} is not in KUBEBUILDER_ASSETS or on PATH; watchkeeper's scripts/tools.sh installs it");
+    let help = format!(
+        "{name} is not in KUBEBUILDER_ASSETS or on PATH; watchkeeper's scripts/tools.sh installs it"
+    );
     found.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, help))
 }
 
@@ -148,8 +176,9 @@ pub fn find_binary(name: impl AsRef<Path>) -> io::Result<PathBuf> {
 pub fn free_port() -> io::Result<u16> {
     static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     let mut random = fastrand::Rng::with_seed(fastrand::u64(..) ^ u64::from(std::process::id()));
-    let is_free =
-        |port: &u16| GIVEN.lock().insert(*port) && TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
+    let is_free = |port: &u16| {
+        GIVEN.lock().insert(*port) && TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()
+    };
     (0..1000)
         .map(|_| random.u16(12000..32000))
         .find(is_free)

@@ -22,17 +22,27 @@ const API_PORT: u16 = 443;
 
 /// Where `scripts/test-image` has unpacked the image, and where runc keeps its state.
 fn scratch() -> PathBuf {
-    std::env::var_os("IMAGE_TEST_DIR").expect("run this through scripts/test-image").into()
+    std::env::var_os("IMAGE_TEST_DIR")
+        .expect("run this through scripts/test-image")
+        .into()
 }
 
 fn unique_name() -> String {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
-    format!("watchkeeper-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
+    format!(
+        "watchkeeper-{}-{}",
+        std::process::id(),
+        NEXT.fetch_add(1, Ordering::Relaxed)
+    )
 }
 
 fn runc(arguments: &[&str]) -> Vec<String> {
     let root = format!("--root={}/runc", scratch().display());
-    [root.as_str()].iter().chain(arguments).map(ToString::to_string).collect()
+    [root.as_str()]
+        .iter()
+        .chain(arguments)
+        .map(ToString::to_string)
+        .collect()
 }
 
 /// A network namespace, held open by a process as a pod's is by its pause container.
@@ -43,10 +53,21 @@ struct Network {
 
 impl Network {
     async fn new(log: &Path) -> Self {
-        let arguments = ["--net", "sh", "-c", "ip link set lo up && echo ready && exec sleep infinity"];
+        let arguments = [
+            "--net",
+            "sh",
+            "-c",
+            "ip link set lo up && echo ready && exec sleep infinity",
+        ];
         let pause = Process::spawn(&find_binary("unshare").unwrap(), arguments, log).unwrap();
-        eventually("the pod's network is up", async || equal(pause.log(), "ready\n")).await;
-        Self { path: format!("/proc/{}/ns/net", pause.id()), _pause: pause }
+        eventually("the pod's network is up", async || {
+            equal(pause.log(), "ready\n")
+        })
+        .await;
+        Self {
+            path: format!("/proc/{}/ns/net", pause.id()),
+            _pause: pause,
+        }
     }
 }
 
@@ -94,14 +115,33 @@ impl Pod {
         let service = socket_in(&network.path);
         service.bind(([127, 0, 0, 1], API_PORT).into()).unwrap();
         let mut relays = JoinSet::new();
-        relays.spawn(relay(service.listen(128).unwrap(), plane.port(), || TcpSocket::new_v4().unwrap()));
+        relays.spawn(relay(service.listen(128).unwrap(), plane.port(), || {
+            TcpSocket::new_v4().unwrap()
+        }));
 
         let config = runtime_config(&name, spec, &directory, &network);
         fs::write(directory.join("config.json"), config.to_string()).unwrap();
         let at = directory.display();
-        let arguments = runc(&["run", &format!("--bundle={at}"), &format!("--pid-file={at}/pid"), &name]);
-        let runc = Process::spawn(&find_binary("runc").unwrap(), arguments, &directory.join("log")).unwrap();
-        Self { name, directory, container: spec["containers"][0].clone(), runc, relays, network }
+        let arguments = runc(&[
+            "run",
+            &format!("--bundle={at}"),
+            &format!("--pid-file={at}/pid"),
+            &name,
+        ]);
+        let runc = Process::spawn(
+            &find_binary("runc").unwrap(),
+            arguments,
+            &directory.join("log"),
+        )
+        .unwrap();
+        Self {
+            name,
+            directory,
+            container: spec["containers"][0].clone(),
+            runc,
+            relays,
+            network,
+        }
     }
 
     pub fn rotate_token(&self, plane: &ControlPlane, namespace: &str, token: &str) {
@@ -110,13 +150,18 @@ impl Pod {
 
     /// A port of this machine's loopback that leads to a named port of the container.
     pub async fn forward(&mut self, name: &str) -> u16 {
-        let port =
-            self.container["ports"].as_array().unwrap().iter().find(|port| port["name"] == name).unwrap();
+        let port = self.container["ports"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|port| port["name"] == name)
+            .unwrap();
         let port = port["containerPort"].as_u64().unwrap().try_into().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let outside = listener.local_addr().unwrap().port();
         let network = self.network.path.clone();
-        self.relays.spawn(relay(listener, port, move || socket_in(&network)));
+        self.relays
+            .spawn(relay(listener, port, move || socket_in(&network)));
         outside
     }
 
@@ -126,7 +171,12 @@ impl Pod {
             let client = plain(self.forward(request["port"].as_str().unwrap()).await);
             eventually(probe, async || {
                 assert_eq!(self.exit_code(), None, "the container has ended");
-                let reply = fetch(&client, http::Request::get(request["path"].as_str().unwrap()), "").await;
+                let reply = fetch(
+                    &client,
+                    http::Request::get(request["path"].as_str().unwrap()),
+                    "",
+                )
+                .await;
                 equal(reply.ok().map(|(code, _)| code), Some(200))
             })
             .await;
@@ -145,8 +195,17 @@ impl Pod {
 
     pub async fn terminate(&mut self) -> i32 {
         let arguments = runc(&["kill", &self.name, "TERM"]);
-        run("runc", "/dev/null", &arguments.iter().map(String::as_str).collect::<Vec<_>>()).await.ok();
-        within(seconds(30), "the container has ended", async || self.exit_code()).await
+        run(
+            "runc",
+            "/dev/null",
+            &arguments.iter().map(String::as_str).collect::<Vec<_>>(),
+        )
+        .await
+        .ok();
+        within(seconds(30), "the container has ended", async || {
+            self.exit_code()
+        })
+        .await
     }
 }
 
@@ -155,7 +214,9 @@ impl Drop for Pod {
         if std::thread::panicking() {
             eprintln!("the log of {}:\n{}", self.name, self.runc.log());
         }
-        let _ = std::process::Command::new("runc").args(runc(&["delete", "--force", &self.name])).output();
+        let _ = std::process::Command::new("runc")
+            .args(runc(&["delete", "--force", &self.name]))
+            .output();
     }
 }
 
@@ -165,7 +226,11 @@ fn project(pod: &Path, plane: &ControlPlane, namespace: &str, token: &str) {
     let version = format!("..{}", unique_name());
     let authority = fs::read_to_string(plane.directory().join("tls.crt")).unwrap();
     fs::create_dir(volume.join(&version)).unwrap();
-    for (name, content) in [("token", token), ("namespace", namespace), ("ca.crt", &authority)] {
+    for (name, content) in [
+        ("token", token),
+        ("namespace", namespace),
+        ("ca.crt", &authority),
+    ] {
         fs::write(volume.join(&version).join(name), content).unwrap();
         if !volume.join(name).is_symlink() {
             symlink(format!("..data/{name}"), volume.join(name)).unwrap();
@@ -178,15 +243,17 @@ fn project(pod: &Path, plane: &ControlPlane, namespace: &str, token: &str) {
 /// The image's own configuration, with what the pod's spec says on top.
 fn runtime_config(name: &str, spec: &Value, directory: &Path, network: &Network) -> Value {
     let bundle = scratch().join("bundle");
-    let mut config: Value = serde_json::from_slice(&fs::read(bundle.join("config.json")).unwrap()).unwrap();
+    let mut config: Value =
+        serde_json::from_slice(&fs::read(bundle.join("config.json")).unwrap()).unwrap();
     let container = &spec["containers"][0];
     let security = &container["securityContext"];
     assert!(spec["automountServiceAccountToken"] == true && container["command"].is_null());
-    assert!(spec["securityContext"]["runAsNonRoot"] == true && config["process"]["user"]["uid"] != 0);
+    assert!(
+        spec["securityContext"]["runAsNonRoot"] == true && config["process"]["user"]["uid"] != 0
+    );
 
     config["hostname"] = name.into();
-    config["root"] =
-        json!({"path": bundle.join("rootfs"), "readonly": security["readOnlyRootFilesystem"] == true});
+    config["root"] = json!({"path": bundle.join("rootfs"), "readonly": security["readOnlyRootFilesystem"] == true});
     let process = &mut config["process"];
     process["terminal"] = false.into();
     process["noNewPrivileges"] = (security["allowPrivilegeEscalation"] == false).into();
@@ -197,12 +264,17 @@ fn runtime_config(name: &str, spec: &Value, directory: &Path, network: &Network)
     let arguments = process["args"].as_array_mut().unwrap();
     arguments.truncate(1);
     arguments.extend(container["args"].as_array().unwrap().iter().cloned());
-    let service = ["KUBERNETES_SERVICE_HOST=127.0.0.1".into(), format!("KUBERNETES_SERVICE_PORT={API_PORT}")];
-    process["env"].as_array_mut().unwrap().extend(service.map(Value::from));
+    let service = [
+        "KUBERNETES_SERVICE_HOST=127.0.0.1".into(),
+        format!("KUBERNETES_SERVICE_PORT={API_PORT}"),
+    ];
+    process["env"]
+        .as_array_mut()
+        .unwrap()
+        .extend(service.map(Value::from));
 
     let account = directory.join("account");
-    let volume =
-        json!({"destination": SERVICE_ACCOUNT, "type": "bind", "source": account, "options": ["bind", "ro"]});
+    let volume = json!({"destination": SERVICE_ACCOUNT, "type": "bind", "source": account, "options": ["bind", "ro"]});
     config["mounts"].as_array_mut().unwrap().push(volume);
     let namespaces = config["linux"]["namespaces"].as_array_mut().unwrap();
     namespaces.retain(|namespace| namespace["type"] != "network");

@@ -11,7 +11,9 @@ use crate::{owners::TEMPLATE, support::*};
 pub async fn secret_part(home: &Admin, key: &str) -> String {
     let secret = home.get("secrets", "watchkeeper-tls").await;
     String::from_utf8(
-        base64::engine::general_purpose::STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap(),
+        base64::engine::general_purpose::STANDARD
+            .decode(secret["data"][key].as_str().unwrap())
+            .unwrap(),
     )
     .unwrap()
 }
@@ -23,7 +25,10 @@ async fn endpoint(home: &Admin, port: u16, token: &str) -> Endpoint {
 }
 
 pub async fn client(home: &Admin, port: u16, token: &str) -> kube::Client {
-    Connection::open(endpoint(home, port, token).await.into()).await.unwrap().client()
+    Connection::open(endpoint(home, port, token).await.into())
+        .await
+        .unwrap()
+        .client()
 }
 
 pub async fn get(client: &kube::Client, path: &str) -> (u16, Value) {
@@ -32,9 +37,15 @@ pub async fn get(client: &kube::Client, path: &str) -> (u16, Value) {
 }
 
 async fn arrange(home: &Admin) {
-    let deployment = home.put("deployments", "web", TEMPLATE.replace("NAME", "web")).await;
+    let deployment = home
+        .put("deployments", "web", TEMPLATE.replace("NAME", "web"))
+        .await;
     let set = home
-        .put("replicasets", "web-1", under(reference(&deployment), &TEMPLATE.replace("NAME", "web")))
+        .put(
+            "replicasets",
+            "web-1",
+            under(reference(&deployment), &TEMPLATE.replace("NAME", "web")),
+        )
         .await;
     home.put(
         "pods",
@@ -58,18 +69,31 @@ async fn arrange(home: &Admin) {
 
 #[tokio::test]
 async fn kubectl_reads_the_cache_and_never_gets_a_silent_part() {
-    let (plane, home, port) =
-        (shared().await, Admin::new(shared().await, "reading").await, free_port().unwrap());
+    let (plane, home, port) = (
+        shared().await,
+        Admin::new(shared().await, "reading").await,
+        free_port().unwrap(),
+    );
     let proxy = Proxy::start(plane).await;
-    let _operator =
-        Operator::through(plane, proxy.endpoint(), &home, &format!("--api-addr=127.0.0.1:{port}")).await;
+    let _operator = Operator::through(
+        plane,
+        proxy.endpoint(),
+        &home,
+        &format!("--api-addr=127.0.0.1:{port}"),
+    )
+    .await;
     arrange(&home).await;
     home.put("configmaps", "live", "{}").await;
-    let kubeconfig = plane.write_kubeconfig("reading", endpoint(&home, port, plane.token()).await).unwrap();
+    let kubeconfig = plane
+        .write_kubeconfig("reading", endpoint(&home, port, plane.token()).await)
+        .unwrap();
     for (arguments, expected) in [
         ("pods", "pod/other pod/web-1-a"),
         ("po -l app=web", "pod/web-1-a"),
-        ("pods --field-selector spec.nodeName=n1,status.phase=Pending", "pod/web-1-a"),
+        (
+            "pods --field-selector spec.nodeName=n1,status.phase=Pending",
+            "pod/web-1-a",
+        ),
         ("pods --field-selector metadata.name!=web-1-a", "pod/other"),
         ("deploy/web", "deployment.apps/web"),
         ("cm", "configmap/live"),
@@ -77,9 +101,13 @@ async fn kubectl_reads_the_cache_and_never_gets_a_silent_part() {
     ] {
         assert_eq!(
             words(
-                &run("kubectl", &kubeconfig, &words(&format!("-n reading get -o name {arguments}")))
-                    .await
-                    .ok()
+                &run(
+                    "kubectl",
+                    &kubeconfig,
+                    &words(&format!("-n reading get -o name {arguments}"))
+                )
+                .await
+                .ok()
             )
             .join(" "),
             expected
@@ -90,17 +118,49 @@ async fn kubectl_reads_the_cache_and_never_gets_a_silent_part() {
     for (path, code, cause) in [
         ("/api/v1/namespaces/reading/pods/absent", 404, "not found"),
         ("/api/v1/pods", 400, "not followed in all namespaces"),
-        ("/api/v1/namespaces/default/pods/x", 400, "not followed in the namespace"),
-        ("/api/v1/namespaces/reading/limitranges", 400, "not followed"),
-        ("/api/v1/namespaces/reading/services", 400, "only under a selector"),
-        ("/api/v1/namespaces/reading/services/x", 400, "only under a selector"),
+        (
+            "/api/v1/namespaces/default/pods/x",
+            400,
+            "not followed in the namespace",
+        ),
+        (
+            "/api/v1/namespaces/reading/limitranges",
+            400,
+            "not followed",
+        ),
+        (
+            "/api/v1/namespaces/reading/services",
+            400,
+            "only under a selector",
+        ),
+        (
+            "/api/v1/namespaces/reading/services/x",
+            400,
+            "only under a selector",
+        ),
         ("/api/v1/namespaces/reading/secrets/s", 406, "metadata only"),
         ("/api/v1/namespaces/reading/nodes", 404, "no such path"),
-        ("/api/v1/namespaces/reading/pods?watch=true", 405, "does not watch"),
-        ("/api/v1/namespaces/reading/pods?fieldSelector=spec.x=1", 400, "cannot be selected"),
-        ("/api/v1/namespaces/reading/pods?labelSelector=a,", 400, "bad label selector"),
+        (
+            "/api/v1/namespaces/reading/pods?watch=true",
+            405,
+            "does not watch",
+        ),
+        (
+            "/api/v1/namespaces/reading/pods?fieldSelector=spec.x=1",
+            400,
+            "cannot be selected",
+        ),
+        (
+            "/api/v1/namespaces/reading/pods?labelSelector=a,",
+            400,
+            "bad label selector",
+        ),
         ("/clusters/nowhere/api/v1/pods", 404, "no cluster named"),
-        (&format!("/api/v1/pods?x={}", "y".repeat(17_000)), 414, "longer than"),
+        (
+            &format!("/api/v1/pods?x={}", "y".repeat(17_000)),
+            414,
+            "longer than",
+        ),
     ] {
         let (found, status) = get(&client, path).await;
         assert!(
@@ -110,11 +170,17 @@ async fn kubectl_reads_the_cache_and_never_gets_a_silent_part() {
             "{path:.80}: {status}"
         );
     }
-    let metadata = http::Request::get("/api/v1/namespaces/reading/secrets")
-        .header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
-    let list: Value = serde_json::from_slice(&fetch(&client, metadata, "").await.unwrap().1).unwrap();
+    let metadata = http::Request::get("/api/v1/namespaces/reading/secrets").header(
+        "accept",
+        "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
+    );
+    let list: Value =
+        serde_json::from_slice(&fetch(&client, metadata, "").await.unwrap().1).unwrap();
     assert_eq!(
-        (&list["items"][0]["metadata"]["name"], &list["items"][0]["data"]),
+        (
+            &list["items"][0]["metadata"]["name"],
+            &list["items"][0]["data"]
+        ),
         (&json!("s"), &Value::Null)
     );
 
@@ -128,15 +194,23 @@ async fn kubectl_reads_the_cache_and_never_gets_a_silent_part() {
 
 #[tokio::test]
 async fn a_caller_sees_only_what_the_cluster_would_show_them() {
-    let (plane, home, ports) =
-        (shared().await, Admin::new(shared().await, "guarded").await, [(); 2].map(|()| free_port().unwrap()));
+    let (plane, home, ports) = (
+        shared().await,
+        Admin::new(shared().await, "guarded").await,
+        [(); 2].map(|()| free_port().unwrap()),
+    );
     let flags = ports.map(|port| format!("--api-addr=127.0.0.1:{port}"));
-    let operators =
-        tokio::join!(Operator::start(plane, &home, &flags[0]), Operator::start(plane, &home, &flags[1]));
+    let operators = tokio::join!(
+        Operator::start(plane, &home, &flags[0]),
+        Operator::start(plane, &home, &flags[1])
+    );
     arrange(&home).await;
-    home.grant(false, &["get,list:pods", "get:deployments.apps"]).await;
-    let (pod, deployment) =
-        ("/api/v1/namespaces/guarded/pods/web-1-a", "/apis/apps/v1/namespaces/guarded/deployments/web");
+    home.grant(false, &["get,list:pods", "get:deployments.apps"])
+        .await;
+    let (pod, deployment) = (
+        "/api/v1/namespaces/guarded/pods/web-1-a",
+        "/apis/apps/v1/namespaces/guarded/deployments/web",
+    );
     let token = home.token(plane, &[]).await;
     for (token, code) in [
         ("", 401),
@@ -148,12 +222,17 @@ async fn a_caller_sees_only_what_the_cluster_would_show_them() {
         // Both replicas have to present a certificate from the one authority.
         for port in ports {
             let client = client(&home, port, token).await;
-            eventually("the answer is right", async || equal(get(&client, pod).await.0, code)).await;
+            eventually("the answer is right", async || {
+                equal(get(&client, pod).await.0, code)
+            })
+            .await;
         }
     }
 
-    let (tenant, admin) =
-        (client(&home, ports[0], &token).await, client(&home, ports[0], plane.token()).await);
+    let (tenant, admin) = (
+        client(&home, ports[0], &token).await,
+        client(&home, ports[0], plane.token()).await,
+    );
     for path in [
         "/apis/apps/v1/namespaces/guarded/deployments",
         "/api/v1/namespaces/default/pods",
@@ -163,23 +242,45 @@ async fn a_caller_sees_only_what_the_cluster_would_show_them() {
         assert_eq!(get(&tenant, path).await.0, 403, "{path}");
     }
     let kinds = |list: &Value| {
-        list.as_array().unwrap().iter().map(|id| id["kind"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+        list.as_array()
+            .unwrap()
+            .iter()
+            .map(|id| id["kind"].as_str().unwrap())
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     for (client, state, chain, dependents) in [
-        (&admin, "resolved", "Pod ReplicaSet Deployment", "ReplicaSet Pod"),
+        (
+            &admin,
+            "resolved",
+            "Pod ReplicaSet Deployment",
+            "ReplicaSet Pod",
+        ),
         (&tenant, "forbidden", "Pod ReplicaSet", ""),
     ] {
         let answer = get(client, &format!("{pod}/owner")).await.1;
-        assert_eq!((answer["state"].as_str().unwrap(), &*kinds(&answer["chain"])), (state, chain));
-        assert_eq!(kinds(&get(client, &format!("{deployment}/dependents")).await.1["items"]), dependents);
+        assert_eq!(
+            (answer["state"].as_str().unwrap(), &*kinds(&answer["chain"])),
+            (state, chain)
+        );
+        assert_eq!(
+            kinds(&get(client, &format!("{deployment}/dependents")).await.1["items"]),
+            dependents
+        );
     }
     assert!(!operators.0.process.log().contains(&token));
 
     home.grant(false, &[]).await;
-    eventually("a right that was taken away is gone", async || equal(get(&tenant, pod).await.0, 403)).await;
+    eventually("a right that was taken away is gone", async || {
+        equal(get(&tenant, pod).await.0, 403)
+    })
+    .await;
     let authority = secret_part(&home, "ca.crt").await;
     home.delete("secrets", "watchkeeper-tls").await;
-    eventually("the Secret is back", async || home.get("secrets", "watchkeeper-tls").await.is_object()).await;
+    eventually("the Secret is back", async || {
+        home.get("secrets", "watchkeeper-tls").await.is_object()
+    })
+    .await;
     assert_ne!(secret_part(&home, "ca.crt").await, authority);
     for port in ports {
         let client = client(&home, port, plane.token()).await;
@@ -192,17 +293,26 @@ async fn a_caller_sees_only_what_the_cluster_would_show_them() {
 
 #[tokio::test]
 async fn a_certificate_of_the_users_own_is_served() {
-    let (plane, home, port) =
-        (shared().await, Admin::new(shared().await, "own-certificate").await, free_port().unwrap());
+    let (plane, home, port) = (
+        shared().await,
+        Admin::new(shared().await, "own-certificate").await,
+        free_port().unwrap(),
+    );
     let _operator = Operator::start(
         plane,
         &home,
-        &format!("--api-addr=127.0.0.1:{port} --tls-cert-dir={}", plane.directory().display()),
+        &format!(
+            "--api-addr=127.0.0.1:{port} --tls-cert-dir={}",
+            plane.directory().display()
+        ),
     )
     .await;
     let endpoint = Endpoint::new(format!("https://127.0.0.1:{port}"))
         .certificate_authority(std::fs::read(plane.directory().join("tls.crt")).unwrap());
-    let client = Connection::open(endpoint.token(plane.token()).into()).await.unwrap().client();
+    let client = Connection::open(endpoint.token(plane.token()).into())
+        .await
+        .unwrap()
+        .client();
     assert_eq!(get(&client, "/version").await.1["major"], "1");
     assert_eq!(text(&plain(port), "/version").await, "");
 }

@@ -14,13 +14,20 @@ use crate::support::*;
 async fn missed_changes_arrive_once_after_a_410(plane: &ControlPlane) -> usize {
     let (admin, proxy) = (Admin::new(plane, "gone").await, Proxy::start(plane).await);
     futures::stream::iter(0..520)
-        .for_each_concurrent(8, async |n| drop(admin.put("configmaps", &format!("m{n}"), "{}").await))
+        .for_each_concurrent(8, async |n| {
+            drop(admin.put("configmaps", &format!("m{n}"), "{}").await)
+        })
         .await;
     let cluster = proxy.cluster().await;
-    let maps = cluster.cache().follow::<ConfigMap>(Scope::namespace("gone"));
+    let maps = cluster
+        .cache()
+        .follow::<ConfigMap>(Scope::namespace("gone"));
     maps.synced(MINUTE).await.unwrap();
     let (mut changes, pages) = (maps.changes(), proxy.count(&["limit="]));
-    assert_eq!((maps.count(), next(&mut changes, 520).await.len()), (520, 520));
+    assert_eq!(
+        (maps.count(), next(&mut changes, 520).await.len()),
+        (520, 520)
+    );
 
     proxy.fail("configmaps", Fault::Status(503), usize::MAX);
     proxy.strike(Blow::Expire);
@@ -32,7 +39,10 @@ async fn missed_changes_arrive_once_after_a_410(plane: &ControlPlane) -> usize {
     proxy.heal();
     proxy.fail("configmaps", Fault::Truncate, 2);
     proxy.fail("continue=", Fault::Status(410), 1);
-    assert_eq!(next(&mut changes, 4).await, ["Deleted m2", "Added m2", "Updated m3", "Deleted m1"]);
+    assert_eq!(
+        next(&mut changes, 4).await,
+        ["Deleted m2", "Added m2", "Updated m3", "Deleted m1"]
+    );
     maps.synced(MINUTE).await.unwrap();
     assert!(changes.next().now_or_never().is_none());
     assert_eq!(cluster.cache().stats()[maps.resource()].relists, 1);
@@ -52,29 +62,59 @@ async fn lists_are_streamed_where_the_server_can_unless_the_policy_says_otherwis
     let proxy = Proxy::start(&plane).await;
     let cache = proxy.cluster().await.cache().clone();
     cache.set_policy(Policy::default().paged_lists());
-    cache.follow::<ConfigMap>(Scope::namespace("gone")).synced(MINUTE).await.unwrap();
-    assert_eq!([proxy.count(&["limit="]), proxy.count(&["sendInitialEvents"])], [2, 0]);
+    cache
+        .follow::<ConfigMap>(Scope::namespace("gone"))
+        .synced(MINUTE)
+        .await
+        .unwrap();
+    assert_eq!(
+        [
+            proxy.count(&["limit="]),
+            proxy.count(&["sendInitialEvents"])
+        ],
+        [2, 0]
+    );
 }
 
 #[tokio::test]
 async fn lists_are_paged_where_it_cannot() {
-    let plane = ControlPlane::builder().etcd("etcd-3.4").start().await.unwrap();
+    let plane = ControlPlane::builder()
+        .etcd("etcd-3.4")
+        .start()
+        .await
+        .unwrap();
     assert_eq!(missed_changes_arrive_once_after_a_410(&plane).await, 2);
 }
 
 #[tokio::test]
 async fn a_silent_cluster_makes_views_stale_and_they_recover() {
-    let (admin, proxy) = (Admin::new(shared().await, "silent").await, Proxy::start(shared().await).await);
+    let (admin, proxy) = (
+        Admin::new(shared().await, "silent").await,
+        Proxy::start(shared().await).await,
+    );
     admin.put("configmaps", "old", "{}").await;
-    let maps = proxy.cluster().await.cache().follow::<ConfigMap>(Scope::namespace("silent"));
-    assert!(matches!(maps.entry("silent", "old"), Err(Error::NotSynced { .. })));
+    let maps = proxy
+        .cluster()
+        .await
+        .cache()
+        .follow::<ConfigMap>(Scope::namespace("silent"));
+    assert!(matches!(
+        maps.entry("silent", "old"),
+        Err(Error::NotSynced { .. })
+    ));
     maps.synced(MINUTE).await.unwrap();
 
     proxy.fail("", Fault::Silence, usize::MAX);
     proxy.strike(Blow::Freeze);
-    within(seconds(15), "the view is stale", async || maps.status().state == State::Stale).await;
+    within(seconds(15), "the view is stale", async || {
+        maps.status().state == State::Stale
+    })
+    .await;
     admin.delete("configmaps", "old").await;
-    assert!(matches!(maps.list(&Query::all()).await, Err(Error::Stale { .. })));
+    assert!(matches!(
+        maps.list(&Query::all()).await,
+        Err(Error::Stale { .. })
+    ));
     assert_eq!(names(&maps.accept_stale()), ["silent/old"]);
     proxy.heal();
     maps.synced(MINUTE).await.unwrap();
@@ -83,20 +123,36 @@ async fn a_silent_cluster_makes_views_stale_and_they_recover() {
 
 #[tokio::test]
 async fn a_hung_list_and_a_frozen_watch_are_given_up_and_a_failing_list_backs_off() {
-    let (admin, proxy) = (Admin::new(shared().await, "hung").await, Proxy::start(shared().await).await);
-    let cache = Cache::with_patience(Connection::open(proxy.endpoint().into()).await.unwrap(), seconds(2));
+    let (admin, proxy) = (
+        Admin::new(shared().await, "hung").await,
+        Proxy::start(shared().await).await,
+    );
+    let cache = Cache::with_patience(
+        Connection::open(proxy.endpoint().into()).await.unwrap(),
+        seconds(2),
+    );
     proxy.fail("configmaps", Fault::Silence, 2);
     proxy.fail("services", Fault::Status(500), usize::MAX);
-    let (maps, began) = (cache.follow::<ConfigMap>(Scope::namespace("hung")), Instant::now());
+    let (maps, began) = (
+        cache.follow::<ConfigMap>(Scope::namespace("hung")),
+        Instant::now(),
+    );
     let failing = cache.follow_resource("services".parse().unwrap(), Scope::all());
     maps.synced(MINUTE).await.unwrap();
     proxy.strike(Blow::Freeze);
     admin.put("configmaps", "late", "{}").await;
-    eventually("the map has arrived", async || equal(names(&maps), ["hung/late"])).await;
+    eventually("the map has arrived", async || {
+        equal(names(&maps), ["hung/late"])
+    })
+    .await;
 
     assert_eq!(failing.status().to_string(), "Syncing (injected 500)");
     let allowed = 9 + began.elapsed().as_secs() as usize / 7;
-    assert!((2..=allowed).contains(&proxy.count(&["services"])), "{} requests", proxy.count(&["services"]));
+    assert!(
+        (2..=allowed).contains(&proxy.count(&["services"])),
+        "{} requests",
+        proxy.count(&["services"])
+    );
 }
 
 #[tokio::test]
@@ -109,7 +165,10 @@ async fn a_cache_stops_on_a_signal_and_starts_again() {
     things.synced(MINUTE).await.unwrap();
     cache.stop().await;
     assert_eq!(things.status().to_string(), "Stale (the cache is stopped)");
-    eventually("the watch is closed", async || equal(admin.watches("things.stopping.test").await, 0.0)).await;
+    eventually("the watch is closed", async || {
+        equal(admin.watches("things.stopping.test").await, 0.0)
+    })
+    .await;
 
     admin.put("things.stopping.test", "meanwhile", "{}").await;
     cache.start();
@@ -135,11 +194,20 @@ async fn a_crd_may_come_go_and_change_its_version_beside_a_dead_aggregated_api()
         dead.status().message.contains("dead.test is not answering")
     })
     .await;
-    assert!(misspelt.status().message.ends_with("did you mean deployments.apps?"), "{misspelt:?}");
+    assert!(
+        misspelt
+            .status()
+            .message
+            .ends_with("did you mean deployments.apps?"),
+        "{misspelt:?}"
+    );
 
     for round in ["first", "again"] {
         admin.crd(name, "").await;
-        eventually("an object is created", async || admin.create(name, round, "{}").await).await;
+        eventually("an object is created", async || {
+            admin.create(name, round, "{}").await
+        })
+        .await;
         assert_eq!(next(&mut changes, 1).await, [format!("Added {round}")]);
         if round == "first" {
             admin.delete("crds", name).await;
@@ -150,7 +218,11 @@ async fn a_crd_may_come_go_and_change_its_version_beside_a_dead_aggregated_api()
     admin.crd(name, "v2").await;
     eventually("v2 is read", async || {
         equal(
-            gadgets.entry("life", "again").ok().flatten().map(|entry| entry.served().version.clone()),
+            gadgets
+                .entry("life", "again")
+                .ok()
+                .flatten()
+                .map(|entry| entry.served().version.clone()),
             Some("v2".into()),
         )
     })
@@ -163,8 +235,22 @@ async fn discovery_is_cached_and_misses_are_rate_limited() {
     let proxy = Proxy::start(shared().await).await;
     let (cluster, began) = (proxy.cluster().await, Instant::now());
     for attempt in 0..200 {
-        assert!(cluster.connection().discovery().search("deploy").await.is_ok());
-        assert!(cluster.connection().discovery().kind("nowhere.test", &format!("K{attempt}")).await.is_err());
+        assert!(
+            cluster
+                .connection()
+                .discovery()
+                .search("deploy")
+                .await
+                .is_ok()
+        );
+        assert!(
+            cluster
+                .connection()
+                .discovery()
+                .kind("nowhere.test", &format!("K{attempt}"))
+                .await
+                .is_err()
+        );
     }
     assert!(proxy.count(&["/apis"]) <= 1 + began.elapsed().as_secs() as usize);
 }

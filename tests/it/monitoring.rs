@@ -8,37 +8,74 @@ use crate::{chart, owners::TEMPLATE, quota::SIZED_POD, support::*};
 
 #[tokio::test]
 async fn dashboards_and_rules_count_two_replicas_once() {
-    let (plane, home, scratch) =
-        (shared().await, Admin::new(shared().await, "monitored").await, tempfile::tempdir().unwrap());
+    let (plane, home, scratch) = (
+        shared().await,
+        Admin::new(shared().await, "monitored").await,
+        tempfile::tempdir().unwrap(),
+    );
     let at = |name: &str| scratch.path().join(name).display().to_string();
     let rendered = chart::render(
         "--set prometheusRule.enabled=true,prometheusRule.recordPodOwners=true,serviceMonitor.enabled=true",
     )
     .await;
-    let spec = |kind: &str| rendered.iter().find(|object| object["kind"] == kind).unwrap()["spec"].clone();
+    let spec = |kind: &str| {
+        rendered
+            .iter()
+            .find(|object| object["kind"] == kind)
+            .unwrap()["spec"]
+            .clone()
+    };
     fs::write(at("rules.yaml"), spec("PrometheusRule").to_string()).unwrap();
-    run("promtool", "/dev/null", &["check", "rules", &at("rules.yaml")]).await.ok();
+    run(
+        "promtool",
+        "/dev/null",
+        &["check", "rules", &at("rules.yaml")],
+    )
+    .await
+    .ok();
     for test in ["alerts_test.yaml", "pod_owners_test.yaml"] {
         fs::copy(format!("{ROOT}/charts/watchkeeper/tests/{test}"), at(test)).unwrap();
-        run("promtool", "/dev/null", &["test", "rules", &at(test)]).await.ok();
+        run("promtool", "/dev/null", &["test", "rules", &at(test)])
+            .await
+            .ok();
     }
 
-    let deployment = home.put("deployments", "web", TEMPLATE.replace("NAME", "web")).await;
+    let deployment = home
+        .put("deployments", "web", TEMPLATE.replace("NAME", "web"))
+        .await;
     let set = home
-        .put("replicasets", "web-1", under(reference(&deployment), &TEMPLATE.replace("NAME", "web")))
+        .put(
+            "replicasets",
+            "web-1",
+            under(reference(&deployment), &TEMPLATE.replace("NAME", "web")),
+        )
         .await;
     for name in ["a", "b", "c"] {
-        home.put("pods", name, under(reference(&set), SIZED_POD)).await;
+        home.put("pods", name, under(reference(&set), SIZED_POD))
+            .await;
     }
-    home.put("resourcequotas", "q", "spec: {hard: {cpu: 1, x.test/unknown: 1}}").await;
-    home.patch("resourcequotas", "q/status", "status: {used: {cpu: 1}}").await.unwrap();
-    home.declare("followsets", "monitored", "{namespaces: {include: [monitored]}, owners: {}, quota: {}}")
-        .await;
+    home.put(
+        "resourcequotas",
+        "q",
+        "spec: {hard: {cpu: 1, x.test/unknown: 1}}",
+    )
+    .await;
+    home.patch("resourcequotas", "q/status", "status: {used: {cpu: 1}}")
+        .await
+        .unwrap();
+    home.declare(
+        "followsets",
+        "monitored",
+        "{namespaces: {include: [monitored]}, owners: {}, quota: {}}",
+    )
+    .await;
     let replicas = <[_; 2]>::from(tokio::join!(
         Operator::start(plane, &home, "--leader-elect"),
         Operator::start(plane, &home, "--leader-elect")
     ));
-    replicas[0].shows("watchkeeper_workload_usage", &["Deployment"], &[0.75]).await;
+    replicas[0]
+        .shows("watchkeeper_workload_usage", &["Deployment"], &[0.75])
+        .await;
     let metrics = replicas[0].get("/metrics").await;
     fs::write(at("metrics"), &metrics).unwrap();
     run(
@@ -59,7 +96,10 @@ async fn dashboards_and_rules_count_two_replicas_once() {
         .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
         .filter(|name| !name.starts_with("process_"))
     {
-        assert!(manual.contains(&format!("`{family}`")), "docs/metrics.md lacks {family}");
+        assert!(
+            manual.contains(&format!("`{family}`")),
+            "docs/metrics.md lacks {family}"
+        );
     }
 
     let target = |replica: &Operator| {
@@ -75,7 +115,12 @@ async fn dashboards_and_rules_count_two_replicas_once() {
         format!("--storage.tsdb.path={}", at("data")),
         format!("--web.listen-address=127.0.0.1:{port}"),
     ];
-    let _prometheus = Process::spawn(&find_binary("prometheus").unwrap(), flags, at("log").as_ref()).unwrap();
+    let _prometheus = Process::spawn(
+        &find_binary("prometheus").unwrap(),
+        flags,
+        at("log").as_ref(),
+    )
+    .unwrap();
     let query = async |expression: &str| -> Vec<(String, f64)> {
         let reply = text(
             &plain(port),
@@ -92,7 +137,10 @@ async fn dashboards_and_rules_count_two_replicas_once() {
         results
             .iter()
             .map(|result| {
-                (result["metric"].to_string(), result["value"][1].as_str().unwrap().parse().unwrap())
+                (
+                    result["metric"].to_string(),
+                    result["value"][1].as_str().unwrap().parse().unwrap(),
+                )
             })
             .collect()
     };
@@ -109,7 +157,10 @@ async fn dashboards_and_rules_count_two_replicas_once() {
         ("Relists", ("\"deployments.apps\"", Some(0.0))),
         ("Watch errors", ("\"deployments.apps\"", Some(0.0))),
         ("Pods by owner state", ("resolved", Some(3.0))),
-        ("Reconciles", ("\"followset\",\"result\":\"error\"", Some(0.0))),
+        (
+            "Reconciles",
+            ("\"followset\",\"result\":\"error\"", Some(0.0)),
+        ),
         ("Reconcile time, 99th percentile", ("followset", None)),
         ("Queue depth", ("quotarule", Some(0.0))),
         ("API requests", ("\"200\",\"method\":\"PUT\"", None)),
@@ -122,14 +173,23 @@ async fn dashboards_and_rules_count_two_replicas_once() {
         ("Pods by workload", ("\"web\"", Some(3.0))),
     ]);
     let dashboard = yaml(&read("charts/watchkeeper/dashboards/watchkeeper.json"));
-    for panel in dashboard["panels"].as_array().unwrap().iter().filter(|panel| panel["targets"].is_array()) {
-        let (title, expression) =
-            (panel["title"].as_str().unwrap(), panel["targets"][0]["expr"].as_str().unwrap());
-        let expression = words("$job $cluster $namespace $key")
-            .into_iter()
-            .fold(expression.replace("$__rate_interval", "30s"), |text, name| text.replace(name, ".*"));
-        let (part, value) =
-            expected.remove(title).unwrap_or_else(|| panic!("nothing is expected of {title}"));
+    for panel in dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|panel| panel["targets"].is_array())
+    {
+        let (title, expression) = (
+            panel["title"].as_str().unwrap(),
+            panel["targets"][0]["expr"].as_str().unwrap(),
+        );
+        let expression = words("$job $cluster $namespace $key").into_iter().fold(
+            expression.replace("$__rate_interval", "30s"),
+            |text, name| text.replace(name, ".*"),
+        );
+        let (part, value) = expected
+            .remove(title)
+            .unwrap_or_else(|| panic!("nothing is expected of {title}"));
         eventually(title, async || {
             let all = query(&expression).await;
             let found: Vec<f64> =
@@ -144,7 +204,10 @@ if matches!(found[..], [only] if value.map_or(only > 0.0 || (title == "CPU" && o
         .await;
     }
     assert!(expected.is_empty(), "{expected:?}");
-    assert_eq!(query("count(watchkeeper_pod_owner_info{namespace='monitored'})").await[0].1, 6.0);
+    assert_eq!(
+        query("count(watchkeeper_pod_owner_info{namespace='monitored'})").await[0].1,
+        6.0
+    );
     let rules = spec("PrometheusRule")["groups"]
         .as_array()
         .unwrap()
@@ -152,12 +215,17 @@ if matches!(found[..], [only] if value.map_or(only > 0.0 || (title == "CPU" && o
         .flat_map(|group| group["rules"].as_array().unwrap().clone())
         .collect::<Vec<_>>();
     let mut recorded = Vec::new();
-    for rule in rules.iter().filter(|rule| rule["record"] == "namespace_workload_pod:kube_pod_owner:relabel")
+    for rule in rules
+        .iter()
+        .filter(|rule| rule["record"] == "namespace_workload_pod:kube_pod_owner:relabel")
     {
         recorded.extend(query(rule["expr"].as_str().unwrap()).await);
     }
     assert!(
-        recorded.len() == 3 && recorded.iter().all(|(labels, _)| labels.contains(r#""workload":"web""#)),
+        recorded.len() == 3
+            && recorded
+                .iter()
+                .all(|(labels, _)| labels.contains(r#""workload":"web""#)),
         "{recorded:?}"
     );
 }

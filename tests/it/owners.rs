@@ -15,9 +15,15 @@ pub const TEMPLATE: &str = "spec: {selector: {matchLabels: {app: NAME}}, templat
 
 /// Waits for a pod's one series. `expected` is its state, owner and workload, the last two as Kind/name.
 async fn resolves(operator: &Operator, pod: &str, expected: &str) {
-    let [state, owner, workload] = words(expected)[..] else { panic!() };
-    let label =
-        |role: &str, id: &str| format!("{role}_kind='{}'", id.replace('/', &format!("',{role}_name='")));
+    let [state, owner, workload] = words(expected)[..] else {
+        panic!()
+    };
+    let label = |role: &str, id: &str| {
+        format!(
+            "{role}_kind='{}'",
+            id.replace('/', &format!("',{role}_name='"))
+        )
+    };
     operator
         .shows(
             INFO,
@@ -47,13 +53,25 @@ async fn pods_of_the_real_controllers_get_their_owner_and_workload() {
     home.put(
         "daemonsets",
         "agent",
-        template("agent")
-            .replace("spec: {containers", "spec: {tolerations: [{operator: Exists}], containers"),
+        template("agent").replace(
+            "spec: {containers",
+            "spec: {tolerations: [{operator: Exists}], containers",
+        ),
     )
     .await;
     home.put("statefulsets", "db", template("db")).await;
-    home.put("statefulsets", "prom", under(reference(&prometheus), &template("prom"))).await;
-    home.put("replicasets", "roll", under(reference(&rollout), &template("roll"))).await;
+    home.put(
+        "statefulsets",
+        "prom",
+        under(reference(&prometheus), &template("prom")),
+    )
+    .await;
+    home.put(
+        "replicasets",
+        "roll",
+        under(reference(&rollout), &template("roll")),
+    )
+    .await;
     let job = "{template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}";
     home.put(
         "cronjobs",
@@ -61,21 +79,45 @@ async fn pods_of_the_real_controllers_get_their_owner_and_workload() {
         format!("spec: {{schedule: '* * * * *', concurrencyPolicy: Forbid, jobTemplate: {{spec: {job}}}}}"),
     )
     .await;
-    home.put("pods", "mirror", under(reference(&node), POD)).await;
+    home.put("pods", "mirror", under(reference(&node), POD))
+        .await;
     home.put("pods", "bare", POD).await;
-    home.declare("followsets", "chains", "{namespaces: {include: [chains]}, owners: {}}").await;
+    home.declare(
+        "followsets",
+        "chains",
+        "{namespaces: {include: [chains]}, owners: {}}",
+    )
+    .await;
     let proxy = Proxy::start(plane).await;
     let operator = Operator::through(plane, proxy.endpoint(), &home, "").await;
 
     resolves(&operator, "web-", "resolved Deployment/web Deployment/web").await;
-    resolves(&operator, "agent-", "resolved DaemonSet/agent DaemonSet/agent").await;
+    resolves(
+        &operator,
+        "agent-",
+        "resolved DaemonSet/agent DaemonSet/agent",
+    )
+    .await;
     resolves(&operator, "db-0", "resolved StatefulSet/db StatefulSet/db").await;
-    resolves(&operator, "prom-0", "resolved Prometheuse/main StatefulSet/prom").await;
+    resolves(
+        &operator,
+        "prom-0",
+        "resolved Prometheuse/main StatefulSet/prom",
+    )
+    .await;
     resolves(&operator, "roll-", "resolved Rollout/canary Rollout/canary").await;
     resolves(&operator, "mirror", "resolved Node/chains Pod/mirror").await;
     resolves(&operator, "bare", "resolved Pod/bare Pod/bare").await;
-    within(2 * MINUTE, "the CronJob has run", async || home.list("pods").await.len() == 8).await;
-    resolves(&operator, "report-", "resolved CronJob/report CronJob/report").await;
+    within(2 * MINUTE, "the CronJob has run", async || {
+        home.list("pods").await.len() == 8
+    })
+    .await;
+    resolves(
+        &operator,
+        "report-",
+        "resolved CronJob/report CronJob/report",
+    )
+    .await;
 
     let reads = || proxy.count(&["/chains/"]);
     let before = reads();
@@ -83,32 +125,90 @@ async fn pods_of_the_real_controllers_get_their_owner_and_workload() {
         operator.series(INFO, &[]).await.len() == 8 && reads() == before
     })
     .await;
-    assert_eq!(proxy.count(&["/chains/replicasets/"]), 0, "an owner that is watched was asked for");
-    let (_, zipped) =
-        fetch(&plain(operator.port), http::Request::get("/metrics").header("accept-encoding", "gzip"), "")
-            .await
-            .unwrap();
+    assert_eq!(
+        proxy.count(&["/chains/replicasets/"]),
+        0,
+        "an owner that is watched was asked for"
+    );
+    let (_, zipped) = fetch(
+        &plain(operator.port),
+        http::Request::get("/metrics").header("accept-encoding", "gzip"),
+        "",
+    )
+    .await
+    .unwrap();
     let mut unzipped = String::new();
-    flate2::read::GzDecoder::new(&zipped[..]).read_to_string(&mut unzipped).unwrap();
+    flate2::read::GzDecoder::new(&zipped[..])
+        .read_to_string(&mut unzipped)
+        .unwrap();
     assert_eq!(series(&unzipped, INFO, &[]).len(), 8);
 
-    run("kubectl", plane.kubeconfig(), &words("-n chains delete deployment web --cascade=orphan")).await.ok();
-    operator.shows(INFO, &["pod='web-", "owner_kind='ReplicaSet'", "state='resolved'"], &[1.0]).await;
+    run(
+        "kubectl",
+        plane.kubeconfig(),
+        &words("-n chains delete deployment web --cascade=orphan"),
+    )
+    .await
+    .ok();
+    operator
+        .shows(
+            INFO,
+            &["pod='web-", "owner_kind='ReplicaSet'", "state='resolved'"],
+            &[1.0],
+        )
+        .await;
     home.put("deployments", "heir", template("web")).await;
-    resolves(&operator, "web-", "resolved Deployment/heir Deployment/heir").await;
+    resolves(
+        &operator,
+        "web-",
+        "resolved Deployment/heir Deployment/heir",
+    )
+    .await;
     home.delete("replicasets", "roll").await;
     operator.shows(INFO, &["pod='roll-"], &[]).await;
-    eventually("the kind is let go", async || equal(home.watches("rollouts.chains.test").await, 1.0)).await;
-    operator.shows("watchkeeper_cache_watches", &["rollouts"], &[]).await;
-    home.put("resourcequotas", "q", "spec: {hard: {pods: 99}}").await;
-    home.declare("followsets", "chains", "{namespaces: {include: [chains]}, owners: {}, quota: {}}").await;
-    operator.shows("watchkeeper_workload_usage", &["workload_name='db'"], &[1.0]).await;
-    let quiet = Operator::start(plane, &home, "--pod-metrics=false --workload-metrics=false").await;
-    eventually("it has counted", async || !quiet.series("watchkeeper_quota_actual", &[]).await.is_empty())
+    eventually("the kind is let go", async || {
+        equal(home.watches("rollouts.chains.test").await, 1.0)
+    })
+    .await;
+    operator
+        .shows("watchkeeper_cache_watches", &["rollouts"], &[])
         .await;
-    assert!(quiet.series("watchkeeper_workload_usage", &[]).await.is_empty());
+    home.put("resourcequotas", "q", "spec: {hard: {pods: 99}}")
+        .await;
+    home.declare(
+        "followsets",
+        "chains",
+        "{namespaces: {include: [chains]}, owners: {}, quota: {}}",
+    )
+    .await;
+    operator
+        .shows(
+            "watchkeeper_workload_usage",
+            &["workload_name='db'"],
+            &[1.0],
+        )
+        .await;
+    let quiet = Operator::start(plane, &home, "--pod-metrics=false --workload-metrics=false").await;
+    eventually("it has counted", async || {
+        !quiet
+            .series("watchkeeper_quota_actual", &[])
+            .await
+            .is_empty()
+    })
+    .await;
+    assert!(
+        quiet
+            .series("watchkeeper_workload_usage", &[])
+            .await
+            .is_empty()
+    );
     assert!(quiet.series(INFO, &[]).await.is_empty());
-    home.declare("followsets", "chains", "{namespaces: {include: [chains]}, owners: {enabled: false}}").await;
+    home.declare(
+        "followsets",
+        "chains",
+        "{namespaces: {include: [chains]}, owners: {enabled: false}}",
+    )
+    .await;
     operator.shows(INFO, &[], &[]).await;
 }
 
@@ -122,25 +222,56 @@ async fn broken_chains_give_their_state_and_heal() {
         edited[field] = value;
         under(edited, POD)
     };
-    let (a, secret) = (home.put(link, "a", "{}").await, home.put("secrets", "s", "{}").await);
+    let (a, secret) = (
+        home.put(link, "a", "{}").await,
+        home.put("secrets", "s", "{}").await,
+    );
     let b = home.put(link, "b", under(reference(&a), "{}")).await;
     let solo = home.put(link, "solo", "{}").await;
     home.put(link, "a", under(reference(&b), "{}")).await;
     home.put("pods", "ring", under(reference(&a), POD)).await;
-    home.put("pods", "old-version", edited(&solo, "apiVersion", "broken.test/v1alpha1".into())).await;
-    home.put("pods", "other-uid", edited(&solo, "uid", "another".into())).await;
-    home.put("pods", "other-group", edited(&solo, "apiVersion", "later.test/v1".into())).await;
-    home.put("pods", "sole", edited(&solo, "controller", false.into())).await;
-    home.put("pods", "secretive", under(reference(&secret), POD)).await;
-    home.put("pods", "hostile", edited(&solo, "name", format!("../x\"\\\n{}", "é".repeat(300_000)).into()))
+    home.put(
+        "pods",
+        "old-version",
+        edited(&solo, "apiVersion", "broken.test/v1alpha1".into()),
+    )
+    .await;
+    home.put("pods", "other-uid", edited(&solo, "uid", "another".into()))
         .await;
-    let event =
-        json!({"apiVersion": "events.k8s.io/v1", "kind": "Event", "metadata": {"name": "e", "uid": "e"}});
-    home.put("pods", "eventful", under(reference(&event), POD)).await;
+    home.put(
+        "pods",
+        "other-group",
+        edited(&solo, "apiVersion", "later.test/v1".into()),
+    )
+    .await;
+    home.put("pods", "sole", edited(&solo, "controller", false.into()))
+        .await;
+    home.put("pods", "secretive", under(reference(&secret), POD))
+        .await;
+    home.put(
+        "pods",
+        "hostile",
+        edited(
+            &solo,
+            "name",
+            format!("../x\"\\\n{}", "é".repeat(300_000)).into(),
+        ),
+    )
+    .await;
+    let event = json!({"apiVersion": "events.k8s.io/v1", "kind": "Event", "metadata": {"name": "e", "uid": "e"}});
+    home.put("pods", "eventful", under(reference(&event), POD))
+        .await;
     let operator = Operator::through(plane, proxy.endpoint(), &home, "").await;
     proxy.fail("/broken-too/pods", Fault::Status(500), usize::MAX);
-    home.declare("followsets", "broken", "{namespaces: {include: [broken, broken-too]}, owners: {}}").await;
-    operator.shows("watchkeeper_cache_objects", &["resource='pods'"], &[8.0]).await;
+    home.declare(
+        "followsets",
+        "broken",
+        "{namespaces: {include: [broken, broken-too]}, owners: {}}",
+    )
+    .await;
+    operator
+        .shows("watchkeeper_cache_objects", &["resource='pods'"], &[8.0])
+        .await;
     steadily(seconds(1), "no part of the pods is shown", async || {
         operator.series(INFO, &[]).await.is_empty()
     })
@@ -154,14 +285,35 @@ async fn broken_chains_give_their_state_and_heal() {
     resolves(&operator, "sole", "resolved Pod/sole Pod/sole").await;
     resolves(&operator, "secretive", "forbidden Secret/s Secret/s").await;
     resolves(&operator, "eventful", "forbidden Event/e Event/e").await;
-    operator.shows(INFO, &["pod='hostile'", "missing_owner", r#"owner_name='../x\'\\\né"#], &[1.0]).await;
-    assert!(operator.get("/metrics").await.lines().all(|line| line.len() < 1000));
+    operator
+        .shows(
+            INFO,
+            &[
+                "pod='hostile'",
+                "missing_owner",
+                r#"owner_name='../x\'\\\né"#,
+            ],
+            &[1.0],
+        )
+        .await;
+    assert!(
+        operator
+            .get("/metrics")
+            .await
+            .lines()
+            .all(|line| line.len() < 1000)
+    );
     assert_eq!(proxy.count(&["secrets"]) + proxy.count(&[".."]), 0);
 
     home.put(link, "b", "{}").await;
     resolves(&operator, "ring", "resolved Link/b Link/b").await;
     home.crd("links.later.test", "").await;
-    resolves(&operator, "other-group", "missing_owner Link/solo Link/solo").await;
+    resolves(
+        &operator,
+        "other-group",
+        "missing_owner Link/solo Link/solo",
+    )
+    .await;
     home.declare(
         "followsets",
         "broken",
@@ -171,10 +323,18 @@ async fn broken_chains_give_their_state_and_heal() {
     resolves(&operator, "sole", "resolved Link/solo Link/solo").await;
 
     proxy.delay("links", seconds(15));
-    home.put("pods", "early", under(reference(&home.put(link, "late", "{}").await), POD)).await;
+    home.put(
+        "pods",
+        "early",
+        under(reference(&home.put(link, "late", "{}").await), POD),
+    )
+    .await;
     resolves(&operator, "early", "pending Link/late Link/late").await;
     steadily(seconds(3), "it is not missing", async || {
-        operator.series(INFO, &["pod='early'", "missing"]).await.is_empty()
+        operator
+            .series(INFO, &["pod='early'", "missing"])
+            .await
+            .is_empty()
     })
     .await;
     resolves(&operator, "early", "resolved Link/late Link/late").await;
@@ -193,26 +353,61 @@ async fn without_the_right_to_list_a_kind_gets_and_then_scale_take_over() {
     admin.crd("pools.fallback.test", "scale").await;
     admin.crd("fleets.fallback.test", "Cluster").await;
     let fleet = admin.put("fleets.fallback.test", "fleet", "{}").await;
-    let pool =
-        admin.put("pools.fallback.test", "pool", under(reference(&fleet), "spec: {instances: 1}")).await;
-    let set = admin.put("replicasets", "set", under(reference(&pool), &TEMPLATE.replace("NAME", "x"))).await;
+    let pool = admin
+        .put(
+            "pools.fallback.test",
+            "pool",
+            under(reference(&fleet), "spec: {instances: 1}"),
+        )
+        .await;
+    let set = admin
+        .put(
+            "replicasets",
+            "set",
+            under(reference(&pool), &TEMPLATE.replace("NAME", "x")),
+        )
+        .await;
     admin.put("pods", "p", under(reference(&set), POD)).await;
     let proxy = Proxy::start(plane).await;
-    let cluster = Cluster::connect(proxy.endpoint().token(&admin.token(plane, &[]).await)).await.unwrap();
+    let cluster = Cluster::connect(proxy.endpoint().token(&admin.token(plane, &[]).await))
+        .await
+        .unwrap();
     let limited = Resolver::new(cluster.cache(), Namespaces::named(["fallback"]).into());
-    let (pod, base) =
-        (ObjectId::new("v1", "Pod", "fallback", "p"), ["get,list,watch:pods", "list,watch:replicasets.apps"]);
+    let (pod, base) = (
+        ObjectId::new("v1", "Pod", "fallback", "p"),
+        ["get,list,watch:pods", "list,watch:replicasets.apps"],
+    );
 
     for (more, state, owner, workload) in [
         (&[][..], State::Forbidden, "Pool", "ReplicaSet"),
-        (&["get:pools.fallback.test/scale"], State::Forbidden, "Pool", "Pool"),
-        (&["get:pools.fallback.test", "get:fleets.fallback.test"], State::Resolved, "Fleet", "Pool"),
+        (
+            &["get:pools.fallback.test/scale"],
+            State::Forbidden,
+            "Pool",
+            "Pool",
+        ),
+        (
+            &["get:pools.fallback.test", "get:fleets.fallback.test"],
+            State::Resolved,
+            "Fleet",
+            "Pool",
+        ),
     ] {
         admin.grant(true, &[&base[..], more].concat()).await;
-        within(2 * MINUTE, "the chain goes as far as the rights", async || {
-            let answer = limited.resolve(&pod).await.map_err(|error| error.to_string())?;
-            equal((answer.state, &*answer.owner.kind, &*answer.workload.kind), (state, owner, workload))
-        })
+        within(
+            2 * MINUTE,
+            "the chain goes as far as the rights",
+            async || {
+                let answer = limited
+                    .resolve(&pod)
+                    .await
+                    .map_err(|error| error.to_string())?;
+                equal(
+                    (answer.state, &*answer.owner.kind, &*answer.workload.kind),
+                    (state, owner, workload),
+                )
+            },
+        )
         .await;
     }
 
@@ -220,19 +415,31 @@ async fn without_the_right_to_list_a_kind_gets_and_then_scale_take_over() {
     for _ in 0..50 {
         limited.resolve(&pod).await.unwrap();
     }
-    assert!(proxy.count(&["/pools/pool"]) <= gets + 1, "the gets are not remembered");
-
-    let resolver = Resolver::new(admin.cluster.cache(), Namespaces::named(["fallback"]).into());
-    resolver.keep_resolved(
-        &admin
-            .cluster
-            .cache()
-            .follow_resource("pods".parse().unwrap(), watchkeeper::cache::Scope::namespace("fallback")),
+    assert!(
+        proxy.count(&["/pools/pool"]) <= gets + 1,
+        "the gets are not remembered"
     );
+
+    let resolver = Resolver::new(
+        admin.cluster.cache(),
+        Namespaces::named(["fallback"]).into(),
+    );
+    resolver.keep_resolved(&admin.cluster.cache().follow_resource(
+        "pods".parse().unwrap(),
+        watchkeeper::cache::Scope::namespace("fallback"),
+    ));
     let top = ObjectId::new("fallback.test/v9", "Fleet", "", "fleet");
     let kinds = async || {
-        resolver.dependents(&top).await.unwrap_or_default().into_iter().map(|id| id.kind).collect::<Vec<_>>()
+        resolver
+            .dependents(&top)
+            .await
+            .unwrap_or_default()
+            .into_iter()
+            .map(|id| id.kind)
+            .collect::<Vec<_>>()
     };
-    eventually("all dependents are found", async || equal(kinds().await, ["Pool", "ReplicaSet", "Pod"]))
-        .await;
+    eventually("all dependents are found", async || {
+        equal(kinds().await, ["Pool", "ReplicaSet", "Pod"])
+    })
+    .await;
 }

@@ -38,7 +38,11 @@ async fn run<K: Object<DynamicType = ()> + Clone + Debug>(options: &Options) -> 
     let (expiry, tally) = (Expiry::default(), Arc::<Tally>::default());
     let api = Api::<K>::all(expiry.client(options).await?);
     let config = watcher::Config::default();
-    let config = if options.streaming { config.streaming_lists() } else { config };
+    let config = if options.streaming {
+        config.streaming_lists()
+    } else {
+        config
+    };
     let (store, writer) = reflector::store();
     let objects = watcher(api, config)
         .default_backoff()
@@ -66,12 +70,14 @@ struct Reflector<K: Object<DynamicType = ()>>(Store<K>);
 
 impl<K: Object<DynamicType = ()> + Clone> Reflector<K> {
     fn get(&self, key: &Key) -> Option<Arc<K>> {
-        self.0.get(&ObjectRef::new(&key.name).within(&key.namespace))
+        self.0
+            .get(&ObjectRef::new(&key.name).within(&key.namespace))
     }
 
     /// The store has no indexes, so every list is a scan.
     fn count(&self, namespace: &str, is_wanted: impl Fn(&K) -> bool) -> usize {
-        let is_hit = |object: &K| object.meta().namespace.as_deref() == Some(namespace) && is_wanted(object);
+        let is_hit =
+            |object: &K| object.meta().namespace.as_deref() == Some(namespace) && is_wanted(object);
         black_box(self.0.state_filter(is_hit)).len()
     }
 }
@@ -87,12 +93,19 @@ impl<K: Object<DynamicType = ()> + Clone> Contender for Reflector<K> {
 
     async fn read(&self, read: &Read) -> Result<usize> {
         Ok(match read {
-            Read::Keys { keys, .. } => keys.iter().filter_map(|key| black_box(self.get(key))).count(),
+            Read::Keys { keys, .. } => keys
+                .iter()
+                .filter_map(|key| black_box(self.get(key)))
+                .count(),
             Read::Label { namespace, app } => {
                 self.count(namespace, |object| object.labels().get("app") == Some(app))
             }
-            Read::Owner { namespace, uid } => self
-                .count(namespace, |object| object.owner_references().iter().any(|owner| owner.uid == *uid)),
+            Read::Owner { namespace, uid } => self.count(namespace, |object| {
+                object
+                    .owner_references()
+                    .iter()
+                    .any(|owner| owner.uid == *uid)
+            }),
             Read::Namespace { namespace, .. } => self.count(namespace, |_| true),
         })
     }

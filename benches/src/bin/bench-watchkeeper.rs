@@ -10,7 +10,9 @@ use watchkeeper::{
     controller::{Action, Controller, Runtime},
     k8s_openapi::api::core::v1::{ConfigMap, Pod},
 };
-use watchkeeper_benches::{Contender, Expiry, Key, Options, Read, Resource, Tally, serve, written_at};
+use watchkeeper_benches::{
+    Contender, Expiry, Key, Options, Read, Resource, Tally, serve, written_at,
+};
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -38,7 +40,16 @@ async fn run<K: Object<DynamicType = ()>>(options: &Options) -> Result<()> {
     };
     let runtime = Runtime::builder(&cluster).start().await?;
     runtime.add(Controller::new("bench", &packed).reconcile(reconcile, tally.clone()))?;
-    serve(Views { packed, decoded, by_owner }, &tally, &expiry).await
+    serve(
+        Views {
+            packed,
+            decoded,
+            by_owner,
+        },
+        &tally,
+        &expiry,
+    )
+    .await
 }
 
 struct Views<K> {
@@ -54,7 +65,13 @@ impl<K: Object> Contender for Views<K> {
     }
 
     async fn written_at(&self, key: &Key) -> Option<u64> {
-        written_at(self.packed.get(&key.namespace, &key.name).await.ok()??.meta())
+        written_at(
+            self.packed
+                .get(&key.namespace, &key.name)
+                .await
+                .ok()??
+                .meta(),
+        )
     }
 
     async fn read(&self, read: &Read) -> Result<usize> {
@@ -62,7 +79,9 @@ impl<K: Object> Contender for Views<K> {
             Read::Keys { keys, .. } => {
                 let mut found = 0;
                 for key in keys {
-                    found += black_box(self.packed.get(&key.namespace, &key.name).await?).iter().len();
+                    found += black_box(self.packed.get(&key.namespace, &key.name).await?)
+                        .iter()
+                        .len();
                 }
                 found
             }
@@ -70,9 +89,11 @@ impl<K: Object> Contender for Views<K> {
                 let query = Query::namespace(namespace).labels(format!("app={app}").parse()?);
                 black_box(self.packed.entries(&query)?).len()
             }
-            Read::Owner { namespace, uid } => {
-                black_box(self.packed.entries(&Query::namespace(namespace).index(&self.by_owner, uid))?).len()
-            }
+            Read::Owner { namespace, uid } => black_box(
+                self.packed
+                    .entries(&Query::namespace(namespace).index(&self.by_owner, uid))?,
+            )
+            .len(),
             Read::Namespace { namespace, shared } => {
                 let view = if *shared { &self.decoded } else { &self.packed };
                 black_box(view.list(&Query::namespace(namespace)).await?).len()

@@ -23,11 +23,15 @@ impl Pem {
         path: Option<&str>,
         origin: &Origin,
     ) -> Result<Option<Self>, Problem> {
-        let Some(data) = data else { return Ok(path.map(|path| Self::File(origin.locate(path)))) };
+        let Some(data) = data else {
+            return Ok(path.map(|path| Self::File(origin.locate(path))));
+        };
         // `base64` wraps its output, and YAML keeps those breaks or folds them into spaces.
         let unwrapped: String = data.split_whitespace().collect();
         let decoded = STANDARD_NO_PAD.decode(unwrapped.trim_end_matches('='));
-        Ok(Some(Self::Embedded(decoded.map_err(|_| Problem::NotBase64(field))?)))
+        Ok(Some(Self::Embedded(
+            decoded.map_err(|_| Problem::NotBase64(field))?,
+        )))
     }
 
     pub fn read(&self) -> Result<Vec<u8>, Problem> {
@@ -48,7 +52,9 @@ pub(super) struct ClientCertificate {
 impl ClientCertificate {
     pub fn is_version_1(&self) -> bool {
         let chain = certificates("the client certificate", &self.certificate).unwrap_or_default();
-        let leaf = chain.first().and_then(|der| Certificate::from_der(der).ok());
+        let leaf = chain
+            .first()
+            .and_then(|der| Certificate::from_der(der).ok());
         leaf.is_some_and(|leaf| leaf.tbs_certificate().version() == Version::V1)
     }
 }
@@ -96,9 +102,10 @@ impl ServerCertificateError {
 
 /// Whether a certificate is no CA and was signed by another. A self-signed one can vouch for itself.
 fn is_signed_leaf(der: &[u8]) -> bool {
-    let Ok(certificate) = Certificate::from_der(der) else { return false };
+    let Ok(certificate) = Certificate::from_der(der) else {
+        return false;
+    };
     let content = certificate.tbs_certificate();
-    let is_authority =
-        matches!(content.get_extension::<BasicConstraints>(), Ok(Some((_, constraints))) if constraints.ca);
+    let is_authority = matches!(content.get_extension::<BasicConstraints>(), Ok(Some((_, constraints))) if constraints.ca);
     !is_authority && content.issuer() != content.subject()
 }

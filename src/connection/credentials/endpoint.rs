@@ -23,7 +23,10 @@ impl Endpoint {
     /// A server by its URL, such as `https://api.example.com:6443`.
     pub fn new(address: impl Into<String>) -> Self {
         Self {
-            cluster: Cluster { server: address.into().into(), ..Cluster::default() },
+            cluster: Cluster {
+                server: address.into().into(),
+                ..Cluster::default()
+            },
             user: User::default(),
         }
     }
@@ -31,7 +34,11 @@ impl Endpoint {
     /// The PEM certificates to verify the server against. Default: the system's.
     pub fn certificate_authority(mut self, pem: impl AsRef<[u8]>) -> Self {
         // A blank field would mean the system's authorities, so an empty bundle must not become one.
-        let pem = if pem.as_ref().is_empty() { b"\n" } else { pem.as_ref() };
+        let pem = if pem.as_ref().is_empty() {
+            b"\n"
+        } else {
+            pem.as_ref()
+        };
         self.cluster.certificate_authority_data = STANDARD.encode(pem).into();
         self
     }
@@ -43,7 +50,11 @@ impl Endpoint {
     }
 
     /// A PEM client certificate and its key.
-    pub fn client_certificate(mut self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+    pub fn client_certificate(
+        mut self,
+        certificate: impl AsRef<[u8]>,
+        key: impl AsRef<[u8]>,
+    ) -> Self {
         self.user.client_certificate_data = STANDARD.encode(certificate).into();
         self.user.client_key_data = STANDARD.encode(key).into();
         self
@@ -55,15 +66,24 @@ impl Endpoint {
         use serde_json::{Value, json};
 
         let set_fields = |fields: &[(&str, &super::kubeconfig::Text)]| -> Value {
-            fields.iter().filter_map(|(name, text)| Some((*name, text.get()?))).collect()
+            fields
+                .iter()
+                .filter_map(|(name, text)| Some((*name, text.get()?)))
+                .collect()
         };
         let cluster = set_fields(&[
             ("server", &self.cluster.server),
-            ("certificate-authority-data", &self.cluster.certificate_authority_data),
+            (
+                "certificate-authority-data",
+                &self.cluster.certificate_authority_data,
+            ),
         ]);
         let user = set_fields(&[
             ("token", &self.user.token),
-            ("client-certificate-data", &self.user.client_certificate_data),
+            (
+                "client-certificate-data",
+                &self.user.client_certificate_data,
+            ),
             ("client-key-data", &self.user.client_key_data),
         ]);
         json!({
@@ -80,7 +100,11 @@ impl Endpoint {
 impl From<Endpoint> for Credentials {
     fn from(endpoint: Endpoint) -> Self {
         let name = || NAME.to_owned();
-        let context = Context { cluster: name().into(), user: name().into(), ..Context::default() };
+        let context = Context {
+            cluster: name().into(),
+            user: name().into(),
+            ..Context::default()
+        };
         Self::inline(Kubeconfig {
             current_context: Some(name()),
             contexts: [(name(), context)].into(),

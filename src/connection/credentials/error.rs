@@ -10,13 +10,17 @@ use crate::connection::explain;
 #[non_exhaustive]
 pub enum CredentialsError {
     /// There is neither a kubeconfig nor a service account.
-    #[error("no kubeconfig found and not running in a pod; set KUBECONFIG or name a kubeconfig file")]
+    #[error(
+        "no kubeconfig found and not running in a pod; set KUBECONFIG or name a kubeconfig file"
+    )]
     NotFound,
     /// The configuration cannot be read or makes no sense.
     #[error("unusable kubeconfig: {0}")]
     Invalid(String),
     /// An untrusted kubeconfig asks for something on this machine.
-    #[error("kubeconfig refused: it {0}; embed a token or a client certificate, and the CA, as data")]
+    #[error(
+        "kubeconfig refused: it {0}; embed a token or a client certificate, and the CA, as data"
+    )]
     Refused(&'static str),
 }
 
@@ -58,7 +62,9 @@ pub(super) enum Problem {
          again with an extension, such as extendedKeyUsage=clientAuth in openssl's -extfile"
     )]
     Version1Certificate,
-    #[error("the token has a line break or another control character; write it on one line, without `|`")]
+    #[error(
+        "the token has a line break or another control character; write it on one line, without `|`"
+    )]
     TokenIsNoHeader,
     #[error("the token file {} is empty", .0.display())]
     EmptyTokenFile(PathBuf),

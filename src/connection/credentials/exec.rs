@@ -32,7 +32,11 @@ pub(super) enum ExecError {
     #[error("the credential plugin needs a terminal, and standard input is none")]
     NoTerminal,
     #[error("cannot run the credential plugin {command:?}: {source}{hint}")]
-    Start { command: PathBuf, source: io::Error, hint: String },
+    Start {
+        command: PathBuf,
+        source: io::Error,
+        hint: String,
+    },
     #[error("the credential plugin failed with {0}; run it by hand to see why")]
     Failed(ExitStatus),
     #[error("the credential plugin did not finish in {} s", TIME_LIMIT.as_secs())]
@@ -68,21 +72,35 @@ impl Plugin {
     ) -> Result<Self, ExecError> {
         let command = exec.command.get().ok_or(ExecError::NoCommand)?;
         // A bare name is looked up in PATH.
-        let command =
-            if command.contains(std::path::is_separator) { origin.locate(command) } else { command.into() };
-        let cluster =
-            if exec.provide_cluster_info == Some(true) { describe(cluster, authority) } else { Value::Null };
-        Ok(Self { exec: exec.clone(), command, cluster })
+        let command = if command.contains(std::path::is_separator) {
+            origin.locate(command)
+        } else {
+            command.into()
+        };
+        let cluster = if exec.provide_cluster_info == Some(true) {
+            describe(cluster, authority)
+        } else {
+            Value::Null
+        };
+        Ok(Self {
+            exec: exec.clone(),
+            command,
+            cluster,
+        })
     }
 
     pub async fn run(&self) -> Result<Issued, ExecError> {
-        let output =
-            tokio::time::timeout(TIME_LIMIT, self.output()).await.map_err(|_| ExecError::TimedOut)??;
+        let output = tokio::time::timeout(TIME_LIMIT, self.output())
+            .await
+            .map_err(|_| ExecError::TimedOut)??;
         parse(&output)
     }
 
     async fn output(&self) -> Result<Vec<u8>, ExecError> {
-        let mut child = self.command()?.spawn().map_err(|error| self.cannot_run(error))?;
+        let mut child = self
+            .command()?
+            .spawn()
+            .map_err(|error| self.cannot_run(error))?;
         let mut output = Vec::new();
         if let Some(stdout) = child.stdout.take() {
             stdout
@@ -95,7 +113,11 @@ impl Plugin {
             return Err(ExecError::TooMuchOutput);
         }
         let status = child.wait().await.map_err(|error| self.cannot_run(error))?;
-        if status.success() { Ok(output) } else { Err(ExecError::Failed(status)) }
+        if status.success() {
+            Ok(output)
+        } else {
+            Err(ExecError::Failed(status))
+        }
     }
 
     fn command(&self) -> Result<Command, ExecError> {
@@ -116,12 +138,23 @@ impl Plugin {
         let mut command = Command::new(&self.command);
         command
             .args(self.exec.args.iter().flatten().map(Text::as_str))
-            .envs(variables.filter_map(|variable| Some((variable.name.get()?, variable.value.as_str()))))
+            .envs(
+                variables
+                    .filter_map(|variable| Some((variable.name.get()?, variable.value.as_str()))),
+            )
             .env("KUBERNETES_EXEC_INFO", request.to_string())
-            .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
+            .stdin(if is_interactive {
+                Stdio::inherit()
+            } else {
+                Stdio::null()
+            })
             .stdout(Stdio::piped())
             // A person needs its prompts. A log must not get what else it may print.
-            .stderr(if io::stderr().is_terminal() { Stdio::inherit() } else { Stdio::null() })
+            .stderr(if io::stderr().is_terminal() {
+                Stdio::inherit()
+            } else {
+                Stdio::null()
+            })
             .kill_on_drop(true);
         Ok(command)
     }
@@ -133,22 +166,39 @@ impl Plugin {
             }
             _ => String::new(),
         };
-        ExecError::Start { command: self.command.clone(), source, hint }
+        ExecError::Start {
+            command: self.command.clone(),
+            source,
+            hint,
+        }
     }
 }
 
 fn describe(cluster: &Cluster, authority: Option<&[u8]>) -> Value {
-    let extension = cluster.extensions.iter().flatten().find(|item| item.name.as_str() == CLUSTER_EXTENSION);
+    let extension = cluster
+        .extensions
+        .iter()
+        .flatten()
+        .find(|item| item.name.as_str() == CLUSTER_EXTENSION);
     let fields = [
         ("server", json!(cluster.server.get())),
         ("tls-server-name", json!(cluster.tls_server_name.get())),
-        ("insecure-skip-tls-verify", json!(cluster.insecure_skip_tls_verify)),
-        ("certificate-authority-data", json!(authority.map(|pem| STANDARD.encode(pem)))),
+        (
+            "insecure-skip-tls-verify",
+            json!(cluster.insecure_skip_tls_verify),
+        ),
+        (
+            "certificate-authority-data",
+            json!(authority.map(|pem| STANDARD.encode(pem))),
+        ),
         ("proxy-url", json!(cluster.proxy_url.get())),
         ("disable-compression", json!(cluster.disable_compression)),
         ("config", json!(extension.map(|item| &item.extension))),
     ];
-    fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
+    fields
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .collect()
 }
 
 fn parse(output: &[u8]) -> Result<Issued, ExecError> {
@@ -166,16 +216,27 @@ fn parse(output: &[u8]) -> Result<Issued, ExecError> {
         expiration_timestamp: Option<Timestamp>,
     }
 
-    let reply: Reply = serde_saphyr::from_str(&file::text(output)).map_err(|_| ExecError::Unreadable)?;
+    let reply: Reply =
+        serde_saphyr::from_str(&file::text(output)).map_err(|_| ExecError::Unreadable)?;
     let status = reply.status.unwrap_or_default();
-    let certificate = match (status.client_certificate_data.get(), status.client_key_data.get()) {
-        (Some(certificate), Some(key)) => {
-            Some(ClientCertificate { certificate: certificate.into(), key: key.into() })
-        }
+    let certificate = match (
+        status.client_certificate_data.get(),
+        status.client_key_data.get(),
+    ) {
+        (Some(certificate), Some(key)) => Some(ClientCertificate {
+            certificate: certificate.into(),
+            key: key.into(),
+        }),
         (None, None) if status.token.is_set() => None,
         _ => return Err(ExecError::Empty),
     };
     // A plugin in Go prints the year 1 for "never".
-    let expires = status.expiration_timestamp.filter(|time| *time > Timestamp::UNIX_EPOCH);
-    Ok(Issued { token: status.token.get().map(String::from), certificate, expires })
+    let expires = status
+        .expiration_timestamp
+        .filter(|time| *time > Timestamp::UNIX_EPOCH);
+    Ok(Issued {
+        token: status.token.get().map(String::from),
+        certificate,
+        expires,
+    })
 }

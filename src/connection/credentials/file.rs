@@ -12,7 +12,10 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>, Problem> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|source| Problem::Unreadable { path: path.into(), source })?;
+        .map_err(|source| Problem::Unreadable {
+            path: path.into(),
+            source,
+        })?;
     if bytes.len() as u64 > limit {
         return Err(Problem::TooLarge(path.into()));
     }
@@ -28,5 +31,7 @@ pub(super) fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
 pub(super) async fn off_the_runtime<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
 ) -> Result<T, Problem> {
-    tokio::task::spawn_blocking(work).await.map_err(Problem::Panicked)?
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(Problem::Panicked)?
 }

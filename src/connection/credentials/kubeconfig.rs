@@ -62,7 +62,11 @@ pub(super) struct Origin(pub Option<PathBuf>);
 impl Origin {
     /// A path in a kubeconfig is relative to that file.
     pub fn locate(&self, path: &str) -> PathBuf {
-        self.0.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path)
+        self.0
+            .as_deref()
+            .and_then(Path::parent)
+            .unwrap_or(Path::new(""))
+            .join(path)
     }
 }
 
@@ -187,12 +191,16 @@ impl Kubeconfig {
     pub fn from_environment() -> Result<Self, Problem> {
         let paths: Vec<PathBuf> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
             Some(list) => env::split_paths(&list).collect(),
-            None => env::home_dir().map(|home| home.join(".kube").join("config")).into_iter().collect(),
+            None => env::home_dir()
+                .map(|home| home.join(".kube").join("config"))
+                .into_iter()
+                .collect(),
         };
         let mut kubeconfig = Self::default();
         for path in paths {
             match kubeconfig.add_file(&path) {
-                Err(Problem::Unreadable { source, .. }) if source.kind() == io::ErrorKind::NotFound => {}
+                Err(Problem::Unreadable { source, .. })
+                    if source.kind() == io::ErrorKind::NotFound => {}
                 added => added?,
             }
         }
@@ -202,9 +210,14 @@ impl Kubeconfig {
     fn add_file(&mut self, path: &Path) -> Result<(), Problem> {
         let bytes = file::read(path)?;
         // Files are read again long after this, when the working directory may be another.
-        let origin = Origin(Some(std::path::absolute(path).unwrap_or_else(|_| path.into())));
+        let origin = Origin(Some(
+            std::path::absolute(path).unwrap_or_else(|_| path.into()),
+        ));
         self.add(&bytes, &origin)
-            .map_err(|problem| Problem::InFile { path: path.into(), source: problem.into() })
+            .map_err(|problem| Problem::InFile {
+                path: path.into(),
+                source: problem.into(),
+            })
     }
 
     fn add(&mut self, bytes: &[u8], origin: &Origin) -> Result<(), Problem> {
@@ -213,14 +226,22 @@ impl Kubeconfig {
                 self.current_context = document.current_context.get().map(String::from);
             }
             for item in document.contexts.into_iter().flatten().flatten() {
-                self.contexts.entry(item.name.0).or_insert(item.context.unwrap_or_default());
+                self.contexts
+                    .entry(item.name.0)
+                    .or_insert(item.context.unwrap_or_default());
             }
             for item in document.clusters.into_iter().flatten().flatten() {
-                let cluster = Cluster { origin: origin.clone(), ..item.cluster.unwrap_or_default() };
+                let cluster = Cluster {
+                    origin: origin.clone(),
+                    ..item.cluster.unwrap_or_default()
+                };
                 self.clusters.entry(item.name.0).or_insert(cluster);
             }
             for item in document.users.into_iter().flatten().flatten() {
-                let user = User { origin: origin.clone(), ..item.user.unwrap_or_default() };
+                let user = User {
+                    origin: origin.clone(),
+                    ..item.user.unwrap_or_default()
+                };
                 self.users.entry(item.name.0).or_insert(user);
             }
         }
@@ -243,7 +264,10 @@ impl Kubeconfig {
         } else if self.users.values().any(|user| user.auth_provider.is_some()) {
             Some("uses an auth provider")
         } else if self.users.values().any(names_files)
-            || self.clusters.values().any(|cluster| cluster.certificate_authority.is_set())
+            || self
+                .clusters
+                .values()
+                .any(|cluster| cluster.certificate_authority.is_set())
         {
             Some("refers to local files")
         } else {
@@ -256,7 +280,9 @@ impl Kubeconfig {
 pub(super) fn documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Problem> {
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
     serde_saphyr::from_multiple_with_options(&file::text(bytes), options).map_err(|error| {
-        let (line, column) = error.location().map_or((1, 1), |at| (at.line(), at.column()));
+        let (line, column) = error
+            .location()
+            .map_or((1, 1), |at| (at.line(), at.column()));
         Problem::Syntax { line, column }
     })
 }

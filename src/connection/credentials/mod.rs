@@ -42,7 +42,10 @@ enum Kind {
 enum Source {
     Infer,
     InCluster,
-    File { path: Option<PathBuf>, context: Option<String> },
+    File {
+        path: Option<PathBuf>,
+        context: Option<String>,
+    },
     Inline(Arc<Kubeconfig>),
 }
 
@@ -59,7 +62,10 @@ impl Credentials {
 
     /// A context of a kubeconfig file. `None` means the default file, or its current context.
     pub fn kubeconfig(path: Option<&Path>, context: Option<&str>) -> Self {
-        Self(Kind::Source(Source::File { path: path.map(Into::into), context: context.map(Into::into) }))
+        Self(Kind::Source(Source::File {
+            path: path.map(Into::into),
+            context: context.map(Into::into),
+        }))
     }
 
     /// The current context of a kubeconfig that somebody else wrote, such as one from a Secret.
@@ -81,8 +87,12 @@ impl Credentials {
 
     /// A digest that changes when the address or the credentials do. Files are read again for it.
     pub(crate) async fn fingerprint(&self) -> Result<[u8; 32], CredentialsError> {
-        let Kind::Source(source) = self.0.clone() else { return Ok([0; 32]) };
-        Ok(file::off_the_runtime(move || source.target()).await?.fingerprint)
+        let Kind::Source(source) = self.0.clone() else {
+            return Ok([0; 32]);
+        };
+        Ok(file::off_the_runtime(move || source.target())
+            .await?
+            .fingerprint)
     }
 
     pub(super) async fn into_backend(self) -> Result<Backend, CredentialsError> {
@@ -112,12 +122,14 @@ impl Source {
                 Target::of(&kubeconfig, None)
             }
             Self::InCluster => Target::in_cluster(),
-            Self::File { path: Some(path), context } => {
-                Target::of(&Kubeconfig::read(path)?, context.as_deref())
-            }
-            Self::File { path: None, context } => {
-                Target::of(&Kubeconfig::from_environment()?, context.as_deref())
-            }
+            Self::File {
+                path: Some(path),
+                context,
+            } => Target::of(&Kubeconfig::read(path)?, context.as_deref()),
+            Self::File {
+                path: None,
+                context,
+            } => Target::of(&Kubeconfig::from_environment()?, context.as_deref()),
             Self::Inline(kubeconfig) => Target::of(kubeconfig, None),
         }
     }
@@ -150,7 +162,11 @@ mod tests {
     }
 
     async fn fingerprint(yaml: &str) -> [u8; 32] {
-        Credentials::untrusted_kubeconfig(yaml.as_bytes()).unwrap().fingerprint().await.unwrap()
+        Credentials::untrusted_kubeconfig(yaml.as_bytes())
+            .unwrap()
+            .fingerprint()
+            .await
+            .unwrap()
     }
 
     #[test]
@@ -165,15 +181,18 @@ mod tests {
             ("", "client-certificate: crt", "local files"),
             ("certificate-authority: ca", "token: t", "local files"),
         ] {
-            let error = Credentials::untrusted_kubeconfig(kubeconfig(cluster, user).as_bytes()).unwrap_err();
+            let error = Credentials::untrusted_kubeconfig(kubeconfig(cluster, user).as_bytes())
+                .unwrap_err();
             assert!(error.to_string().contains(cause), "{error}");
         }
     }
 
     #[test]
     fn a_blank_field_of_an_untrusted_kubeconfig_touches_nothing() {
-        let yaml =
-            kubeconfig("certificate-authority: ''", "token: t, exec: null, tokenFile: '', client-key: ~");
+        let yaml = kubeconfig(
+            "certificate-authority: ''",
+            "token: t, exec: null, tokenFile: '', client-key: ~",
+        );
         Credentials::untrusted_kubeconfig(yaml.as_bytes()).unwrap();
     }
 
@@ -182,7 +201,10 @@ mod tests {
         let error = Credentials::untrusted_kubeconfig(b"users:\n- name: u\n  user: s3cr3t\n")
             .unwrap_err()
             .to_string();
-        assert!(error.contains("line 3") && !error.contains("s3cr3t"), "{error}");
+        assert!(
+            error.contains("line 3") && !error.contains("s3cr3t"),
+            "{error}"
+        );
     }
 
     #[tokio::test]
@@ -190,7 +212,10 @@ mod tests {
         let clean = kubeconfig("", "token: one");
         let windows = format!("\u{feff}---\r\n{}", clean.replace('\n', "\r\n"));
         assert_eq!(fingerprint(&clean).await, fingerprint(&windows).await);
-        assert_ne!(fingerprint(&clean).await, fingerprint(&kubeconfig("", "token: two")).await);
+        assert_ne!(
+            fingerprint(&clean).await,
+            fingerprint(&kubeconfig("", "token: two")).await
+        );
         assert_ne!(
             fingerprint(&clean).await,
             fingerprint(&kubeconfig("tls-server-name: a", "token: one")).await

@@ -39,7 +39,9 @@ const MAX_REPLY_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum OidcError {
-    #[error("the OIDC id-token is missing or has expired, and there is no {0} to get another; log in again")]
+    #[error(
+        "the OIDC id-token is missing or has expired, and there is no {0} to get another; log in again"
+    )]
     Missing(&'static str),
     #[error("cannot reach the OIDC issuer: {}", explain(&**.0))]
     Unreachable(#[source] BoxError),
@@ -73,19 +75,31 @@ fn tokens_of(provider: &Provider) -> [Option<String>; 2] {
 
 impl Oidc {
     pub fn new(user: &str, provider: Provider, origin: Origin) -> Self {
-        Self { user: user.into(), origin, in_file: tokens_of(&provider), provider }
+        Self {
+            user: user.into(),
+            origin,
+            in_file: tokens_of(&provider),
+            provider,
+        }
     }
 
     /// An ID token, and when to ask again.
     pub async fn token(&mut self) -> Result<(String, Timestamp), Problem> {
         self.adopt_newer_tokens().await;
-        if let Some(current) = self.id_token().filter(|(_, expires)| Timestamp::now() < *expires) {
+        if let Some(current) = self
+            .id_token()
+            .filter(|(_, expires)| Timestamp::now() < *expires)
+        {
             return Ok(current);
         }
-        let tokens =
-            tokio::time::timeout(TIME_LIMIT, self.refresh()).await.map_err(|_| OidcError::TimedOut)??;
+        let tokens = tokio::time::timeout(TIME_LIMIT, self.refresh())
+            .await
+            .map_err(|_| OidcError::TimedOut)??;
         let settings = self.provider.config.get_or_insert_default();
-        for (name, token) in [(ID_TOKEN, tokens.id_token), (REFRESH_TOKEN, tokens.refresh_token)] {
+        for (name, token) in [
+            (ID_TOKEN, tokens.id_token),
+            (REFRESH_TOKEN, tokens.refresh_token),
+        ] {
             if token.is_set() {
                 settings.insert(name.into(), token);
             }
@@ -108,9 +122,18 @@ impl Oidc {
 
     /// A file that can no longer be read, such as a pipe, has nothing newer.
     async fn adopt_newer_tokens(&mut self) {
-        let Some(path) = self.origin.0.clone().filter(|path| path.is_file()) else { return };
-        let Ok(mut kubeconfig) = file::off_the_runtime(move || Kubeconfig::read(&path)).await else { return };
-        let Some(provider) = kubeconfig.users.remove(&self.user).and_then(|user| user.auth_provider) else {
+        let Some(path) = self.origin.0.clone().filter(|path| path.is_file()) else {
+            return;
+        };
+        let Ok(mut kubeconfig) = file::off_the_runtime(move || Kubeconfig::read(&path)).await
+        else {
+            return;
+        };
+        let Some(provider) = kubeconfig
+            .users
+            .remove(&self.user)
+            .and_then(|user| user.auth_provider)
+        else {
             return;
         };
         if tokens_of(&provider) != self.in_file {
@@ -130,8 +153,13 @@ impl Oidc {
         let client_secret = self.provider.setting("client-secret").unwrap_or_default();
         let issuer = required("idp-issuer-url")?.trim_end_matches('/');
 
-        let url = target::http_url("idp-issuer-url", &format!("{issuer}/.well-known/openid-configuration"))?;
-        let metadata: Metadata = self.ask(&url, Request::builder(), String::new(), "token_endpoint").await?;
+        let url = target::http_url(
+            "idp-issuer-url",
+            &format!("{issuer}/.well-known/openid-configuration"),
+        )?;
+        let metadata: Metadata = self
+            .ask(&url, Request::builder(), String::new(), "token_endpoint")
+            .await?;
         let url = target::http_url("the OIDC issuer's token_endpoint", &metadata.token_endpoint)?;
 
         // Some issuers want the client's credentials in a header, and others in the form.
@@ -141,11 +169,17 @@ impl Oidc {
                 .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
         };
         let form = |fields: &[(&str, &str)]| {
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
+            form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(fields)
+                .finish()
         };
-        let escape = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+        let escape =
+            |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
         let basic = STANDARD.encode(format!("{}:{}", escape(client_id), escape(client_secret)));
-        let mut fields = vec![("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
+        let mut fields = vec![
+            ("grant_type", "refresh_token"),
+            ("refresh_token", refresh_token),
+        ];
         let with_header = post().header(header::AUTHORIZATION, format!("Basic {basic}"));
         match self.ask(&url, with_header, form(&fields), "id_token").await {
             Err(Problem::Oidc(OidcError::Refused(_))) => {
@@ -171,8 +205,17 @@ impl Oidc {
         let path = url.path_and_query().map_or("/", |path| path.as_str());
         let exchange = async {
             let request = request.uri(path).header(header::ACCEPT, "application/json");
-            let (head, body) = client.send(request.body(body.into_bytes().into())?).await?.into_parts();
-            Ok((head.status, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
+            let (head, body) = client
+                .send(request.body(body.into_bytes().into())?)
+                .await?
+                .into_parts();
+            Ok((
+                head.status,
+                Limited::new(body, MAX_REPLY_BYTES)
+                    .collect()
+                    .await?
+                    .to_bytes(),
+            ))
         };
         let (status, reply) = exchange.await.map_err(OidcError::Unreachable)?;
         if !status.is_success() {
@@ -202,13 +245,17 @@ impl Oidc {
 
     /// The new tokens serve this process also when the file cannot take them.
     async fn write_back(&mut self) {
-        let Some(path) = self.origin.0.clone() else { return };
+        let Some(path) = self.origin.0.clone() else {
+            return;
+        };
         let user = self.user.clone();
         let tokens = tokens_of(&self.provider);
         let writing = tokio::task::spawn_blocking(move || store_tokens(&path, &user, &tokens));
         match writing.await.unwrap_or_else(|panic| Err(panic.into())) {
             Ok(()) => self.in_file = tokens_of(&self.provider),
-            Err(error) => tracing::warn!(%error, "cannot write the new OIDC tokens to the kubeconfig"),
+            Err(error) => {
+                tracing::warn!(%error, "cannot write the new OIDC tokens to the kubeconfig")
+            }
         }
     }
 }
@@ -222,10 +269,16 @@ fn store_tokens(path: &Path, user: &str, tokens: &[Option<String>; 2]) -> Result
         return Err(io::Error::from(io::ErrorKind::PermissionDenied).into());
     }
     let mut documents = kubeconfig::documents::<Value>(&file::read(&path)?)?;
-    let mut users =
-        documents.iter_mut().filter_map(|document| document.get_mut("users")?.as_array_mut()).flatten();
+    let mut users = documents
+        .iter_mut()
+        .filter_map(|document| document.get_mut("users")?.as_array_mut())
+        .flatten();
     let entry = users.find(|entry| entry["name"] == user);
-    let settings = entry.and_then(|entry| entry.pointer_mut("/user/auth-provider/config")?.as_object_mut());
+    let settings = entry.and_then(|entry| {
+        entry
+            .pointer_mut("/user/auth-provider/config")?
+            .as_object_mut()
+    });
     let settings = settings.ok_or("its user is gone")?;
     for (name, token) in [ID_TOKEN, REFRESH_TOKEN].into_iter().zip(tokens) {
         settings.extend(token.as_deref().map(|token| (name.into(), token.into())));

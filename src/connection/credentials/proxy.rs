@@ -12,20 +12,42 @@ pub(super) fn from_environment(server: &Uri) -> Result<Option<Uri>, Problem> {
     choose(server, |name| std::env::var(name).ok())
 }
 
-fn choose(server: &Uri, environment: impl Fn(&str) -> Option<String>) -> Result<Option<Uri>, Problem> {
+fn choose(
+    server: &Uri,
+    environment: impl Fn(&str) -> Option<String>,
+) -> Result<Option<Uri>, Problem> {
     let variable = |name: &str| {
         let spellings = [name.to_owned(), name.to_lowercase()];
-        spellings.iter().filter_map(|name| environment(name)).find(|value| !value.trim().is_empty())
+        spellings
+            .iter()
+            .filter_map(|name| environment(name))
+            .find(|value| !value.trim().is_empty())
     };
-    let (name, default_port) =
-        if server.scheme_str() == Some("https") { ("HTTPS_PROXY", 443) } else { ("HTTP_PROXY", 80) };
-    let Some(proxy) = variable(name) else { return Ok(None) };
+    let (name, default_port) = if server.scheme_str() == Some("https") {
+        ("HTTPS_PROXY", 443)
+    } else {
+        ("HTTP_PROXY", 80)
+    };
+    let Some(proxy) = variable(name) else {
+        return Ok(None);
+    };
 
-    let host = server.host().unwrap_or_default().trim_matches(['[', ']']).to_lowercase();
+    let host = server
+        .host()
+        .unwrap_or_default()
+        .trim_matches(['[', ']'])
+        .to_lowercase();
     let port = server.port_u16().unwrap_or(default_port);
-    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    let is_local = host == "localhost"
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback());
     let no_proxy = variable("NO_PROXY").unwrap_or_default().to_lowercase();
-    if is_local || no_proxy.split(',').any(|entry| exempts(entry.trim(), &host, port)) {
+    if is_local
+        || no_proxy
+            .split(',')
+            .any(|entry| exempts(entry.trim(), &host, port))
+    {
         return Ok(None);
     }
     parse(name, &proxy).map(Some)
@@ -34,7 +56,11 @@ fn choose(server: &Uri, environment: impl Fn(&str) -> Option<String>) -> Result<
 /// A proxy's URL. With no scheme it is an HTTP proxy.
 pub(super) fn parse(what: &'static str, text: &str) -> Result<Uri, Problem> {
     let text = text.trim();
-    let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
+    let url = if text.contains("://") {
+        text.to_owned()
+    } else {
+        format!("http://{text}")
+    };
     url.parse().map_err(|_| Problem::NotAUrl(what))
 }
 
@@ -71,9 +97,15 @@ mod tests {
     use super::*;
 
     fn proxy(server: &str, environment: &[(&str, &str)]) -> Option<String> {
-        let lookup =
-            |name: &str| environment.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
-        choose(&server.parse().unwrap(), lookup).unwrap().map(|proxy| proxy.to_string())
+        let lookup = |name: &str| {
+            environment
+                .iter()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| value.to_string())
+        };
+        choose(&server.parse().unwrap(), lookup)
+            .unwrap()
+            .map(|proxy| proxy.to_string())
     }
 
     #[test]
@@ -102,20 +134,35 @@ mod tests {
             ("2001:db8::1", "[2001:db8:0::1]:6443", true),
             ("[2001:db8::1]:6443", "[2001:db8::1]:6443", true),
             ("2001:db8::/32", "[2001:db8::1]", true),
-            ("[ocalhost,:,192.0.2.0/99,http://a,192.0.2.0/24", "192.0.2.1", true),
+            (
+                "[ocalhost,:,192.0.2.0/99,http://a,192.0.2.0/24",
+                "192.0.2.1",
+                true,
+            ),
             ("[ocalhost,:,,.", "api.example.com", false),
         ] {
-            let found =
-                proxy(&format!("https://{server}"), &[("HTTPS_PROXY", "p:1"), ("no_proxy", no_proxy)]);
+            let found = proxy(
+                &format!("https://{server}"),
+                &[("HTTPS_PROXY", "p:1"), ("no_proxy", no_proxy)],
+            );
             assert_eq!(found.is_none(), is_exempt, "{server} under {no_proxy:?}");
         }
     }
 
     #[test]
     fn the_scheme_picks_the_variable() {
-        let environment =
-            [("HTTPS_PROXY", ""), ("https_proxy", "secure:1"), ("HTTP_PROXY", "socks5://plain:1")];
-        assert_eq!(proxy("https://a.test", &environment).unwrap(), "http://secure:1/");
-        assert_eq!(proxy("http://a.test", &environment).unwrap(), "socks5://plain:1/");
+        let environment = [
+            ("HTTPS_PROXY", ""),
+            ("https_proxy", "secure:1"),
+            ("HTTP_PROXY", "socks5://plain:1"),
+        ];
+        assert_eq!(
+            proxy("https://a.test", &environment).unwrap(),
+            "http://secure:1/"
+        );
+        assert_eq!(
+            proxy("http://a.test", &environment).unwrap(),
+            "socks5://plain:1/"
+        );
     }
 }

@@ -61,7 +61,9 @@ impl Session {
         let url = &target.config.cluster_url;
         let host = url.host().unwrap_or_default();
         Ok(Self {
-            host: url.port_u16().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}")),
+            host: url
+                .port_u16()
+                .map_or_else(|| host.to_owned(), |port| format!("{host}:{port}")),
             namespace: target.config.default_namespace.clone(),
             authorities: target.config.root_cert.clone().unwrap_or_default(),
             user_agent: user_agent(),
@@ -86,22 +88,36 @@ impl Session {
         }
         let renewed = self.login(Some(&login)).await;
         match spare_body {
-            Some(body) if !Arc::ptr_eq(&renewed, &login) => self.send_as(&renewed, head, body).await,
+            Some(body) if !Arc::ptr_eq(&renewed, &login) => {
+                self.send_as(&renewed, head, body).await
+            }
             _ => Ok(response),
         }
     }
 
-    async fn send_as(&self, login: &Login, mut head: Parts, body: Body) -> kube::Result<Response<Body>> {
-        head.headers.entry(header::USER_AGENT).or_insert_with(|| self.user_agent.clone());
+    async fn send_as(
+        &self,
+        login: &Login,
+        mut head: Parts,
+        body: Body,
+    ) -> kube::Result<Response<Body>> {
+        head.headers
+            .entry(header::USER_AGENT)
+            .or_insert_with(|| self.user_agent.clone());
         if let Some(authorization) = &login.proof.authorization {
-            head.headers.insert(header::AUTHORIZATION, authorization.clone());
+            head.headers
+                .insert(header::AUTHORIZATION, authorization.clone());
         }
-        login.client.send(Request::from_parts(head, body)).await.map_err(|error| {
-            match ServerCertificateError::behind(&error, &self.authorities) {
-                Some(cause) => kube::Error::Service(cause.into()),
-                None => error,
-            }
-        })
+        login
+            .client
+            .send(Request::from_parts(head, body))
+            .await
+            .map_err(
+                |error| match ServerCertificateError::behind(&error, &self.authorities) {
+                    Some(cause) => kube::Error::Service(cause.into()),
+                    None => error,
+                },
+            )
     }
 
     /// The login to use, renewed first if it has expired or is the one that the server `refused`.
@@ -109,8 +125,12 @@ impl Session {
         let mut state = self.state.clone().lock_owned().await;
         let current = state.login.clone();
         let is_refused = refused.is_some_and(|refused| Arc::ptr_eq(refused, &current));
-        let is_expired = state.expires.is_some_and(|expires| expires <= Timestamp::now());
-        let is_too_soon = state.last_renewal.is_some_and(|last| last.elapsed() < MIN_RENEWAL_INTERVAL);
+        let is_expired = state
+            .expires
+            .is_some_and(|expires| expires <= Timestamp::now());
+        let is_too_soon = state
+            .last_renewal
+            .is_some_and(|last| last.elapsed() < MIN_RENEWAL_INTERVAL);
         if is_too_soon || !(is_refused || is_expired) {
             return current;
         }
@@ -126,7 +146,11 @@ impl Session {
 impl State {
     /// After a failure the old login stays, and it is for the server to refuse it.
     async fn renew(&mut self) {
-        let failure = self.try_renew().await.err().map(|problem| problem.to_string());
+        let failure = self
+            .try_renew()
+            .await
+            .err()
+            .map(|problem| problem.to_string());
         if let Some(cause) = &failure
             && failure != self.last_failure
         {
@@ -159,21 +183,29 @@ async fn obtain(target: &mut Target) -> Result<(Proof, Option<Timestamp>), Probl
         if matches!(certificate, Pem::File(_)) {
             deadlines.push(Timestamp::now() + REREAD);
         }
-        let read = move || Ok(ClientCertificate { certificate: certificate.read()?, key: key.read()? });
+        let read = move || {
+            Ok(ClientCertificate {
+                certificate: certificate.read()?,
+                key: key.read()?,
+            })
+        };
         proof.certificate = Some(file::off_the_runtime(read).await?);
     }
     let bearer = |token: &str| format!("Bearer {token}");
     let authorization = match &mut target.method {
         Method::None => None,
         Method::Token(token) => Some(bearer(token)),
-        Method::Basic { username, password } => {
-            Some(format!("Basic {}", STANDARD.encode(format!("{username}:{password}"))))
-        }
+        Method::Basic { username, password } => Some(format!(
+            "Basic {}",
+            STANDARD.encode(format!("{username}:{password}"))
+        )),
         Method::TokenFile { path, fallback } => {
             deadlines.push(Timestamp::now() + REREAD);
             let path = path.clone();
             let token = file::off_the_runtime(move || read_token(&path)).await;
-            Some(bearer(&token.or_else(|problem| fallback.clone().ok_or(problem))?))
+            Some(bearer(
+                &token.or_else(|problem| fallback.clone().ok_or(problem))?,
+            ))
         }
         Method::Oidc(oidc) => {
             let (token, expires) = oidc.token().await?;
@@ -197,7 +229,11 @@ async fn obtain(target: &mut Target) -> Result<(Proof, Option<Timestamp>), Probl
 
 fn read_token(path: &Path) -> Result<String, Problem> {
     let token = file::text(&file::read(path)?).trim().to_owned();
-    if token.is_empty() { Err(Problem::EmptyTokenFile(path.into())) } else { Ok(token) }
+    if token.is_empty() {
+        Err(Problem::EmptyTokenFile(path.into()))
+    } else {
+        Ok(token)
+    }
 }
 
 async fn build_client(
@@ -224,7 +260,10 @@ fn user_agent() -> HeaderValue {
     const LIBRARY: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
     let platform = format!("({}/{})", consts::OS, consts::ARCH);
     let invoked_as = std::env::args_os().next().unwrap_or_default();
-    let text = match Path::new(&invoked_as).file_stem().and_then(|name| name.to_str()) {
+    let text = match Path::new(&invoked_as)
+        .file_stem()
+        .and_then(|name| name.to_str())
+    {
         None | Some(env!("CARGO_PKG_NAME")) => format!("{LIBRARY} {platform}"),
         Some(program) => format!("{program}/unknown {platform} {LIBRARY}"),
     };

@@ -48,28 +48,49 @@ pub(super) enum Method {
 impl Target {
     pub fn in_cluster() -> Result<Self, Problem> {
         let mut config = Config::incluster().map_err(|error| Problem::InCluster(error.into()))?;
-        let path = config.auth_info.token_file.take().unwrap_or_default().into();
+        let path = config
+            .auth_info
+            .token_file
+            .take()
+            .unwrap_or_default()
+            .into();
         config.default_namespace = config.default_namespace.trim().into();
         tune(&mut config);
         let fingerprint = Sha256::digest(config.cluster_url.to_string()).into();
         Ok(Self {
             config,
             certificate: None,
-            method: Method::TokenFile { path, fallback: None },
+            method: Method::TokenFile {
+                path,
+                fallback: None,
+            },
             fingerprint,
         })
     }
 
     /// A context of a kubeconfig, by default the current one.
     pub fn of(kubeconfig: &Kubeconfig, context: Option<&str>) -> Result<Self, Problem> {
-        let name = context.filter(|name| !name.is_empty()).or(kubeconfig.current_context.as_deref());
+        let name = context
+            .filter(|name| !name.is_empty())
+            .or(kubeconfig.current_context.as_deref());
         let name = name.ok_or(Problem::NoCurrentContext)?;
-        let context = kubeconfig.contexts.get(name).ok_or_else(|| Problem::NoContext(name.into()))?;
-        let cluster = kubeconfig.clusters.get(context.cluster.as_str()).ok_or_else(|| {
-            Problem::NoCluster { context: name.into(), cluster: context.cluster.as_str().into() }
-        })?;
+        let context = kubeconfig
+            .contexts
+            .get(name)
+            .ok_or_else(|| Problem::NoContext(name.into()))?;
+        let cluster = kubeconfig
+            .clusters
+            .get(context.cluster.as_str())
+            .ok_or_else(|| Problem::NoCluster {
+                context: name.into(),
+                cluster: context.cluster.as_str().into(),
+            })?;
         // A user that is not there is anonymous.
-        let user = kubeconfig.users.get(context.user.as_str()).cloned().unwrap_or_default();
+        let user = kubeconfig
+            .users
+            .get(context.user.as_str())
+            .cloned()
+            .unwrap_or_default();
 
         let authority = Pem::of(
             "certificate-authority-data",
@@ -81,8 +102,13 @@ impl Target {
         let certificate = client_certificate(&user)?;
         let method = method(context.user.as_str(), &user, cluster, authority.as_deref())?;
 
-        let is_plain = authority.is_none() && certificate.is_none() && matches!(method, Method::None);
-        let mut config = config(server(cluster, is_plain)?, cluster.proxy_url.get(), authority.as_deref())?;
+        let is_plain =
+            authority.is_none() && certificate.is_none() && matches!(method, Method::None);
+        let mut config = config(
+            server(cluster, is_plain)?,
+            cluster.proxy_url.get(),
+            authority.as_deref(),
+        )?;
         config.default_namespace = context.namespace.get().unwrap_or("default").into();
         config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
         config.disable_compression = cluster.disable_compression.unwrap_or(false);
@@ -90,7 +116,12 @@ impl Target {
         config.auth_info = left_to_kube(&user, &method);
 
         let fingerprint = fingerprint(&config, user, certificate.as_ref())?;
-        Ok(Self { config, certificate, method, fingerprint })
+        Ok(Self {
+            config,
+            certificate,
+            method,
+            fingerprint,
+        })
     }
 }
 
@@ -104,7 +135,10 @@ pub(super) fn config(
         Some(url) => Some(proxy::parse("proxy-url", url)?),
         None => proxy::from_environment(&server)?,
     };
-    let uses_tls = proxy.iter().chain([&server]).any(|url| url.scheme_str() == Some("https"));
+    let uses_tls = proxy
+        .iter()
+        .chain([&server])
+        .any(|url| url.scheme_str() == Some("https"));
     let mut config = Config::new(server);
     config.proxy_url = proxy;
     config.root_cert = match authority {
@@ -155,35 +189,60 @@ fn client_certificate(user: &User) -> Result<Option<(Pem, Pem)>, Problem> {
         user.client_certificate.get(),
         origin,
     )?;
-    let Some(certificate) = certificate else { return Ok(None) };
-    let key = Pem::of("client-key-data", user.client_key_data.get(), user.client_key.get(), origin)?;
+    let Some(certificate) = certificate else {
+        return Ok(None);
+    };
+    let key = Pem::of(
+        "client-key-data",
+        user.client_key_data.get(),
+        user.client_key.get(),
+        origin,
+    )?;
     Ok(Some((certificate, key.ok_or(Problem::NoClientKey)?)))
 }
 
 /// Of several ways to log in, the one that kubectl takes.
-fn method(name: &str, user: &User, cluster: &Cluster, authority: Option<&[u8]>) -> Result<Method, Problem> {
+fn method(
+    name: &str,
+    user: &User,
+    cluster: &Cluster,
+    authority: Option<&[u8]>,
+) -> Result<Method, Problem> {
     let token = user.token.get().map(String::from);
     if let Some(path) = user.token_file.get() {
-        return Ok(Method::TokenFile { path: user.origin.locate(path), fallback: token });
+        return Ok(Method::TokenFile {
+            path: user.origin.locate(path),
+            fallback: token,
+        });
     }
     if let Some(token) = token {
         return Ok(Method::Token(token));
     }
     if let Some(username) = user.username.get() {
-        return Ok(Method::Basic { username: username.into(), password: user.password.as_str().into() });
+        return Ok(Method::Basic {
+            username: username.into(),
+            password: user.password.as_str().into(),
+        });
     }
     if let Some(provider) = &user.auth_provider {
         return match provider.name.as_str() {
-            "oidc" => Ok(Method::Oidc(Oidc::new(name, provider.clone(), user.origin.clone()))),
+            "oidc" => Ok(Method::Oidc(Oidc::new(
+                name,
+                provider.clone(),
+                user.origin.clone(),
+            ))),
             "gcp" => Ok(Method::None),
             other => Err(Problem::UnknownProvider(other.into())),
         };
     }
     let has_certificate = user.client_certificate.is_set() || user.client_certificate_data.is_set();
     match &user.exec {
-        Some(exec) if !has_certificate => {
-            Ok(Method::Exec(Plugin::new(exec, &user.origin, cluster, authority)?))
-        }
+        Some(exec) if !has_certificate => Ok(Method::Exec(Plugin::new(
+            exec,
+            &user.origin,
+            cluster,
+            authority,
+        )?)),
         _ => Ok(Method::None),
     }
 }
@@ -204,7 +263,10 @@ fn left_to_kube(user: &User, method: &Method) -> AuthInfo {
         impersonate: user.r#as.get().map(String::from),
         impersonate_uid: user.as_uid.get().map(String::from),
         impersonate_groups: user.as_groups.clone(),
-        impersonate_user_extra: user.as_user_extra.clone().map(|extra| extra.into_iter().collect()),
+        impersonate_user_extra: user
+            .as_user_extra
+            .clone()
+            .map(|extra| extra.into_iter().collect()),
         auth_provider: if matches!(method, Method::None) {
             user.auth_provider.as_ref().map(for_kube)
         } else {
@@ -220,13 +282,22 @@ fn fingerprint(
     certificate: Option<&(Pem, Pem)>,
 ) -> Result<[u8; 32], Problem> {
     // A session follows these by itself, and writes them too.
-    if let Some(Provider { config: Some(settings), .. }) = &mut user.auth_provider {
+    if let Some(Provider {
+        config: Some(settings),
+        ..
+    }) = &mut user.auth_provider
+    {
         settings.retain(|name, _| name != oidc::ID_TOKEN && name != oidc::REFRESH_TOKEN);
     }
     let proxy = config.proxy_url.as_ref().map(Uri::to_string);
-    let tls = (&config.root_cert, config.accept_invalid_certs, &config.tls_server_name);
-    let mut digest =
-        Sha256::new_with_prefix(json!([config.cluster_url.to_string(), proxy, tls, user]).to_string());
+    let tls = (
+        &config.root_cert,
+        config.accept_invalid_certs,
+        &config.tls_server_name,
+    );
+    let mut digest = Sha256::new_with_prefix(
+        json!([config.cluster_url.to_string(), proxy, tls, user]).to_string(),
+    );
     if let Some((certificate, key)) = certificate {
         digest.update(certificate.read()?);
         digest.update(key.read()?);

@@ -59,14 +59,33 @@ pub(super) async fn fetch(
     let deadline = Instant::now() + TIMEOUT;
     let reply = timeout_at(deadline, fetch_root(client, root, known.etag.as_ref())).await;
     let reply = reply.unwrap_or_else(|_| Err(RequestError::timed_out("the request", TIMEOUT)))?;
-    let Some((reply, etag)) = reply else { return Ok(known) };
+    let Some((reply, etag)) = reply else {
+        return Ok(known);
+    };
     let versions: Vec<GroupVersion> = match reply {
-        Root { items: Some(groups), .. } => return Ok(from_aggregated(groups, etag).into()),
-        Root { groups: Some(groups), .. } => groups.into_iter().flat_map(preferred_first).collect(),
-        Root { versions: Some(versions), .. } => {
-            versions.into_iter().map(|version| GroupVersion { group: String::new(), version }).collect()
+        Root {
+            items: Some(groups),
+            ..
+        } => return Ok(from_aggregated(groups, etag).into()),
+        Root {
+            groups: Some(groups),
+            ..
+        } => groups.into_iter().flat_map(preferred_first).collect(),
+        Root {
+            versions: Some(versions),
+            ..
+        } => versions
+            .into_iter()
+            .map(|version| GroupVersion {
+                group: String::new(),
+                version,
+            })
+            .collect(),
+        _ => {
+            return Err(RequestError::broken(format!(
+                "{root} is not a discovery document"
+            )));
         }
-        _ => return Err(RequestError::broken(format!("{root} is not a discovery document"))),
     };
     Ok(fetch_each(client, versions, deadline).await.into())
 }
@@ -88,22 +107,32 @@ async fn fetch_root(
         _ => checked(response).await?,
     };
     let etag = response.headers().get(header::ETAG).cloned();
-    let reply = serde_json::from_slice(&response.into_body().collect_bytes().await?)
-        .map_err(|error| RequestError::broken(format!("{root} is not a discovery document: {error}")))?;
+    let reply =
+        serde_json::from_slice(&response.into_body().collect_bytes().await?).map_err(|error| {
+            RequestError::broken(format!("{root} is not a discovery document: {error}"))
+        })?;
     Ok(Some((reply, etag)))
 }
 
 fn from_aggregated(groups: Vec<APIGroupDiscovery>, etag: Option<HeaderValue>) -> Document {
-    let mut document = Document { etag, ..Document::default() };
+    let mut document = Document {
+        etag,
+        ..Document::default()
+    };
     for group in groups {
-        let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+        let name = group
+            .metadata
+            .and_then(|metadata| metadata.name)
+            .unwrap_or_default();
         for version in group.versions {
             if version.freshness.as_deref() == Some("Stale") {
                 document.broken_groups.insert(name.clone());
             }
             let number = version.version.unwrap_or_default();
-            let served =
-                version.resources.into_iter().filter_map(|resource| describe(&name, &number, resource));
+            let served = version
+                .resources
+                .into_iter()
+                .filter_map(|resource| describe(&name, &number, resource));
             document.resources.extend(served.map(Arc::new));
         }
     }
@@ -116,7 +145,10 @@ fn describe(group: &str, version: &str, resource: APIResourceDiscovery) -> Optio
         version: version.into(),
         namespaced: resource.scope.as_deref() == Some("Namespaced"),
         watchable: is_watchable(&resource.verbs),
-        scalable: resource.subresources.iter().any(|sub| sub.subresource.as_deref() == Some("scale")),
+        scalable: resource
+            .subresources
+            .iter()
+            .any(|sub| sub.subresource.as_deref() == Some("scale")),
         kind: resource.response_kind?.kind?,
         singular: resource.singular_resource.unwrap_or_default(),
         short_names: resource.short_names,
@@ -124,30 +156,45 @@ fn describe(group: &str, version: &str, resource: APIResourceDiscovery) -> Optio
 }
 
 fn is_watchable(verbs: &[String]) -> bool {
-    ["list", "watch"].iter().all(|needed| verbs.iter().any(|verb| verb == needed))
+    ["list", "watch"]
+        .iter()
+        .all(|needed| verbs.iter().any(|verb| verb == needed))
 }
 
 fn preferred_first(mut group: APIGroup) -> impl Iterator<Item = GroupVersion> {
-    group.versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
     group
         .versions
-        .into_iter()
-        .map(move |served| GroupVersion { group: group.name.clone(), version: served.version })
+        .sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
+    group.versions.into_iter().map(move |served| GroupVersion {
+        group: group.name.clone(),
+        version: served.version,
+    })
 }
 
 /// The older form. A version that fails, or has not answered by the deadline, breaks only its group.
-async fn fetch_each(client: &kube::Client, versions: Vec<GroupVersion>, deadline: Instant) -> Document {
+async fn fetch_each(
+    client: &kube::Client,
+    versions: Vec<GroupVersion>,
+    deadline: Instant,
+) -> Document {
     let fetch_one = |(position, version): (usize, GroupVersion)| async move {
         let deadline = deadline.min(Instant::now() + GROUP_TIMEOUT);
-        let served = timeout_at(deadline, version.fetch(client)).await.ok().and_then(Result::ok);
+        let served = timeout_at(deadline, version.fetch(client))
+            .await
+            .ok()
+            .and_then(Result::ok);
         (position, version.group, served)
     };
-    let replies =
-        stream::iter(versions.into_iter().enumerate()).map(fetch_one).buffer_unordered(PARALLEL_GROUPS);
+    let replies = stream::iter(versions.into_iter().enumerate())
+        .map(fetch_one)
+        .buffer_unordered(PARALLEL_GROUPS);
     let mut replies: Vec<_> = replies.collect().await;
     replies.sort_by_key(|(position, ..)| *position);
 
-    let mut document = Document { is_older_form: true, ..Document::default() };
+    let mut document = Document {
+        is_older_form: true,
+        ..Document::default()
+    };
     for (_, group, served) in replies {
         match served {
             Some(served) => document.resources.extend(served.into_iter().map(Arc::new)),
@@ -169,9 +216,13 @@ impl GroupVersion {
             "" => format!("/api/{}", segment(&self.version)),
             group => format!("/apis/{}/{}", segment(group), segment(&self.version)),
         };
-        let body = get(client, &path, JSON).await?.into_body().collect_bytes().await?;
-        let list: List =
-            serde_json::from_slice(&body).map_err(|error| RequestError::broken(error.to_string()))?;
+        let body = get(client, &path, JSON)
+            .await?
+            .into_body()
+            .collect_bytes()
+            .await?;
+        let list: List = serde_json::from_slice(&body)
+            .map_err(|error| RequestError::broken(error.to_string()))?;
         let all = list.resources.unwrap_or_default();
         // Subresources stand in the same list, as `deployments/scale`.
         let resources = all.iter().filter(|resource| !resource.name.contains('/'));
@@ -180,7 +231,9 @@ impl GroupVersion {
             version: self.version.clone(),
             namespaced: resource.namespaced,
             watchable: is_watchable(&resource.verbs),
-            scalable: all.iter().any(|other| other.name.strip_suffix("/scale") == Some(&resource.name)),
+            scalable: all
+                .iter()
+                .any(|other| other.name.strip_suffix("/scale") == Some(&resource.name)),
             kind: resource.kind.clone(),
             singular: resource.singular_name.clone(),
             short_names: resource.short_names.clone().unwrap_or_default(),

@@ -60,10 +60,17 @@ impl Served {
 
     /// The path of its collection in a namespace, or everywhere for `""`.
     pub(crate) fn path(&self, namespace: &str) -> String {
-        let root = if self.name.group().is_empty() { "api" } else { "apis" };
+        let root = if self.name.group().is_empty() {
+            "api"
+        } else {
+            "apis"
+        };
         let (version, plural) = (self.api_version(), self.name.plural());
         if self.namespaced && !namespace.is_empty() {
-            format!("/{root}/{version}/namespaces/{}/{plural}", segment(namespace))
+            format!(
+                "/{root}/{version}/namespaces/{}/{plural}",
+                segment(namespace)
+            )
         } else {
             format!("/{root}/{version}/{plural}")
         }
@@ -100,13 +107,19 @@ struct Known {
 
 impl Known {
     fn resources(&self) -> impl Iterator<Item = &Arc<Served>> {
-        self.documents.iter().flat_map(|document| &document.resources)
+        self.documents
+            .iter()
+            .flat_map(|document| &document.resources)
     }
 }
 
 impl Discovery {
     pub(super) fn new(client: kube::Client) -> Self {
-        Self { client, known: Mutex::default(), refreshing: tokio::sync::Mutex::default() }
+        Self {
+            client,
+            known: Mutex::default(),
+            refreshing: tokio::sync::Mutex::default(),
+        }
     }
 
     /// The preferred version of a resource.
@@ -123,9 +136,16 @@ impl Discovery {
     ///
     /// # Errors
     /// When that version is not served, or discovery fails.
-    pub async fn version(&self, name: &ResourceName, version: &str) -> Result<Arc<Served>, DiscoveryError> {
-        let found =
-            self.find(name.group(), |served| served.name == *name && served.version == version).await?;
+    pub async fn version(
+        &self,
+        name: &ResourceName,
+        version: &str,
+    ) -> Result<Arc<Served>, DiscoveryError> {
+        let found = self
+            .find(name.group(), |served| {
+                served.name == *name && served.version == version
+            })
+            .await?;
         found.ok_or_else(|| {
             DiscoveryError::NotServed(format!("the server does not serve {name} as {version}"))
         })
@@ -136,7 +156,11 @@ impl Discovery {
     /// # Errors
     /// When there is none, or discovery fails.
     pub async fn kind(&self, group: &str, kind: &str) -> Result<Arc<Served>, DiscoveryError> {
-        let found = self.find(group, |served| served.kind == kind && served.name.group() == group).await?;
+        let found = self
+            .find(group, |served| {
+                served.kind == kind && served.name.group() == group
+            })
+            .await?;
         found.ok_or_else(|| {
             DiscoveryError::NotServed(format!("no kind {kind:?} is served in the group {group:?}"))
         })
@@ -147,7 +171,12 @@ impl Discovery {
     pub fn known_kind(&self, group: &str, kind: &str) -> Option<Option<Arc<Served>>> {
         let known = self.known.lock();
         known.fetched?;
-        Some(known.resources().find(|served| served.kind == kind && served.name.group() == group).cloned())
+        Some(
+            known
+                .resources()
+                .find(|served| served.kind == kind && served.name.group() == group)
+                .cloned(),
+        )
     }
 
     /// The resource that kubectl would take `text` for: a plural, singular, kind or short name,
@@ -157,8 +186,9 @@ impl Discovery {
     /// # Errors
     /// When nothing matches, or discovery fails.
     pub async fn search(&self, text: &str) -> Result<Arc<Served>, DiscoveryError> {
-        let name: ResourceName =
-            text.parse().map_err(|error| DiscoveryError::NotServed(format!("{error}")))?;
+        let name: ResourceName = text
+            .parse()
+            .map_err(|error| DiscoveryError::NotServed(format!("{error}")))?;
         if name.is_builtin() {
             return self.resource(&name).await;
         }
@@ -169,17 +199,28 @@ impl Discovery {
                 || served.singular == word
                 || served.kind.eq_ignore_ascii_case(word)
                 || served.short_names.iter().any(|short| short == word);
-            is_word && (group.starts_with(rest) || rest.split_once('.') == Some((&served.version, group)))
+            is_word
+                && (group.starts_with(rest)
+                    || rest.split_once('.') == Some((&served.version, group)))
         };
-        self.find(rest, matches).await?.ok_or_else(|| self.not_served(name.as_str()))
+        self.find(rest, matches)
+            .await?
+            .ok_or_else(|| self.not_served(name.as_str()))
     }
 
     /// Looks again, unless that has just been done.
     pub(crate) async fn refresh(&self) -> Result<(), DiscoveryError> {
         let _alone = self.refreshing.lock().await;
         let known = self.known.lock().clone();
-        let is_older_form = known.documents.iter().any(|document| document.is_older_form);
-        let interval = if is_older_form { MIN_OLDER_FORM_INTERVAL } else { MIN_REFRESH_INTERVAL };
+        let is_older_form = known
+            .documents
+            .iter()
+            .any(|document| document.is_older_form);
+        let interval = if is_older_form {
+            MIN_OLDER_FORM_INTERVAL
+        } else {
+            MIN_REFRESH_INTERVAL
+        };
         if let Some((at, result)) = known.tried
             && at.elapsed() < interval
         {
@@ -191,10 +232,12 @@ impl Discovery {
             document::fetch(&self.client, "/apis", groups)
         );
         let mut known = self.known.lock();
-        let result = fetched.map_err(|error| DiscoveryError::Unavailable(error.message)).map(|documents| {
-            known.documents = documents.into();
-            known.fetched = Some(Instant::now());
-        });
+        let result = fetched
+            .map_err(|error| DiscoveryError::Unavailable(error.message))
+            .map(|documents| {
+                known.documents = documents.into();
+                known.fetched = Some(Instant::now());
+            });
         known.tried = Some((Instant::now(), result.clone()));
         result
     }
@@ -208,8 +251,18 @@ impl Discovery {
         group: &str,
         matches: impl Fn(&Served) -> bool,
     ) -> Result<Option<Arc<Served>>, DiscoveryError> {
-        let look = || self.known.lock().resources().find(|served| matches(served)).cloned();
-        let is_fresh = self.known.lock().fetched.is_some_and(|at| at.elapsed() < MAX_AGE);
+        let look = || {
+            self.known
+                .lock()
+                .resources()
+                .find(|served| matches(served))
+                .cloned()
+        };
+        let is_fresh = self
+            .known
+            .lock()
+            .fetched
+            .is_some_and(|at| at.elapsed() < MAX_AGE);
         if let Some(found) = look().filter(|_| is_fresh) {
             return Ok(Some(found));
         }
@@ -218,8 +271,16 @@ impl Discovery {
             return Ok(Some(found));
         }
         refreshed?;
-        if self.known.lock().documents.iter().any(|document| document.broken_groups.contains(group)) {
-            return Err(DiscoveryError::Unavailable(format!("the aggregated API {group} is not answering")));
+        if self
+            .known
+            .lock()
+            .documents
+            .iter()
+            .any(|document| document.broken_groups.contains(group))
+        {
+            return Err(DiscoveryError::Unavailable(format!(
+                "the aggregated API {group} is not answering"
+            )));
         }
         Ok(None)
     }
@@ -228,13 +289,21 @@ impl Discovery {
         let known = self.known.lock().clone();
         let word = wanted.split('.').next().unwrap_or(wanted);
         let distance = |served: &Served| {
-            let by_word =
-                [served.name.plural(), &served.singular].map(|name| strsim::damerau_levenshtein(word, name));
-            (by_word[0].min(by_word[1]), strsim::damerau_levenshtein(wanted, served.name.as_str()))
+            let by_word = [served.name.plural(), &served.singular]
+                .map(|name| strsim::damerau_levenshtein(word, name));
+            (
+                by_word[0].min(by_word[1]),
+                strsim::damerau_levenshtein(wanted, served.name.as_str()),
+            )
         };
-        let nearest = known.resources().map(|served| (distance(served), &served.name)).min();
+        let nearest = known
+            .resources()
+            .map(|served| (distance(served), &served.name))
+            .min();
         let hint = nearest.filter(|((by_word, _), _)| *by_word <= (word.len() / 4).clamp(1, 2));
-        let hint = hint.map(|(_, name)| format!("; did you mean {name}?")).unwrap_or_default();
+        let hint = hint
+            .map(|(_, name)| format!("; did you mean {name}?"))
+            .unwrap_or_default();
         DiscoveryError::NotServed(format!("the server has no resource {wanted}{hint}"))
     }
 }
@@ -258,16 +327,23 @@ mod tests {
         let plurals = Arc::new(Mutex::new("olds"));
         let served = plurals.clone();
         let server = tower::service_fn(move |_: Request<Body>| {
-            let resource =
-                serde_json::json!({"resource": *served.lock(), "responseKind": {"kind": "K"}, "verbs": []});
-            let group = serde_json::json!({"versions": [{"version": "v1", "resources": [resource]}]});
-            let body = Body::from(serde_json::json!({"items": [group]}).to_string().into_bytes());
+            let resource = serde_json::json!({"resource": *served.lock(), "responseKind": {"kind": "K"}, "verbs": []});
+            let group =
+                serde_json::json!({"versions": [{"version": "v1", "resources": [resource]}]});
+            let body = Body::from(
+                serde_json::json!({"items": [group]})
+                    .to_string()
+                    .into_bytes(),
+            );
             std::future::ready(Ok::<_, kube::Error>(http::Response::new(body)))
         });
         let discovery = Discovery::new(kube::Client::new(server, "default"));
         for (pause, expected) in [(0, "olds"), (299, "olds"), (2, "news")] {
             time::sleep(Duration::from_secs(pause)).await;
-            assert_eq!(discovery.kind("", "K").await.unwrap().name.plural(), expected);
+            assert_eq!(
+                discovery.kind("", "K").await.unwrap().name.plural(),
+                expected
+            );
             *plurals.lock() = "news";
         }
     }

@@ -51,28 +51,46 @@ impl Claim {
         // What comes from the status is reported and never denied.
         if let Some(fields) = new.as_object_mut() {
             fields.remove("status");
-            fields.extend(old.get("status").map(|status| ("status".to_owned(), status.clone())));
+            fields.extend(
+                old.get("status")
+                    .map(|status| ("status".to_owned(), status.clone())),
+            );
         }
-        let (mut decision, mut enforcement) = (Decision::default(), BTreeMap::<String, Enforcement>::new());
+        let (mut decision, mut enforcement) =
+            (Decision::default(), BTreeMap::<String, Enforcement>::new());
         let mut changes = BTreeMap::<String, Increase>::new();
-        let (mut dropped, mut kept) = (BTreeMap::<String, BTreeSet<String>>::new(), BTreeSet::new());
+        let (mut dropped, mut kept) =
+            (BTreeMap::<String, BTreeSet<String>>::new(), BTreeSet::new());
         for rule in rules {
-            let (key, before) =
-                (&rule.key, if old.is_null() { Ok(Usage::default()) } else { rule.usage_of(old) });
+            let (key, before) = (
+                &rule.key,
+                if old.is_null() {
+                    Ok(Usage::default())
+                } else {
+                    rule.usage_of(old)
+                },
+            );
             let after = match rule.usage_of(&new) {
                 Ok(after) => after,
                 Err(cause) => {
-                    let is_excused = before.as_ref().err() == Some(&cause) || rule.blames_status(&cause);
+                    let is_excused =
+                        before.as_ref().err() == Some(&cause) || rule.blames_status(&cause);
                     if !is_excused {
-                        decision.object(rule.enforcement, format!("cannot tell the usage of {key}: {cause}"));
+                        decision.object(
+                            rule.enforcement,
+                            format!("cannot tell the usage of {key}: {cause}"),
+                        );
                     }
                     continue;
                 }
             };
             let before = before.unwrap_or_default();
             let held: BTreeSet<&str> = before.distinct(key).collect();
-            let added: Vec<String> =
-                after.distinct(key).filter(|value| !held.contains(value)).map(String::from).collect();
+            let added: Vec<String> = after
+                .distinct(key)
+                .filter(|value| !held.contains(value))
+                .map(String::from)
+                .collect();
             if after.amount(key) > before.amount(key) || !added.is_empty() {
                 enforcement
                     .entry(key.clone())
@@ -82,37 +100,71 @@ impl Claim {
             let change = changes.entry(key.clone()).or_default();
             change.amount += after.amount(key) - before.amount(key);
             change.added.extend(added);
-            dropped.entry(key.clone()).or_default().extend(held.into_iter().map(String::from));
+            dropped
+                .entry(key.clone())
+                .or_default()
+                .extend(held.into_iter().map(String::from));
             kept.extend(after.distinct(key).map(String::from));
         }
-        dropped.values_mut().for_each(|values| values.retain(|value| !kept.contains(value)));
-        changes.values_mut().for_each(|change| change.amount = change.amount.max(Quantity::ZERO));
+        dropped
+            .values_mut()
+            .for_each(|values| values.retain(|value| !kept.contains(value)));
+        changes
+            .values_mut()
+            .for_each(|change| change.amount = change.amount.max(Quantity::ZERO));
         changes.retain(|_, change| change.amount > Quantity::ZERO || !change.added.is_empty());
         let text = |field: &str| metadata[field].as_str().unwrap_or_default();
         let reservation = Reservation {
-            resource: rules.first().map(|rule| rule.resource.to_string()).unwrap_or_default(),
+            resource: rules
+                .first()
+                .map(|rule| rule.resource.to_string())
+                .unwrap_or_default(),
             uid: text("uid").into(),
-            after: if old.is_null() { 0 } else { text("resourceVersion").parse().unwrap_or(0) },
+            after: if old.is_null() {
+                0
+            } else {
+                text("resourceVersion").parse().unwrap_or(0)
+            },
             made: Timestamp::now(),
             charges: changes,
         };
-        (Self { reservation, enforcement, dropped, quotas, dry_run }, decision)
+        (
+            Self {
+                reservation,
+                enforcement,
+                dropped,
+                quotas,
+                dry_run,
+            },
+            decision,
+        )
     }
 
-    pub fn judge<'a>(&'a self, mut used: impl FnMut(&Limits, &str) -> Result<Used<'a>, Unknown>) -> Decision {
+    pub fn judge<'a>(
+        &'a self,
+        mut used: impl FnMut(&Limits, &str) -> Result<Used<'a>, Unknown>,
+    ) -> Decision {
         let mut decision = Decision::default();
-        for (quota, (key, increase)) in self
-            .quotas
-            .iter()
-            .flat_map(|quota| self.reservation.charges.iter().map(move |charge| (quota, charge)))
-        {
+        for (quota, (key, increase)) in self.quotas.iter().flat_map(|quota| {
+            self.reservation
+                .charges
+                .iter()
+                .map(move |charge| (quota, charge))
+        }) {
             let (Some(hard), Some(level)) = (quota.hard.get(key), self.enforcement.get(key)) else {
                 continue;
             };
-            let Used { mut total, freed, is_in_flux } = match used(quota, key) {
+            let Used {
+                mut total,
+                freed,
+                is_in_flux,
+            } = match used(quota, key) {
                 Ok(used) => used,
                 Err(cause) => {
-                    decision.object(*level, format!("cannot check quota {}: {cause}", quota.name));
+                    decision.object(
+                        *level,
+                        format!("cannot check quota {}: {cause}", quota.name),
+                    );
                     continue;
                 }
             };

@@ -71,11 +71,17 @@ impl Desk {
             is_idle = true;
             Vec::new()
         };
-        self.waiting.lock().entry(namespace.into()).or_insert_with(idle).push((claim, answer));
+        self.waiting
+            .lock()
+            .entry(namespace.into())
+            .or_insert_with(idle)
+            .push((claim, answer));
         if is_idle {
             tokio::spawn(self.clone().work(namespace.into()));
         }
-        answered.await.map_err(|_| "the operator is shutting down")?
+        answered
+            .await
+            .map_err(|_| "the operator is shutting down")?
     }
 
     pub async fn note_deletes(self: Arc<Self>, view: View) {
@@ -85,29 +91,47 @@ impl Desk {
             if since.elapsed() > REMEMBER_DELETES {
                 (*since, *old) = (Instant::now(), std::mem::take(young));
             }
-            young.extend(matches!(change, Change::Deleted(_)).then(|| change.entry().uid().to_owned()));
+            young.extend(
+                matches!(change, Change::Deleted(_)).then(|| change.entry().uid().to_owned()),
+            );
         }
     }
 
     /// The controller that settles reservations in quiet namespaces, and removes unused records.
     pub fn tidier(self: &Arc<Self>) -> Result<Runnable, InvalidScope> {
-        let scope =
-            Scope::namespace(&*self.namespace).labels(format!("{INSTANCE_LABEL}={}", self.instance).parse()?);
+        let scope = Scope::namespace(&*self.namespace)
+            .labels(format!("{INSTANCE_LABEL}={}", self.instance).parse()?);
         let records = self.fleet.local.cluster.cache().follow::<ConfigMap>(scope);
-        Ok(Controller::new("reservations", predicate::when(&records, |_, _| false))
-            .timeout(2 * DEADLINE)
-            .backoff(TIDY, 8 * TIDY)
-            .reconcile(Self::tidy, self.clone()))
+        Ok(
+            Controller::new("reservations", predicate::when(&records, |_, _| false))
+                .timeout(2 * DEADLINE)
+                .backoff(TIDY, 8 * TIDY)
+                .reconcile(Self::tidy, self.clone()),
+        )
     }
 
     async fn tidy(record: Arc<ConfigMap>, desk: Arc<Self>) -> Result<Action, BoxError> {
-        let Some(namespace) = record.labels().get(NAMESPACE_LABEL) else { return Ok(Action::await_change()) };
+        let Some(namespace) = record.labels().get(NAMESPACE_LABEL) else {
+            return Ok(Action::await_change());
+        };
         let reservations = read(&record)?;
         if !reservations.open.is_empty() {
             desk.submit(namespace, None).await?;
-        } else if Timestamp::now().duration_since(reservations.written).as_secs() > UNUSED_SECONDS {
-            let unchanged = Preconditions { resource_version: record.resource_version(), uid: None };
-            desk.api().delete(&record.name_any(), &DeleteParams::default().preconditions(unchanged)).await?;
+        } else if Timestamp::now()
+            .duration_since(reservations.written)
+            .as_secs()
+            > UNUSED_SECONDS
+        {
+            let unchanged = Preconditions {
+                resource_version: record.resource_version(),
+                uid: None,
+            };
+            desk.api()
+                .delete(
+                    &record.name_any(),
+                    &DeleteParams::default().preconditions(unchanged),
+                )
+                .await?;
         }
         Ok(Action::requeue(TIDY))
     }
@@ -139,7 +163,10 @@ impl Desk {
             };
             for (position, (_, answer)) in batch.drain(..).enumerate() {
                 let _ = answer.send(
-                    decided.as_ref().map(|decisions| decisions[position].clone()).map_err(String::clone),
+                    decided
+                        .as_ref()
+                        .map(|decisions| decisions[position].clone())
+                        .map_err(String::clone),
                 );
             }
         }
@@ -152,30 +179,53 @@ impl Desk {
         claims: &[Option<&Claim>],
     ) -> Result<Option<Vec<Decision>>, String> {
         let name = format!("{}-reservations-{namespace}", self.instance);
-        let found = self.api().get_opt(&name).await.map_err(|error| explain(&error))?;
+        let found = self
+            .api()
+            .get_opt(&name)
+            .await
+            .map_err(|error| explain(&error))?;
         let mut record = found.clone().unwrap_or_default();
         let before = read(&record)?;
-        let all = before.open.iter().chain(claims.iter().flatten().map(|claim| &claim.reservation));
-        let keys: BTreeSet<&str> =
-            all.flat_map(|reservation| reservation.charges.keys()).map(String::as_str).collect();
+        let all = before
+            .open
+            .iter()
+            .chain(claims.iter().flatten().map(|claim| &claim.reservation));
+        let keys: BTreeSet<&str> = all
+            .flat_map(|reservation| reservation.charges.keys())
+            .map(String::as_str)
+            .collect();
         let stock = Stock::take(&self.fleet, namespace, &before, &keys).await?;
 
         let mut reservations = before.clone();
-        let deleted = |uid: &String| self.deleted.lock().1.iter().any(|generation| generation.contains(uid));
-        reservations.open.retain(|open| match stock.shows_whole(open) {
-            Some(version) => {
-                let watermark = reservations.watermarks.entry(open.resource.clone()).or_default();
-                *watermark = version.max(*watermark);
-                false
-            }
-            None => !deleted(&open.uid) && !stock.proves_lost(open),
-        });
+        let deleted = |uid: &String| {
+            self.deleted
+                .lock()
+                .1
+                .iter()
+                .any(|generation| generation.contains(uid))
+        };
+        reservations
+            .open
+            .retain(|open| match stock.shows_whole(open) {
+                Some(version) => {
+                    let watermark = reservations
+                        .watermarks
+                        .entry(open.resource.clone())
+                        .or_default();
+                    *watermark = version.max(*watermark);
+                    false
+                }
+                None => !deleted(&open.uid) && !stock.proves_lost(open),
+            });
         let mut decisions = Vec::new();
         for claim in claims {
             let decision = claim
-                .map(|claim| claim.judge(|quota, key| stock.used(quota, key, &reservations.open, claim)))
+                .map(|claim| {
+                    claim.judge(|quota, key| stock.used(quota, key, &reservations.open, claim))
+                })
                 .unwrap_or_default();
-            if let Some(claim) = claim.filter(|claim| decision.refusal.is_none() && !claim.dry_run) {
+            if let Some(claim) = claim.filter(|claim| decision.refusal.is_none() && !claim.dry_run)
+            {
                 reservations.add(claim.reservation.clone());
             }
             decisions.push(decision);
@@ -191,11 +241,18 @@ impl Desk {
             (NAMESPACE_LABEL.into(), namespace.into()),
         ]);
         record.data = Some(
-            [(DATA_KEY.into(), serde_json::to_string(&reservations).map_err(|error| error.to_string())?)]
-                .into(),
+            [(
+                DATA_KEY.into(),
+                serde_json::to_string(&reservations).map_err(|error| error.to_string())?,
+            )]
+            .into(),
         );
         let written = match found {
-            Some(_) => self.api().replace(&name, &PostParams::default(), &record).await,
+            Some(_) => {
+                self.api()
+                    .replace(&name, &PostParams::default(), &record)
+                    .await
+            }
             None => self.api().create(&PostParams::default(), &record).await,
         };
         match written {

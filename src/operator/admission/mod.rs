@@ -37,11 +37,13 @@ struct Webhook {
 }
 
 pub(super) fn routes(fleet: Arc<Fleet>, desk: Arc<Desk>, identity: Arc<Identity>) -> Router {
-    Router::new().route("/validate/{token}", post(validate)).with_state(Arc::new(Webhook {
-        fleet,
-        desk,
-        identity,
-    }))
+    Router::new()
+        .route("/validate/{token}", post(validate))
+        .with_state(Arc::new(Webhook {
+            fleet,
+            desk,
+            identity,
+        }))
 }
 
 async fn validate(
@@ -52,20 +54,31 @@ async fn validate(
     if !webhook.identity.accepts(&token) {
         return StatusCode::NOT_FOUND.into_response();
     }
-    let Ok(Ok(body)) =
-        tokio::time::timeout(DEADLINE, axum::body::to_bytes(request.into_body(), MAX_REVIEW_BYTES)).await
+    let Ok(Ok(body)) = tokio::time::timeout(
+        DEADLINE,
+        axum::body::to_bytes(request.into_body(), MAX_REVIEW_BYTES),
+    )
+    .await
     else {
-        return (StatusCode::PAYLOAD_TOO_LARGE, "the review is larger than 8 MiB, or came too slowly")
+        return (
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "the review is larger than 8 MiB, or came too slowly",
+        )
             .into_response();
     };
     let Ok(Review { request }) = serde_json::from_slice(&body) else {
         return (StatusCode::BAD_REQUEST, "not an AdmissionReview").into_response();
     };
-    let Decision { refusal, warnings } = review::decide(&webhook.fleet, &webhook.desk, &request).await;
-    let status =
-        refusal.as_ref().map(|message| json!({"code": 403, "reason": "Forbidden", "message": message}));
-    let response =
-        json!({"uid": request.uid, "allowed": refusal.is_none(), "status": status, "warnings": warnings});
+    let Decision { refusal, warnings } =
+        review::decide(&webhook.fleet, &webhook.desk, &request).await;
+    let status = refusal
+        .as_ref()
+        .map(|message| json!({"code": 403, "reason": "Forbidden", "message": message}));
+    let response = json!({"uid": request.uid, "allowed": refusal.is_none(), "status": status, "warnings": warnings});
     let reply = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    ([(header::CONTENT_TYPE, "application/json")], reply.to_string()).into_response()
+    (
+        [(header::CONTENT_TYPE, "application/json")],
+        reply.to_string(),
+    )
+        .into_response()
 }

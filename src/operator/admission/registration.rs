@@ -33,11 +33,17 @@ const REASSERT: Duration = Duration::from_secs(30);
 fn changes_content(reads_owners: bool) -> String {
     let mut tests = vec![
         "oldObject == null || size(object) != size(oldObject)".to_owned(),
-        "object.exists(k, k != 'metadata' && (!(k in oldObject) || object[k] != oldObject[k]))".into(),
+        "object.exists(k, k != 'metadata' && (!(k in oldObject) || object[k] != oldObject[k]))"
+            .into(),
     ];
-    for field in ["labels", "annotations"].into_iter().chain(reads_owners.then_some("ownerReferences")) {
+    for field in ["labels", "annotations"]
+        .into_iter()
+        .chain(reads_owners.then_some("ownerReferences"))
+    {
         let [new, old] = ["object", "oldObject"].map(|side| format!("{side}.metadata.{field}"));
-        tests.push(format!("has({new}) != has({old}) || (has({new}) && {new} != {old})"));
+        tests.push(format!(
+            "has({new}) != has({old}) || (has({new}) && {new} != {old})"
+        ));
     }
     tests.join(" || ")
 }
@@ -94,20 +100,34 @@ impl Registration {
                 *self.outcome.lock() = Err(format!("resourcequotas is {}", quotas.status()));
                 continue;
             }
-            let Some(webhooks) =
-                fleet.leadership.is_leader().then(|| self.webhooks(&fleet, &rules, &token)).flatten()
+            let Some(webhooks) = fleet
+                .leadership
+                .is_leader()
+                .then(|| self.webhooks(&fleet, &rules, &token))
+                .flatten()
             else {
                 written = None;
                 continue;
             };
-            if written.as_ref().is_none_or(|(known, at)| *known != webhooks || at.elapsed() > REASSERT) {
+            if written
+                .as_ref()
+                .is_none_or(|(known, at)| *known != webhooks || at.elapsed() > REASSERT)
+            {
                 let write = timeout(REASSERT, self.write(&fleet, &webhooks));
-                let Some(result) = fleet.leadership.while_leading(write).await else { continue };
-                if let Err(cause) = result.unwrap_or_else(|_| Err("the API server is silent".into())) {
+                let Some(result) = fleet.leadership.while_leading(write).await else {
+                    continue;
+                };
+                if let Err(cause) =
+                    result.unwrap_or_else(|_| Err("the API server is silent".into()))
+                {
                     // A refusal may quote the path.
-                    let cause =
-                        format!("cannot write the webhook configuration: {}", cause.replace(&token, "TOKEN"));
-                    if std::mem::replace(&mut *self.outcome.lock(), Err(cause.clone())).err().as_ref()
+                    let cause = format!(
+                        "cannot write the webhook configuration: {}",
+                        cause.replace(&token, "TOKEN")
+                    );
+                    if std::mem::replace(&mut *self.outcome.lock(), Err(cause.clone()))
+                        .err()
+                        .as_ref()
                         != Some(&cause)
                     {
                         tracing::warn!("{cause}");
@@ -133,7 +153,8 @@ impl Registration {
         if !is_settled(state) || (state.is_failed() && !accountant.quotas().has_settled()) {
             return None;
         }
-        let mut targets = BTreeMap::<&ResourceName, (Arc<Served>, BTreeMap<String, Enforcement>)>::new();
+        let mut targets =
+            BTreeMap::<&ResourceName, (Arc<Served>, BTreeMap<String, Enforcement>)>::new();
         for namespace in accountant
             .quotas()
             .namespaces()
@@ -145,9 +166,9 @@ impl Registration {
                 return None;
             }
             let is_limited = |rule: &&Arc<Rule>| {
-                quotas
-                    .iter()
-                    .any(|quota| quota.hard.contains_key(&rule.key) && quota.covers(&Usage::default()))
+                quotas.iter().any(|quota| {
+                    quota.hard.contains_key(&rule.key) && quota.covers(&Usage::default())
+                })
             };
             for rule in rules.iter().filter(is_limited) {
                 let view = accountant.view(&rule.evaluator())?;
@@ -167,10 +188,15 @@ impl Registration {
             }
         }
         for (served, levels) in targets.values() {
-            let reads_owners = rules.iter().any(|rule| rule.resource == served.name && rule.reads_owners());
+            let reads_owners = rules
+                .iter()
+                .any(|rule| rule.resource == served.name && rule.reads_owners());
             for level in [Enforcement::Deny, Enforcement::Warn] {
-                let namespaces: BTreeSet<_> =
-                    levels.iter().filter(|(_, here)| **here == level).map(|(name, _)| &**name).collect();
+                let namespaces: BTreeSet<_> = levels
+                    .iter()
+                    .filter(|(_, here)| **here == level)
+                    .map(|(name, _)| &**name)
+                    .collect();
                 webhooks.extend(
                     (!namespaces.is_empty())
                         .then(|| self.webhook(served, level, &namespaces, token, reads_owners)),
@@ -232,13 +258,18 @@ impl Registration {
             Api::<ValidatingWebhookConfiguration>::all(fleet.local.cluster.client()),
             format!("{}.{}", self.instance, self.namespace),
         );
-        let (body, manager) =
-            (json!({"metadata": {"name": name}, "webhooks": webhooks}), Some(MANAGER.to_owned()));
+        let (body, manager) = (
+            json!({"metadata": {"name": name}, "webhooks": webhooks}),
+            Some(MANAGER.to_owned()),
+        );
         // A merge patch cannot create, so an uninstalled configuration stays away.
         let written = match api
             .patch(
                 &name,
-                &PatchParams { field_manager: manager.clone(), ..PatchParams::default() },
+                &PatchParams {
+                    field_manager: manager.clone(),
+                    ..PatchParams::default()
+                },
                 &Patch::Merge(&body),
             )
             .await
@@ -246,9 +277,16 @@ impl Registration {
             Err(kube::Error::Api(status))
                 if status.is_not_found() && matches!(self.address, Address::Url(_)) =>
             {
-                let configuration = serde_json::from_value(body).map_err(|error| error.to_string())?;
-                api.create(&PostParams { field_manager: manager, ..PostParams::default() }, &configuration)
-                    .await
+                let configuration =
+                    serde_json::from_value(body).map_err(|error| error.to_string())?;
+                api.create(
+                    &PostParams {
+                        field_manager: manager,
+                        ..PostParams::default()
+                    },
+                    &configuration,
+                )
+                .await
             }
             patched => patched,
         };

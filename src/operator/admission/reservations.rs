@@ -67,10 +67,12 @@ impl Reservations {
             });
         };
         match serde_json::from_str(text).map_err(|error| error.to_string())? {
-            Versioned { version: VERSION } => serde_json::from_str(text).map_err(|error| error.to_string()),
-            Versioned { version } => {
-                Err(format!("it has format {version}, and this release knows only {VERSION}"))
+            Versioned { version: VERSION } => {
+                serde_json::from_str(text).map_err(|error| error.to_string())
             }
+            Versioned { version } => Err(format!(
+                "it has format {version}, and this release knows only {VERSION}"
+            )),
         }
     }
 
@@ -96,12 +98,19 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole() {
-        assert_eq!(serde_json::to_string(&Reservations::parse(Some(FORMAT_1)).unwrap()).unwrap(), FORMAT_1);
+        assert_eq!(
+            serde_json::to_string(&Reservations::parse(Some(FORMAT_1)).unwrap()).unwrap(),
+            FORMAT_1
+        );
     }
 
     #[test]
     fn a_later_format_is_refused_and_not_overwritten() {
-        assert!(Reservations::parse(Some(r#"{"version":2}"#)).unwrap_err().contains("format 2"));
+        assert!(
+            Reservations::parse(Some(r#"{"version":2}"#))
+                .unwrap_err()
+                .contains("format 2")
+        );
     }
 
     #[test]

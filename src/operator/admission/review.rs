@@ -60,12 +60,15 @@ impl Decision {
 pub(super) async fn decide(fleet: &Fleet, desk: &Arc<Desk>, request: &Request) -> Decision {
     // Until it is known which rules apply, a failure has to count as one under Deny.
     let mut strictest = Enforcement::Deny;
-    let decided = tokio::time::timeout(DEADLINE, try_decide(fleet, desk, request, &mut strictest)).await;
-    decided.unwrap_or_else(|_| Err("it took too long".into())).unwrap_or_else(|cause| {
-        let mut decision = Decision::default();
-        decision.object(strictest, format!("cannot check quota: {cause}"));
-        decision
-    })
+    let decided =
+        tokio::time::timeout(DEADLINE, try_decide(fleet, desk, request, &mut strictest)).await;
+    decided
+        .unwrap_or_else(|_| Err("it took too long".into()))
+        .unwrap_or_else(|cause| {
+            let mut decision = Decision::default();
+            decision.object(strictest, format!("cannot check quota: {cause}"));
+            decision
+        })
 }
 
 async fn try_decide(
@@ -76,23 +79,42 @@ async fn try_decide(
 ) -> Result<Decision, String> {
     let resource = ResourceName::new(&request.resource.group, &request.resource.resource);
     let all = fleet.rules().map_err(|error| error.to_string())?;
-    let mut rules: Vec<&Arc<Rule>> = all.enforcing().filter(|rule| rule.resource == resource).collect();
-    let level = |rules: &[&Arc<Rule>]| rules.iter().map(|rule| rule.enforcement).max().unwrap_or_default();
+    let mut rules: Vec<&Arc<Rule>> = all
+        .enforcing()
+        .filter(|rule| rule.resource == resource)
+        .collect();
+    let level = |rules: &[&Arc<Rule>]| {
+        rules
+            .iter()
+            .map(|rule| rule.enforcement)
+            .max()
+            .unwrap_or_default()
+    };
     *strictest = level(&rules);
     let quotas = quotas(fleet, &request.namespace).await?;
-    rules.retain(|rule| quotas.iter().any(|quota| quota.hard.contains_key(&rule.key)));
+    rules.retain(|rule| {
+        quotas
+            .iter()
+            .any(|quota| quota.hard.contains_key(&rule.key))
+    });
     *strictest = level(&rules);
     if rules.is_empty() {
         return Ok(Decision::default());
     }
 
     let parse = |raw: &Option<Box<RawValue>>| {
-        serde_json::from_str(raw.as_deref().map_or("null", RawValue::get)).map_err(|error| error.to_string())
+        serde_json::from_str(raw.as_deref().map_or("null", RawValue::get))
+            .map_err(|error| error.to_string())
     };
     let (mut old, mut new): (Value, Value) = (parse(&request.old_object)?, parse(&request.object)?);
-    let metadata = if old.is_null() { new["metadata"].clone() } else { old["metadata"].clone() };
+    let metadata = if old.is_null() {
+        new["metadata"].clone()
+    } else {
+        old["metadata"].clone()
+    };
     if request.sub_resource == "scale" {
-        let [before, after] = [&old, &new].map(|scale| scale["spec"]["replicas"].as_i64().unwrap_or(0));
+        let [before, after] =
+            [&old, &new].map(|scale| scale["spec"]["replicas"].as_i64().unwrap_or(0));
         (old, new) = match scaled(&fleet.local.cluster, &resource, request, after).await {
             Err(_) if after <= before => return Ok(Decision::default()),
             scaled => scaled?,
@@ -111,9 +133,11 @@ async fn try_decide(
 async fn quotas(fleet: &Fleet, namespace: &str) -> Result<Vec<Limits>, String> {
     let (view, query) = (fleet.local.accountant.quotas(), Query::namespace(namespace));
     let entries = match view.entries(&query) {
-        Err(cache::Error::NotSynced { .. } | cache::Error::Stale { .. }) => {
-            view.live().read(&query).await.map_err(|error| error.to_string())?
-        }
+        Err(cache::Error::NotSynced { .. } | cache::Error::Stale { .. }) => view
+            .live()
+            .read(&query)
+            .await
+            .map_err(|error| error.to_string())?,
         Err(cache::Error::NotFollowed { .. }) => return fleet.check_started().map(|()| Vec::new()),
         entries => entries.map_err(|error| error.to_string())?,
     };
@@ -135,9 +159,10 @@ async fn scaled(
     request: &Request,
     replicas: i64,
 ) -> Result<(Value, Value), String> {
-    let view = cluster
-        .cache()
-        .live_resource(resource.clone(), Scope::namespace(&*request.namespace).mode(Mode::Full));
+    let view = cluster.cache().live_resource(
+        resource.clone(),
+        Scope::namespace(&*request.namespace).mode(Mode::Full),
+    );
     let entry = view
         .read_one(&request.namespace, &request.name)
         .await
@@ -147,10 +172,16 @@ async fn scaled(
     let path = if resource.is_builtin() {
         ".spec.replicas".into()
     } else {
-        let definition = Api::<CustomResourceDefinition>::all(cluster.client()).get(resource.as_str()).await;
-        let versions =
-            definition.map_err(|error| format!("scaling needs the CRD: {}", explain(&error)))?.spec.versions;
-        let version = versions.into_iter().find(|version| version.name == entry.served().version);
+        let definition = Api::<CustomResourceDefinition>::all(cluster.client())
+            .get(resource.as_str())
+            .await;
+        let versions = definition
+            .map_err(|error| format!("scaling needs the CRD: {}", explain(&error)))?
+            .spec
+            .versions;
+        let version = versions
+            .into_iter()
+            .find(|version| version.name == entry.served().version);
         version
             .and_then(|version| version.subresources?.scale)
             .ok_or("the CRD has no scale subresource")?

@@ -45,14 +45,23 @@ impl Stock {
         let mut sources = BTreeMap::<(String, String), usize>::new();
         for (key, evaluator) in keys
             .iter()
-            .flat_map(|key| registry.for_key(key).into_iter().map(move |found| (key, found)))
+            .flat_map(|key| {
+                registry
+                    .for_key(key)
+                    .into_iter()
+                    .map(move |found| (key, found))
+            })
             .collect::<Vec<_>>()
         {
             let resource = evaluator.resource().to_string();
-            if let Some((view, watermark)) =
-                accountant.view(&evaluator).zip(reservations.watermarks.get(&resource)).filter(|_| !live)
+            if let Some((view, watermark)) = accountant
+                .view(&evaluator)
+                .zip(reservations.watermarks.get(&resource))
+                .filter(|_| !live)
             {
-                live = timeout(CATCH_UP, view.reached(namespace, *watermark)).await.is_err();
+                live = timeout(CATCH_UP, view.reached(namespace, *watermark))
+                    .await
+                    .is_err();
             }
             *sources.entry((key.to_string(), resource)).or_default() += 1;
         }
@@ -82,14 +91,24 @@ impl Stock {
                     .push(charge.object.resource_version());
             }
         }
-        Ok(Self { census, read_live_at: live.then_some(began), sources, versions })
+        Ok(Self {
+            census,
+            read_live_at: live.then_some(began),
+            sources,
+            versions,
+        })
     }
 
     /// The version in which a key's count includes the write.
     fn shows(&self, open: &Reservation, key: &str) -> Option<u64> {
         let versions = self.versions.get(&(key.into(), open.uid.clone()))?;
-        let is_everywhere = self.sources.get(&(key.into(), open.resource.clone())) == Some(&versions.len());
-        versions.iter().copied().min().filter(|version| is_everywhere && *version > open.after)
+        let is_everywhere =
+            self.sources.get(&(key.into(), open.resource.clone())) == Some(&versions.len());
+        versions
+            .iter()
+            .copied()
+            .min()
+            .filter(|version| is_everywhere && *version > open.after)
     }
 
     pub fn shows_whole(&self, open: &Reservation) -> Option<u64> {
@@ -99,7 +118,9 @@ impl Stock {
     pub fn proves_lost(&self, open: &Reservation) -> bool {
         let is_known = |key: &String| {
             self.census.charges(key).is_ok()
-                || !self.sources.contains_key(&(key.clone(), open.resource.clone()))
+                || !self
+                    .sources
+                    .contains_key(&(key.clone(), open.resource.clone()))
         };
         self.read_live_at.is_some_and(|at| open.is_expired(at)) && open.charges.keys().all(is_known)
     }
@@ -112,11 +133,16 @@ impl Stock {
         claim: &Claim,
     ) -> Result<Used<'a>, Unknown> {
         let (mut total, mut is_in_flux) = (self.census.total(quota, key)?, false);
-        let mut freed: BTreeSet<&str> =
-            claim.dropped.get(key).into_iter().flatten().map(String::as_str).collect();
-        let others = open
-            .iter()
-            .filter(|other| !other.competes_with(&claim.reservation) && self.shows(other, key).is_none());
+        let mut freed: BTreeSet<&str> = claim
+            .dropped
+            .get(key)
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+            .collect();
+        let others = open.iter().filter(|other| {
+            !other.competes_with(&claim.reservation) && self.shows(other, key).is_none()
+        });
         for increase in others.filter_map(|other| other.charges.get(key)) {
             total.add_parts(increase.amount, increase.added.iter().map(String::as_str));
             freed.retain(|value| !increase.added.contains(*value));
@@ -128,11 +154,18 @@ impl Stock {
                     .census
                     .charges(key)?
                     .filter(|charge| (charge.object.uid() == claim.reservation.uid) == own);
-                Ok(charges.flat_map(|charge| &charge.usage).flat_map(|usage| usage.distinct(key)).collect())
+                Ok(charges
+                    .flat_map(|charge| &charge.usage)
+                    .flat_map(|usage| usage.distinct(key))
+                    .collect())
             };
             let (ours, theirs) = (held_by(true)?, held_by(false)?);
             freed.retain(|value| ours.contains(value) && !theirs.contains(value));
         }
-        Ok(Used { total, freed: (freed.len() as i64).into(), is_in_flux })
+        Ok(Used {
+            total,
+            freed: (freed.len() as i64).into(),
+            is_in_flux,
+        })
     }
 }

@@ -37,7 +37,11 @@ pub(super) enum Action<'a> {
 
 impl Action<'_> {
     fn verb(&self) -> &'static str {
-        if matches!(self, Self::Read { name: None, .. }) { "list" } else { "get" }
+        if matches!(self, Self::Read { name: None, .. }) {
+            "list"
+        } else {
+            "get"
+        }
     }
 }
 
@@ -61,7 +65,12 @@ impl<T: Clone> Memory<T> {
         ask: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let (digest, asked) = (Sha256::digest(question).into(), Instant::now());
-        let known = self.0.lock().get::<[u8; 32]>(&digest).filter(|(at, _)| at.elapsed() < REMEMBER).cloned();
+        let known = self
+            .0
+            .lock()
+            .get::<[u8; 32]>(&digest)
+            .filter(|(at, _)| at.elapsed() < REMEMBER)
+            .cloned();
         if let Some((_, answer)) = known {
             return Ok(answer);
         }
@@ -89,8 +98,9 @@ impl Reviewer {
     }
 
     pub(super) async fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Failure> {
-        let credentials =
-            headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let credentials = headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
         let token = credentials
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token.trim());
@@ -103,14 +113,22 @@ impl Reviewer {
         }
         let review = async {
             // A flood of junk must not lock out a token that has worked before.
-            if !self.callers.0.lock().contains_key::<[u8; 32]>(&Sha256::digest(token).into()) {
+            if !self
+                .callers
+                .0
+                .lock()
+                .contains_key::<[u8; 32]>(&Sha256::digest(token).into())
+            {
                 self.throttle("", NEW_TOKENS_A_SECOND)?;
             }
             for audiences in [&[AUDIENCE][..], &[]] {
-                let mut status =
-                    self.review::<TokenReview>(json!({"token": token, "audiences": audiences})).await?;
+                let mut status = self
+                    .review::<TokenReview>(json!({"token": token, "audiences": audiences}))
+                    .await?;
                 let is_for_us = audiences.is_empty()
-                    || status["audiences"].as_array().is_some_and(|found| found.contains(&AUDIENCE.into()));
+                    || status["audiences"]
+                        .as_array()
+                        .is_some_and(|found| found.contains(&AUDIENCE.into()));
                 if status["authenticated"] == true && is_for_us {
                     return Ok(Caller(status["user"].take().into()));
                 }
@@ -122,14 +140,22 @@ impl Reviewer {
         Ok(caller)
     }
 
-    pub(super) async fn allows(&self, caller: &Caller, action: &Action<'_>) -> Result<bool, Failure> {
+    pub(super) async fn allows(
+        &self,
+        caller: &Caller,
+        action: &Action<'_>,
+    ) -> Result<bool, Failure> {
         let user = &caller.0;
         let mut spec = json!({"user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"]});
         match action {
             Action::Path(path) => {
                 spec["nonResourceAttributes"] = json!({"verb": action.verb(), "path": path})
             }
-            Action::Read { resource, namespace, name } => {
+            Action::Read {
+                resource,
+                namespace,
+                name,
+            } => {
                 let (verb, group, plural) = (action.verb(), resource.group(), resource.plural());
                 spec["resourceAttributes"] = json!({"verb": verb, "group": group, "resource": plural, "namespace": namespace, "name": name});
             }
@@ -149,16 +175,28 @@ impl Reviewer {
         let (user, verb) = (&caller.0["username"], action.verb());
         let what = match action {
             Action::Path(path) => path.to_owned(),
-            Action::Read { resource, namespace: "", .. } => format!("{resource} cluster-wide"),
-            Action::Read { resource, namespace, .. } => format!("{resource} in the namespace {namespace:?}"),
+            Action::Read {
+                resource,
+                namespace: "",
+                ..
+            } => format!("{resource} cluster-wide"),
+            Action::Read {
+                resource,
+                namespace,
+                ..
+            } => format!("{resource} in the namespace {namespace:?}"),
         };
-        Err(Failure::new(403, format!("the user {user} may not {verb} {what}")))
+        Err(Failure::new(
+            403,
+            format!("the user {user} may not {verb} {what}"),
+        ))
     }
 
     /// Returns the status of a review. The reply echoes the token, so it is never logged.
     async fn review<K: Resource<DynamicType = ()>>(&self, spec: Value) -> Result<Value, Failure> {
         let failed = |cause: String| Failure::new(503, format!("cannot check access: {cause}"));
-        let body = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "spec": spec}).to_string();
+        let body = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "spec": spec})
+            .to_string();
         let request = http::Request::post(K::url_path(&(), None))
             .header(header::CONTENT_TYPE, "application/json")
             .body(body.into_bytes());
@@ -167,7 +205,9 @@ impl Reviewer {
             .request_text(request.map_err(|error| failed(error.to_string()))?)
             .await
             .map_err(|error| failed(explain(&error)))?;
-        Ok(serde_json::from_str::<Value>(&reply).map_err(|_| failed("the reply is not JSON".into()))?["status"].clone())
+        Ok(serde_json::from_str::<Value>(&reply)
+            .map_err(|_| failed("the reply is not JSON".into()))?["status"]
+            .clone())
     }
 
     fn throttle(&self, user: &str, limit: u32) -> Result<(), Failure> {
@@ -178,7 +218,10 @@ impl Reviewer {
         let count = counts.entry(user.into()).or_default();
         *count = count.saturating_add(1);
         if *count > limit {
-            Err(Failure::new(429, format!("more than {limit} such requests a second")))
+            Err(Failure::new(
+                429,
+                format!("more than {limit} such requests a second"),
+            ))
         } else {
             Ok(())
         }

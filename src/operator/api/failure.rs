@@ -17,7 +17,10 @@ pub(super) struct Failure {
 
 impl Failure {
     pub fn new(code: u16, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self {
+            code,
+            message: message.into(),
+        }
     }
 }
 
@@ -52,7 +55,12 @@ impl IntoResponse for Failure {
             "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
             "message": self.message, "reason": reason, "code": self.code,
         });
-        (code, JSON, (self.code == 429).then_some([(header::RETRY_AFTER, "1")]), status.to_string())
+        (
+            code,
+            JSON,
+            (self.code == 429).then_some([(header::RETRY_AFTER, "1")]),
+            status.to_string(),
+        )
             .into_response()
     }
 }

@@ -15,7 +15,11 @@ use crate::{
     owners::{self, ObjectId, Ownership, State},
 };
 
-pub(super) async fn owner(site: &Site, caller: &Caller, object: &Entry) -> Result<Response, Failure> {
+pub(super) async fn owner(
+    site: &Site,
+    caller: &Caller,
+    object: &Entry,
+) -> Result<Response, Failure> {
     let mut answer = site.api_resolver.resolve_entry(object).await;
     let discovery = site.cluster.connection().discovery();
     let served = |id: &ObjectId| discovery.known_kind(id.group(), &id.kind).flatten();
@@ -46,14 +50,22 @@ pub(super) async fn owner(site: &Site, caller: &Caller, object: &Entry) -> Resul
     Ok((JSON, json!(answer).to_string()).into_response())
 }
 
-pub(super) async fn dependents(site: &Site, caller: &Caller, object: &Entry) -> Result<Response, Failure> {
+pub(super) async fn dependents(
+    site: &Site,
+    caller: &Caller,
+    object: &Entry,
+) -> Result<Response, Failure> {
     let mut visible = Vec::new();
     for view in site.views() {
         if site
             .reviewer
             .allows(
                 caller,
-                &Action::Read { resource: view.resource(), namespace: object.namespace(), name: None },
+                &Action::Read {
+                    resource: view.resource(),
+                    namespace: object.namespace(),
+                    name: None,
+                },
             )
             .await?
         {
@@ -61,24 +73,29 @@ pub(super) async fn dependents(site: &Site, caller: &Caller, object: &Entry) -> 
         }
     }
     let mut whole = BTreeMap::<String, bool>::new();
-    for view in visible
-        .iter()
-        .filter(|view| object.namespace().is_empty() || view.served().is_none_or(|served| served.namespaced))
-    {
+    for view in visible.iter().filter(|view| {
+        object.namespace().is_empty() || view.served().is_none_or(|served| served.namespaced)
+    }) {
         let status = match object.namespace() {
             "" => Some(view.status()).filter(|_| view.follows_everywhere()),
             namespace => view.status_in(namespace),
         };
 
-        *whole.entry(view.resource().to_string()).or_default() |=
-            !view.is_narrowed() && status.is_some_and(|status| status.state == cache::State::Synced);
+        *whole.entry(view.resource().to_string()).or_default() |= !view.is_narrowed()
+            && status.is_some_and(|status| status.state == cache::State::Synced);
     }
-    let searched: Vec<_> =
-        whole.into_iter().filter_map(|(resource, is_whole)| is_whole.then_some(resource)).collect();
+    let searched: Vec<_> = whole
+        .into_iter()
+        .filter_map(|(resource, is_whole)| is_whole.then_some(resource))
+        .collect();
     let id = ObjectId::from(object);
     let found = tokio::task::spawn_blocking(move || owners::dependents(&id, &visible)).await;
     let items = found
         .map_err(|_| Failure::new(500, "the walk failed"))?
         .map_err(|error| Failure::new(503, error.to_string()))?;
-    Ok((JSON, json!({"items": items, "searched": searched}).to_string()).into_response())
+    Ok((
+        JSON,
+        json!({"items": items, "searched": searched}).to_string(),
+    )
+        .into_response())
 }

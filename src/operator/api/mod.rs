@@ -46,14 +46,21 @@ async fn answer(fleet: &Fleet, head: &Parts) -> Result<Response, Failure> {
     if head.method != Method::GET {
         return Err(Failure::new(405, "this API only gets and lists"));
     }
-    if head.uri.path_and_query().is_some_and(|uri| uri.as_str().len() > MAX_URI_BYTES) {
+    if head
+        .uri
+        .path_and_query()
+        .is_some_and(|uri| uri.as_str().len() > MAX_URI_BYTES)
+    {
         return Err(Failure::new(414, "the URL is longer than 16 KiB"));
     }
     let (cluster, route) = route::parse(head.uri.path())?;
     let site = match cluster {
         None => fleet.local.clone(),
         Some(name) => {
-            let site = fleet.sites().into_iter().find(|site| site.cluster.name() == name);
+            let site = fleet
+                .sites()
+                .into_iter()
+                .find(|site| site.cluster.name() == name);
             site.ok_or_else(|| Failure::new(404, format!("no cluster named {name:?} is followed")))?
         }
     };
@@ -65,37 +72,83 @@ async fn answer(fleet: &Fleet, head: &Parts) -> Result<Response, Failure> {
     }
 }
 
-async fn objects(site: &Site, caller: &Caller, target: &Target, head: &Parts) -> Result<Response, Failure> {
-    let Target { resource, namespace, name, relation, .. } = target;
-    site.reviewer.require(caller, Action::Read { resource, namespace, name: name.as_deref() }).await?;
+async fn objects(
+    site: &Site,
+    caller: &Caller,
+    target: &Target,
+    head: &Parts,
+) -> Result<Response, Failure> {
+    let Target {
+        resource,
+        namespace,
+        name,
+        relation,
+        ..
+    } = target;
+    site.reviewer
+        .require(
+            caller,
+            Action::Read {
+                resource,
+                namespace,
+                name: name.as_deref(),
+            },
+        )
+        .await?;
     match (name, relation.as_deref()) {
         (None, _) => objects::list(site, target, head).await,
         (Some(name), None) => objects::get(site, target, name, head).await,
         (Some(name), Some("owner")) => {
-            lineage::owner(site, caller, &objects::find(site, target, name, false).await?).await
+            lineage::owner(
+                site,
+                caller,
+                &objects::find(site, target, name, false).await?,
+            )
+            .await
         }
         (Some(name), Some("dependents")) => {
-            lineage::dependents(site, caller, &objects::find(site, target, name, false).await?).await
+            lineage::dependents(
+                site,
+                caller,
+                &objects::find(site, target, name, false).await?,
+            )
+            .await
         }
-        (Some(_), Some(other)) => {
-            Err(Failure::new(404, format!("{other:?} is not served here; only owner and dependents are")))
-        }
+        (Some(_), Some(other)) => Err(Failure::new(
+            404,
+            format!("{other:?} is not served here; only owner and dependents are"),
+        )),
     }
 }
 
 /// The cluster's own documents, so that a resource which is not followed gets an error that says so.
-async fn discovery(site: &Site, caller: &Caller, path: &str, head: &Parts) -> Result<Response, Failure> {
+async fn discovery(
+    site: &Site,
+    caller: &Caller,
+    path: &str,
+    head: &Parts,
+) -> Result<Response, Failure> {
     site.reviewer.require(caller, Action::Path(path)).await?;
     let accept = head
         .headers
         .get(header::ACCEPT)
         .cloned()
         .unwrap_or(header::HeaderValue::from_static("application/json"));
-    let request = http::Request::get(path).header(header::ACCEPT, accept).body(kube::client::Body::empty());
-    let reply =
-        site.cluster.client().send(request.map_err(|error| Failure::new(400, error.to_string()))?).await;
-    let (reply, body) = reply.map_err(|error| Failure::new(503, explain(&error)))?.into_parts();
-    let content_type =
-        reply.headers.get(header::CONTENT_TYPE).cloned().map(|value| [(header::CONTENT_TYPE, value)]);
+    let request = http::Request::get(path)
+        .header(header::ACCEPT, accept)
+        .body(kube::client::Body::empty());
+    let reply = site
+        .cluster
+        .client()
+        .send(request.map_err(|error| Failure::new(400, error.to_string()))?)
+        .await;
+    let (reply, body) = reply
+        .map_err(|error| Failure::new(503, explain(&error)))?
+        .into_parts();
+    let content_type = reply
+        .headers
+        .get(header::CONTENT_TYPE)
+        .cloned()
+        .map(|value| [(header::CONTENT_TYPE, value)]);
     Ok((reply.status, content_type, Body::new(body)).into_response())
 }

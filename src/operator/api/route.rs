@@ -30,19 +30,30 @@ pub(super) fn parse(path: &str) -> Result<(Option<String>, Route), Failure> {
         .map(|segment| percent_decode_str(segment).decode_utf8_lossy())
         .collect();
     let segments: Vec<&str> = decoded.iter().map(|segment| &**segment).collect();
-    if !segments.iter().copied().all(crate::connection::is_object_name) {
+    if !segments
+        .iter()
+        .copied()
+        .all(crate::connection::is_object_name)
+    {
         return Err(unknown());
     }
     let (cluster, segments) = match &segments[..] {
         ["clusters", name, rest @ ..] => (Some(name.to_string()), rest),
         all => (None, all),
     };
-    let is_plain = |segment: &&str| segment.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+    let is_plain = |segment: &&str| {
+        segment
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
+    };
     let (group, version, rest) = match segments {
         ["version" | "api" | "apis"] | ["api" | "apis", _] | ["apis", _, _]
             if segments.iter().all(is_plain) =>
         {
-            return Ok((cluster, Route::Discovery(format!("/{}", segments.join("/")))));
+            return Ok((
+                cluster,
+                Route::Discovery(format!("/{}", segments.join("/"))),
+            ));
         }
         ["api", version, rest @ ..] => ("", version, rest),
         ["apis", group, version, rest @ ..] => (*group, version, rest),
@@ -54,7 +65,10 @@ pub(super) fn parse(path: &str) -> Result<(Option<String>, Route), Failure> {
         _ => ("", rest),
     };
     // A dot in the plural would smuggle in another group.
-    let Some(plural) = rest.first().filter(|plural| rest.len() <= 3 && !plural.contains('.')) else {
+    let Some(plural) = rest
+        .first()
+        .filter(|plural| rest.len() <= 3 && !plural.contains('.'))
+    else {
         return Err(unknown());
     };
     let [name, relation] = [1, 2].map(|position| rest.get(position).map(ToString::to_string));
@@ -74,12 +88,27 @@ mod tests {
 
     fn brief(path: &str) -> String {
         match parse(path) {
-            Ok((cluster, Route::Discovery(path))) => format!("{}|{path}", cluster.unwrap_or_default()),
-            Ok((cluster, Route::Objects(Target { resource, namespace, name, relation, .. }))) => {
-                [cluster, Some(resource.to_string()), Some(namespace), name, relation]
-                    .map(Option::unwrap_or_default)
-                    .join("|")
+            Ok((cluster, Route::Discovery(path))) => {
+                format!("{}|{path}", cluster.unwrap_or_default())
             }
+            Ok((
+                cluster,
+                Route::Objects(Target {
+                    resource,
+                    namespace,
+                    name,
+                    relation,
+                    ..
+                }),
+            )) => [
+                cluster,
+                Some(resource.to_string()),
+                Some(namespace),
+                name,
+                relation,
+            ]
+            .map(Option::unwrap_or_default)
+            .join("|"),
             Err(failure) => failure.code.to_string(),
         }
     }
@@ -90,7 +119,10 @@ mod tests {
             ("/clusters/eu/apis/apps/v1", "eu|/apis/apps/v1"),
             ("/api/v1/pods", "|pods|||"),
             ("/api/v1/namespaces/a", "|namespaces||a|"),
-            ("/api/v1/namespaces/a/dependents", "|namespaces||a|dependents"),
+            (
+                "/api/v1/namespaces/a/dependents",
+                "|namespaces||a|dependents",
+            ),
             (
                 "/clusters/eu/apis/apps/v1/namespaces/a/deployments/b%3Ac/owner",
                 "eu|deployments.apps|a|b:c|owner",

@@ -41,16 +41,26 @@ pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
             .map_err(|error| format!("cannot apply the CRD {name}: {}", explain(&error)))?;
         // Polled, as the chart's Job may get these two CRDs but not watch any.
         let is_established = async || {
-            conditions::is_crd_established().matches_object(api.get(name.as_str()).await.ok().as_ref())
+            conditions::is_crd_established()
+                .matches_object(api.get(name.as_str()).await.ok().as_ref())
         };
         let served = async {
-            while !is_established().await || cluster.connection().discovery().resource(&name).await.is_err() {
+            while !is_established().await
+                || cluster
+                    .connection()
+                    .discovery()
+                    .resource(&name)
+                    .await
+                    .is_err()
+            {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         };
         tokio::time::timeout(SERVED_LIMIT, served)
             .await
-            .map_err(|_| format!("the CRD {name} is not served after a minute; see its conditions"))?;
+            .map_err(|_| {
+                format!("the CRD {name} is not served after a minute; see its conditions")
+            })?;
         writeln!(std::io::stdout(), "{name} applied")?;
     }
     Ok(())

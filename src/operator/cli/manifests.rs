@@ -20,7 +20,9 @@ impl Manifests {
     pub fn read(&mut self, path: &Path) -> Result<(), String> {
         let mut bytes = Vec::new();
         let read = match path.to_str() {
-            Some("-") => std::io::stdin().take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes),
+            Some("-") => std::io::stdin()
+                .take(MAX_FILE_BYTES + 1)
+                .read_to_end(&mut bytes),
             _ => std::fs::File::open(path)
                 .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)),
         };
@@ -37,7 +39,9 @@ impl Manifests {
         // A snippet of the file might show a Secret that stands next to the fault.
         let documents = serde_saphyr::from_multiple(&decode(bytes)?)
             .map_err(|error| error.without_snippet().to_string())?;
-        documents.into_iter().try_for_each(|document| self.take(document))?;
+        documents
+            .into_iter()
+            .try_for_each(|document| self.take(document))?;
         if self.sets.len() + self.rules.len() == before {
             Err("it holds no FollowSet and no QuotaRule".into())
         } else {
@@ -46,8 +50,14 @@ impl Manifests {
     }
 
     pub fn take(&mut self, document: Value) -> Result<(), String> {
-        let kind = document["kind"].as_str().unwrap_or_default().trim().to_lowercase();
-        let items = document.as_array().or(document["items"].as_array().filter(|_| kind.ends_with("list")));
+        let kind = document["kind"]
+            .as_str()
+            .unwrap_or_default()
+            .trim()
+            .to_lowercase();
+        let items = document.as_array().or(document["items"]
+            .as_array()
+            .filter(|_| kind.ends_with("list")));
         if let Some(items) = items {
             return items.iter().try_for_each(|item| self.take(item.clone()));
         }
@@ -61,8 +71,15 @@ impl Manifests {
         match &*kind {
             "followset" => {
                 let set: FollowSetSpec = strictly(&document["spec"]).map_err(within)?;
-                let refused = set.selection.expand().map_err(|error| within(error.to_string()))?.refused;
-                refused.into_iter().next().map_or(Ok(()), |(_, status)| Err(within(status.message)))?;
+                let refused = set
+                    .selection
+                    .expand()
+                    .map_err(|error| within(error.to_string()))?
+                    .refused;
+                refused
+                    .into_iter()
+                    .next()
+                    .map_or(Ok(()), |(_, status)| Err(within(status.message)))?;
                 self.sets.push(set);
             }
             "quotarule" => {
@@ -74,7 +91,9 @@ impl Manifests {
                 .as_str()
                 .is_some_and(|version| version.starts_with("watchkeeper.dev/")) =>
             {
-                return Err(within("that kind is neither FollowSet nor QuotaRule".into()));
+                return Err(within(
+                    "that kind is neither FollowSet nor QuotaRule".into(),
+                ));
             }
             _ => {}
         }
@@ -85,7 +104,16 @@ impl Manifests {
 /// UTF-8, or the UTF-16 that Windows PowerShell writes.
 fn decode(bytes: &[u8]) -> Result<String, String> {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+        String::from_utf16(
+            &rest
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(unit)
+                .collect::<Vec<_>>(),
+        )
+        .ok()
     };
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
@@ -116,14 +144,16 @@ fn lost_field(given: &Value, kept: &Value) -> Option<String> {
             .iter()
             .enumerate()
             .find_map(|(at, item)| Some(format!("[{at}]{}", lost_field(item, &kept[at])?))),
-        Value::Object(fields) => {
-            fields.iter().filter(|(_, value)| !is_blank(value)).find_map(|(name, value)| {
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(_, value)| !is_blank(value))
+            .find_map(|(name, value)| {
                 Some(format!(
                     ".{name}{}",
-                    kept.get(name).map_or(Some(String::new()), |kept| lost_field(value, kept))?
+                    kept.get(name)
+                        .map_or(Some(String::new()), |kept| lost_field(value, kept))?
                 ))
-            })
-        }
+            }),
         _ => None,
     }
 }
@@ -132,7 +162,8 @@ fn lost_field(given: &Value, kept: &Value) -> Option<String> {
 mod tests {
     use super::*;
 
-    const CLEAN: &str = "kind: FollowSet\nmetadata: {name: a}\nspec:\n  resources:\n  - resource: services\n";
+    const CLEAN: &str =
+        "kind: FollowSet\nmetadata: {name: a}\nspec:\n  resources:\n  - resource: services\n";
 
     fn sets(bytes: &[u8]) -> Result<Vec<FollowSetSpec>, String> {
         let mut manifests = Manifests::default();
@@ -142,7 +173,10 @@ mod tests {
     #[test]
     fn files_as_people_save_them_read_like_clean_ones() {
         let json = serde_saphyr::from_str::<Value>(CLEAN).unwrap();
-        let utf16: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = format!("\u{feff}{CLEAN}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         let texts = [
             format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
             format!(
@@ -159,8 +193,14 @@ mod tests {
     #[test]
     fn a_fault_is_named() {
         for (text, cause) in [
-            (format!("{CLEAN}    labelselector: a\n"), "spec.resources[0].labelselector is not a field"),
-            (format!("{CLEAN}  presets: [workloads]\n"), "expected `Workloads`"),
+            (
+                format!("{CLEAN}    labelselector: a\n"),
+                "spec.resources[0].labelselector is not a field",
+            ),
+            (
+                format!("{CLEAN}  presets: [workloads]\n"),
+                "expected `Workloads`",
+            ),
             (format!("{CLEAN}  namespaces:\n"), "namespaces is empty"),
             (format!("{CLEAN}  resources: []\n"), "duplicate"),
             ("kind: Pod\n".into(), "no FollowSet"),

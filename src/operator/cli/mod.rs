@@ -93,7 +93,12 @@ impl Connect {
 #[derive(clap::Args)]
 pub(super) struct Logging {
     /// The form of log lines
-    #[arg(long, env = "WATCHKEEPER_LOG_FORMAT", default_value = "text", ignore_case = true)]
+    #[arg(
+        long,
+        env = "WATCHKEEPER_LOG_FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
     log_format: Format,
     /// The least that is logged: error, warn, info, debug or trace
     #[arg(long, env = "WATCHKEEPER_LOG_LEVEL", default_value = "info")]
@@ -109,12 +114,18 @@ enum Format {
 impl Logging {
     fn start(&self) {
         // Libraries log whole requests and replies, which may hold Secrets.
-        let logs =
-            tracing_subscriber::registry().with(Targets::new().with_target("watchkeeper", self.log_level));
-        let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+        let logs = tracing_subscriber::registry()
+            .with(Targets::new().with_target("watchkeeper", self.log_level));
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(io::stderr)
+            .with_target(false);
         let _ = match self.log_format {
-            Format::Json => logs.with(lines.json().flatten_event(true).with_span_list(false)).try_init(),
-            Format::Text => logs.with(lines.with_ansi(io::stderr().is_terminal())).try_init(),
+            Format::Json => logs
+                .with(lines.json().flatten_event(true).with_span_list(false))
+                .try_init(),
+            Format::Text => logs
+                .with(lines.with_ansi(io::stderr().is_terminal()))
+                .try_init(),
         };
     }
 }
@@ -122,8 +133,13 @@ impl Logging {
 /// Runs the `watchkeeper` command with this process's arguments.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MAX_THREADS);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let threads = std::thread::available_parallelism()
+        .map_or(1, usize::from)
+        .clamp(2, MAX_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build();
     let result = runtime.map_err(BoxError::from).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command));
         runtime.shutdown_background();
@@ -167,12 +183,19 @@ fn print_yaml<T: serde::Serialize>(documents: &[T]) -> Result<(), BoxError> {
 
 fn print_table(rows: &[Vec<String>]) -> io::Result<()> {
     let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| cell.chars().count())
+            .max()
+            .unwrap_or(0)
     };
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     for row in rows {
-        let cells: Vec<String> =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let cells: Vec<String> = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         writeln!(io::stdout(), "{}", cells.join("   ").trim_end())?;
     }
     Ok(())

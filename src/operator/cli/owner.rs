@@ -28,10 +28,14 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
     let object = arguments.object.join("/");
-    let (kind, name) = object.split_once('/').ok_or("name the object as TYPE/NAME, such as pod/web-0")?;
+    let (kind, name) = object
+        .split_once('/')
+        .ok_or("name the object as TYPE/NAME, such as pod/web-0")?;
     let cluster = arguments.connect.cluster("").await?;
     let served = cluster.connection().discovery().search(kind).await?;
-    let namespace = arguments.namespace.unwrap_or_else(|| cluster.client().default_namespace().into());
+    let namespace = arguments
+        .namespace
+        .unwrap_or_else(|| cluster.client().default_namespace().into());
     let id = ObjectId::new(
         &served.api_version(),
         &served.kind,
@@ -45,17 +49,29 @@ pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
         Err(error @ Error::NotFound(_)) => {
             eprintln!(
                 "watchkeeper: {error}{}",
-                if served.namespaced { format!(" in the namespace {namespace}") } else { String::new() }
+                if served.namespaced {
+                    format!(" in the namespace {namespace}")
+                } else {
+                    String::new()
+                }
             );
             return Ok(EXIT_NOT_FOUND.into());
         }
         answer => answer?,
     };
     match arguments.output {
-        Format::Json => writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(&answer)?)?,
+        Format::Json => writeln!(
+            std::io::stdout(),
+            "{}",
+            serde_json::to_string_pretty(&answer)?
+        )?,
         Format::Text => print_table(&rows(&answer))?,
     }
-    Ok(if answer.state == State::Resolved { ExitCode::SUCCESS } else { EXIT_ATTENTION.into() })
+    Ok(if answer.state == State::Resolved {
+        ExitCode::SUCCESS
+    } else {
+        EXIT_ATTENTION.into()
+    })
 }
 
 fn rows(answer: &Ownership) -> Vec<Vec<String>> {
@@ -66,8 +82,15 @@ fn rows(answer: &Ownership) -> Vec<Vec<String>> {
             is_top.then_some("owner"),
             (is_top && answer.state != State::Resolved).then_some(answer.state.as_str()),
         ];
-        let branch = if depth == 0 { String::new() } else { format!("{}└─ ", "   ".repeat(depth - 1)) };
-        vec![format!("{branch}{id}"), notes.into_iter().flatten().collect::<Vec<_>>().join(", ")]
+        let branch = if depth == 0 {
+            String::new()
+        } else {
+            format!("{}└─ ", "   ".repeat(depth - 1))
+        };
+        vec![
+            format!("{branch}{id}"),
+            notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        ]
     };
     answer.chain.iter().enumerate().map(row).collect()
 }

@@ -66,13 +66,29 @@ struct Share {
 
 pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
     let cluster = arguments.connect.cluster("").await?;
-    let namespace = arguments.namespace.unwrap_or_else(|| cluster.client().default_namespace().into());
-    let scope = if arguments.all_namespaces { Scope::all() } else { Scope::namespace(&*namespace) };
-    let quotas = cluster.cache().follow::<ResourceQuota>(scope.mode(Mode::None)).list(&Query::all()).await?;
+    let namespace = arguments
+        .namespace
+        .unwrap_or_else(|| cluster.client().default_namespace().into());
+    let scope = if arguments.all_namespaces {
+        Scope::all()
+    } else {
+        Scope::namespace(&*namespace)
+    };
+    let quotas = cluster
+        .cache()
+        .follow::<ResourceQuota>(scope.mode(Mode::None))
+        .list(&Query::all())
+        .await?;
     let quotas: Vec<Limits> = quotas.iter().map(|quota| Limits::from(&**quota)).collect();
-    let (registry, resolver) = (registry(&cluster).await?, Resolver::without_watches(cluster.cache()));
+    let (registry, resolver) = (
+        registry(&cluster).await?,
+        Resolver::without_watches(cluster.cache()),
+    );
 
-    if let Some(minor) = cluster.connection().minor_version().filter(|minor| *minor > Registry::NEWEST_MINOR)
+    if let Some(minor) = cluster
+        .connection()
+        .minor_version()
+        .filter(|minor| *minor > Registry::NEWEST_MINOR)
     {
         eprintln!(
             "watchkeeper: Kubernetes 1.{minor} is newer than this release knows; counting as 1.{} does",
@@ -82,7 +98,11 @@ pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
 
     let mut rows = Vec::new();
     for quotas in quotas.chunk_by(|one, other| one.namespace == other.namespace) {
-        let keys: Vec<&str> = quotas.iter().flat_map(|quota| quota.hard.keys()).map(String::as_str).collect();
+        let keys: Vec<&str> = quotas
+            .iter()
+            .flat_map(|quota| quota.hard.keys())
+            .map(String::as_str)
+            .collect();
         let census = Census::live(cluster.cache(), &registry, &quotas[0].namespace, &keys).await;
         let mut workloads = HashMap::new();
         for charge in keys
@@ -91,34 +111,56 @@ pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
             .flat_map(|key| census.charges(key).into_iter().flatten())
         {
             if !workloads.contains_key(charge.object.uid()) {
-                workloads.insert(charge.object.uid(), resolver.resolve_entry(&charge.object).await.workload);
+                workloads.insert(
+                    charge.object.uid(),
+                    resolver.resolve_entry(&charge.object).await.workload,
+                );
             }
         }
-        rows.extend(quotas.iter().flat_map(|quota| rows_of(quota, &census, &workloads)));
+        rows.extend(
+            quotas
+                .iter()
+                .flat_map(|quota| rows_of(quota, &census, &workloads)),
+        );
     }
     match arguments.output {
         Format::Json => writeln!(std::io::stdout(), "{:#}", json!({"items": rows}))?,
         Format::Text if rows.is_empty() => eprintln!(
             "No quotas found{}.",
-            if arguments.all_namespaces { String::new() } else { format!(" in the namespace {namespace}") }
+            if arguments.all_namespaces {
+                String::new()
+            } else {
+                format!(" in the namespace {namespace}")
+            }
         ),
         Format::Text => print_table(&table(&rows))?,
     }
-    Ok(if arguments.fail_on_drift && rows.iter().any(|row| row.drift) {
-        EXIT_ATTENTION.into()
-    } else {
-        ExitCode::SUCCESS
-    })
+    Ok(
+        if arguments.fail_on_drift && rows.iter().any(|row| row.drift) {
+            EXIT_ATTENTION.into()
+        } else {
+            ExitCode::SUCCESS
+        },
+    )
 }
 
 /// The built-in evaluators, and the cluster's QuotaRules if it has them and they may be read.
 pub(super) async fn registry(cluster: &Cluster) -> Result<Registry, cache::Error> {
-    let builtin = Registry::builtin(cluster.connection().minor_version().unwrap_or(Registry::NEWEST_MINOR));
-    let rules =
-        match cluster.cache().follow::<QuotaRule>(Scope::all().mode(Mode::None)).list(&Query::all()).await {
-            Err(cache::Error::NotServed { .. } | cache::Error::Forbidden { .. }) => return Ok(builtin),
-            rules => rules?,
-        };
+    let builtin = Registry::builtin(
+        cluster
+            .connection()
+            .minor_version()
+            .unwrap_or(Registry::NEWEST_MINOR),
+    );
+    let rules = match cluster
+        .cache()
+        .follow::<QuotaRule>(Scope::all().mode(Mode::None))
+        .list(&Query::all())
+        .await
+    {
+        Err(cache::Error::NotServed { .. } | cache::Error::Forbidden { .. }) => return Ok(builtin),
+        rules => rules?,
+    };
     Ok(rules
         .iter()
         .filter_map(|rule| Rule::compile(&rule.spec).ok())
@@ -128,13 +170,15 @@ pub(super) async fn registry(cluster: &Cluster) -> Result<Registry, cache::Error
 fn rows_of(quota: &Limits, census: &Census, workloads: &HashMap<&str, ObjectId>) -> Vec<Row> {
     let mut rows = Vec::new();
     for balance in census.balances(quota) {
-        let (mut totals, mut problem) =
-            (BTreeMap::<&ObjectId, Total<'_>>::new(), balance.actual.as_ref().err().map(ToString::to_string));
+        let (mut totals, mut problem) = (
+            BTreeMap::<&ObjectId, Total<'_>>::new(),
+            balance.actual.as_ref().err().map(ToString::to_string),
+        );
         for charge in census.charges(&balance.key).into_iter().flatten() {
             match (&charge.usage, workloads.get(charge.object.uid())) {
-                (Err(cause), _) => drop(
-                    problem.get_or_insert_with(|| format!("leaves out {}: {cause}", charge.object.name())),
-                ),
+                (Err(cause), _) => drop(problem.get_or_insert_with(|| {
+                    format!("leaves out {}: {cause}", charge.object.name())
+                })),
                 (Ok(usage), Some(workload)) if quota.covers(usage) => {
                     totals.entry(workload).or_default().add(usage, &balance.key)
                 }
@@ -145,10 +189,17 @@ fn rows_of(quota: &Limits, census: &Census, workloads: &HashMap<&str, ObjectId>)
             workload: workload.clone(),
             usage: total.quantity().like(balance.hard),
         };
-        let mut workloads: Vec<_> =
-            totals.into_iter().map(share).filter(|share| share.usage > Quantity::ZERO).collect();
+        let mut workloads: Vec<_> = totals
+            .into_iter()
+            .map(share)
+            .filter(|share| share.usage > Quantity::ZERO)
+            .collect();
         workloads.sort_by_key(|share| std::cmp::Reverse(share.usage));
-        let (namespace, quota, drift) = (quota.namespace.clone(), quota.name.clone(), balance.drifts());
+        let (namespace, quota, drift) = (
+            quota.namespace.clone(),
+            quota.name.clone(),
+            balance.drifts(),
+        );
         rows.push(Row {
             namespace,
             quota,
@@ -165,14 +216,28 @@ fn rows_of(quota: &Limits, census: &Census, workloads: &HashMap<&str, ObjectId>)
 }
 
 fn table(rows: &[Row]) -> Vec<Vec<String>> {
-    let amount =
-        |amount: Option<Quantity>, absent: &str| amount.map_or(absent.into(), |amount| amount.to_string());
-    let mut table =
-        vec![["NAMESPACE", "QUOTA", "KEY", "HARD", "RECORDED", "ACTUAL", ""].map(String::from).to_vec()];
+    let amount = |amount: Option<Quantity>, absent: &str| {
+        amount.map_or(absent.into(), |amount| amount.to_string())
+    };
+    let mut table = vec![
+        [
+            "NAMESPACE",
+            "QUOTA",
+            "KEY",
+            "HARD",
+            "RECORDED",
+            "ACTUAL",
+            "",
+        ]
+        .map(String::from)
+        .to_vec(),
+    ];
     for row in rows {
         let notes = [
             row.drift.then(|| "drift".into()),
-            row.problem.as_ref().map(|problem| problem.replace(char::is_control, " ")),
+            row.problem
+                .as_ref()
+                .map(|problem| problem.replace(char::is_control, " ")),
         ];
         let (place, note) = (
             [&row.namespace, &row.quota, &row.key].map(String::clone),
@@ -181,13 +246,25 @@ fn table(rows: &[Row]) -> Vec<Vec<String>> {
         table.push(
             place
                 .into_iter()
-                .chain([row.hard.to_string(), amount(row.recorded, "-"), amount(row.actual, "unknown"), note])
+                .chain([
+                    row.hard.to_string(),
+                    amount(row.recorded, "-"),
+                    amount(row.actual, "unknown"),
+                    note,
+                ])
                 .collect(),
         );
         let share = |share: &Share| {
-            ["", "", &format!("  {}", share.workload), "", "", &share.usage.to_string()]
-                .map(String::from)
-                .to_vec()
+            [
+                "",
+                "",
+                &format!("  {}", share.workload),
+                "",
+                "",
+                &share.usage.to_string(),
+            ]
+            .map(String::from)
+            .to_vec()
         };
         table.extend(row.workloads.iter().map(share));
     }

@@ -58,7 +58,10 @@ pub struct FollowSetSpec {
 #[non_exhaustive]
 pub struct ClusterRef {
     /// Its cluster label in metrics, and its path under /clusters/ in the read API.
-    #[schemars(length(max = 253), pattern(r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$"))]
+    #[schemars(
+        length(max = 253),
+        pattern(r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")
+    )]
     pub name: String,
     /// A kubeconfig in a Secret in the operator's namespace. It may not run commands or refer to files.
     pub kubeconfig_secret_ref: SecretKeyRef,
@@ -83,7 +86,10 @@ fn default_key() -> String {
 
 impl Default for SecretKeyRef {
     fn default() -> Self {
-        Self { name: String::new(), key: default_key() }
+        Self {
+            name: String::new(),
+            key: default_key(),
+        }
     }
 }
 
@@ -100,7 +106,10 @@ pub struct OwnersSpec {
 
 impl Default for OwnersSpec {
     fn default() -> Self {
-        Self { enabled: true, follow_sole_owner: false }
+        Self {
+            enabled: true,
+            follow_sole_owner: false,
+        }
     }
 }
 
@@ -121,14 +130,22 @@ pub struct QuotaSpec {
 
 impl Default for QuotaSpec {
     fn default() -> Self {
-        Self { mode: quota::Mode::Report, grace: "2s".into(), replenish_on_newer_kubernetes: false }
+        Self {
+            mode: quota::Mode::Report,
+            grace: "2s".into(),
+            replenish_on_newer_kubernetes: false,
+        }
     }
 }
 
 impl QuotaSpec {
     pub(in crate::operator) fn grace(&self) -> Result<Duration, String> {
-        let parsed =
-            self.grace.trim().parse::<kube::core::Duration>().ok().filter(|grace| !grace.is_negative());
+        let parsed = self
+            .grace
+            .trim()
+            .parse::<kube::core::Duration>()
+            .ok()
+            .filter(|grace| !grace.is_negative());
         parsed
             .map(Duration::from)
             .ok_or_else(|| format!("quota.grace {:?} is not a duration, such as 2s", self.grace))

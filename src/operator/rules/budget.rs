@@ -27,13 +27,20 @@ pub(super) fn within_budget<T>(evaluate: impl FnOnce() -> T) -> Option<T> {
 }
 
 pub(super) fn add_charges(context: &mut Context<'_>) {
-    context.add_function(CHARGE_SIZE, |value: Value| charge(size(&value)).map(|()| value));
+    context.add_function(CHARGE_SIZE, |value: Value| {
+        charge(size(&value)).map(|()| value)
+    });
     // The interpreter copies the list that `map` or `filter` is building at every turn.
     context.add_function(CHARGE_SQUARE, |value: Value| {
         charge(size(&value) * (1 + size(&value) / 10)).map(|()| value)
     });
     context.add_function(CHARGE_NUMBER, |value: Value| {
-        charge(if let Value::Int(count) = value { count } else { 0 }).map(|()| value)
+        charge(if let Value::Int(count) = value {
+            count
+        } else {
+            0
+        })
+        .map(|()| value)
     });
     // These two multiply the sizes of their operands, so they look at the budget before they build.
     context.add_function("replace", replace);
@@ -52,7 +59,11 @@ fn size(value: &Value) -> i64 {
 
 fn charge(cost: i64) -> Result<(), ExecutionError> {
     LEFT.set(LEFT.get().saturating_sub(cost.max(0)));
-    if LEFT.get() < 0 { Err(ExecutionError::function_error("cost", "over budget")) } else { Ok(()) }
+    if LEFT.get() < 0 {
+        Err(ExecutionError::function_error("cost", "over budget"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Fails as the charge for a result of this size would.
@@ -65,9 +76,17 @@ fn replace(This(text): This<Arc<String>>, Arguments(arguments): Arguments) -> Re
     let (old, new, limit) = match &arguments[..] {
         [Value::String(old), Value::String(new)] => (old, new, -1),
         [Value::String(old), Value::String(new), Value::Int(limit)] => (old, new, *limit),
-        _ => return Err(ExecutionError::function_error("replace", "it takes two strings and a count")),
+        _ => {
+            return Err(ExecutionError::function_error(
+                "replace",
+                "it takes two strings and a count",
+            ));
+        }
     };
-    let count = text.matches(&**old).take(usize::try_from(limit).unwrap_or(usize::MAX)).count();
+    let count = text
+        .matches(&**old)
+        .take(usize::try_from(limit).unwrap_or(usize::MAX))
+        .count();
     afford(count.saturating_mul(new.len()))?;
     Ok(text.replacen(&**old, new, count).into())
 }

@@ -25,31 +25,57 @@ struct Context {
     webhook: Option<Arc<Registration>>,
 }
 
-pub(in crate::operator) fn controller(fleet: &Arc<Fleet>, webhook: Option<Arc<Registration>>) -> Runnable {
-    Controller::new("quotarule", predicate::when(&fleet.quota_rules, predicate::generation_changed))
-        .on_every_replica()
-        .timeout(Duration::from_secs(45))
-        .backoff(Duration::from_millis(100), REFRESH)
-        .reconcile_keys(reconcile, Arc::new(Context { fleet: fleet.clone(), webhook }))
+pub(in crate::operator) fn controller(
+    fleet: &Arc<Fleet>,
+    webhook: Option<Arc<Registration>>,
+) -> Runnable {
+    Controller::new(
+        "quotarule",
+        predicate::when(&fleet.quota_rules, predicate::generation_changed),
+    )
+    .on_every_replica()
+    .timeout(Duration::from_secs(45))
+    .backoff(Duration::from_millis(100), REFRESH)
+    .reconcile_keys(
+        reconcile,
+        Arc::new(Context {
+            fleet: fleet.clone(),
+            webhook,
+        }),
+    )
 }
 
 async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, BoxError> {
     let fleet = &context.fleet;
     let (entry, rules) = (fleet.quota_rules.entry("", &key.name)?, fleet.rules()?);
-    let Some((entry, rule)) = entry.zip(rules.get(&key.name)).filter(|_| fleet.leadership.is_leader()) else {
+    let Some((entry, rule)) = entry
+        .zip(rules.get(&key.name))
+        .filter(|_| fleet.leadership.is_leader())
+    else {
         return Ok(Action::await_change());
     };
     let stored = Stored::<QuotaRuleSpec, QuotaRuleStatus>::read(&entry)?;
-    let object = QuotaRule { metadata: stored.metadata, spec: QuotaRuleSpec::default(), status: None };
-    let mut invalid_objects = rule.as_ref().map(|rule| invalid_objects(fleet, rule)).unwrap_or_default();
+    let object = QuotaRule {
+        metadata: stored.metadata,
+        spec: QuotaRuleSpec::default(),
+        status: None,
+    };
+    let mut invalid_objects = rule
+        .as_ref()
+        .map(|rule| invalid_objects(fleet, rule))
+        .unwrap_or_default();
     let uncounted = invalid_objects.len();
     invalid_objects.truncate(MAX_NAMED);
-    let mut status =
-        QuotaRuleStatus { observed_generation: entry.generation(), invalid_objects, ..stored.status.clone() };
+    let mut status = QuotaRuleStatus {
+        observed_generation: entry.generation(),
+        invalid_objects,
+        ..stored.status.clone()
+    };
 
-    let verdict = rule
-        .as_ref()
-        .map_or_else(|cause| Verdict::Stalled("Invalid", cause.clone()), |rule| judge(fleet, rule));
+    let verdict = rule.as_ref().map_or_else(
+        |cause| Verdict::Stalled("Invalid", cause.clone()),
+        |rule| judge(fleet, rule),
+    );
     verdict.write(&object, &mut status.conditions);
     let (reason, message) = enforcement(&context, rule.as_ref().ok());
     set_condition(
@@ -70,42 +96,61 @@ async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, BoxError> 
     if status != stored.status {
         fleet.write_status(&object, &status).await?;
     }
-    let is_starting = matches!(verdict, Verdict::Reconciling("Syncing", _)) || reason == "Registering";
-    Ok(Action::requeue(if is_starting { WHILE_SYNCING } else { REFRESH }))
+    let is_starting =
+        matches!(verdict, Verdict::Reconciling("Syncing", _)) || reason == "Registering";
+    Ok(Action::requeue(if is_starting {
+        WHILE_SYNCING
+    } else {
+        REFRESH
+    }))
 }
 
 /// A rule is ready if it works in some cluster. The message names those where it does not.
 fn judge(fleet: &Fleet, rule: &Arc<Rule>) -> Verdict {
     let mut verdicts = Vec::new();
     for site in fleet.sites().into_iter().filter(|site| site.has_quota()) {
-        let Some(view) = site.accountant.view(&rule.evaluator()) else { continue };
+        let Some(view) = site.accountant.view(&rule.evaluator()) else {
+            continue;
+        };
         let place = if Arc::ptr_eq(&site, &fleet.local) {
             String::new()
         } else {
             format!("in the cluster {}: ", site.cluster.name())
         };
         verdicts.push(match view.served() {
-            Some(served) if !served.namespaced => {
-                Verdict::of(State::Invalid, format!("{place}{} is not namespaced", served.name))
-            }
-            _ => Verdict::of(view.status().state, format!("{place}{}", view.status().message)),
+            Some(served) if !served.namespaced => Verdict::of(
+                State::Invalid,
+                format!("{place}{} is not namespaced", served.name),
+            ),
+            _ => Verdict::of(
+                view.status().state,
+                format!("{place}{}", view.status().message),
+            ),
         });
     }
     verdicts.sort();
     match (verdicts.first(), verdicts.last()) {
-        (None, _) => {
-            Verdict::Ready("NoQuotaFollowed", "no FollowSet has quota on, so the rule applies nowhere".into())
-        }
-        (Some(Verdict::Ready(..)), Some(Verdict::Reconciling(_, cause) | Verdict::Stalled(_, cause))) => {
-            Verdict::Ready("PartlySynced", cause.clone())
-        }
+        (None, _) => Verdict::Ready(
+            "NoQuotaFollowed",
+            "no FollowSet has quota on, so the rule applies nowhere".into(),
+        ),
+        (
+            Some(Verdict::Ready(..)),
+            Some(Verdict::Reconciling(_, cause) | Verdict::Stalled(_, cause)),
+        ) => Verdict::Ready("PartlySynced", cause.clone()),
         (Some(best), _) => best.clone(),
     }
 }
 
 fn enforcement(context: &Context, rule: Option<&Arc<Rule>>) -> (&'static str, String) {
-    let Some(rule) = rule else { return ("Invalid", "the rule does not compile".into()) };
-    let Some(webhook) = context.webhook.as_ref().filter(|_| rule.enforcement != Enforcement::Report) else {
+    let Some(rule) = rule else {
+        return ("Invalid", "the rule does not compile".into());
+    };
+    let Some(webhook) = context
+        .webhook
+        .as_ref()
+        .filter(|_| rule.enforcement != Enforcement::Report)
+    else {
         return match rule.enforcement {
             Enforcement::Report => ("ReportOnly", String::new()),
             _ => (
@@ -115,13 +160,17 @@ fn enforcement(context: &Context, rule: Option<&Arc<Rule>>) -> (&'static str, St
         };
     };
     let fleet = &context.fleet;
-    let has_remote = fleet.sites().iter().any(|site| site.has_quota() && !Arc::ptr_eq(site, &fleet.local));
+    let has_remote = fleet
+        .sites()
+        .iter()
+        .any(|site| site.has_quota() && !Arc::ptr_eq(site, &fleet.local));
     match webhook.covers(rule) {
         Err(cause) => ("WebhookNotRegistered", cause),
         Ok(false) => ("Registering", String::new()),
-        Ok(true) if has_remote => {
-            ("Enforced", "in the operator's own cluster; in other clusters it is only reported".into())
-        }
+        Ok(true) if has_remote => (
+            "Enforced",
+            "in the operator's own cluster; in other clusters it is only reported".into(),
+        ),
         Ok(true) => ("Enforced", String::new()),
     }
 }
@@ -129,14 +178,21 @@ fn enforcement(context: &Context, rule: Option<&Arc<Rule>>) -> (&'static str, St
 fn invalid_objects(fleet: &Fleet, rule: &Arc<Rule>) -> Vec<InvalidObject> {
     let mut invalid = Vec::new();
     for site in fleet.sites() {
-        invalid.extend(site.accountant.unreadable(&rule.evaluator()).into_iter().map(|charge| {
-            InvalidObject {
-                cluster: site.cluster.name().into(),
-                namespace: charge.object.namespace().into(),
-                name: charge.object.name().into(),
-                message: charge.usage.err().map(|cause| cause.to_string()).unwrap_or_default(),
-            }
-        }));
+        invalid.extend(
+            site.accountant
+                .unreadable(&rule.evaluator())
+                .into_iter()
+                .map(|charge| InvalidObject {
+                    cluster: site.cluster.name().into(),
+                    namespace: charge.object.namespace().into(),
+                    name: charge.object.name().into(),
+                    message: charge
+                        .usage
+                        .err()
+                        .map(|cause| cause.to_string())
+                        .unwrap_or_default(),
+                }),
+        );
     }
     invalid
 }

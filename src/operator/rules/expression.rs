@@ -13,7 +13,9 @@ use cel::{
 };
 use kube_cel::KubeCelExt;
 
-use super::budget::{BUDGET, CHARGE_NUMBER, CHARGE_SIZE, CHARGE_SQUARE, add_charges, within_budget};
+use super::budget::{
+    BUDGET, CHARGE_NUMBER, CHARGE_SIZE, CHARGE_SQUARE, add_charges, within_budget,
+};
 use crate::quota::Quantity;
 
 const MAX_SOURCE_BYTES: usize = 2048;
@@ -43,14 +45,19 @@ fn convert(json: &serde_json::Value) -> Value {
     match json {
         serde_json::Value::Null => Value::Null,
         serde_json::Value::Bool(flag) => Value::Bool(*flag),
-        serde_json::Value::Number(number) => {
-            number.as_i64().map_or_else(|| Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Int)
-        }
+        serde_json::Value::Number(number) => number.as_i64().map_or_else(
+            || Value::Float(number.as_f64().unwrap_or(f64::NAN)),
+            Value::Int,
+        ),
         serde_json::Value::String(text) => Value::String(Arc::new(text.clone())),
-        serde_json::Value::Array(items) => Value::List(Arc::new(items.iter().map(convert).collect())),
-        serde_json::Value::Object(fields) => {
-            fields.iter().map(|(key, value)| (key.clone(), convert(value))).collect::<HashMap<_, _>>().into()
+        serde_json::Value::Array(items) => {
+            Value::List(Arc::new(items.iter().map(convert).collect()))
         }
+        serde_json::Value::Object(fields) => fields
+            .iter()
+            .map(|(key, value)| (key.clone(), convert(value)))
+            .collect::<HashMap<_, _>>()
+            .into(),
     }
 }
 
@@ -68,11 +75,22 @@ impl Expression {
             return Err(format!("{field} is longer than {MAX_SOURCE_BYTES} bytes"));
         }
         let compile = || {
-            let parsed =
-                Parser::new().enable_optional_syntax(true).max_recursion_depth(32).parse(source.trim());
-            let mut tree =
-                parsed.map_err(|errors| errors.to_string().lines().next().unwrap_or_default().to_owned())?;
-            let mut pass = Pass { bound: vec!["object".into()], status_fields: Vec::new() };
+            let parsed = Parser::new()
+                .enable_optional_syntax(true)
+                .max_recursion_depth(32)
+                .parse(source.trim());
+            let mut tree = parsed.map_err(|errors| {
+                errors
+                    .to_string()
+                    .lines()
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned()
+            })?;
+            let mut pass = Pass {
+                bound: vec!["object".into()],
+                status_fields: Vec::new(),
+            };
             pass.visit(&mut tree, 0)?;
             Ok(Self {
                 field,
@@ -96,7 +114,9 @@ impl Expression {
 
     /// Whether an error of this expression only says that the status lacks something.
     pub fn blames_status(&self, cause: &str) -> bool {
-        let missing = cause.strip_prefix(self.field).and_then(|rest| rest.strip_prefix(": No such key: "));
+        let missing = cause
+            .strip_prefix(self.field)
+            .and_then(|rest| rest.strip_prefix(": No such key: "));
         missing.is_some_and(|missing| self.status_fields.iter().any(|field| field == missing))
     }
 
@@ -129,7 +149,9 @@ impl Expression {
             Value::String(text) => text.trim().into(),
             other => return Err(self.wrong_type(&other, "a number or a quantity")),
         };
-        let amount: Quantity = text.parse().map_err(|error| format!("{}: {error}", self.field))?;
+        let amount: Quantity = text
+            .parse()
+            .map_err(|error| format!("{}: {error}", self.field))?;
         if amount < Quantity::ZERO {
             Err(format!("{}: {amount} is negative", self.field))
         } else {
@@ -149,16 +171,25 @@ impl Expression {
     }
 
     fn wrong_type(&self, value: &Value, wanted: &str) -> String {
-        format!("{}: it gives {} where {wanted} should be", self.field, value.type_of())
+        format!(
+            "{}: it gives {} where {wanted} should be",
+            self.field,
+            value.type_of()
+        )
     }
 }
 
 /// A CEL quantity as a number. Its type is private, so it can only be asked in CEL.
 fn unwrap_quantity(value: Value) -> Value {
     static AS_NUMBER: LazyLock<Result<Expression, String>> = LazyLock::new(|| {
-        Expression::compile("", "object.isInteger() ? object.asInteger() : object.asApproximateFloat()")
+        Expression::compile(
+            "",
+            "object.isInteger() ? object.asInteger() : object.asApproximateFloat()",
+        )
     });
-    let (Value::Opaque(_), Ok(as_number)) = (&value, &*AS_NUMBER) else { return value };
+    let (Value::Opaque(_), Ok(as_number)) = (&value, &*AS_NUMBER) else {
+        return value;
+    };
     let mut scope = FUNCTIONS.new_inner_scope();
     scope.add_variable_from_value("object", value.clone());
     as_number.run(&Subject(scope)).unwrap_or(value)
@@ -181,12 +212,14 @@ impl Pass {
             }
             Expr::Select(select) => {
                 let is_status = select.field == "status" || is_in_status(&select.operand);
-                self.status_fields.extend(is_status.then(|| select.field.clone()));
+                self.status_fields
+                    .extend(is_status.then(|| select.field.clone()));
                 self.visit(&mut select.operand, depth + 1)?;
             }
-            Expr::List(list) => {
-                list.elements.iter_mut().try_for_each(|element| self.visit(element, depth + 1))?
-            }
+            Expr::List(list) => list
+                .elements
+                .iter_mut()
+                .try_for_each(|element| self.visit(element, depth + 1))?,
             Expr::Map(map) => {
                 for entry in &mut map.entries {
                     if let EntryExpr::MapEntry(entry) = &mut entry.expr {
@@ -199,10 +232,21 @@ impl Pass {
             Expr::Comprehension(each) => {
                 self.visit(&mut each.iter_range, depth + 1)?;
                 let builds_list = matches!(each.accu_init.expr, Expr::List(_));
-                wrap(&mut each.iter_range, if builds_list { CHARGE_SQUARE } else { CHARGE_SIZE });
+                wrap(
+                    &mut each.iter_range,
+                    if builds_list {
+                        CHARGE_SQUARE
+                    } else {
+                        CHARGE_SIZE
+                    },
+                );
                 let outer = self.bound.len();
-                self.bound
-                    .extend([&each.iter_var, &each.accu_var].into_iter().chain(&each.iter_var2).cloned());
+                self.bound.extend(
+                    [&each.iter_var, &each.accu_var]
+                        .into_iter()
+                        .chain(&each.iter_var2)
+                        .cloned(),
+                );
                 [&mut each.loop_cond, &mut each.loop_step, &mut each.result]
                     .into_iter()
                     .try_for_each(|part| self.visit(part, depth + 1))?;
@@ -210,23 +254,32 @@ impl Pass {
             }
             Expr::Call(call) => {
                 // In `sets.contains(a, b)` the target is the name of a library and no variable.
-                let targets =
-                    call.target.as_deref_mut().filter(|target| !matches!(target.expr, Expr::Ident(_)));
-                targets.into_iter().chain(&mut call.args).try_for_each(|part| self.visit(part, depth + 1))?;
+                let targets = call
+                    .target
+                    .as_deref_mut()
+                    .filter(|target| !matches!(target.expr, Expr::Ident(_)));
+                targets
+                    .into_iter()
+                    .chain(&mut call.args)
+                    .try_for_each(|part| self.visit(part, depth + 1))?;
                 // The interpreter's `a.?b` fails on a missing field, and its `a[?'b']` does not.
                 if call.func_name == operators::OPT_SELECT {
                     call.func_name = operators::OPT_INDEX.into();
                 }
                 if call.func_name == operators::IN {
-                    call.args.iter_mut().skip(1).for_each(|collection| wrap(collection, CHARGE_SIZE));
+                    call.args
+                        .iter_mut()
+                        .skip(1)
+                        .for_each(|collection| wrap(collection, CHARGE_SIZE));
                 }
                 if call.func_name.ends_with("range") {
-                    call.args.iter_mut().for_each(|count| wrap(count, CHARGE_NUMBER));
+                    call.args
+                        .iter_mut()
+                        .for_each(|count| wrap(count, CHARGE_NUMBER));
                 }
-                let accumulates = call
-                    .args
-                    .first()
-                    .is_some_and(|first| matches!(&first.expr, Expr::Ident(name) if name.starts_with('@')));
+                let accumulates = call.args.first().is_some_and(
+                    |first| matches!(&first.expr, Expr::Ident(name) if name.starts_with('@')),
+                );
                 if (call.func_name == "_+_" && !accumulates)
                     || call.func_name.starts_with(char::is_alphabetic)
                 {
@@ -240,15 +293,25 @@ impl Pass {
 }
 
 fn is_in_status(node: &IdedExpr) -> bool {
-    let Expr::Select(select) = &node.expr else { return false };
+    let Expr::Select(select) = &node.expr else {
+        return false;
+    };
     let is_root = matches!(&select.operand.expr, Expr::Ident(name) if name == "object");
-    if is_root { select.field == "status" } else { is_in_status(&select.operand) }
+    if is_root {
+        select.field == "status"
+    } else {
+        is_in_status(&select.operand)
+    }
 }
 
 fn wrap(node: &mut IdedExpr, function: &str) {
     let inner = std::mem::take(node);
     *node = IdedExpr {
         id: inner.id,
-        expr: Expr::Call(CallExpr { func_name: function.into(), target: None, args: vec![inner] }),
+        expr: Expr::Call(CallExpr {
+            func_name: function.into(),
+            target: None,
+            args: vec![inner],
+        }),
     };
 }

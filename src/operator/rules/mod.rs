@@ -36,7 +36,10 @@ enum Measure {
 
 impl Rule {
     pub fn compile(spec: &QuotaRuleSpec) -> Result<Self, String> {
-        let resource: ResourceName = spec.resource.parse().map_err(|error| format!("resource: {error}"))?;
+        let resource: ResourceName = spec
+            .resource
+            .parse()
+            .map_err(|error| format!("resource: {error}"))?;
         if resource.is_secrets() {
             return Err("rules may not evaluate Secrets".into());
         }
@@ -47,9 +50,15 @@ impl Rule {
             ));
         }
         let compile = |field, source: &Option<String>| {
-            source.as_deref().map(|source| Expression::compile(field, source)).transpose()
+            source
+                .as_deref()
+                .map(|source| Expression::compile(field, source))
+                .transpose()
         };
-        let measure = match (compile("sum", &spec.sum)?, compile("distinct", &spec.distinct)?) {
+        let measure = match (
+            compile("sum", &spec.sum)?,
+            compile("distinct", &spec.distinct)?,
+        ) {
             (Some(_), Some(_)) => return Err("give sum or distinct, not both".into()),
             (Some(sum), None) => Measure::Sum(sum),
             (None, Some(distinct)) => Measure::Distinct(distinct),
@@ -70,7 +79,11 @@ impl Rule {
 
     pub fn usage_of(&self, object: &Value) -> Result<Usage, String> {
         let (subject, mut usage) = (Subject::new(object), Usage::default());
-        if self.filter.as_ref().map_or(Ok(true), |filter| filter.boolean(&subject))? {
+        if self
+            .filter
+            .as_ref()
+            .map_or(Ok(true), |filter| filter.boolean(&subject))?
+        {
             match &self.measure {
                 Measure::Count => usage.add(&*self.key, 1),
                 Measure::Sum(sum) => usage.add(&*self.key, sum.quantity(&subject)?),
@@ -85,7 +98,8 @@ impl Rule {
 
     /// Whether an error of [`usage_of`](Self::usage_of) only says that the status lacks something.
     pub fn blames_status(&self, cause: &str) -> bool {
-        self.expressions().any(|expression| expression.blames_status(cause))
+        self.expressions()
+            .any(|expression| expression.blames_status(cause))
     }
 
     pub fn reads_owners(&self) -> bool {
@@ -93,11 +107,12 @@ impl Rule {
     }
 
     fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        let measured = if let Measure::Sum(expression) | Measure::Distinct(expression) = &self.measure {
-            Some(expression)
-        } else {
-            None
-        };
+        let measured =
+            if let Measure::Sum(expression) | Measure::Distinct(expression) = &self.measure {
+                Some(expression)
+            } else {
+                None
+            };
         self.filter.iter().chain(measured)
     }
 }
@@ -112,7 +127,11 @@ impl Evaluator for Rule {
     }
 
     fn usage(&self, object: &Entry, _: Timestamp) -> Result<Usage, BoxError> {
-        Ok(self.usage_of(&if self.needs_body() { object.decode()? } else { Value::Null })?)
+        Ok(self.usage_of(&if self.needs_body() {
+            object.decode()?
+        } else {
+            Value::Null
+        })?)
     }
 
     fn needs_body(&self) -> bool {
@@ -130,22 +149,29 @@ impl Compiled {
     /// Returns whether anything changed.
     pub fn update(&mut self, entries: &[Entry<QuotaRule>]) -> bool {
         let known = |entry: &Entry<QuotaRule>| {
-            self.0
-                .get(entry.name())
-                .filter(|((uid, generation), _)| uid == entry.uid() && *generation == entry.generation())
+            self.0.get(entry.name()).filter(|((uid, generation), _)| {
+                uid == entry.uid() && *generation == entry.generation()
+            })
         };
         if entries.len() == self.0.len() && entries.iter().all(|entry| known(entry).is_some()) {
             return false;
         }
         let compile = |entry: &Entry<QuotaRule>| {
-            let rule =
-                entry.object().map_err(|error| error.to_string()).and_then(|rule| Rule::compile(&rule.spec));
+            let rule = entry
+                .object()
+                .map_err(|error| error.to_string())
+                .and_then(|rule| Rule::compile(&rule.spec));
             ((entry.uid().into(), entry.generation()), rule.map(Arc::new))
         };
         self.0 = Arc::new(
             entries
                 .iter()
-                .map(|entry| (entry.name().into(), known(entry).cloned().unwrap_or_else(|| compile(entry))))
+                .map(|entry| {
+                    (
+                        entry.name().into(),
+                        known(entry).cloned().unwrap_or_else(|| compile(entry)),
+                    )
+                })
                 .collect(),
         );
         true
@@ -160,7 +186,8 @@ impl Compiled {
     }
 
     pub fn enforcing(&self) -> impl Iterator<Item = &Arc<Rule>> {
-        self.working().filter(|rule| rule.enforcement != Enforcement::Report)
+        self.working()
+            .filter(|rule| rule.enforcement != Enforcement::Report)
     }
 }
 
@@ -172,12 +199,17 @@ mod tests {
 
     fn rule(fields: Value) -> Result<Rule, String> {
         let mut spec = json!({"key": "x.io/k", "resource": "things.x.io"});
-        spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        spec.as_object_mut()
+            .unwrap()
+            .extend(fields.as_object().unwrap().clone());
         Rule::compile(&serde_json::from_value(spec).unwrap())
     }
 
     fn sum(expression: &str, spec: Value) -> Result<String, String> {
-        Ok(rule(json!({"sum": expression}))?.usage_of(&json!({"spec": spec}))?.amount("x.io/k").to_string())
+        Ok(rule(json!({"sum": expression}))?
+            .usage_of(&json!({"spec": spec}))?
+            .amount("x.io/k")
+            .to_string())
     }
 
     #[test]
@@ -186,12 +218,24 @@ mod tests {
             ("object.spec * 2", json!(3), "6"),
             ("object.spec", json!("1.5Gi"), "1536Mi"),
             ("object.spec", json!(0.1), "100m"),
-            ("quantity(object.spec).add(quantity('200m'))", json!("100m"), "300m"),
+            (
+                "quantity(object.spec).add(quantity('200m'))",
+                json!("100m"),
+                "300m",
+            ),
             ("quantity(object.spec)", json!("8Pi"), "9007199254740992"),
-            ("object.spec.map(d, d.size).sum()", json!([{"size": 1}, {"size": 2}]), "3"),
+            (
+                "object.spec.map(d, d.size).sum()",
+                json!([{"size": 1}, {"size": 2}]),
+                "3",
+            ),
             ("object.spec.?size.orValue(7)", json!({}), "7"),
         ] {
-            assert_eq!(sum(expression, spec).as_deref(), Ok(expected), "{expression}");
+            assert_eq!(
+                sum(expression, spec).as_deref(),
+                Ok(expected),
+                "{expression}"
+            );
         }
     }
 
@@ -204,7 +248,10 @@ mod tests {
             (json!({"size": null}), "null"),
         ] {
             let error = sum("object.spec.size", spec).unwrap_err();
-            assert!(error.starts_with("sum: ") && error.contains(cause), "{error}");
+            assert!(
+                error.starts_with("sum: ") && error.contains(cause),
+                "{error}"
+            );
         }
     }
 
@@ -218,7 +265,10 @@ mod tests {
             (json!({"resource": " Secret"}), "Secrets"),
             (json!({"sum": "1+".repeat(2000) + "1"}), "longer than"),
             (json!({"sum": "1+".repeat(500) + "1"}), "nested"),
-            (json!({"sum": "(".repeat(500) + "1" + &")".repeat(500)}), "sum: "),
+            (
+                json!({"sum": "(".repeat(500) + "1" + &")".repeat(500)}),
+                "sum: ",
+            ),
         ] {
             let error = rule(fields).err().unwrap();
             assert!(error.contains(cause), "{error}");
@@ -228,31 +278,47 @@ mod tests {
     #[test]
     fn only_a_gap_in_the_status_is_blamed_on_the_status() {
         let rule =
-            rule(json!({"where": "object.status.phase != 'Failed'", "sum": "object.spec.size"})).unwrap();
+            rule(json!({"where": "object.status.phase != 'Failed'", "sum": "object.spec.size"}))
+                .unwrap();
         let is_blamed = |object| rule.blames_status(&rule.usage_of(&object).unwrap_err());
         assert!(is_blamed(json!({})) && is_blamed(json!({"status": {}})));
-        assert!(!is_blamed(json!({"status": {"phase": "Ready"}, "spec": {}})));
+        assert!(!is_blamed(
+            json!({"status": {"phase": "Ready"}, "spec": {}})
+        ));
     }
 
     #[test]
     fn text_is_replaced_and_joined_unless_that_would_take_gigabytes() {
-        let (replace, join) =
-            ("size(object.spec.replace('x', object.spec))", "size(object.spec.split('x').join(object.spec))");
+        let (replace, join) = (
+            "size(object.spec.replace('x', object.spec))",
+            "size(object.spec.split('x').join(object.spec))",
+        );
         for expression in [replace, join] {
             assert_eq!(sum(expression, "xax".into()).unwrap(), "7");
         }
-        assert_eq!(sum("'111'.replace('1', '2', 2) + ['0', '1'].join()", Value::Null).unwrap(), "22101");
+        assert_eq!(
+            sum(
+                "'111'.replace('1', '2', 2) + ['0', '1'].join()",
+                Value::Null
+            )
+            .unwrap(),
+            "22101"
+        );
 
-        for (expression, text) in
-            [(replace, "x".repeat(1_000_000)), (join, "xaaaaaaaaaaaaaaa".repeat(60_000))]
-        {
+        for (expression, text) in [
+            (replace, "x".repeat(1_000_000)),
+            (join, "xaaaaaaaaaaaaaaa".repeat(60_000)),
+        ] {
             assert!(sum(expression, text.into()).unwrap_err().contains("cost"));
         }
     }
 
     #[test]
     fn a_costly_expression_is_cut_off() {
-        let doubling = format!("size(['ab']{}[0])", ".map(s, s + s + s + s + s + s + s + s)".repeat(11));
+        let doubling = format!(
+            "size(['ab']{}[0])",
+            ".map(s, s + s + s + s + s + s + s + s)".repeat(11)
+        );
         for expression in [
             "size(lists.range(2000000000))",
             "size(object.spec.filter(a, object.spec.all(b, b >= 0) || true))",

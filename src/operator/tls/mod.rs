@@ -51,7 +51,10 @@ pub(super) struct Identity {
 
 impl Identity {
     pub async fn load(source: &Source) -> Result<Self, BoxError> {
-        Ok(Self { material: source.load(None).await?.into(), registered: Mutex::default() })
+        Ok(Self {
+            material: source.load(None).await?.into(),
+            registered: Mutex::default(),
+        })
     }
 
     pub async fn keep_fresh(self: Arc<Self>, source: Source) {
@@ -61,7 +64,9 @@ impl Identity {
             match tokio::time::timeout(4 * RELOAD, source.load(registered.as_deref())).await {
                 Ok(Ok(material)) => *self.material.lock() = material,
                 Ok(Err(error)) => tracing::warn!(%error, "keeping the certificate that is in use"),
-                Err(_) => tracing::warn!("the API server is silent; keeping the certificate that is in use"),
+                Err(_) => tracing::warn!(
+                    "the API server is silent; keeping the certificate that is in use"
+                ),
             }
         }
     }
@@ -72,7 +77,12 @@ impl Identity {
     }
 
     pub fn token(&self) -> String {
-        self.material.lock().tokens.get(1).cloned().unwrap_or_default()
+        self.material
+            .lock()
+            .tokens
+            .get(1)
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn mark_registered(&self, token: String) {
@@ -82,21 +92,35 @@ impl Identity {
     /// Digests are compared, so that the time taken says nothing about a token.
     pub fn accepts(&self, token: &str) -> bool {
         let digest = Sha256::digest(token);
-        self.material.lock().tokens.iter().any(|known| Sha256::digest(known) == digest)
+        self.material
+            .lock()
+            .tokens
+            .iter()
+            .any(|known| Sha256::digest(known) == digest)
     }
 
-    pub fn server_config(self: &Arc<Self>, client_ca: Option<&Path>) -> Result<Arc<ServerConfig>, BoxError> {
+    pub fn server_config(
+        self: &Arc<Self>,
+        client_ca: Option<&Path>,
+    ) -> Result<Arc<ServerConfig>, BoxError> {
         let provider = Arc::new(provider());
-        let builder =
-            ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+        let builder = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?;
         let Some(path) = client_ca else {
-            return Ok(builder.with_no_client_auth().with_cert_resolver(self.clone()).into());
+            return Ok(builder
+                .with_no_client_auth()
+                .with_cert_resolver(self.clone())
+                .into());
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&read(path)?).flatten());
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build();
-        let verifier = verifier.map_err(|_| format!("{} holds no PEM certificate", path.display()))?;
-        Ok(builder.with_client_cert_verifier(verifier).with_cert_resolver(self.clone()).into())
+        let verifier =
+            verifier.map_err(|_| format!("{} holds no PEM certificate", path.display()))?;
+        Ok(builder
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(self.clone())
+            .into())
     }
 }
 
@@ -112,7 +136,10 @@ impl std::fmt::Debug for Identity {
     }
 }
 
-#[allow(deprecated, reason = "kube's client uses ring, and one cryptography library is enough")]
+#[allow(
+    deprecated,
+    reason = "kube's client uses ring, and one cryptography library is enough"
+)]
 fn provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
@@ -128,7 +155,9 @@ impl Source {
             Some(directory) => read(&directory.join(name)),
             None => Ok(data.get(name).cloned().unwrap_or_default().into_bytes()),
         };
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(&part("tls.crt")?).flatten().collect();
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(&part("tls.crt")?)
+            .flatten()
+            .collect();
         let key = PrivateKeyDer::from_pem_slice(&part("tls.key")?)
             .map_err(|_| "tls.key holds no PEM private key")?;
         let key = CertifiedKey::from_der(chain, key, &provider());
@@ -142,12 +171,23 @@ impl Source {
 
     /// Reads the Secret, and renews what is due in it. Of replicas that race, one wins and the others read again.
     async fn shared_data(&self, registered: Option<&str>) -> Result<Data, BoxError> {
-        let failed = |error| format!("cannot keep the Secret {}: {}", self.secret_name, explain(&error));
+        let failed = |error| {
+            format!(
+                "cannot keep the Secret {}: {}",
+                self.secret_name,
+                explain(&error)
+            )
+        };
         loop {
-            let found = self.secrets.get_opt(&self.secret_name).await.map_err(failed)?;
+            let found = self
+                .secrets
+                .get_opt(&self.secret_name)
+                .await
+                .map_err(failed)?;
             let mut secret = found.clone().unwrap_or_default();
-            let text =
-                |(key, value): (String, ByteString)| (key, String::from_utf8_lossy(&value.0).into_owned());
+            let text = |(key, value): (String, ByteString)| {
+                (key, String::from_utf8_lossy(&value.0).into_owned())
+            };
             let before: Data = secret.data.take().into_iter().flatten().map(text).collect();
             let (mut data, now) = (before.clone(), Timestamp::now());
             issue::renew_tokens(&mut data, registered, now)?;
@@ -157,9 +197,14 @@ impl Source {
             if data == before {
                 return Ok(data);
             }
-            (secret.metadata.name, secret.string_data) = (Some(self.secret_name.clone()), Some(data.clone()));
+            (secret.metadata.name, secret.string_data) =
+                (Some(self.secret_name.clone()), Some(data.clone()));
             let written = match found {
-                Some(_) => self.secrets.replace(&self.secret_name, &PostParams::default(), &secret).await,
+                Some(_) => {
+                    self.secrets
+                        .replace(&self.secret_name, &PostParams::default(), &secret)
+                        .await
+                }
                 None => self.secrets.create(&PostParams::default(), &secret).await,
             };
             match written {

@@ -49,11 +49,21 @@ pub(in crate::operator) async fn serve(
     connections.join_all().await;
 }
 
-async fn converse(socket: TcpStream, acceptor: TlsAcceptor, routes: Router, stop: CancellationToken) {
+async fn converse(
+    socket: TcpStream,
+    acceptor: TlsAcceptor,
+    routes: Router,
+    stop: CancellationToken,
+) {
     let _ = socket.set_nodelay(true);
-    let Ok(Ok(stream)) = timeout(HANDSHAKE, acceptor.accept(socket)).await else { return };
+    let Ok(Ok(stream)) = timeout(HANDSHAKE, acceptor.accept(socket)).await else {
+        return;
+    };
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEAD_BYTES);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE)
+        .max_buf_size(MAX_HEAD_BYTES);
     let mut connection =
         pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
     tokio::select! {

@@ -46,7 +46,9 @@ impl Resources {
 
 impl Container {
     fn amounts(&self, side: Side) -> &Amounts {
-        self.resources.as_ref().map_or(&NOTHING, |resources| resources.of(side))
+        self.resources
+            .as_ref()
+            .map_or(&NOTHING, |resources| resources.of(side))
     }
 
     /// Limits are not allocated.
@@ -79,7 +81,11 @@ pub(super) fn total(pod: &Pod, side: Side, resize: Resize) -> Amounts {
     }
     for (name, overhead) in &pod.spec.overhead {
         // No limit stays no limit.
-        if side == Side::Requests || total.get(name).is_some_and(|limit| *limit != Quantity::ZERO) {
+        if side == Side::Requests
+            || total
+                .get(name)
+                .is_some_and(|limit| *limit != Quantity::ZERO)
+        {
             *total.entry(name.clone()).or_default() += *overhead;
         }
     }
@@ -129,20 +135,30 @@ fn largest_sum(pod: &Pod, side: Side) -> Amounts {
         Some(status) if !status.amounts(side).is_empty() => status.amounts(side).clone(),
         _ => allocated(container),
     };
-    let mut largest = sum(pod, |container, _| feasible_spec(pod, container, side).clone());
+    let mut largest = sum(pod, |container, _| {
+        feasible_spec(pod, container, side).clone()
+    });
     raise(&mut largest, &sum(pod, |container, _| allocated(container)));
     raise(&mut largest, &sum(pod, |container, _| actuated(container)));
     largest
 }
 
 fn status_of<'a>(pod: &'a Pod, container: &Container) -> Option<&'a Container> {
-    let mut statuses = pod.status.container_statuses.iter().chain(&pod.status.init_container_statuses);
+    let mut statuses = pod
+        .status
+        .container_statuses
+        .iter()
+        .chain(&pod.status.init_container_statuses);
     statuses.find(|status| status.name == container.name)
 }
 
 /// A spec that the node can never meet holds nothing.
 fn feasible_spec<'a>(pod: &Pod, container: &'a Container, side: Side) -> &'a Amounts {
-    let pending = pod.status.conditions.iter().find(|condition| condition.r#type == "PodResizePending");
+    let pending = pod
+        .status
+        .conditions
+        .iter()
+        .find(|condition| condition.r#type == "PodResizePending");
     if pending.is_some_and(|pending| pending.reason == "Infeasible") {
         &NOTHING
     } else {
@@ -158,6 +174,8 @@ fn add(total: &mut Amounts, more: &Amounts) {
 
 fn raise(most: &mut Amounts, other: &Amounts) {
     for (name, amount) in other {
-        most.entry(name.clone()).and_modify(|most| *most = (*amount).max(*most)).or_insert(*amount);
+        most.entry(name.clone())
+            .and_modify(|most| *most = (*amount).max(*most))
+            .or_insert(*amount);
     }
 }

@@ -79,18 +79,29 @@ impl Evaluator for Devices {
 
     fn usage(&self, object: &Entry, _: Timestamp) -> Result<Usage, BoxError> {
         if object.served().version != "v1" {
-            return Err("device claims are counted only in version v1, from Kubernetes 1.34".into());
+            return Err(
+                "device claims are counted only in version v1, from Kubernetes 1.34".into(),
+            );
         }
         let mut usage = Usage::default();
         usage.add(CLAIM_COUNT, 1);
         let claim: Claim = object.decode()?;
-        if claim.metadata.annotations.get(MADE_FOR_POD).is_some_and(|value| value == "true")
+        if claim
+            .metadata
+            .annotations
+            .get(MADE_FOR_POD)
+            .is_some_and(|value| value == "true")
             && let Some(owner) = object.controller()
             && owner.api_version == "v1"
             && owner.kind == "Pod"
         {
-            usage.claim_link =
-                Some(ClaimLink::MadeFor { pod: owner.name.clone(), uid: owner.uid.clone() }.into());
+            usage.claim_link = Some(
+                ClaimLink::MadeFor {
+                    pod: owner.name.clone(),
+                    uid: owner.uid.clone(),
+                }
+                .into(),
+            );
         }
         for request in claim.spec.devices.requests {
             let mut worst = BTreeMap::<String, i64>::new();

@@ -60,11 +60,18 @@ pub(super) fn is_object_count(key: &str) -> bool {
 /// `count/RESOURCE`, and the older keys that are just a plural.
 pub(super) struct ObjectCount(pub ResourceName);
 
-const ALIASES: [&str; 4] = ["configmaps", "replicationcontrollers", "resourcequotas", "secrets"];
+const ALIASES: [&str; 4] = [
+    "configmaps",
+    "replicationcontrollers",
+    "resourcequotas",
+    "secrets",
+];
 
 impl ObjectCount {
     pub fn resource_of(key: &str) -> Option<ResourceName> {
-        let name = key.strip_prefix("count/").or(ALIASES.contains(&key).then_some(key))?;
+        let name = key
+            .strip_prefix("count/")
+            .or(ALIASES.contains(&key).then_some(key))?;
         // Kubernetes knows no other spellings here, and never counts Events.
         name.parse::<ResourceName>().ok().filter(|resource| {
             resource.as_str() == name && !matches!(name, "events" | "events.events.k8s.io")
@@ -84,7 +91,10 @@ impl Evaluator for ObjectCount {
     fn usage(&self, _: &Entry, _: Timestamp) -> Result<Usage, BoxError> {
         let mut usage = Usage::default();
         usage.add(format!("count/{}", self.0), 1);
-        ALIASES.into_iter().filter(|alias| *alias == self.0.as_str()).for_each(|alias| usage.add(alias, 1));
+        ALIASES
+            .into_iter()
+            .filter(|alias| *alias == self.0.as_str())
+            .for_each(|alias| usage.add(alias, 1));
         Ok(usage)
     }
 

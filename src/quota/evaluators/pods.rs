@@ -100,10 +100,17 @@ impl Pods {
         usage.add("count/pods", 1);
         usage.scopes.extend(scopes(pod));
         if let Some(status) = &pod.status.extended_resource_claim_status {
-            usage.claim_link = Some(ClaimLink::Names { claim: status.resource_claim_name.clone() }.into());
+            usage.claim_link = Some(
+                ClaimLink::Names {
+                    claim: status.resource_claim_name.clone(),
+                }
+                .into(),
+            );
         }
         let grace_ends = grace_ends(&pod.metadata);
-        if matches!(&*pod.status.phase, "Succeeded" | "Failed") || grace_ends.is_some_and(|end| now > end) {
+        if matches!(&*pod.status.phase, "Succeeded" | "Failed")
+            || grace_ends.is_some_and(|end| now > end)
+        {
             return usage;
         }
         usage.changes_at = grace_ends;
@@ -132,20 +139,29 @@ pub(super) fn is_hugepages(name: &str) -> bool {
 
 fn grace_ends(metadata: &Metadata) -> Option<Timestamp> {
     let deleted: Timestamp = metadata.deletion_timestamp.as_ref()?.parse().ok()?;
-    deleted.checked_add(SignedDuration::from_secs(metadata.deletion_grace_period_seconds?)).ok()
+    deleted
+        .checked_add(SignedDuration::from_secs(
+            metadata.deletion_grace_period_seconds?,
+        ))
+        .ok()
 }
 
 fn scopes(pod: &Pod) -> [(&'static str, Vec<String>); 6] {
     let flag = |holds: bool| holds.then(String::new).into_iter().collect();
-    let (terminating, best_effort) =
-        (pod.spec.active_deadline_seconds.is_some(), pod.status.qos_class == "BestEffort");
+    let (terminating, best_effort) = (
+        pod.spec.active_deadline_seconds.is_some(),
+        pod.status.qos_class == "BestEffort",
+    );
     let priority = Some(pod.spec.priority_class_name.clone()).filter(|name| !name.is_empty());
     [
         ("Terminating", flag(terminating)),
         ("NotTerminating", flag(!terminating)),
         ("BestEffort", flag(best_effort)),
         ("NotBestEffort", flag(!best_effort)),
-        ("CrossNamespacePodAffinity", flag(crosses_namespaces(&pod.spec.affinity))),
+        (
+            "CrossNamespacePodAffinity",
+            flag(crosses_namespaces(&pod.spec.affinity)),
+        ),
         ("PriorityClass", priority.into_iter().collect()),
     ]
 }
@@ -154,15 +170,25 @@ fn crosses_namespaces(affinity: &Affinity) -> bool {
     macro_rules! terms {
         ($rules:expr) => {
             $rules.iter().flat_map(|rules| {
-                let preferred = rules.preferred_during_scheduling_ignored_during_execution.iter().flatten();
-                let required = rules.required_during_scheduling_ignored_during_execution.iter().flatten();
+                let preferred = rules
+                    .preferred_during_scheduling_ignored_during_execution
+                    .iter()
+                    .flatten();
+                let required = rules
+                    .required_during_scheduling_ignored_during_execution
+                    .iter()
+                    .flatten();
                 required.chain(preferred.map(|weighted| &weighted.pod_affinity_term))
             })
         };
     }
     let mut terms = terms!(affinity.pod_affinity).chain(terms!(affinity.pod_anti_affinity));
     terms.any(|term| {
-        term.namespace_selector.is_some() || term.namespaces.as_ref().is_some_and(|names| !names.is_empty())
+        term.namespace_selector.is_some()
+            || term
+                .namespaces
+                .as_ref()
+                .is_some_and(|names| !names.is_empty())
     })
 }
 
@@ -171,7 +197,10 @@ mod tests {
     use super::*;
 
     fn usage(minor: u32, yaml: &str, now: &str) -> Usage {
-        Pods { counting: Counting::of(minor) }.usage_of(
+        Pods {
+            counting: Counting::of(minor),
+        }
+        .usage_of(
             &serde_saphyr::from_str(&yaml.replace("CPU", "resources: {requests: {cpu")).unwrap(),
             now.parse().unwrap(),
         )
@@ -183,7 +212,11 @@ mod tests {
         let infeasible =
             format!("{resizing}, conditions: [{{type: PodResizePending, reason: Infeasible}}]}}");
         for (minor, pod, cpu) in [
-            (34, "spec: {containers: [{CPU: 1}}}, {CPU: 2}}}], overhead: {cpu: 1}}", 4),
+            (
+                34,
+                "spec: {containers: [{CPU: 1}}}, {CPU: 2}}}], overhead: {cpu: 1}}",
+                4,
+            ),
             (
                 34,
                 "spec: {containers: [{CPU: 1}}}], initContainers: [{CPU: 3}}}, {restartPolicy: Always, CPU: 1}}}]}",
@@ -195,12 +228,20 @@ mod tests {
                 4,
             ),
             (34, "spec: {containers: [{CPU: 1}}}], CPU: 5}}}", 5),
-            (34, "{spec: {containers: [{CPU: 1}}}]}, status: {phase: Failed}}", 0),
+            (
+                34,
+                "{spec: {containers: [{CPU: 1}}}]}, status: {phase: Failed}}",
+                0,
+            ),
             (34, &format!("{resizing}}}"), 4),
             (34, &infeasible, 2),
             (32, &infeasible, 4),
         ] {
-            assert_eq!(usage(minor, pod, "2026-01-01T00:00:00Z").amount("requests.cpu"), cpu.into(), "{pod}");
+            assert_eq!(
+                usage(minor, pod, "2026-01-01T00:00:00Z").amount("requests.cpu"),
+                cpu.into(),
+                "{pod}"
+            );
         }
     }
 
@@ -209,7 +250,10 @@ mod tests {
         let pod = "spec: {containers: [{name: a, CPU: 3}}}, {name: b, CPU: 1}}}]}
 status: {containerStatuses: [{name: a, CPU: 1}}}, {name: b, CPU: 3}}}]}";
         let cpu = |minor| usage(minor, pod, "2026-01-01T00:00:00Z").amount("requests.cpu");
-        assert_eq!([32, 33, 36, 37, 38].map(cpu), [4, 6, 6, 4, 4].map(Into::into));
+        assert_eq!(
+            [32, 33, 36, 37, 38].map(cpu),
+            [4, 6, 6, 4, 4].map(Into::into)
+        );
     }
 
     #[test]
@@ -221,15 +265,22 @@ status: {containerStatuses: [{name: a, CPU: 1}}}, {name: b, CPU: 3}}}]}";
 
     #[test]
     fn a_pod_stops_counting_when_its_grace_period_is_over() {
-        let pod = "metadata: {deletionTimestamp: '2026-01-01T00:00:00Z', deletionGracePeriodSeconds: 30}";
-        let (during, after) =
-            (usage(34, pod, "2026-01-01T00:00:30Z"), usage(34, pod, "2026-01-01T00:00:31Z"));
+        let pod =
+            "metadata: {deletionTimestamp: '2026-01-01T00:00:00Z', deletionGracePeriodSeconds: 30}";
+        let (during, after) = (
+            usage(34, pod, "2026-01-01T00:00:30Z"),
+            usage(34, pod, "2026-01-01T00:00:31Z"),
+        );
         assert_eq!(
             (during.amount("pods"), during.changes_at),
             (1.into(), "2026-01-01T00:00:30Z".parse().ok())
         );
         assert_eq!(
-            (after.amount("pods"), after.amount("count/pods"), after.changes_at),
+            (
+                after.amount("pods"),
+                after.amount("count/pods"),
+                after.changes_at
+            ),
             (0.into(), 1.into(), None)
         );
     }

@@ -17,16 +17,23 @@ impl Evaluator for Services {
     }
 
     fn counts(&self, key: &str) -> bool {
-        matches!(key, "services" | "count/services" | "services.nodeports" | "services.loadbalancers")
+        matches!(
+            key,
+            "services" | "count/services" | "services.nodeports" | "services.loadbalancers"
+        )
     }
 
     fn usage(&self, object: &Entry, _: Timestamp) -> Result<Usage, BoxError> {
         let spec = object.decode::<Service>()?.spec.unwrap_or_default();
-        let (kind, ports) = (spec.type_.unwrap_or_default(), spec.ports.unwrap_or_default());
+        let (kind, ports) = (
+            spec.type_.unwrap_or_default(),
+            spec.ports.unwrap_or_default(),
+        );
         let node_ports = match (&*kind, spec.allocate_load_balancer_node_ports) {
-            ("LoadBalancer", Some(false)) => {
-                ports.iter().filter(|port| port.node_port.is_some_and(|port| port != 0)).count()
-            }
+            ("LoadBalancer", Some(false)) => ports
+                .iter()
+                .filter(|port| port.node_port.is_some_and(|port| port != 0))
+                .count(),
             ("LoadBalancer" | "NodePort", _) => ports.len(),
             _ => 0,
         };

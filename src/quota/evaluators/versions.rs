@@ -33,17 +33,40 @@ pub(super) struct Counting {
 }
 
 const TABLE: [Counting; 5] = [
-    Counting { since_minor: 0, resize: Resize::Ignored, extended: Extended::Pods },
-    Counting { since_minor: 33, resize: Resize::LargestOfEachContainer, extended: Extended::Pods },
-    Counting { since_minor: 35, resize: Resize::LargestOfEachContainer, extended: Extended::PodsAlsoByClass },
-    Counting { since_minor: 36, resize: Resize::LargestOfEachContainer, extended: Extended::PodsAndClaims },
-    Counting { since_minor: 37, resize: Resize::LargestSum, extended: Extended::PodsAndClaims },
+    Counting {
+        since_minor: 0,
+        resize: Resize::Ignored,
+        extended: Extended::Pods,
+    },
+    Counting {
+        since_minor: 33,
+        resize: Resize::LargestOfEachContainer,
+        extended: Extended::Pods,
+    },
+    Counting {
+        since_minor: 35,
+        resize: Resize::LargestOfEachContainer,
+        extended: Extended::PodsAlsoByClass,
+    },
+    Counting {
+        since_minor: 36,
+        resize: Resize::LargestOfEachContainer,
+        extended: Extended::PodsAndClaims,
+    },
+    Counting {
+        since_minor: 37,
+        resize: Resize::LargestSum,
+        extended: Extended::PodsAndClaims,
+    },
 ];
 
 impl Counting {
     /// A version that is newer than the table counts as its last row does.
     pub fn of(minor: u32) -> Self {
-        TABLE.into_iter().rfind(|row| row.since_minor <= minor).unwrap_or(TABLE[0])
+        TABLE
+            .into_iter()
+            .rfind(|row| row.since_minor <= minor)
+            .unwrap_or(TABLE[0])
     }
 
     /// Whether a pod's request for this resource counts towards `requests.RESOURCE` as an extended one.
@@ -51,10 +74,13 @@ impl Counting {
         if resource.starts_with(super::BY_CLASS_PREFIX) {
             return self.extended >= Extended::PodsAlsoByClass;
         }
-        resource.contains('/') && !resource.contains("kubernetes.io/") && !resource.starts_with("requests.")
+        resource.contains('/')
+            && !resource.contains("kubernetes.io/")
+            && !resource.starts_with("requests.")
     }
 
     pub fn is_extended_key(&self, key: &str) -> bool {
-        key.strip_prefix("requests.").is_some_and(|resource| self.is_extended(resource))
+        key.strip_prefix("requests.")
+            .is_some_and(|resource| self.is_extended(resource))
     }
 }

@@ -26,11 +26,27 @@ async fn the_older_discovery_describes_resources_as_the_aggregated_one_does() {
     let resources = "pods nodes bindings deployments horizontalpodautoscalers tokenreviews.authentication.k8s.io \
                      events.events.k8s.io things.older-discovery.test";
     for resource in words(resources) {
-        let direct = admin.cluster.connection().discovery().resource(&name(resource)).await.unwrap();
-        assert_eq!(behind.connection().discovery().resource(&name(resource)).await.unwrap(), direct);
+        let direct = admin
+            .cluster
+            .connection()
+            .discovery()
+            .resource(&name(resource))
+            .await
+            .unwrap();
+        assert_eq!(
+            behind
+                .connection()
+                .discovery()
+                .resource(&name(resource))
+                .await
+                .unwrap(),
+            direct
+        );
     }
     assert_eq!(proxy.count(&["GET /apis/apps/v1"]), 1);
-    let view = behind.cache().follow_resource(name("things.older-discovery.test"), Scope::all());
+    let view = behind
+        .cache()
+        .follow_resource(name("things.older-discovery.test"), Scope::all());
     reaches(&view, State::Synced).await;
 }
 
@@ -42,14 +58,23 @@ async fn a_group_that_fails_or_hangs_in_the_older_discovery_stops_no_other() {
     proxy.fail("GET /api", Fault::PlainJson, usize::MAX);
     let cluster = proxy.cluster().await;
     let discovery = cluster.connection().discovery();
-    eventually("the others are found", async || discovery.resource(&name("storageclasses")).await).await;
+    eventually("the others are found", async || {
+        discovery.resource(&name("storageclasses")).await
+    })
+    .await;
     for broken in ["jobs", "horizontalpodautoscalers"] {
         assert!(
-            matches!(discovery.resource(&name(broken)).await, Err(DiscoveryError::Unavailable(_))),
+            matches!(
+                discovery.resource(&name(broken)).await,
+                Err(DiscoveryError::Unavailable(_))
+            ),
             "{broken}"
         );
     }
-    assert!(matches!(discovery.resource(&name("absents.x.test")).await, Err(DiscoveryError::NotServed(_))));
+    assert!(matches!(
+        discovery.resource(&name("absents.x.test")).await,
+        Err(DiscoveryError::NotServed(_))
+    ));
 }
 
 #[tokio::test]
@@ -58,7 +83,13 @@ async fn a_gateway_that_refuses_the_aggregated_form_is_asked_for_plain_json() {
     proxy.fail("GET /api", Fault::OnlyPlainJson, usize::MAX);
     let cluster = proxy.cluster().await;
     assert_eq!(
-        cluster.connection().discovery().resource(&name("deployments")).await.unwrap().kind,
+        cluster
+            .connection()
+            .discovery()
+            .resource(&name("deployments"))
+            .await
+            .unwrap()
+            .kind,
         "Deployment"
     );
 }
@@ -66,7 +97,20 @@ async fn a_gateway_that_refuses_the_aggregated_form_is_asked_for_plain_json() {
 #[tokio::test]
 async fn a_reply_that_is_no_discovery_document_does_not_mean_that_nothing_is_served() {
     let proxy = Proxy::start(shared().await).await;
-    proxy.fail("GET /api", Fault::Reply(r#"{"login": "required"}"#), usize::MAX);
-    let found = proxy.cluster().await.connection().discovery().resource(&name("pods")).await;
-    assert!(matches!(found, Err(DiscoveryError::Unavailable(_))), "{found:?}");
+    proxy.fail(
+        "GET /api",
+        Fault::Reply(r#"{"login": "required"}"#),
+        usize::MAX,
+    );
+    let found = proxy
+        .cluster()
+        .await
+        .connection()
+        .discovery()
+        .resource(&name("pods"))
+        .await;
+    assert!(
+        matches!(found, Err(DiscoveryError::Unavailable(_))),
+        "{found:?}"
+    );
 }

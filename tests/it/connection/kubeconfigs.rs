@@ -63,8 +63,14 @@ impl Case {
             self.user.as_deref().unwrap_or("token: $ALICE"),
             self.context.as_deref().unwrap_or(scene::CONTEXT),
         );
-        for (name, text) in [(&"config".to_owned(), &config)].into_iter().chain(&self.files) {
-            scene::write(&directory.path().join(name), self.encoding.encode(&fill(text)));
+        for (name, text) in [(&"config".to_owned(), &config)]
+            .into_iter()
+            .chain(&self.files)
+        {
+            scene::write(
+                &directory.path().join(name),
+                self.encoding.encode(&fill(text)),
+            );
         }
         let mut command = tokio::process::Command::new(program);
         command
@@ -72,7 +78,10 @@ impl Case {
             .args(words(&self.flags))
             .current_dir(&directory)
             .env_clear()
-            .env("PATH", format!("{}/bin:/usr/bin:/bin", directory.path().display()))
+            .env(
+                "PATH",
+                format!("{}/bin:/usr/bin:/bin", directory.path().display()),
+            )
             .env("HOME", directory.path().join("home"))
             .env("KUBECONFIG", "config")
             // Where kubectl finds no server, it goes here in place of localhost:8080.
@@ -85,19 +94,27 @@ impl Case {
                 None => command.env_remove(name),
             };
         }
-        let output = tokio::time::timeout(2 * MINUTE, command.output()).await.expect(&self.name).unwrap();
+        let output = tokio::time::timeout(2 * MINUTE, command.output())
+            .await
+            .expect(&self.name)
+            .unwrap();
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into()
     }
 
     /// What is wrong, if anything.
     async fn check(&self, fill: &impl Fn(&str) -> String) -> Option<String> {
-        let kubectl = self.run(&find_binary("kubectl").unwrap(), "get resourcequotas", fill).await;
+        let kubectl = self
+            .run(&find_binary("kubectl").unwrap(), "get resourcequotas", fill)
+            .await;
         let ours = self.run(BINARY.as_ref(), "quota", fill).await;
-        let is_right = identity(&kubectl) == self.connects.clone().or(self.only_kubectl_connects.clone())
+        let is_right = identity(&kubectl)
+            == self.connects.clone().or(self.only_kubectl_connects.clone())
             && identity(&ours) == self.connects.clone().or(self.only_we_connect.clone())
             && identity(&ours).is_none() == self.error.is_some()
             && ours.contains(self.error.as_deref().unwrap_or_default())
-            && !["panicked", "s3cr3t", &fill("$ALICE")].iter().any(|text| ours.contains(text));
+            && !["panicked", "s3cr3t", &fill("$ALICE")]
+                .iter()
+                .any(|text| ours.contains(text));
         (!is_right).then(|| {
             format!(
                 "{}\n  kubectl: {:.300}\n  we: {ours:.300}",
@@ -126,20 +143,39 @@ async fn a_kubeconfig_means_what_it_does_to_kubectl() {
     let gateway = Proxy::start(&scene.plane).await;
     gateway.send_token(&scene.fill("$BOB", &[]));
     let gateway_address = format!("127.0.0.1:{}", gateway.port());
-    let servers = [("TUNNEL", &*tunnel.address), ("ISSUER", &issuer.address), ("GATEWAY", &gateway_address)];
+    let servers = [
+        ("TUNNEL", &*tunnel.address),
+        ("ISSUER", &issuer.address),
+        ("GATEWAY", &gateway_address),
+    ];
     let fill = |text: &str| scene.fill(text, &servers);
 
     let cases: Vec<Case> = serde_saphyr::from_str(include_str!("kubeconfigs.yaml")).unwrap();
-    let outcomes = futures::stream::iter(&cases).map(|case| case.check(&fill)).buffered(4);
+    let outcomes = futures::stream::iter(&cases)
+        .map(|case| case.check(&fill))
+        .buffered(4);
     let wrong: Vec<String> = outcomes.filter_map(std::future::ready).collect().await;
-    assert!(wrong.is_empty(), "{} of {} cases are wrong:\n{}", wrong.len(), cases.len(), wrong.join("\n"));
-    eprintln!("measured: {} kubeconfigs were given to kubectl and to us", cases.len());
+    assert!(
+        wrong.is_empty(),
+        "{} of {} cases are wrong:\n{}",
+        wrong.len(),
+        cases.len(),
+        wrong.join("\n")
+    );
+    eprintln!(
+        "measured: {} kubeconfigs were given to kubectl and to us",
+        cases.len()
+    );
 }
 
 #[tokio::test]
 async fn a_kubeconfig_without_an_end_is_refused() {
     let ran = run(BINARY, "/dev/null", &words("quota --kubeconfig /dev/zero")).await;
-    assert!(ran.code == 1 && ran.err.contains("/dev/zero is larger than 16 MiB"), "{}", ran.err);
+    assert!(
+        ran.code == 1 && ran.err.contains("/dev/zero is larger than 16 MiB"),
+        "{}",
+        ran.err
+    );
 }
 
 #[tokio::test]
@@ -149,20 +185,33 @@ async fn a_file_that_a_kubeconfig_names_has_the_same_limit() {
     let path = directory.path().join("config");
     for (cluster, user) in [
         (scene::CLUSTER, "tokenFile: /dev/zero"),
-        (scene::CLUSTER, "client-certificate: /dev/zero, client-key: /dev/zero"),
+        (
+            scene::CLUSTER,
+            "client-certificate: /dev/zero, client-key: /dev/zero",
+        ),
         ("server: '$SERVER', certificate-authority: /dev/zero", ""),
         (scene::CLUSTER, "exec: {command: cat, args: [/dev/zero]}"),
     ] {
-        scene::write(&path, scene.fill(&scene::kubeconfig(cluster, user, scene::CONTEXT), &[]));
+        scene::write(
+            &path,
+            scene.fill(&scene::kubeconfig(cluster, user, scene::CONTEXT), &[]),
+        );
         let ran = run(BINARY, &path, &["quota"]).await;
-        assert!(ran.code == 1 && ran.err.contains(" MiB"), "{user}: {}", ran.err);
+        assert!(
+            ran.code == 1 && ran.err.contains(" MiB"),
+            "{user}: {}",
+            ran.err
+        );
     }
 }
 
 #[tokio::test]
 async fn the_server_sees_a_user_agent_that_starts_with_the_programs_name() {
     let admin = Admin::new(shared().await, "user-agent").await;
-    let created = admin.create("configmaps", "a", "data: {a: b}").await.unwrap();
+    let created = admin
+        .create("configmaps", "a", "data: {a: b}")
+        .await
+        .unwrap();
     let program = std::env::current_exe().unwrap();
     assert_eq!(
         created["metadata"]["managedFields"][0]["manager"],

@@ -26,8 +26,14 @@ struct Home {
 
 impl Home {
     async fn with_user(user: &str) -> Self {
-        let home = Self { scene: Scene::shared().await, directory: tempfile::tempdir().unwrap() };
-        home.write("config", &scene::kubeconfig(scene::CLUSTER, user, scene::CONTEXT));
+        let home = Self {
+            scene: Scene::shared().await,
+            directory: tempfile::tempdir().unwrap(),
+        };
+        home.write(
+            "config",
+            &scene::kubeconfig(scene::CLUSTER, user, scene::CONTEXT),
+        );
         home.write("delay", "0");
         home
     }
@@ -37,7 +43,10 @@ impl Home {
     }
 
     fn write(&self, name: &str, text: &str) {
-        let text = self.scene.fill(text, &[("DIRECTORY", self.directory.path().to_str().unwrap())]);
+        let text = self.scene.fill(
+            text,
+            &[("DIRECTORY", self.directory.path().to_str().unwrap())],
+        );
         scene::write(&self.path("new"), text);
         fs::rename(self.path("new"), self.path(name)).unwrap();
     }
@@ -59,7 +68,9 @@ impl Home {
     }
 
     async fn connect(&self) -> Connection {
-        Connection::open(Credentials::kubeconfig(Some(&self.path("config")), None)).await.unwrap()
+        Connection::open(Credentials::kubeconfig(Some(&self.path("config")), None))
+            .await
+            .unwrap()
     }
 }
 
@@ -69,11 +80,16 @@ async fn who_is(connection: &Connection) -> String {
     let (code, body) = fetch(&connection.client(), request, "{}").await.unwrap();
     let review: Value = serde_json::from_slice(&body).unwrap();
     let name = review["status"]["userInfo"]["username"].as_str();
-    name.map_or(code.to_string(), |name| name.rsplit(':').next().unwrap().into())
+    name.map_or(code.to_string(), |name| {
+        name.rsplit(':').next().unwrap().into()
+    })
 }
 
 async fn becomes(connection: &Connection, user: &str) {
-    eventually(&format!("the user is {user}"), async || equal(who_is(connection).await, user)).await;
+    eventually(&format!("the user is {user}"), async || {
+        equal(who_is(connection).await, user)
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -81,7 +97,10 @@ async fn a_plugin_is_run_once_while_its_credentials_are_good() {
     let home = Home::with_user(PLUGIN).await;
     home.plugin_gives(json!({"token": "$ALICE", "expirationTimestamp": "0001-01-01T00:00:00Z"}));
     let connection = home.connect().await;
-    steadily(seconds(2), "the user is alice", async || who_is(&connection).await == "alice").await;
+    steadily(seconds(2), "the user is alice", async || {
+        who_is(&connection).await == "alice"
+    })
+    .await;
     assert_eq!(home.plugin_runs(), 1);
 }
 
@@ -98,7 +117,9 @@ async fn a_plugin_is_run_again_when_its_certificate_expires() {
 #[tokio::test]
 async fn a_plugin_is_run_again_when_it_says_that_a_valid_token_expires() {
     let home = Home::with_user(PLUGIN).await;
-    home.plugin_gives(json!({"token": "$ALICE", "expirationTimestamp": Timestamp::now() + seconds(2)}));
+    home.plugin_gives(
+        json!({"token": "$ALICE", "expirationTimestamp": Timestamp::now() + seconds(2)}),
+    );
     let connection = home.connect().await;
     home.plugin_gives(json!({"token": "$BOB"}));
     becomes(&connection, "bob").await;
@@ -126,7 +147,10 @@ async fn a_plugin_that_is_slower_than_the_probe_still_ends_a_refusal() {
     assert!(matches!(connection.check().await, Health::Unauthorized(_)));
     home.write("delay", "6");
     home.plugin_gives(json!({"token": "$BOB"}));
-    eventually("the probe passes", async || equal(connection.health(), Health::Up)).await;
+    eventually("the probe passes", async || {
+        equal(connection.health(), Health::Up)
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -161,7 +185,10 @@ async fn a_token_file_is_read_again_after_a_refusal() {
     let connection = home.connect().await;
     home.write("token", "$BOB\n");
     // Sooner than the minute after which it is read anyway.
-    within(seconds(30), "the user is bob", async || equal(who_is(&connection).await, "bob")).await;
+    within(seconds(30), "the user is bob", async || {
+        equal(who_is(&connection).await, "bob")
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -174,7 +201,10 @@ async fn certificate_files_are_read_again_after_a_refusal() {
     write("expired", SystemTime::now() - MINUTE);
     let connection = home.connect().await;
     write("renewed", SystemTime::now() + 10 * MINUTE);
-    within(seconds(30), "the user is renewed", async || equal(who_is(&connection).await, "renewed")).await;
+    within(seconds(30), "the user is renewed", async || {
+        equal(who_is(&connection).await, "renewed")
+    })
+    .await;
 }
 
 fn oidc_user(issuer: &str, id_token: &str) -> String {
@@ -197,22 +227,45 @@ async fn kubectl_can_still_log_in_after_we_have_used_up_its_refresh_token() {
     settings["refresh-token"] = "refresh-1".into();
     let written = fs::read_to_string(home.path("config")).unwrap();
     assert_eq!(yaml(&written), expected);
-    assert_eq!(fs::metadata(home.path("config")).unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(
+        fs::metadata(home.path("config"))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o640
+    );
 
-    home.write("config", &written.replace(&home.scene.fill("$BOB", &[]), "$EXPIRED"));
-    assert!(run("kubectl", home.path("config"), &words("auth whoami")).await.ok().contains("bob"));
+    home.write(
+        "config",
+        &written.replace(&home.scene.fill("$BOB", &[]), "$EXPIRED"),
+    );
+    assert!(
+        run("kubectl", home.path("config"), &words("auth whoami"))
+            .await
+            .ok()
+            .contains("bob")
+    );
 }
 
 #[tokio::test]
 async fn tokens_that_kubectl_has_refreshed_are_taken_over() {
     let issuer = Scene::shared().await.issuer(true).await;
     // It does not expire, and the server does not know it.
-    let home = Home::with_user(&oidc_user(&issuer.address, "e30.eyJleHAiOjk5OTk5OTk5OTl9.e30")).await;
+    let home = Home::with_user(&oidc_user(
+        &issuer.address,
+        "e30.eyJleHAiOjk5OTk5OTk5OTl9.e30",
+    ))
+    .await;
     let connection = home.connect().await;
     assert_eq!(who_is(&connection).await, "401");
     home.write(
         "config",
-        &scene::kubeconfig(scene::CLUSTER, &oidc_user(&issuer.address, "$ALICE"), scene::CONTEXT),
+        &scene::kubeconfig(
+            scene::CLUSTER,
+            &oidc_user(&issuer.address, "$ALICE"),
+            scene::CONTEXT,
+        ),
     );
     becomes(&connection, "alice").await;
 }

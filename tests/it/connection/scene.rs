@@ -18,7 +18,9 @@ use base64::{
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SigningKey};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SigningKey,
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -58,7 +60,10 @@ fn authority_named(name: &str) -> CertifiedIssuer<'static, KeyPair> {
 
 fn sign(params: CertificateParams, authority: &CertifiedIssuer<'static, KeyPair>) -> Pair {
     let key = KeyPair::generate().unwrap();
-    Pair { certificate: params.signed_by(&key, authority).unwrap().pem(), key: key.serialize_pem() }
+    Pair {
+        certificate: params.signed_by(&key, authority).unwrap().pem(),
+        key: key.serialize_pem(),
+    }
 }
 
 /// The same certificate without a version and extensions, as `openssl x509 -req` has long made them.
@@ -89,13 +94,23 @@ impl Scene {
         };
         let for_name = |name: &str, certificate: &str, key: &str| {
             let certificate = write(&format!("{name}.crt"), certificate);
-            format!("--tls-sni-cert-key={certificate},{}:{name}", write(&format!("{name}.key"), key))
+            format!(
+                "--tls-sni-cert-key={certificate},{}:{name}",
+                write(&format!("{name}.key"), key)
+            )
         };
         let plane = ControlPlane::builder()
             .etcd("etcd-3.5")
-            .api_server_flag(format!("--client-ca-file={}", write("ca.crt", &authority.pem())))
+            .api_server_flag(format!(
+                "--client-ca-file={}",
+                write("ca.crt", &authority.pem())
+            ))
             .api_server_flag(for_name("signed.test", &signed.certificate, &signed.key))
-            .api_server_flag(for_name("flagged.test", &flagged.pem(), &flagged.key().serialize_pem()))
+            .api_server_flag(for_name(
+                "flagged.test",
+                &flagged.pem(),
+                &flagged.key().serialize_pem(),
+            ))
             .start()
             .await
             .unwrap();
@@ -103,7 +118,10 @@ impl Scene {
         let carol = sign(named("carol"), &authority);
         let mut texts = BTreeMap::new();
         for (name, pem) in [
-            ("CA", fs::read_to_string(plane.directory().join("tls.crt")).unwrap()),
+            (
+                "CA",
+                fs::read_to_string(plane.directory().join("tls.crt")).unwrap(),
+            ),
             ("AUTHORITY", authority.pem()),
             ("SIGNED", signed.certificate),
             ("FLAGGED", flagged.pem()),
@@ -115,38 +133,60 @@ impl Scene {
             texts.insert(format!("{name}_PEM"), pem);
         }
         let wrapped = |width: usize, separator: &str| {
-            let lines: Vec<_> =
-                texts["CA_DATA"].as_bytes().chunks(width).map(String::from_utf8_lossy).collect();
+            let lines: Vec<_> = texts["CA_DATA"]
+                .as_bytes()
+                .chunks(width)
+                .map(String::from_utf8_lossy)
+                .collect();
             lines.join(separator)
         };
         let variants = [
             ("CA_WRAPPED", wrapped(76, "\n      ")),
             ("CA_ESCAPED", wrapped(64, "\\r\\n")),
             ("CA_TWICE", STANDARD.encode(&texts["CA_DATA"])),
-            ("CA_WINDOWS", STANDARD.encode(texts["CA_PEM"].replace('\n', "\r\n").trim_end())),
+            (
+                "CA_WINDOWS",
+                STANDARD.encode(texts["CA_PEM"].replace('\n', "\r\n").trim_end()),
+            ),
             ("PORT", plane.port().to_string()),
             ("SERVER", format!("https://127.0.0.1:{}", plane.port())),
             ("ADMIN", plane.token().into()),
-            ("EXPIRED", format!("e30.{}.e30", URL_SAFE_NO_PAD.encode(r#"{"exp":1}"#))),
+            (
+                "EXPIRED",
+                format!("e30.{}.e30", URL_SAFE_NO_PAD.encode(r#"{"exp":1}"#)),
+            ),
             ("CLOSED", format!("127.0.0.1:{}", free_port().unwrap())),
         ];
         texts.extend(variants.map(|(name, text)| (name.to_owned(), text)));
         let users = Admin::new(&plane, "users").await;
         for account in ["alice", "bob"] {
             users.put("serviceaccounts", account, "{}").await;
-            texts.insert(account.to_uppercase(), plane.token_of("users", account, &[]).await.unwrap());
+            texts.insert(
+                account.to_uppercase(),
+                plane.token_of("users", account, &[]).await.unwrap(),
+            );
         }
-        Self { plane, authority, texts }
+        Self {
+            plane,
+            authority,
+            texts,
+        }
     }
 
     /// Replaces each `$NAME`, by `more` or by the scene's own texts.
     pub fn fill(&self, text: &str, more: &[(&str, &str)]) -> String {
         // In reverse order a name comes before any that it starts with.
-        let own = self.texts.iter().rev().map(|(name, value)| (name.as_str(), value.as_str()));
+        let own = self
+            .texts
+            .iter()
+            .rev()
+            .map(|(name, value)| (name.as_str(), value.as_str()));
         more.iter()
             .copied()
             .chain(own)
-            .fold(text.into(), |text, (name, value)| text.replace(&format!("${name}"), value))
+            .fold(text.into(), |text, (name, value)| {
+                text.replace(&format!("${name}"), value)
+            })
     }
 
     /// A client certificate for a user, which is valid until then.
@@ -167,18 +207,25 @@ impl Scene {
             let mut head = String::new();
             while !head.ends_with("\r\n\r\n") && caller.read_line(&mut head).await? > 0 {}
             if !head.contains(&STANDARD.encode("me:p@ss")) {
-                return caller.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n").await;
+                return caller
+                    .write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
+                    .await;
             }
             caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
             let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
-            tokio::io::copy_bidirectional(&mut caller, &mut server).await.map(drop)
+            tokio::io::copy_bidirectional(&mut caller, &mut server)
+                .await
+                .map(drop)
         };
         let task = tokio::spawn(async move {
             loop {
                 tokio::spawn(serve(listener.accept().await.unwrap().0));
             }
         });
-        Server { address, _task: AbortOnDropHandle::new(task) }
+        Server {
+            address,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     /// An OIDC issuer under `$AUTHORITY`, which gives Bob's token for the refresh token `refresh-N`.
@@ -187,33 +234,45 @@ impl Scene {
     pub async fn issuer(&self, rotates: bool) -> Server {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let metadata = json!({"token_endpoint": format!("https://{address}/realm/token")}).to_string();
+        let metadata =
+            json!({"token_endpoint": format!("https://{address}/realm/token")}).to_string();
         let id_token = self.texts["BOB"].clone();
         let generation = Arc::new(AtomicUsize::new(0));
         let exchange = move |headers: http::HeaderMap, form: String| async move {
             let basic = format!("Basic {}", STANDARD.encode("private:s3cr3t"));
             let is_known = form.contains("client_id=public")
-                || headers.get("authorization").is_some_and(|given| *given == basic);
+                || headers
+                    .get("authorization")
+                    .is_some_and(|given| *given == basic);
             if !is_known
-                || !form.contains(&format!("refresh_token=refresh-{}", generation.load(Ordering::SeqCst)))
+                || !form.contains(&format!(
+                    "refresh_token=refresh-{}",
+                    generation.load(Ordering::SeqCst)
+                ))
             {
                 return Err(StatusCode::BAD_REQUEST);
             }
             generation.fetch_add(rotates.into(), Ordering::SeqCst);
             let next = format!("refresh-{}", generation.load(Ordering::SeqCst));
-            let reply = json!({"access_token": "unused", "id_token": id_token, "refresh_token": next});
+            let reply =
+                json!({"access_token": "unused", "id_token": id_token, "refresh_token": next});
             Ok(([("content-type", "application/json")], reply.to_string()))
         };
         let routes = Router::new()
-            .route("/realm/.well-known/openid-configuration", routing::get(metadata))
+            .route(
+                "/realm/.well-known/openid-configuration",
+                routing::get(metadata),
+            )
             .route("/realm/token", routing::post(exchange));
 
         let key = KeyPair::generate().unwrap();
         let certificate = named("127.0.0.1").signed_by(&key, &self.authority).unwrap();
         #[allow(deprecated, reason = "ring is the only provider here")]
         let config = rustls::ServerConfig::builder().with_no_client_auth();
-        let config =
-            config.with_single_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap());
+        let config = config.with_single_cert(
+            vec![certificate.der().clone()],
+            key.serialize_der().try_into().unwrap(),
+        );
         let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
         let task = tokio::spawn(async move {
             loop {
@@ -221,11 +280,17 @@ impl Scene {
                 let service = TowerToHyperService::new(routes.clone());
                 tokio::spawn(async move {
                     let stream = TokioIo::new(handshake.await.ok()?);
-                    hyper::server::conn::http1::Builder::new().serve_connection(stream, service).await.ok()
+                    hyper::server::conn::http1::Builder::new()
+                        .serve_connection(stream, service)
+                        .await
+                        .ok()
                 });
             }
         });
-        Server { address, _task: AbortOnDropHandle::new(task) }
+        Server {
+            address,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 }
 

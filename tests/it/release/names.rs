@@ -17,7 +17,9 @@ fn describe_schema(root: &Value, schema: &Value, path: &str, lines: &mut BTreeSe
         return describe_schema(root, root.pointer(&reference[1..]).unwrap(), path, lines);
     }
     lines.insert(format!("{path} exists"));
-    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    let types = schema["type"]
+        .as_array()
+        .map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
     for name in types.iter().filter_map(Value::as_str) {
         lines.insert(format!("{path} takes the type {name}"));
     }
@@ -28,7 +30,10 @@ fn describe_schema(root: &Value, schema: &Value, path: &str, lines: &mut BTreeSe
         lines.insert(format!("{path} defaults to {default}"));
     }
     if let Some(fields) = schema["properties"].as_object() {
-        lines.insert(format!("{path} requires {}", schema.get("required").unwrap_or(&json!([]))));
+        lines.insert(format!(
+            "{path} requires {}",
+            schema.get("required").unwrap_or(&json!([]))
+        ));
         for (name, field) in fields {
             describe_schema(root, field, &format!("{path}.{name}"), lines);
         }
@@ -47,9 +52,15 @@ fn every_released_crd_field_is_kept() {
         let definition = json!(definition);
         let name = definition["metadata"]["name"].as_str().unwrap();
         let spec = &definition["spec"];
-        lines
-            .insert(format!("{name} has the kind {} and the scope {}", spec["names"]["kind"], spec["scope"]));
-        for version in spec["versions"].as_array().unwrap().iter().filter(|version| version["served"] == true)
+        lines.insert(format!(
+            "{name} has the kind {} and the scope {}",
+            spec["names"]["kind"], spec["scope"]
+        ));
+        for version in spec["versions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|version| version["served"] == true)
         {
             let schema = &version["schema"]["openAPIV3Schema"];
             let path = format!("{name}/{}", version["name"].as_str().unwrap());
@@ -70,7 +81,10 @@ fn every_released_chart_value_is_kept() {
 /// The lines of one section of `--help`, such as `Options:`.
 fn section<'a>(help: &'a str, title: &str) -> impl Iterator<Item = &'a str> {
     let from_title = help.lines().skip_while(move |line| *line != title);
-    from_title.skip(1).take_while(|line| !line.is_empty()).map(str::trim)
+    from_title
+        .skip(1)
+        .take_while(|line| !line.is_empty())
+        .map(str::trim)
 }
 
 /// Adds a line for each spelling of each flag, and for its variable, default and possible values.
@@ -78,22 +92,35 @@ fn describe_flags(command: &str, help: &str, lines: &mut BTreeSet<String>) {
     let mut flag = String::new();
     for line in section(help, "Options:") {
         if line.starts_with('-') {
-            let spellings = line.split_whitespace().take_while(|word| word.starts_with('-'));
+            let spellings = line
+                .split_whitespace()
+                .take_while(|word| word.starts_with('-'));
             let spellings: Vec<&str> = spellings.map(|word| word.trim_end_matches(',')).collect();
             flag = format!("{command} {}", spellings.last().unwrap());
-            lines.extend(spellings.iter().map(|spelling| format!("{flag} is spelt {spelling}")));
+            lines.extend(
+                spellings
+                    .iter()
+                    .map(|spelling| format!("{flag} is spelt {spelling}")),
+            );
         }
         for note in line.split('[').filter_map(|rest| rest.split_once(']')) {
             match note.0.split_once(": ") {
                 Some(("env", variable)) => {
-                    lines.insert(format!("{flag} reads {}", variable.split('=').next().unwrap()));
+                    lines.insert(format!(
+                        "{flag} reads {}",
+                        variable.split('=').next().unwrap()
+                    ));
                 }
                 // A default of several words is an explanation, which may be reworded.
                 Some(("default", value)) if !value.contains(' ') => {
                     lines.insert(format!("{flag} defaults to {value}"));
                 }
                 Some(("possible values", values)) => {
-                    lines.extend(values.split(", ").map(|value| format!("{flag} takes {value}")));
+                    lines.extend(
+                        values
+                            .split(", ")
+                            .map(|value| format!("{flag} takes {value}")),
+                    );
                 }
                 _ => {}
             }
@@ -128,7 +155,8 @@ impl Showcase {
         let plane = shared().await;
         let home = Admin::new(plane, name).await;
         home.put("pods", "p", SIZED_POD).await;
-        home.put("resourcequotas", "q", "spec: {hard: {cpu: 1}}").await;
+        home.put("resourcequotas", "q", "spec: {hard: {cpu: 1}}")
+            .await;
         let set = json!({
             "namespaces": {"include": [name]}, "presets": ["Workloads"], "owners": {}, "quota": {"mode": "Replenish"},
         });
@@ -141,18 +169,34 @@ impl Showcase {
         );
         let operator = Operator::start(plane, &home, &flags).await;
         home.set_is(name, "Synced").await;
-        operator.shows("watchkeeper_quota_recorded", &[], &[0.25]).await;
-        operator.shows("watchkeeper_pod_owner_info", &[], &[1.0]).await;
-        Self { home, operator, api_port, webhook_port }
+        operator
+            .shows("watchkeeper_quota_recorded", &[], &[0.25])
+            .await;
+        operator
+            .shows("watchkeeper_pod_owner_info", &[], &[1.0])
+            .await;
+        Self {
+            home,
+            operator,
+            api_port,
+            webhook_port,
+        }
     }
 }
 
 #[tokio::test]
 async fn every_released_metric_is_kept_with_its_type_and_labels() {
-    let metrics = Showcase::start("released-metrics").await.operator.get("/metrics").await;
+    let metrics = Showcase::start("released-metrics")
+        .await
+        .operator
+        .get("/metrics")
+        .await;
     let mut lines = BTreeSet::new();
     for line in metrics.lines() {
-        if let Some((family, kind)) = line.strip_prefix("# TYPE ").and_then(|rest| rest.split_once(' ')) {
+        if let Some((family, kind)) = line
+            .strip_prefix("# TYPE ")
+            .and_then(|rest| rest.split_once(' '))
+        {
             lines.insert(format!("{family} is a {kind}"));
         } else if let Some((name, labels)) = line.split_once('{') {
             for (label, _) in labels.split("\",").filter_map(|pair| pair.split_once('=')) {
@@ -165,10 +209,17 @@ async fn every_released_metric_is_kept_with_its_type_and_labels() {
 
 #[tokio::test]
 async fn every_released_route_is_kept() {
-    let Showcase { home, operator, api_port, webhook_port } = &Showcase::start("released-routes").await;
+    let Showcase {
+        home,
+        operator,
+        api_port,
+        webhook_port,
+    } = &Showcase::start("released-routes").await;
     let mut lines = BTreeSet::new();
     for path in ["/metrics", "/healthz", "/readyz"] {
-        let (code, _) = fetch(&plain(operator.port), http::Request::get(path), "").await.unwrap();
+        let (code, _) = fetch(&plain(operator.port), http::Request::get(path), "")
+            .await
+            .unwrap();
         lines.insert(format!("metrics GET {path} answers {code}"));
     }
 

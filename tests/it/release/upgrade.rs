@@ -65,24 +65,48 @@ struct Installation {
 impl Installation {
     /// Installs a release's chart, beside a tenant who uses one of five entries.
     async fn of(release: &Path) -> Self {
-        let plane = ControlPlane::builder().etcd("etcd-3.5").start().await.unwrap();
+        let plane = ControlPlane::builder()
+            .etcd("etcd-3.5")
+            .start()
+            .await
+            .unwrap();
         let home = kubelet::restricted_namespace(&plane).await;
         let tenant = home.within("tenant").await;
         tenant.put("configmaps", "stored", "data: {a: x}").await;
-        tenant.put("resourcequotas", "q", "spec: {hard: {x.test/entries: 5, x.test/keys: 100}}").await;
-        let installation = Self { plane, home, tenant };
+        tenant
+            .put(
+                "resourcequotas",
+                "q",
+                "spec: {hard: {x.test/entries: 5, x.test/keys: 100}}",
+            )
+            .await;
+        let installation = Self {
+            plane,
+            home,
+            tenant,
+        };
         installation
-            .helm(&format!("install watchkeeper {0}/chart.tgz -f {0}/values.yaml", release.display()))
+            .helm(&format!(
+                "install watchkeeper {0}/chart.tgz -f {0}/values.yaml",
+                release.display()
+            ))
             .await;
         installation
     }
 
     async fn helm(&self, line: &str) {
-        run("helm", self.plane.kubeconfig(), &words(&format!("{line} -n watchkeeper"))).await.ok();
+        run(
+            "helm",
+            self.plane.kubeconfig(),
+            &words(&format!("{line} -n watchkeeper")),
+        )
+        .await
+        .ok();
     }
 
     async fn start_operator(&self) -> Operator {
-        let operator = kubelet::run_deployment_with_webhook(&self.plane, &self.home, "watchkeeper").await;
+        let operator =
+            kubelet::run_deployment_with_webhook(&self.plane, &self.home, "watchkeeper").await;
         self.tenant.comes_to_use("x.test/entries", "1").await;
         eventually("the API server calls the webhook", async || {
             // With a name that is taken, nothing is stored while the webhook is not yet called.
@@ -95,18 +119,30 @@ impl Installation {
 
     async fn create_map(&self, name: &str, keys: &str) -> Result<Value, String> {
         let data: Value = words(keys).into_iter().map(|key| (key, "x")).collect();
-        self.tenant.create("configmaps", name, json!({"data": data})).await
+        self.tenant
+            .create("configmaps", name, json!({"data": data}))
+            .await
     }
 
     async fn reservations(&self) -> Value {
-        yaml(self.home.get("configmaps", RESERVATIONS).await["data"]["reservations.json"].as_str().unwrap())
+        yaml(
+            self.home.get("configmaps", RESERVATIONS).await["data"]["reservations.json"]
+                .as_str()
+                .unwrap(),
+        )
     }
 }
 
 /// Packages today's chart, runs today's binary under it, and keeps what it stores.
 async fn record(release: &Path) {
     let directory = release.display();
-    run("helm", "/dev/null", &words(&format!("package {CHART} -d {directory}"))).await.ok();
+    run(
+        "helm",
+        "/dev/null",
+        &words(&format!("package {CHART} -d {directory}")),
+    )
+    .await
+    .ok();
     let package = release.join(concat!("watchkeeper-", env!("CARGO_PKG_VERSION"), ".tgz"));
     fs::rename(package, release.join("chart.tgz")).unwrap();
     fs::write(release.join("values.yaml"), VALUES).unwrap();
@@ -122,17 +158,41 @@ async fn record(release: &Path) {
     home.condition(RULES, "keys", "Enforced", "Enforced").await;
     // A write that lands leaves a watermark, and one that fails after admission leaves its reservation.
     installation.create_map("passing", "a").await.unwrap();
-    eventually("it is settled", async || installation.reservations().await["open"] == json!([])).await;
-    assert!(installation.create_map("stored", "b c").await.unwrap_err().contains("already exists"));
+    eventually("it is settled", async || {
+        installation.reservations().await["open"] == json!([])
+    })
+    .await;
+    assert!(
+        installation
+            .create_map("stored", "b c")
+            .await
+            .unwrap_err()
+            .contains("already exists")
+    );
 
-    let written = [("secrets", "watchkeeper-tls"), ("configmaps", RESERVATIONS), ("leases", "watchkeeper")];
+    let written = [
+        ("secrets", "watchkeeper-tls"),
+        ("configmaps", RESERVATIONS),
+        ("leases", "watchkeeper"),
+    ];
     let mut stored = Vec::new();
-    for (resource, name) in USERS_OWN.map(|(resource, name, _)| (resource, name)).into_iter().chain(written) {
+    for (resource, name) in USERS_OWN
+        .map(|(resource, name, _)| (resource, name))
+        .into_iter()
+        .chain(written)
+    {
         let mut object = home.get(resource, name).await;
-        object["metadata"].as_object_mut().unwrap().retain(|field, _| field == "name" || field == "labels");
+        object["metadata"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|field, _| field == "name" || field == "labels");
         stored.push(json!({"resource": resource, "object": object}));
     }
-    fs::write(release.join("stored.json"), format!("{:#}\n", json!(stored))).unwrap();
+    fs::write(
+        release.join("stored.json"),
+        format!("{:#}\n", json!(stored)),
+    )
+    .unwrap();
 }
 
 /// The objects of `stored.json`, each with its resource.
@@ -143,18 +203,26 @@ impl Stored {
         let mut stored: Vec<Value> =
             serde_json::from_slice(&fs::read(release.join("stored.json")).unwrap()).unwrap();
         // A reservation lasts 40 s. These have to outlast the test.
-        let record = stored.iter_mut().find(|item| item["resource"] == "configmaps").unwrap();
+        let record = stored
+            .iter_mut()
+            .find(|item| item["resource"] == "configmaps")
+            .unwrap();
         let text = &mut record["object"]["data"]["reservations.json"];
         let mut reservations = yaml(text.as_str().unwrap());
         for open in reservations["open"].as_array_mut().unwrap() {
-            open["made"] = (Timestamp::now() + SignedDuration::from_hours(1)).to_string().into();
+            open["made"] = (Timestamp::now() + SignedDuration::from_hours(1))
+                .to_string()
+                .into();
         }
         *text = reservations.to_string().into();
         Self(stored)
     }
 
     fn objects(&self, resource: &str) -> impl Iterator<Item = &Value> {
-        self.0.iter().filter(move |item| item["resource"] == resource).map(|item| &item["object"])
+        self.0
+            .iter()
+            .filter(move |item| item["resource"] == resource)
+            .map(|item| &item["object"])
     }
 
     fn only(&self, resource: &str) -> &Value {
@@ -165,10 +233,14 @@ impl Stored {
         for item in &self.0 {
             let resource = item["resource"].as_str().unwrap();
             let object = &item["object"];
-            home.create(resource, name_of(object), object).await.unwrap();
+            home.create(resource, name_of(object), object)
+                .await
+                .unwrap();
             if let Some(status) = object.get("status") {
                 let target = format!("{}/status", name_of(object));
-                home.patch(resource, &target, json!({"status": status})).await.unwrap();
+                home.patch(resource, &target, json!({"status": status}))
+                    .await
+                    .unwrap();
             }
         }
     }
@@ -181,9 +253,15 @@ fn name_of(object: &Value) -> &str {
 /// Whether `whole` has everything that `part` has. It may have more fields.
 fn includes(whole: &Value, part: &Value) -> bool {
     match (whole, part) {
-        (_, Value::Object(fields)) => fields.iter().all(|(name, value)| includes(&whole[name], value)),
+        (_, Value::Object(fields)) => fields
+            .iter()
+            .all(|(name, value)| includes(&whole[name], value)),
         (Value::Array(all), Value::Array(items)) => {
-            all.len() == items.len() && all.iter().zip(items).all(|(whole, part)| includes(whole, part))
+            all.len() == items.len()
+                && all
+                    .iter()
+                    .zip(items)
+                    .all(|(whole, part)| includes(whole, part))
         }
         _ => whole == part,
     }
@@ -194,12 +272,18 @@ async fn assert_specs_are_whole(installation: &Installation, stored: &Stored) {
         for before in stored.objects(resource) {
             let name = name_of(before);
             let spec = installation.home.get(resource, name).await["spec"].clone();
-            assert!(includes(&spec, &before["spec"]), "the server has {spec} for {name}");
+            assert!(
+                includes(&spec, &before["spec"]),
+                "the server has {spec} for {name}"
+            );
             let understood = match resource {
                 SETS => json!(serde_json::from_value::<FollowSetSpec>(spec).unwrap()),
                 _ => json!(serde_json::from_value::<QuotaRuleSpec>(spec).unwrap()),
             };
-            assert!(includes(&understood, &before["spec"]), "the operator reads {understood} for {name}");
+            assert!(
+                includes(&understood, &before["spec"]),
+                "the operator reads {understood} for {name}"
+            );
         }
     }
 }
@@ -210,9 +294,16 @@ async fn assert_conditions_are_the_same(installation: &Installation, stored: &St
     for resource in [SETS, RULES] {
         for before in stored.objects(resource) {
             let name = name_of(before);
-            home.patch(resource, &format!("{name}/status"), "status: {conditions: []}").await.unwrap();
+            home.patch(
+                resource,
+                &format!("{name}/status"),
+                "status: {conditions: []}",
+            )
+            .await
+            .unwrap();
             for condition in before["status"]["conditions"].as_array().unwrap() {
-                let [kind, reason] = ["type", "reason"].map(|field| condition[field].as_str().unwrap());
+                let [kind, reason] =
+                    ["type", "reason"].map(|field| condition[field].as_str().unwrap());
                 home.condition(resource, name, kind, reason).await;
             }
         }
@@ -233,23 +324,47 @@ async fn assert_certificate_is_taken_over(installation: &Installation, stored: &
         unchanged.extend(["tls.crt", "tls.key"]);
     }
     for key in unchanged {
-        assert!(after[key].is_string() && after[key] == before[key], "{key} has changed");
+        assert!(
+            after[key].is_string() && after[key] == before[key],
+            "{key} has changed"
+        );
     }
     // Tokens move on by one every five minutes, and the release's replicas have to know the one in use.
-    assert!(text(before, "tokens").contains(words(&text(after, "tokens"))[1]), "the path token is a new one");
-    let configuration =
-        installation.home.get("validatingwebhookconfigurations", "watchkeeper.watchkeeper").await;
-    assert_eq!(configuration["webhooks"][0]["clientConfig"]["caBundle"], before["ca.crt"]);
+    assert!(
+        text(before, "tokens").contains(words(&text(after, "tokens"))[1]),
+        "the path token is a new one"
+    );
+    let configuration = installation
+        .home
+        .get("validatingwebhookconfigurations", "watchkeeper.watchkeeper")
+        .await;
+    assert_eq!(
+        configuration["webhooks"][0]["clientConfig"]["caBundle"],
+        before["ca.crt"]
+    );
 }
 
 async fn assert_reservation_still_holds(installation: &Installation, stored: &Stored) {
     // Of five entries, one is stored and two are reserved.
-    assert!(installation.create_map("three", "x y z").await.unwrap_err().contains("exceeded quota"));
+    assert!(
+        installation
+            .create_map("three", "x y z")
+            .await
+            .unwrap_err()
+            .contains("exceeded quota")
+    );
     installation.create_map("two", "x y").await.unwrap();
 
-    let before = yaml(stored.only("configmaps")["data"]["reservations.json"].as_str().unwrap());
+    let before = yaml(
+        stored.only("configmaps")["data"]["reservations.json"]
+            .as_str()
+            .unwrap(),
+    );
     let after = installation.reservations().await;
-    assert_eq!(after["version"], before["version"], "the release's replicas could not read it");
+    assert_eq!(
+        after["version"], before["version"],
+        "the release's replicas could not read it"
+    );
     assert_eq!(after["open"][0], before["open"][0]);
     assert!(
         after["watermarks"]["configmaps"].as_u64().unwrap()
@@ -270,11 +385,15 @@ async fn an_upgrade_from_each_release_takes_over_all_that_it_stored() {
 
         // This keeps the release's defaults, so today's templates meet values that lack every newer one.
         let upgrade = format!("upgrade watchkeeper {CHART} --reuse-values");
-        tokio::join!(installation.helm(&upgrade), kubelet::run_job(plane, home, "watchkeeper-crds"));
+        tokio::join!(
+            installation.helm(&upgrade),
+            kubelet::run_job(plane, home, "watchkeeper-crds")
+        );
         let _operator = installation.start_operator().await;
 
         home.set_is("charted", "Synced").await;
-        home.condition(RULES, "charted", "Enforced", "Enforced").await;
+        home.condition(RULES, "charted", "Enforced", "Enforced")
+            .await;
         let holder = &home.get("leases", "watchkeeper").await["spec"]["holderIdentity"];
         assert_ne!(holder, &stored.only("leases")["spec"]["holderIdentity"]);
         assert_specs_are_whole(&installation, &stored).await;

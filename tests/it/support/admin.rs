@@ -16,10 +16,12 @@ pub struct Admin {
 }
 
 fn outcome(result: kube::Result<DynamicObject>) -> Result<Value, String> {
-    result.map(|object| json!(object)).map_err(|error| match error {
-        kube::Error::Api(status) => format!("{} {}", status.code, status.message),
-        other => other.to_string(),
-    })
+    result
+        .map(|object| json!(object))
+        .map_err(|error| match error {
+            kube::Error::Api(status) => format!("{} {}", status.code, status.message),
+            other => other.to_string(),
+        })
 }
 
 /// A controller reference to an object.
@@ -37,18 +39,29 @@ pub fn under(reference: Value, body: &str) -> Value {
 
 impl Admin {
     pub async fn new(plane: &ControlPlane, namespace: &str) -> Self {
-        Self { cluster: plane.cluster().await.unwrap(), namespace: String::new() }.within(namespace).await
+        Self {
+            cluster: plane.cluster().await.unwrap(),
+            namespace: String::new(),
+        }
+        .within(namespace)
+        .await
     }
 
     /// The same administrator in another namespace, which is created.
     pub async fn within(&self, namespace: &str) -> Self {
         let _ = self.create("namespaces", namespace, "{}").await;
-        Self { namespace: namespace.into(), ..self.clone() }
+        Self {
+            namespace: namespace.into(),
+            ..self.clone()
+        }
     }
 
     async fn api(&self, resource: &str) -> kube::Api<DynamicObject> {
         let name = resource.parse().unwrap();
-        eventually(resource, async || self.cluster.cache().api(&name, Some(&self.namespace)).await).await
+        eventually(resource, async || {
+            self.cluster.cache().api(&name, Some(&self.namespace)).await
+        })
+        .await
     }
 
     async fn object(
@@ -58,22 +71,47 @@ impl Admin {
         body: impl Display,
     ) -> (kube::Api<DynamicObject>, DynamicObject) {
         let (api, text) = (self.api(resource).await, body.to_string());
-        let served =
-            self.cluster.connection().discovery().resource(&resource.parse().unwrap()).await.unwrap();
+        let served = self
+            .cluster
+            .connection()
+            .discovery()
+            .resource(&resource.parse().unwrap())
+            .await
+            .unwrap();
         let mut body = serde_json::from_str(&text).unwrap_or_else(|_| yaml(&text));
-        (body["apiVersion"], body["kind"], body["metadata"]["name"]) =
-            (served.api_version().into(), (*served.kind).into(), name.into());
+        (body["apiVersion"], body["kind"], body["metadata"]["name"]) = (
+            served.api_version().into(),
+            (*served.kind).into(),
+            name.into(),
+        );
         (api, serde_json::from_value(body).unwrap())
     }
 
-    pub async fn create(&self, resource: &str, name: &str, body: impl Display) -> Result<Value, String> {
+    pub async fn create(
+        &self,
+        resource: &str,
+        name: &str,
+        body: impl Display,
+    ) -> Result<Value, String> {
         let (api, object) = self.object(resource, name, body).await;
         outcome(api.create(&Default::default(), &object).await)
     }
 
-    pub async fn try_put(&self, resource: &str, name: &str, body: impl Display) -> Result<Value, String> {
+    pub async fn try_put(
+        &self,
+        resource: &str,
+        name: &str,
+        body: impl Display,
+    ) -> Result<Value, String> {
         let (api, object) = self.object(resource, name, body).await;
-        outcome(api.patch(name, &PatchParams::apply("test").force(), &Patch::Apply(&object)).await)
+        outcome(
+            api.patch(
+                name,
+                &PatchParams::apply("test").force(),
+                &Patch::Apply(&object),
+            )
+            .await,
+        )
     }
 
     /// Creates or replaces.
@@ -82,11 +120,22 @@ impl Admin {
     }
 
     /// A merge patch. `name` may go on with `/subresource`.
-    pub async fn patch(&self, resource: &str, name: &str, body: impl Display) -> Result<Value, String> {
-        let (api, params, patch) =
-            (self.api(resource).await, PatchParams::default(), Patch::Merge(yaml(&body.to_string())));
+    pub async fn patch(
+        &self,
+        resource: &str,
+        name: &str,
+        body: impl Display,
+    ) -> Result<Value, String> {
+        let (api, params, patch) = (
+            self.api(resource).await,
+            PatchParams::default(),
+            Patch::Merge(yaml(&body.to_string())),
+        );
         outcome(match name.split_once('/') {
-            Some((name, subresource)) => api.patch_subresource(subresource, name, &params, &patch).await,
+            Some((name, subresource)) => {
+                api.patch_subresource(subresource, name, &params, &patch)
+                    .await
+            }
             None => api.patch(name, &params, &patch).await,
         })
     }
@@ -108,7 +157,11 @@ impl Admin {
     }
 
     pub async fn try_delete(&self, resource: &str, name: &str) -> kube::Result<()> {
-        self.api(resource).await.delete(name, &Default::default()).await.map(drop)
+        self.api(resource)
+            .await
+            .delete(name, &Default::default())
+            .await
+            .map(drop)
     }
 
     pub async fn delete(&self, resource: &str, name: &str) {
@@ -119,26 +172,30 @@ impl Admin {
     /// `Cluster`, `scale`, `v2`.
     pub fn definition(name: &str, options: &str) -> Value {
         let (plural, group) = name.split_once('.').unwrap();
-        let (kind, has) = (plural[..1].to_uppercase() + &plural[1..plural.len() - 1], |word| {
-            words(options).contains(&word)
-        });
+        let (kind, has) = (
+            plural[..1].to_uppercase() + &plural[1..plural.len() - 1],
+            |word| words(options).contains(&word),
+        );
         let mut subresources = json!({"status": {}});
         if has("scale") {
-            subresources["scale"] =
-                json!({"specReplicasPath": ".spec.instances", "statusReplicasPath": ".status.instances"});
+            subresources["scale"] = json!({"specReplicasPath": ".spec.instances", "statusReplicasPath": ".status.instances"});
         }
-        let schema =
-            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let version = |name, served| json!({"name": name, "served": served, "storage": served, "schema": schema, "subresources": subresources});
         let (scope, versions) = (
-            if has("Cluster") { "Cluster" } else { "Namespaced" },
+            if has("Cluster") {
+                "Cluster"
+            } else {
+                "Namespaced"
+            },
             [version("v1", !has("v2")), version("v2", has("v2"))],
         );
         json!({"spec": {"group": group, "scope": scope, "names": {"plural": plural, "kind": kind}, "versions": versions}})
     }
 
     pub async fn crd(&self, name: &str, options: &str) {
-        self.put("crds", name, Self::definition(name, options)).await;
+        self.put("crds", name, Self::definition(name, options))
+            .await;
         self.api(name).await;
     }
 
@@ -151,23 +208,43 @@ impl Admin {
             let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
             json!({"apiGroups": [group], "resources": [format!("{plural}{subresource}")], "verbs": verbs.split(',').collect::<Vec<_>>()})
         };
-        let (kind, name) = (if everywhere { "ClusterRole" } else { "Role" }, &self.namespace);
-        self.put(kind, name, json!({"rules": rules.iter().map(rule).collect::<Vec<_>>()})).await;
+        let (kind, name) = (
+            if everywhere { "ClusterRole" } else { "Role" },
+            &self.namespace,
+        );
+        self.put(
+            kind,
+            name,
+            json!({"rules": rules.iter().map(rule).collect::<Vec<_>>()}),
+        )
+        .await;
         let subjects = json!([{"kind": "ServiceAccount", "name": name, "namespace": name}]);
         let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name});
-        self.put(&format!("{kind}Binding"), name, json!({"roleRef": role, "subjects": subjects})).await;
+        self.put(
+            &format!("{kind}Binding"),
+            name,
+            json!({"roleRef": role, "subjects": subjects}),
+        )
+        .await;
     }
 
     /// A token of the ServiceAccount named like this namespace.
     pub async fn token(&self, plane: &ControlPlane, audiences: &[&str]) -> String {
         self.put("serviceaccounts", &self.namespace, "{}").await;
-        plane.token_of(&self.namespace, &self.namespace, audiences).await.unwrap()
+        plane
+            .token_of(&self.namespace, &self.namespace, audiences)
+            .await
+            .unwrap()
     }
 
     /// Open watches of a resource, by the API server's own count.
     pub async fn watches(&self, resource: &str) -> f64 {
         let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
-        let labels = [format!("group='{group}'"), format!("resource='{plural}'"), "verb='WATCH'".into()];
+        let labels = [
+            format!("group='{group}'"),
+            format!("resource='{plural}'"),
+            "verb='WATCH'".into(),
+        ];
         series(
             &text(&self.cluster.client(), "/metrics").await,
             "apiserver_longrunning_requests",
@@ -179,16 +256,24 @@ impl Admin {
 
     /// Waits until a condition of an object's current generation has this reason, and returns the status.
     pub async fn condition(&self, resource: &str, name: &str, kind: &str, reason: &str) -> Value {
-        eventually(&format!("{name} has {kind} for the reason {reason}"), async || {
-            let object = self.get(resource, name).await;
-            let found = object["status"]["conditions"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(|c| c["type"] == kind && c["reason"] == reason);
-            let is_current = object["status"]["observedGeneration"] == object["metadata"]["generation"];
-            if found && is_current { Ok(object["status"].clone()) } else { Err(object["status"].to_string()) }
-        })
+        eventually(
+            &format!("{name} has {kind} for the reason {reason}"),
+            async || {
+                let object = self.get(resource, name).await;
+                let found = object["status"]["conditions"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .any(|c| c["type"] == kind && c["reason"] == reason);
+                let is_current =
+                    object["status"]["observedGeneration"] == object["metadata"]["generation"];
+                if found && is_current {
+                    Ok(object["status"].clone())
+                } else {
+                    Err(object["status"].to_string())
+                }
+            },
+        )
         .await
     }
 
@@ -198,14 +283,22 @@ impl Admin {
     }
 
     pub async fn comes_to_use(&self, key: &str, amount: &str) {
-        within(2 * MINUTE, &format!("{key} is {amount} in {}", self.namespace), async || {
-            equal(self.used(key).await, amount)
-        })
+        within(
+            2 * MINUTE,
+            &format!("{key} is {amount} in {}", self.namespace),
+            async || equal(self.used(key).await, amount),
+        )
         .await;
     }
 
     pub async fn events(&self, reason: &str) -> Vec<String> {
-        let events = self.list("events").await.into_iter().filter(|event| event["reason"] == reason);
-        events.map(|event| event["message"].as_str().unwrap().into()).collect()
+        let events = self
+            .list("events")
+            .await
+            .into_iter()
+            .filter(|event| event["reason"] == reason);
+        events
+            .map(|event| event["message"].as_str().unwrap().into())
+            .collect()
     }
 }

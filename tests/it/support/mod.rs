@@ -50,11 +50,16 @@ pub async fn managed() -> &'static ControlPlane {
 }
 
 pub async fn own(controllers: Option<&str>) -> ControlPlane {
-    let builder = ControlPlane::builder().etcd("etcd-3.5").api_server_flag("--allow-privileged");
+    let builder = ControlPlane::builder()
+        .etcd("etcd-3.5")
+        .api_server_flag("--allow-privileged");
     let plane = builder.start().await.unwrap();
     if let Some(controllers) = controllers {
         // Its resync would release a leak in the middle of a test.
-        let flags = [&format!("--controllers={controllers}"), "--resource-quota-sync-period=1h"];
+        let flags = [
+            &format!("--controllers={controllers}"),
+            "--resource-quota-sync-period=1h",
+        ];
         plane.start_controller_manager(&flags).unwrap();
     }
     for definition in watchkeeper::operator::definitions() {
@@ -87,7 +92,11 @@ pub async fn reaches<K>(view: &View<K>, state: State) {
 
 /// For [`eventually`], so that a timeout shows what there was instead.
 pub fn equal<A: PartialEq<B> + std::fmt::Debug, B>(found: A, wanted: B) -> Result<(), String> {
-    if found == wanted { Ok(()) } else { Err(format!("{found:?}")) }
+    if found == wanted {
+        Ok(())
+    } else {
+        Err(format!("{found:?}"))
+    }
 }
 
 /// Fails if `holds` stops holding within the time.
@@ -102,14 +111,24 @@ pub async fn steadily(time: Duration, what: &str, mut holds: impl AsyncFnMut() -
 /// The next changes, each as a verb and a name.
 pub async fn next<K: 'static>(changes: &mut Changes<K>, count: usize) -> Vec<String> {
     let line = |change: Change<K>| {
-        format!("{} {}", format!("{change:?}").split('(').next().unwrap(), change.entry().name())
+        format!(
+            "{} {}",
+            format!("{change:?}").split('(').next().unwrap(),
+            change.entry().name()
+        )
     };
-    tokio::time::timeout(MINUTE, changes.take(count).map(line).collect()).await.expect("too few changes came")
+    tokio::time::timeout(MINUTE, changes.take(count).map(line).collect())
+        .await
+        .expect("too few changes came")
 }
 
 /// The next item of a stream.
 pub async fn soon<T>(stream: &mut (impl futures::Stream<Item = T> + Unpin)) -> T {
-    tokio::time::timeout(MINUTE, stream.next()).await.ok().flatten().expect("nothing came")
+    tokio::time::timeout(MINUTE, stream.next())
+        .await
+        .ok()
+        .flatten()
+        .expect("nothing came")
 }
 
 pub struct Ran {
@@ -128,15 +147,25 @@ impl Ran {
 
 /// Runs a tool to its end, from the project's root, with this kubeconfig and no other.
 pub async fn run(tool: &str, kubeconfig: impl AsRef<Path>, arguments: &[&str]) -> Ran {
-    let (mut command, scratch) = (Command::new(find_binary(tool).unwrap()), tempfile::tempdir().unwrap());
+    let (mut command, scratch) = (
+        Command::new(find_binary(tool).unwrap()),
+        tempfile::tempdir().unwrap(),
+    );
     command
         .args(arguments)
         .current_dir(ROOT)
         .env("KUBECONFIG", kubeconfig.as_ref())
         .env("HOME", scratch.path())
         .env_remove("KUBERNETES_SERVICE_HOST");
-    let Output { status, stdout, stderr } =
-        tokio::process::Command::from(command).kill_on_drop(true).output().await.unwrap();
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = tokio::process::Command::from(command)
+        .kill_on_drop(true)
+        .output()
+        .await
+        .unwrap();
     Ran {
         code: status.code().unwrap_or(-1),
         out: String::from_utf8_lossy(&stdout).into(),
@@ -154,8 +183,10 @@ pub async fn fetch(
     request: http::request::Builder,
     body: &str,
 ) -> Result<(u16, Vec<u8>), kube::Error> {
-    let (head, body) =
-        client.send(request.body(body.as_bytes().to_vec().into()).unwrap()).await?.into_parts();
+    let (head, body) = client
+        .send(request.body(body.as_bytes().to_vec().into()).unwrap())
+        .await?
+        .into_parts();
     Ok((head.status.as_u16(), body.collect_bytes().await?.to_vec()))
 }
 
@@ -177,8 +208,15 @@ pub async fn text(client: &kube::Client, path: &str) -> String {
 /// The values of the series of a family whose line has each of `parts`, in which ' stands for ".
 pub fn series(metrics: &str, family: &str, parts: &[&str]) -> Vec<f64> {
     let is_wanted = |line: &&str| {
-        line.strip_prefix(family).is_some_and(|rest| rest.starts_with(['{', ' ']))
-            && parts.iter().all(|part| line.contains(&part.replace('\'', "\"")))
+        line.strip_prefix(family)
+            .is_some_and(|rest| rest.starts_with(['{', ' ']))
+            && parts
+                .iter()
+                .all(|part| line.contains(&part.replace('\'', "\"")))
     };
-    metrics.lines().filter(is_wanted).map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+    metrics
+        .lines()
+        .filter(is_wanted)
+        .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+        .collect()
 }

@@ -22,32 +22,51 @@ impl Operator {
         Self::through(plane, plane.endpoint(), home, flags).await
     }
 
-    pub async fn through(plane: &ControlPlane, endpoint: Endpoint, home: &Admin, flags: &str) -> Self {
+    pub async fn through(
+        plane: &ControlPlane,
+        endpoint: Endpoint,
+        home: &Admin,
+        flags: &str,
+    ) -> Self {
         let name = &home.namespace;
         Self::with_arguments(
             plane,
             endpoint,
-            &words(&format!("run --namespace={name} --selector=test={name} {flags}")),
+            &words(&format!(
+                "run --namespace={name} --selector=test={name} {flags}"
+            )),
         )
         .await
     }
 
     /// With exactly these arguments, but for a kubeconfig and a loopback address for metrics.
-    pub async fn with_arguments(plane: &ControlPlane, endpoint: Endpoint, arguments: &[&str]) -> Self {
+    pub async fn with_arguments(
+        plane: &ControlPlane,
+        endpoint: Endpoint,
+        arguments: &[&str],
+    ) -> Self {
         let port = free_port().unwrap();
         let kubeconfig = plane.write_kubeconfig(&port.to_string(), endpoint).unwrap();
-        let own =
-            [format!("--kubeconfig={}", kubeconfig.display()), format!("--metrics-addr=127.0.0.1:{port}")];
+        let own = [
+            format!("--kubeconfig={}", kubeconfig.display()),
+            format!("--metrics-addr=127.0.0.1:{port}"),
+        ];
         let arguments = arguments
             .iter()
             .copied()
             .filter(|flag| !flag.starts_with("--metrics-addr"))
             .chain(own.iter().map(String::as_str));
-        let process =
-            Process::spawn(BINARY.as_ref(), arguments, &plane.directory().join(format!("{port}.log")))
-                .unwrap();
+        let process = Process::spawn(
+            BINARY.as_ref(),
+            arguments,
+            &plane.directory().join(format!("{port}.log")),
+        )
+        .unwrap();
         let operator = Self { process, port };
-        eventually("the operator is ready", async || equal(operator.get("/readyz").await, "ok\n")).await;
+        eventually("the operator is ready", async || {
+            equal(operator.get("/readyz").await, "ok\n")
+        })
+        .await;
         operator
     }
 
@@ -102,11 +121,13 @@ impl Admin {
     /// A FollowSet or QuotaRule for the operator that lives in this namespace.
     pub async fn declare(&self, resource: &str, name: &str, spec: impl Display) {
         let body = json!({"metadata": {"labels": {"test": self.namespace}}, "spec": yaml(&spec.to_string())});
-        self.put(&format!("{resource}.watchkeeper.dev"), name, body).await;
+        self.put(&format!("{resource}.watchkeeper.dev"), name, body)
+            .await;
     }
 
     /// Waits until a FollowSet's Ready condition has this reason, and returns its status.
     pub async fn set_is(&self, name: &str, reason: &str) -> Value {
-        self.condition("followsets.watchkeeper.dev", name, "Ready", reason).await
+        self.condition("followsets.watchkeeper.dev", name, "Ready", reason)
+            .await
     }
 }

@@ -68,7 +68,9 @@ impl Proxy {
         let anonymous =
             Endpoint::new(format!("https://127.0.0.1:{}", plane.port())).certificate_authority(ca);
         let kubeconfig = kube::config::Kubeconfig::read_from(
-            plane.write_kubeconfig(&format!("proxy-{}", fastrand::u64(..)), anonymous).unwrap(),
+            plane
+                .write_kubeconfig(&format!("proxy-{}", fastrand::u64(..)), anonymous)
+                .unwrap(),
         );
         let mut config = kube::Config::try_from(kubeconfig.unwrap()).unwrap();
         config.default_retry = false;
@@ -78,14 +80,29 @@ impl Proxy {
             broadcast::Sender::new(64),
         );
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (port, shared) = (listener.local_addr().unwrap().port(), (rules.clone(), blows.clone()));
+        let (port, shared) = (
+            listener.local_addr().unwrap().port(),
+            (rules.clone(), blows.clone()),
+        );
         let service = tower::service_fn(move |request| {
-            let forwarding = forward(upstream.clone(), shared.0.clone(), shared.1.subscribe(), request);
+            let forwarding = forward(
+                upstream.clone(),
+                shared.0.clone(),
+                shared.1.subscribe(),
+                request,
+            );
             async { Ok::<_, Infallible>(forwarding.await) }
         });
-        let server =
-            tokio::spawn(axum::serve(listener, axum::Router::new().fallback_service(service)).into_future());
-        Self { port, token: plane.token().into(), rules, blows, _server: AbortOnDropHandle::new(server) }
+        let server = tokio::spawn(
+            axum::serve(listener, axum::Router::new().fallback_service(service)).into_future(),
+        );
+        Self {
+            port,
+            token: plane.token().into(),
+            rules,
+            blows,
+            _server: AbortOnDropHandle::new(server),
+        }
     }
 
     pub fn port(&self) -> u16 {
@@ -126,12 +143,20 @@ impl Proxy {
 
     pub fn heal(&self) {
         let mut rules = self.rules.lock();
-        *rules = Rules { log: std::mem::take(&mut rules.log), ..Rules::default() };
+        *rules = Rules {
+            log: std::mem::take(&mut rules.log),
+            ..Rules::default()
+        };
     }
 
     /// How many request lines so far contain each of these.
     pub fn count(&self, texts: &[&str]) -> usize {
-        self.rules.lock().log.iter().filter(|line| texts.iter().all(|text| line.contains(text))).count()
+        self.rules
+            .lock()
+            .log
+            .iter()
+            .filter(|line| texts.iter().all(|text| line.contains(text)))
+            .count()
     }
 }
 
@@ -161,20 +186,36 @@ async fn forward(
             .map(|(_, fault, times)| (*fault, *times -= 1).0)
     };
     let refuse = |code: u16| {
-        (http::StatusCode::from_u16(code).unwrap(), [("retry-after", "1")], status(code).to_string())
+        (
+            http::StatusCode::from_u16(code).unwrap(),
+            [("retry-after", "1")],
+            status(code).to_string(),
+        )
             .into_response()
     };
     match fault {
         Some(Fault::Status(code)) => return refuse(code),
         Some(Fault::Silence) => std::future::pending().await,
         Some(Fault::Reply(body)) => return body.into_response(),
-        Some(Fault::PlainJson) => drop(head.headers.insert("accept", "application/json".parse().unwrap())),
-        Some(Fault::OnlyPlainJson) if head.headers["accept"] != "application/json" => return refuse(406),
+        Some(Fault::PlainJson) => drop(
+            head.headers
+                .insert("accept", "application/json".parse().unwrap()),
+        ),
+        Some(Fault::OnlyPlainJson) if head.headers["accept"] != "application/json" => {
+            return refuse(406);
+        }
         _ => {}
     }
     head.headers.remove("host");
-    let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
-    let Ok(reply) = upstream.send(http::Request::from_parts(head, body.into())).await else {
+    let body = body
+        .collect()
+        .await
+        .map(|body| body.to_bytes())
+        .unwrap_or_default();
+    let Ok(reply) = upstream
+        .send(http::Request::from_parts(head, body.into()))
+        .await
+    else {
         return refuse(502);
     };
     let (mut head, mut body) = reply.into_parts();

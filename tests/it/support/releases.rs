@@ -13,7 +13,10 @@ const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases");
 
 /// The directory of every release. There is at least one.
 pub fn all() -> Vec<PathBuf> {
-    let mut releases: Vec<_> = fs::read_dir(DIRECTORY).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut releases: Vec<_> = fs::read_dir(DIRECTORY)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     releases.sort();
     assert!(!releases.is_empty(), "{DIRECTORY} holds no release");
     releases
@@ -37,7 +40,15 @@ pub fn assert_kept(file: &str, today: &BTreeSet<String>) {
         let path = release.join(file);
         let promised = fs::read_to_string(&path).unwrap();
         assert!(!promised.is_empty(), "{} is empty", path.display());
-        let lost: Vec<&str> = promised.lines().filter(|line| !today.contains(*line)).collect();
-        assert!(lost.is_empty(), "{} promises what is gone or changed:\n{}", path.display(), lost.join("\n"));
+        let lost: Vec<&str> = promised
+            .lines()
+            .filter(|line| !today.contains(*line))
+            .collect();
+        assert!(
+            lost.is_empty(),
+            "{} promises what is gone or changed:\n{}",
+            path.display(),
+            lost.join("\n")
+        );
     }
 }

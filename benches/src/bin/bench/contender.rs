@@ -48,10 +48,17 @@ impl Contender {
         let program = beside_us(&format!("bench-{}", self.library()))?;
         let mut child = Command::new(&program)
             .arg(format!("--kubeconfig={}", kubeconfig.display()))
-            .arg(if resource == Resource::Pods { "--resource=pods" } else { "--resource=configmaps" })
+            .arg(if resource == Resource::Pods {
+                "--resource=pods"
+            } else {
+                "--resource=configmaps"
+            })
             .args(
-                matches!(self, Self::Watchkeeper | Self::GoStreaming | Self::KubeStreaming)
-                    .then_some("--streaming"),
+                matches!(
+                    self,
+                    Self::Watchkeeper | Self::GoStreaming | Self::KubeStreaming
+                )
+                .then_some("--streaming"),
             )
             // GOMEMLIMIT is meant for the API server.
             .env_clear()
@@ -59,10 +66,21 @@ impl Contender {
             .stdout(Stdio::piped())
             .kill_on_drop(true)
             .spawn()
-            .with_context(|| format!("cannot start {}; benches/run builds it", program.display()))?;
-        let (requests, answers) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+            .with_context(|| {
+                format!("cannot start {}; benches/run builds it", program.display())
+            })?;
+        let (requests, answers) = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .context("no pipes")?;
         let usage = Usage(child.id().context("no process id")?);
-        Ok(Running { usage, requests, answers: BufReader::new(answers).lines(), child })
+        Ok(Running {
+            usage,
+            requests,
+            answers: BufReader::new(answers).lines(),
+            child,
+        })
     }
 }
 
@@ -75,9 +93,15 @@ pub struct Running {
 
 impl Running {
     pub async fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
-        self.requests.write_all((serde_json::to_string(request)? + "\n").as_bytes()).await?;
-        let answer = timeout(ANSWER_LIMIT, self.answers.next_line()).await.context("no answer in time")??;
-        Ok(serde_json::from_str(&answer.context("the contender has ended")?)?)
+        self.requests
+            .write_all((serde_json::to_string(request)? + "\n").as_bytes())
+            .await?;
+        let answer = timeout(ANSWER_LIMIT, self.answers.next_line())
+            .await
+            .context("no answer in time")??;
+        Ok(serde_json::from_str(
+            &answer.context("the contender has ended")?,
+        )?)
     }
 
     /// Asks again and again until the answer is `done`.
@@ -92,7 +116,9 @@ impl Running {
             }
             Ok(())
         };
-        timeout(ANSWER_LIMIT, poll).await.context("the contender never caught up")?
+        timeout(ANSWER_LIMIT, poll)
+            .await
+            .context("the contender never caught up")?
     }
 
     /// Returns once its memory is free for the next one.

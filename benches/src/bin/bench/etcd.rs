@@ -24,19 +24,31 @@ impl Etcd {
     }
 
     pub async fn load(&self, objects: impl Iterator<Item = Value>) -> Result<()> {
-        let batches = stream::iter(objects).map(|object| json!({"requestPut": entry(&object)})).chunks(BATCH);
-        let commit = |batch| async move { self.post("/v3/kv/txn", &json!({"success": batch})).await };
+        let batches = stream::iter(objects)
+            .map(|object| json!({"requestPut": entry(&object)}))
+            .chunks(BATCH);
+        let commit =
+            |batch| async move { self.post("/v3/kv/txn", &json!({"success": batch})).await };
         batches.map(Ok).try_for_each_concurrent(4, commit).await
     }
 
     async fn post(&self, path: &str, body: &Value) -> Result<()> {
         let request = http::Request::post(path).body(serde_json::to_vec(body)?)?;
-        self.0.request_text(request).await.map(drop).context("cannot write to etcd")
+        self.0
+            .request_text(request)
+            .await
+            .map(drop)
+            .context("cannot write to etcd")
     }
 }
 
 fn entry(object: &Value) -> Value {
-    let text = |path| object.pointer(path).and_then(Value::as_str).unwrap_or_default();
+    let text = |path| {
+        object
+            .pointer(path)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    };
     let (kind, name) = (text("/kind").to_lowercase(), text("/metadata/name"));
     let key = match text("/metadata/namespace") {
         "" => format!("/registry/{kind}s/{name}"),

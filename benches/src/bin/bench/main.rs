@@ -81,19 +81,37 @@ async fn main() -> Result<()> {
                 }
             }
             Case::ConfigMaps => drop(options.compare(&stage, Resource::ConfigMaps).await?),
-            Case::Operator => options.repeat("The operator", async || operator::trial(&stage).await).await?,
-            Case::Webhook => options.repeat("The webhook", async || webhook::trial(&stage).await).await?,
+            Case::Operator => {
+                options
+                    .repeat("The operator", async || operator::trial(&stage).await)
+                    .await?
+            }
+            Case::Webhook => {
+                options
+                    .repeat("The webhook", async || webhook::trial(&stage).await)
+                    .await?
+            }
         }
     }
     Ok(())
 }
 
 impl Options {
-    async fn compare(&self, stage: &Stage, resource: Resource) -> Result<Vec<(Contender, Figures)>> {
+    async fn compare(
+        &self,
+        stage: &Stage,
+        resource: Resource,
+    ) -> Result<Vec<(Contender, Figures)>> {
         ensure!(self.pods >= 1000, "a comparison needs --pods=1000 or more");
-        let contenders = if self.only.is_empty() { Contender::value_variants() } else { &self.only };
-        let mut results: Vec<_> =
-            contenders.iter().map(|contender| (*contender, Figures::default())).collect();
+        let contenders = if self.only.is_empty() {
+            Contender::value_variants()
+        } else {
+            &self.only
+        };
+        let mut results: Vec<_> = contenders
+            .iter()
+            .map(|contender| (*contender, Figures::default()))
+            .collect();
         for round in 0..usize::from(self.rounds) {
             // Each round starts with another contender, so that drift favours none.
             for turn in 0..contenders.len() {
@@ -126,7 +144,10 @@ impl Options {
     }
 
     fn print_title(&self, case: &str) {
-        println!("\n## {case}: --pods={} --rounds={}\n", self.pods, self.rounds);
+        println!(
+            "\n## {case}: --pods={} --rounds={}\n",
+            self.pods, self.rounds
+        );
     }
 }
 
@@ -142,45 +163,83 @@ impl Stage {
         let etcd = Etcd::connect(plane.etcd_url())?;
         plane.stop_api_server();
         if options.cases.contains(&Case::ConfigMaps) {
-            etcd.load((0..data.pods).map(|number| data.config_map(number))).await?;
+            etcd.load((0..data.pods).map(|number| data.config_map(number)))
+                .await?;
         }
         if options.cases != [Case::ConfigMaps] {
             let owners = options.cases != [Case::Pods];
-            etcd.load(data.objects().filter(|object| owners || object["apiVersion"] == "v1")).await?;
+            etcd.load(
+                data.objects()
+                    .filter(|object| owners || object["apiVersion"] == "v1"),
+            )
+            .await?;
             eprintln!("{}", describe(&data));
         }
         let stage = Self { plane, etcd, data };
         stage.restart_api_server().await?;
-        eprintln!("loaded in {:.0?}; kubeconfig: {}", started.elapsed(), stage.plane.kubeconfig().display());
+        eprintln!(
+            "loaded in {:.0?}; kubeconfig: {}",
+            started.elapsed(),
+            stage.plane.kubeconfig().display()
+        );
         Ok(stage)
     }
 
     async fn client(&self) -> Result<Client> {
-        Ok(self.plane.cluster().await.map_err(|error| anyhow!(error))?.client())
+        Ok(self
+            .plane
+            .cluster()
+            .await
+            .map_err(|error| anyhow!(error))?
+            .client())
     }
 
     /// The seconds of CPU that the API server has used.
     async fn server_cpu(&self) -> Result<f64> {
-        let metrics =
-            self.client().await?.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
-        let seconds = metrics.lines().find_map(|line| line.strip_prefix("process_cpu_seconds_total "));
-        Ok(seconds.context("the API server does not tell its CPU time")?.parse()?)
+        let metrics = self
+            .client()
+            .await?
+            .request_text(http::Request::get("/metrics").body(Vec::new())?)
+            .await?;
+        let seconds = metrics
+            .lines()
+            .find_map(|line| line.strip_prefix("process_cpu_seconds_total "));
+        Ok(seconds
+            .context("the API server does not tell its CPU time")?
+            .parse()?)
     }
 
     async fn apply(&self, manifests: &str) -> Result<()> {
-        self.plane.apply(manifests).await.map_err(|error| anyhow!(error))
+        self.plane
+            .apply(manifests)
+            .await
+            .map_err(|error| anyhow!(error))
     }
 
     /// Returns once the server has filled its watch caches, which it does after it is ready.
     async fn restart_api_server(&self) -> Result<()> {
-        self.plane.start_api_server().await.map_err(|error| anyhow!(error))?;
+        self.plane
+            .start_api_server()
+            .await
+            .map_err(|error| anyhow!(error))?;
         let client = self.client().await?;
         let deadline = Instant::now() + Duration::from_secs(600);
-        for resource in ["api/v1/pods", "api/v1/configmaps", "apis/apps/v1/replicasets"] {
+        for resource in [
+            "api/v1/pods",
+            "api/v1/configmaps",
+            "apis/apps/v1/replicasets",
+        ] {
             // A list with a selector is refused until then.
             let path = format!("/{resource}?resourceVersion=0&labelSelector=absent");
-            while client.request_text(http::Request::get(&path).body(Vec::new())?).await.is_err() {
-                ensure!(Instant::now() < deadline, "the API server does not serve /{resource}");
+            while client
+                .request_text(http::Request::get(&path).body(Vec::new())?)
+                .await
+                .is_err()
+            {
+                ensure!(
+                    Instant::now() < deadline,
+                    "the API server does not serve /{resource}"
+                );
                 sleep(Duration::from_secs(1)).await;
             }
         }

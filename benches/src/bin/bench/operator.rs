@@ -40,15 +40,29 @@ pub async fn trial(stage: &Stage) -> Result<Figures> {
     for _ in 0..SCRAPES {
         metrics = operator.scrape().await?;
     }
-    let (time, cpu) = (started.elapsed() / SCRAPES, (usage.cpu()? - synced) / f64::from(SCRAPES));
-    let resolved = samples(&metrics, "watchkeeper_pod_owner_info", r#"state="resolved""#).count();
-    ensure!(resolved == stage.data.pods, "the scrape names the owners of {resolved} pods");
+    let (time, cpu) = (
+        started.elapsed() / SCRAPES,
+        (usage.cpu()? - synced) / f64::from(SCRAPES),
+    );
+    let resolved = samples(
+        &metrics,
+        "watchkeeper_pod_owner_info",
+        r#"state="resolved""#,
+    )
+    .count();
+    ensure!(
+        resolved == stage.data.pods,
+        "the scrape names the owners of {resolved} pods"
+    );
     figures.add("a scrape, MiB", metrics.len() as f64 / f64::from(1 << 20));
     figures.add("a scrape, ms", time.as_secs_f64() * 1e3);
     figures.add("a scrape, CPU, ms", cpu * 1e3);
     figures.add("a scrape, share of the CPU until idle", cpu / synced);
 
-    figures.add("slowest FollowSet reconcile, ms", operator.slowest_reconcile().await?);
+    figures.add(
+        "slowest FollowSet reconcile, ms",
+        operator.slowest_reconcile().await?,
+    );
     let during_scrapes = tokio::select! {
         slowest = operator.slowest_reconcile() => slowest?,
         Err(error) = operator.keep_scraping() => return Err(error),
@@ -61,10 +75,18 @@ pub async fn trial(stage: &Stage) -> Result<Figures> {
     stage.restart_api_server().await?;
     let has_relisted = async || {
         let metrics = operator.scrape().await?;
-        let relists = samples(&metrics, "watchkeeper_cache_relists_total", r#"resource="pods""#).sum::<f64>();
-        Ok(relists > 0.0 && samples(&metrics, "watchkeeper_cache_synced", "").all(|synced| synced > 0.0))
+        let relists = samples(
+            &metrics,
+            "watchkeeper_cache_relists_total",
+            r#"resource="pods""#,
+        )
+        .sum::<f64>();
+        Ok(relists > 0.0
+            && samples(&metrics, "watchkeeper_cache_synced", "").all(|synced| synced > 0.0))
     };
-    operator.until("the relist", Duration::from_secs(1), has_relisted).await?;
+    operator
+        .until("the relist", Duration::from_secs(1), has_relisted)
+        .await?;
     usage.idle().await?;
     operator.scrape().await?;
     figures.add("peak RSS with scrapes and a relist, MiB", usage.peak_rss()?);
@@ -81,9 +103,15 @@ pub struct Operator {
 
 impl Operator {
     pub async fn start(stage: &Stage, flags: &[String]) -> Result<Self> {
-        let (program, address) = (beside_us("watchkeeper")?, format!("127.0.0.1:{}", free_port()?));
-        let crds =
-            Command::new(&program).arg("crds").env_clear().output().context("cannot run watchkeeper")?;
+        let (program, address) = (
+            beside_us("watchkeeper")?,
+            format!("127.0.0.1:{}", free_port()?),
+        );
+        let crds = Command::new(&program)
+            .arg("crds")
+            .env_clear()
+            .output()
+            .context("cannot run watchkeeper")?;
         stage.apply(str::from_utf8(&crds.stdout)?).await?;
 
         let arguments = [
@@ -93,7 +121,8 @@ impl Operator {
             format!("--metrics-addr={address}"),
         ];
         let log = stage.plane.directory().join("watchkeeper.log");
-        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("watchkeeper.dev", "v1", "FollowSet"));
+        let kind =
+            ApiResource::from_gvk(&GroupVersionKind::gvk("watchkeeper.dev", "v1", "FollowSet"));
         Ok(Self {
             process: Process::spawn(&program, arguments.iter().chain(flags), &log)?,
             metrics: Client::try_from(Config::new(format!("http://{address}").parse()?))?,
@@ -108,15 +137,19 @@ impl Operator {
         let is_ready = async || {
             let set = self.sets.get("all").await?.data;
             let mut conditions = set["status"]["conditions"].as_array().into_iter().flatten();
-            Ok(conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True"))
+            Ok(conditions
+                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"))
         };
-        self.until("Ready", Duration::from_millis(100), is_ready).await
+        self.until("Ready", Duration::from_millis(100), is_ready)
+            .await
     }
 
     /// Takes its FollowSets with it, so that the next round finds no status.
     pub async fn stop(self) -> Result<()> {
         drop(self.process);
-        self.sets.delete_collection(&Default::default(), &Default::default()).await?;
+        self.sets
+            .delete_collection(&Default::default(), &Default::default())
+            .await?;
         Ok(())
     }
 
@@ -137,18 +170,27 @@ impl Operator {
             }
             sleep(pause).await;
         }
-        bail!("waited in vain for {what}; the operator's log:\n{}", self.process.log())
+        bail!(
+            "waited in vain for {what}; the operator's log:\n{}",
+            self.process.log()
+        )
     }
 
     async fn apply(&self, name: &str, spec: Value) -> Result<DynamicObject> {
         let set = json!({
             "apiVersion": "watchkeeper.dev/v1", "kind": "FollowSet", "metadata": {"name": name}, "spec": spec,
         });
-        Ok(self.sets.patch(name, &PatchParams::apply("bench"), &Patch::Apply(set)).await?)
+        Ok(self
+            .sets
+            .patch(name, &PatchParams::apply("bench"), &Patch::Apply(set))
+            .await?)
     }
 
     async fn scrape(&self) -> Result<String> {
-        Ok(self.metrics.request_text(http::Request::get("/metrics").body(Vec::new())?).await?)
+        Ok(self
+            .metrics
+            .request_text(http::Request::get("/metrics").body(Vec::new())?)
+            .await?)
     }
 
     async fn keep_scraping(&self) -> Result<Infallible> {
@@ -160,16 +202,25 @@ impl Operator {
     /// Milliseconds from a change of a FollowSet that caches nothing to its new status.
     async fn slowest_reconcile(&self) -> Result<f64> {
         let mut times = Vec::new();
-        for resource in ["limitranges", "podtemplates"].into_iter().cycle().take(PROBES) {
+        for resource in ["limitranges", "podtemplates"]
+            .into_iter()
+            .cycle()
+            .take(PROBES)
+        {
             sleep(Duration::from_millis(200)).await;
             let started = Instant::now();
-            let set =
-                self.apply("probe", json!({"resources": [{"resource": resource, "cache": "None"}]})).await?;
+            let set = self
+                .apply(
+                    "probe",
+                    json!({"resources": [{"resource": resource, "cache": "None"}]}),
+                )
+                .await?;
             let is_observed = async || {
                 let status = &self.sets.get("probe").await?.data["status"];
                 Ok(status["observedGeneration"].as_i64() == set.metadata.generation)
             };
-            self.until("a status", Duration::from_millis(5), is_observed).await?;
+            self.until("a status", Duration::from_millis(5), is_observed)
+                .await?;
             times.push(started.elapsed().as_secs_f64() * 1e3);
         }
         Ok(quantile(&times, 1.0))
@@ -178,6 +229,8 @@ impl Operator {
 
 /// The values of a metric's samples that have this label.
 fn samples(metrics: &str, name: &str, label: &str) -> impl Iterator<Item = f64> {
-    let lines = metrics.lines().filter(move |line| line.starts_with(name) && line.contains(label));
+    let lines = metrics
+        .lines()
+        .filter(move |line| line.starts_with(name) && line.contains(label));
     lines.filter_map(|line| line.rsplit(' ').next()?.parse().ok())
 }

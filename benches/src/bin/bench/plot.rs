@@ -16,13 +16,22 @@ const LONGEST_BAR: f64 = 420.0;
 const TOP: f64 = 80.0;
 const ROW: f64 = 48.0;
 const BAR: f64 = 16.0;
-const SERIES: [(&str, &str, &str); 2] =
-    [(SYNCED_RSS, "until synced", "#9ecae1"), (PEAK_RSS, "through churn and a relist", "#08519c")];
+const SERIES: [(&str, &str, &str); 2] = [
+    (SYNCED_RSS, "until synced", "#9ecae1"),
+    (PEAK_RSS, "through churn and a relist", "#08519c"),
+];
 
 pub fn memory(pods: usize, results: &[(Contender, Figures)]) -> Result<String> {
     let height = TOP + ROW * results.len() as f64 + 4.0;
-    let scale = LONGEST_BAR / results.iter().map(|(_, figures)| figures.median(PEAK_RSS)).fold(1.0, f64::max);
-    let title = format!("Peak RSS of a controller that caches {} pods", grouped(pods));
+    let scale = LONGEST_BAR
+        / results
+            .iter()
+            .map(|(_, figures)| figures.median(PEAK_RSS))
+            .fold(1.0, f64::max);
+    let title = format!(
+        "Peak RSS of a controller that caches {} pods",
+        grouped(pods)
+    );
     let mut svg = format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" role="img" font-family="sans-serif" font-size="13" fill="#1f2328">
 <title>{title}</title>
@@ -31,7 +40,10 @@ pub fn memory(pods: usize, results: &[(Contender, Figures)]) -> Result<String> {
 "##
     );
     for ((_, label, colour), x) in SERIES.into_iter().zip([LEFT, LEFT + 130.0]) {
-        writeln!(svg, r#"<rect x="{x}" y="49" width="12" height="12" fill="{colour}"/>"#)?;
+        writeln!(
+            svg,
+            r#"<rect x="{x}" y="49" width="12" height="12" fill="{colour}"/>"#
+        )?;
         writeln!(svg, r#"<text x="{}" y="60">{label}</text>"#, x + 18.0)?;
     }
     for ((contender, figures), row) in results.iter().zip(0..) {
@@ -44,9 +56,20 @@ pub fn memory(pods: usize, results: &[(Contender, Figures)]) -> Result<String> {
         )?;
         for ((figure, _, colour), y) in SERIES.into_iter().zip([top, top + BAR + 1.0]) {
             let mebibytes = figures.median(figure);
-            let (width, label) = ((mebibytes * scale).round(), grouped(mebibytes.round() as usize));
-            writeln!(svg, r#"<rect x="{LEFT}" y="{y}" width="{width}" height="{BAR}" fill="{colour}"/>"#)?;
-            writeln!(svg, r#"<text x="{}" y="{}">{label} MiB</text>"#, LEFT + width + 6.0, y + BAR - 3.0)?;
+            let (width, label) = (
+                (mebibytes * scale).round(),
+                grouped(mebibytes.round() as usize),
+            );
+            writeln!(
+                svg,
+                r#"<rect x="{LEFT}" y="{y}" width="{width}" height="{BAR}" fill="{colour}"/>"#
+            )?;
+            writeln!(
+                svg,
+                r#"<text x="{}" y="{}">{label} MiB</text>"#,
+                LEFT + width + 6.0,
+                y + BAR - 3.0
+            )?;
         }
     }
     Ok(svg + "</svg>\n")

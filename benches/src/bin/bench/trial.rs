@@ -33,12 +33,25 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub async fn run(stage: &'a Stage, resource: Resource, contender: Contender) -> Result<Figures> {
+    pub async fn run(
+        stage: &'a Stage,
+        resource: Resource,
+        contender: Contender,
+    ) -> Result<Figures> {
         let mut unused: Vec<_> = (0..stage.data.pods).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut unused);
         let server_cpu = stage.server_cpu().await?;
-        let (started, running) = (Instant::now(), contender.start(&stage.plane.kubeconfig(), resource)?);
-        let mut trial = Self { stage, resource, running, unused, figures: Figures::default() };
+        let (started, running) = (
+            Instant::now(),
+            contender.start(&stage.plane.kubeconfig(), resource)?,
+        );
+        let mut trial = Self {
+            stage,
+            resource,
+            running,
+            unused,
+            figures: Figures::default(),
+        };
         trial.sync(started, server_cpu).await?;
         trial.churn().await?;
         trial.relist().await?;
@@ -53,12 +66,21 @@ impl<'a> Trial<'a> {
     async fn sync(&mut self, started: Instant, server_cpu: f64) -> Result<()> {
         let (usage, objects) = (self.running.usage, self.stage.data.pods);
         self.running.ask::<()>(&Request::Synced).await?;
-        self.figures.add("time to synced, s", started.elapsed().as_secs_f64());
+        self.figures
+            .add("time to synced, s", started.elapsed().as_secs_f64());
         self.figures.add("CPU to sync, s", usage.cpu()?);
         self.figures.add(SYNCED_RSS, usage.peak_rss()?);
-        self.running.until(&Request::Reconciles, |reconciles: usize| reconciles >= objects).await?;
-        self.figures.add("CPU to sync and reconcile everything once, s", usage.cpu()?);
-        self.figures.add("the API server's CPU to sync, s", self.stage.server_cpu().await? - server_cpu);
+        self.running
+            .until(&Request::Reconciles, |reconciles: usize| {
+                reconciles >= objects
+            })
+            .await?;
+        self.figures
+            .add("CPU to sync and reconcile everything once, s", usage.cpu()?);
+        self.figures.add(
+            "the API server's CPU to sync, s",
+            self.stage.server_cpu().await? - server_cpu,
+        );
         usage.idle().await
     }
 
@@ -78,17 +100,38 @@ impl<'a> Trial<'a> {
             stamp(&mut object);
             writes.push(tokio::spawn(async move { etcd.put(&object).await }));
         }
-        try_join_all(writes).await?.into_iter().collect::<Result<()>>()?;
-        self.running.until(&Request::Reconciles, |now: usize| now >= reconciled + updates).await?;
-        self.figures.add("CPU an event, µs", (usage.cpu()? - cpu) * 1e6 / updates as f64);
+        try_join_all(writes)
+            .await?
+            .into_iter()
+            .collect::<Result<()>>()?;
+        self.running
+            .until(&Request::Reconciles, |now: usize| {
+                now >= reconciled + updates
+            })
+            .await?;
+        self.figures.add(
+            "CPU an event, µs",
+            (usage.cpu()? - cpu) * 1e6 / updates as f64,
+        );
 
         let server_cpu = self.stage.server_cpu().await? - server_cpu;
-        self.figures.add("the API server's CPU an event, µs", server_cpu * 1e6 / updates as f64);
+        self.figures.add(
+            "the API server's CPU an event, µs",
+            server_cpu * 1e6 / updates as f64,
+        );
 
         let delays: Vec<f64> = self.running.ask(&Request::Delays).await?;
-        ensure!(delays.len() == updates, "{updates} updates led to {} reconciles", delays.len());
-        self.figures.add("write to reconcile, median, ms", quantile(&delays, 0.5) / 1e3);
-        self.figures.add("write to reconcile, p99, ms", quantile(&delays, 0.99) / 1e3);
+        ensure!(
+            delays.len() == updates,
+            "{updates} updates led to {} reconciles",
+            delays.len()
+        );
+        self.figures.add(
+            "write to reconcile, median, ms",
+            quantile(&delays, 0.5) / 1e3,
+        );
+        self.figures
+            .add("write to reconcile, p99, ms", quantile(&delays, 0.99) / 1e3);
         Ok(())
     }
 
@@ -101,7 +144,9 @@ impl<'a> Trial<'a> {
         let written = stamp(&mut marker);
         self.stage.etcd.put(&marker).await?;
         let request = Request::WrittenAt { key: key(&marker) };
-        self.running.until(&request, |shown: Option<u64>| shown == Some(written)).await?;
+        self.running
+            .until(&request, |shown: Option<u64>| shown == Some(written))
+            .await?;
         usage.idle().await?;
         self.figures.add("CPU to relist, s", usage.cpu()? - cpu);
         self.figures.add(PEAK_RSS, usage.peak_rss()?);
@@ -112,8 +157,18 @@ impl<'a> Trial<'a> {
         let cases = [
             ("typed get, cold, µs", COLD_GETS, 1, false),
             ("typed get, repeated, µs", REPEATED_GETS, 500, false),
-            ("typed get, cold, Go without its copy, µs", COLD_GETS, 1, true),
-            ("typed get, repeated, Go without its copy, µs", REPEATED_GETS, 1000, true),
+            (
+                "typed get, cold, Go without its copy, µs",
+                COLD_GETS,
+                1,
+                true,
+            ),
+            (
+                "typed get, repeated, Go without its copy, µs",
+                REPEATED_GETS,
+                1000,
+                true,
+            ),
         ];
         for (figure, count, passes, shared) in cases {
             let keys: Vec<_> = self.draw(count).iter().map(key).collect();
@@ -126,31 +181,56 @@ impl<'a> Trial<'a> {
 
     async fn list(&mut self) -> Result<()> {
         let (workload, all) = (&self.stage.data.workloads[0], self.stage.data.busy_pods());
-        let by_label = Read::Label { namespace: BUSY.into(), app: workload.name.clone() };
-        let by_owner = Read::Owner { namespace: BUSY.into(), uid: workload.replica_set_uid.clone() };
-        let whole = |shared| Read::Namespace { namespace: BUSY.into(), shared };
+        let by_label = Read::Label {
+            namespace: BUSY.into(),
+            app: workload.name.clone(),
+        };
+        let by_owner = Read::Owner {
+            namespace: BUSY.into(),
+            uid: workload.replica_set_uid.clone(),
+        };
+        let whole = |shared| Read::Namespace {
+            namespace: BUSY.into(),
+            shared,
+        };
 
         let micros = self.time(by_label, 100, HITS).await?;
-        self.figures.add("list by label, 100 hits, as metadata, µs", micros);
+        self.figures
+            .add("list by label, 100 hits, as metadata, µs", micros);
         let micros = self.time(by_owner, 1000, HITS).await?;
-        self.figures.add("list by index, 100 hits, as metadata, µs", micros);
+        self.figures
+            .add("list by index, 100 hits, as metadata, µs", micros);
         let micros = self.time(whole(false), 3, all).await?;
-        self.figures.add("typed list of the busy namespace, ms", micros / 1e3);
+        self.figures
+            .add("typed list of the busy namespace, ms", micros / 1e3);
         self.time(whole(true), 1, all).await?;
         let micros = self.time(whole(true), 10, all).await?;
-        self.figures.add("the same, kept decoded and Go without its copy, ms", micros / 1e3);
+        self.figures.add(
+            "the same, kept decoded and Go without its copy, ms",
+            micros / 1e3,
+        );
         Ok(())
     }
 
     async fn time(&mut self, read: Read, passes: u32, hits: usize) -> Result<f64> {
-        self.running.ask(&Request::Time { read, passes, hits }).await
+        self.running
+            .ask(&Request::Time { read, passes, hits })
+            .await
     }
 
     /// Objects that no step has touched. A small cluster gives fewer than were asked for.
     fn draw(&mut self, count: usize) -> Vec<Value> {
         let data = &self.stage.data;
-        let numbers = self.unused.split_off(self.unused.len() - count.min(data.pods / 4));
-        let object = |n| if self.resource == Resource::Pods { data.pod(n) } else { data.config_map(n) };
+        let numbers = self
+            .unused
+            .split_off(self.unused.len() - count.min(data.pods / 4));
+        let object = |n| {
+            if self.resource == Resource::Pods {
+                data.pod(n)
+            } else {
+                data.config_map(n)
+            }
+        };
         numbers.into_iter().map(object).collect()
     }
 }
@@ -162,6 +242,14 @@ fn stamp(object: &mut Value) -> u64 {
 }
 
 fn key(object: &Value) -> Key {
-    let text = |field| object["metadata"][field].as_str().unwrap_or_default().into();
-    Key { namespace: text("namespace"), name: text("name") }
+    let text = |field| {
+        object["metadata"][field]
+            .as_str()
+            .unwrap_or_default()
+            .into()
+    };
+    Key {
+        namespace: text("namespace"),
+        name: text("name"),
+    }
 }

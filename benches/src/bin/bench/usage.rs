@@ -16,7 +16,11 @@ impl Usage {
     pub fn cpu(self) -> Result<f64> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.0))?;
         let (_, after_name) = stat.rsplit_once(") ").context("no process name in stat")?;
-        let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>);
+        let ticks = after_name
+            .split(' ')
+            .skip(11)
+            .take(2)
+            .map(str::parse::<f64>);
         Ok(ticks.sum::<Result<f64, _>>()? / TICKS_A_SECOND)
     }
 
@@ -44,8 +48,10 @@ impl Usage {
 
     fn mebibytes(self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0))?;
-        let line =
-            status.lines().find_map(|line| line.strip_prefix(field)).context("the process has ended")?;
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field))
+            .context("the process has ended")?;
         Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
     }
 }

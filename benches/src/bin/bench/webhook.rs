@@ -30,9 +30,20 @@ const CLIENTS: usize = 16;
 
 pub async fn trial(stage: &Stage) -> Result<Figures> {
     let address = format!("127.0.0.1:{}", free_port()?);
-    let flags = [format!("--webhook-addr={address}"), format!("--webhook-url=https://{address}")];
+    let flags = [
+        format!("--webhook-addr={address}"),
+        format!("--webhook-url=https://{address}"),
+    ];
     let operator = Operator::start(stage, &flags).await?;
-    stage.etcd.put(&data::quota(BUSY, "size", &json!({KEY: HARD.to_string()}), &json!({KEY: "0"}))).await?;
+    stage
+        .etcd
+        .put(&data::quota(
+            BUSY,
+            "size",
+            &json!({KEY: HARD.to_string()}),
+            &json!({KEY: "0"}),
+        ))
+        .await?;
     operator.follow().await?;
 
     let maps = Api::namespaced(stage.client().await?, BUSY);
@@ -55,7 +66,12 @@ pub async fn trial(stage: &Stage) -> Result<Figures> {
 }
 
 /// Applies the rule, and waits until a ConfigMap that is too large is treated accordingly.
-async fn enforce(stage: &Stage, operator: &Operator, maps: &Api<ConfigMap>, enforcement: &str) -> Result<()> {
+async fn enforce(
+    stage: &Stage,
+    operator: &Operator,
+    maps: &Api<ConfigMap>,
+    enforcement: &str,
+) -> Result<()> {
     let rule = json!({
         "apiVersion": "watchkeeper.dev/v1", "kind": "QuotaRule", "metadata": {"name": "size"},
         "spec": {
@@ -70,7 +86,9 @@ async fn enforce(stage: &Stage, operator: &Operator, maps: &Api<ConfigMap>, enfo
             Err(error) => enforcement == "Deny" && error.to_string().contains(KEY),
         })
     };
-    operator.until(enforcement, Duration::from_millis(100), is_in_force).await?;
+    operator
+        .until(enforcement, Duration::from_millis(100), is_in_force)
+        .await?;
     // The API server learns of a changed webhook configuration a moment later.
     sleep(Duration::from_secs(2)).await;
     operator.usage().idle().await
@@ -91,8 +109,13 @@ async fn measure(maps: &Api<ConfigMap>) -> Result<Creates> {
         times.push(started.elapsed().as_secs_f64() * 1e3);
     }
     let started = Instant::now();
-    let burst = stream::iter(0..IN_A_BURST).map(|_| create(maps, 1, false)).buffer_unordered(CLIENTS);
-    let created = burst.filter(|created| std::future::ready(created.is_ok())).count().await;
+    let burst = stream::iter(0..IN_A_BURST)
+        .map(|_| create(maps, 1, false))
+        .buffer_unordered(CLIENTS);
+    let created = burst
+        .filter(|created| std::future::ready(created.is_ok()))
+        .count()
+        .await;
     Ok(Creates {
         median: quantile(&times, 0.5),
         p99: quantile(&times, 0.99),
@@ -103,9 +126,20 @@ async fn measure(maps: &Api<ConfigMap>) -> Result<Creates> {
 
 async fn create(maps: &Api<ConfigMap>, size: u64, dry_run: bool) -> kube::Result<()> {
     let map = ConfigMap {
-        metadata: ObjectMeta { generate_name: Some("sized-".into()), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            generate_name: Some("sized-".into()),
+            ..ObjectMeta::default()
+        },
         data: Some([("size".into(), size.to_string())].into()),
         ..ConfigMap::default()
     };
-    maps.create(&PostParams { dry_run, field_manager: None }, &map).await.map(drop)
+    maps.create(
+        &PostParams {
+            dry_run,
+            field_manager: None,
+        },
+        &map,
+    )
+    .await
+    .map(drop)
 }

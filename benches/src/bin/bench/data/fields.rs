@@ -7,7 +7,9 @@ pub fn managed_by(manager: &str, object: &Value, parts: &[&str]) -> Value {
     let mut owned = json!({});
     for part in parts {
         if let Some(value) = object.pointer(&format!("/{part}")) {
-            *part.split('/').fold(&mut owned, |owned, name| &mut owned[format!("f:{name}")]) =
+            *part
+                .split('/')
+                .fold(&mut owned, |owned, name| &mut owned[format!("f:{name}")]) =
                 fields(part, value);
         }
     }
@@ -23,12 +25,14 @@ pub fn managed_by(manager: &str, object: &Value, parts: &[&str]) -> Value {
 
 fn fields(name: &str, value: &Value) -> Value {
     let mut set: Map<_, _> = match (value, list_key(name)) {
-        (Value::Object(members), _) => {
-            members.iter().map(|(name, value)| (format!("f:{name}"), fields(name, value))).collect()
-        }
-        (Value::Array(items), Some(key)) => {
-            items.iter().map(|item| (format!("k:{}", json!({key: item[key]})), fields("", item))).collect()
-        }
+        (Value::Object(members), _) => members
+            .iter()
+            .map(|(name, value)| (format!("f:{name}"), fields(name, value)))
+            .collect(),
+        (Value::Array(items), Some(key)) => items
+            .iter()
+            .map(|item| (format!("k:{}", json!({key: item[key]})), fields("", item)))
+            .collect(),
         _ => Map::new(),
     };
     if !set.is_empty() {

@@ -29,19 +29,36 @@ pub struct Dataset {
 impl Dataset {
     pub fn new(pods: usize) -> Self {
         let mut random = Random::new("cluster", 0);
-        let others = (1..(pods / PODS_A_NAMESPACE).max(2)).map(|n| format!("{}-{n}", random.word()));
+        let others =
+            (1..(pods / PODS_A_NAMESPACE).max(2)).map(|n| format!("{}-{n}", random.word()));
         let namespaces: Vec<_> = [BUSY.into()].into_iter().chain(others).collect();
         let (mut workloads, mut placed, busy) = (Vec::new(), 0, Self::busy_pods_of(pods));
         while placed < pods {
             let (namespace, room) = match placed < busy {
                 true => (BUSY, busy - placed),
-                false => (&*namespaces[1 + workloads.len() % (namespaces.len() - 1)], pods - placed),
+                false => (
+                    &*namespaces[1 + workloads.len() % (namespaces.len() - 1)],
+                    pods - placed,
+                ),
             };
-            let replicas = if placed == 0 { HITS } else { replicas(&mut random) }.min(room);
-            workloads.push(Workload::new(workloads.len(), namespace, placed..placed + replicas));
+            let replicas = if placed == 0 {
+                HITS
+            } else {
+                replicas(&mut random)
+            }
+            .min(room);
+            workloads.push(Workload::new(
+                workloads.len(),
+                namespace,
+                placed..placed + replicas,
+            ));
             placed += replicas;
         }
-        Self { pods, namespaces, workloads }
+        Self {
+            pods,
+            namespaces,
+            workloads,
+        }
     }
 
     fn busy_pods_of(pods: usize) -> usize {
@@ -53,8 +70,9 @@ impl Dataset {
     }
 
     pub fn pod(&self, number: usize) -> Value {
-        let workload =
-            &self.workloads[self.workloads.partition_point(|workload| workload.pods.end <= number)];
+        let workload = &self.workloads[self
+            .workloads
+            .partition_point(|workload| workload.pods.end <= number)];
         pod::running(workload, &workload.template(), number, self.nodes())
     }
 
@@ -63,20 +81,30 @@ impl Dataset {
         let workloads = self.workloads.iter().flat_map(move |workload| {
             let template = workload.template();
             let owners = workload.owners(&template);
-            let pods = workload.pods.clone().map(move |n| pod::running(workload, &template, n, self.nodes()));
+            let pods = workload
+                .pods
+                .clone()
+                .map(move |n| pod::running(workload, &template, n, self.nodes()));
             owners.into_iter().chain(pods)
         });
-        self.namespaces.iter().enumerate().flat_map(|(n, name)| self.namespace(n, name)).chain(workloads)
+        self.namespaces
+            .iter()
+            .enumerate()
+            .flat_map(|(n, name)| self.namespace(n, name))
+            .chain(workloads)
     }
 
     /// A ConfigMap that does not compress.
     pub fn config_map(&self, number: usize) -> Value {
         let mut random = Random::new("configmap", number);
         let name = format!("{}-{number}", random.word());
-        let metadata = metadata(&mut random, &self.namespaces[number % self.namespaces.len()], &name);
+        let metadata = metadata(
+            &mut random,
+            &self.namespaces[number % self.namespaces.len()],
+            &name,
+        );
         let data = json!({"bundle": BASE64_STANDARD.encode(random.bytes(CONFIG_MAP_BYTES))});
-        let mut map =
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data});
+        let mut map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data});
         map["metadata"]["managedFields"] = json!([managed_by("helm", &map, &["binaryData"])]);
         map
     }
@@ -84,9 +112,15 @@ impl Dataset {
     /// A namespace, and a quota that records its usage rightly.
     fn namespace(&self, number: usize, name: &str) -> [Value; 2] {
         let mut random = Random::new("namespace", number);
-        let here = self.workloads.iter().filter(|workload| workload.namespace == name);
+        let here = self
+            .workloads
+            .iter()
+            .filter(|workload| workload.namespace == name);
         let (pods, millicores) = here.fold((0, 0), |(pods, millicores), workload| {
-            (pods + workload.pods.len(), millicores + workload.pods.len() * workload.millicores())
+            (
+                pods + workload.pods.len(),
+                millicores + workload.pods.len() * workload.millicores(),
+            )
         });
         let hard = json!({"pods": "1M", "requests.cpu": "1M"});
         let used = json!({"pods": pods.to_string(), "requests.cpu": format!("{millicores}m")});
@@ -119,7 +153,11 @@ fn metadata(random: &mut Random, namespace: &str, name: &str) -> Value {
 }
 
 pub fn quota(namespace: &str, name: &str, hard: &Value, used: &Value) -> Value {
-    let metadata = metadata(&mut Random::new(&format!("{namespace}/{name}"), 0), namespace, name);
+    let metadata = metadata(
+        &mut Random::new(&format!("{namespace}/{name}"), 0),
+        namespace,
+        name,
+    );
     json!({
         "apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata,
         "spec": {"hard": hard}, "status": {"hard": hard, "used": used},

@@ -10,12 +10,20 @@ use super::{
 };
 
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-const CONDITIONS: [&str; 5] =
-    ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
+const CONDITIONS: [&str; 5] = [
+    "PodReadyToStartContainers",
+    "Initialized",
+    "Ready",
+    "ContainersReady",
+    "PodScheduled",
+];
 
 pub fn running(workload: &Workload, template: &Value, number: usize, nodes: usize) -> Value {
     let mut random = Random::new("pod", number);
-    let (owner, created) = (format!("{}-{}", workload.name, workload.hash), random.second());
+    let (owner, created) = (
+        format!("{}-{}", workload.name, workload.hash),
+        random.second(),
+    );
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": template["spec"], "metadata": {
         "name": format!("{owner}-{}", random.suffix(5)), "generateName": format!("{owner}-"),
         "namespace": workload.namespace, "uid": random.uid(), "generation": 1,
@@ -34,16 +42,19 @@ pub fn running(workload: &Workload, template: &Value, number: usize, nodes: usiz
     let authored = managed_by("kube-controller-manager", &pod, &authored);
 
     let host = Random::new("node", random.usize(..nodes)).address();
-    admit(&mut pod["spec"], &format!("kube-api-access-{}", random.suffix(5)));
-    pod["spec"]["nodeName"] = format!("ip-{}.eu-west-1.compute.internal", host.replace('.', "-")).into();
+    admit(
+        &mut pod["spec"],
+        &format!("kube-api-access-{}", random.suffix(5)),
+    );
+    pod["spec"]["nodeName"] =
+        format!("ip-{}.eu-west-1.compute.internal", host.replace('.', "-")).into();
     pod["status"] = status(&mut random, workload, &pod["spec"], &host, created);
     pod["metadata"]["managedFields"] = json!([authored, managed_by("kubelet", &pod, &["status"])]);
     pod
 }
 
 fn admit(spec: &mut Value, token_volume: &str) {
-    let namespace =
-        json!({"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}});
+    let namespace = json!({"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}});
     let sources = json!([
         {"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}},
         {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
@@ -61,8 +72,7 @@ fn admit(spec: &mut Value, token_volume: &str) {
     }
     for taint in ["not-ready", "unreachable"] {
         let key = format!("node.kubernetes.io/{taint}");
-        let toleration =
-            json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
+        let toleration = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
         push(&mut spec["tolerations"], toleration);
     }
     spec["priority"] = 0.into();
@@ -70,17 +80,33 @@ fn admit(spec: &mut Value, token_volume: &str) {
     spec["enableServiceLinks"] = true.into();
 }
 
-fn status(random: &mut Random, workload: &Workload, spec: &Value, host: &str, created: i64) -> Value {
+fn status(
+    random: &mut Random,
+    workload: &Workload,
+    spec: &Value,
+    host: &str,
+    created: i64,
+) -> Value {
     let conditions = CONDITIONS.map(|condition| {
         let at = time(created + random.i64(0..40));
         json!({"type": condition, "status": "True", "lastProbeTime": null, "lastTransitionTime": at})
     });
     let mut digests = Random::new("digests", workload.number);
     let container = |container: &Value| {
-        let (repository, _) =
-            container["image"].as_str().and_then(|image| image.split_once(':')).unwrap_or_default();
-        let restarts = if random.chance(10) { random.u8(1..20) } else { 0 };
-        let last_state = if restarts > 0 { crash(random) } else { json!({}) };
+        let (repository, _) = container["image"]
+            .as_str()
+            .and_then(|image| image.split_once(':'))
+            .unwrap_or_default();
+        let restarts = if random.chance(10) {
+            random.u8(1..20)
+        } else {
+            0
+        };
+        let last_state = if restarts > 0 {
+            crash(random)
+        } else {
+            json!({})
+        };
         json!({
             "name": container["name"], "image": container["image"],
             "imageID": format!("{repository}@sha256:{}", digests.hex(64)),
@@ -91,7 +117,12 @@ fn status(random: &mut Random, workload: &Workload, spec: &Value, host: &str, cr
             "volumeMounts": container["volumeMounts"],
         })
     };
-    let containers: Vec<_> = spec["containers"].as_array().into_iter().flatten().map(container).collect();
+    let containers: Vec<_> = spec["containers"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(container)
+        .collect();
     let address = random.address();
     json!({
         "phase": "Running", "qosClass": "Burstable", "startTime": time(created), "conditions": conditions,

@@ -18,7 +18,9 @@ pub struct Random(fastrand::Rng);
 impl Random {
     /// The same values every time for the same thing.
     pub fn new(kind: &str, number: usize) -> Self {
-        let kind = kind.bytes().fold(0u64, |hash, byte| hash.wrapping_mul(131).wrapping_add(byte.into()));
+        let kind = kind.bytes().fold(0u64, |hash, byte| {
+            hash.wrapping_mul(131).wrapping_add(byte.into())
+        });
         Self(fastrand::Rng::with_seed(kind.rotate_left(32) ^ number as u64).fork())
     }
 
@@ -35,7 +37,9 @@ impl Random {
     }
 
     pub fn suffix(&mut self, length: usize) -> String {
-        (0..length).map(|_| char::from(self.pick(SUFFIX_LETTERS))).collect()
+        (0..length)
+            .map(|_| char::from(self.pick(SUFFIX_LETTERS)))
+            .collect()
     }
 
     pub fn hex(&mut self, length: usize) -> String {
@@ -69,7 +73,9 @@ impl Random {
 }
 
 pub fn time(second: i64) -> String {
-    Timestamp::from_second(second).unwrap_or_default().to_string()
+    Timestamp::from_second(second)
+        .unwrap_or_default()
+        .to_string()
 }
 
 impl Deref for Random {

@@ -5,8 +5,11 @@ use serde_json::{Value, json};
 use super::random::Random;
 
 pub fn template(random: &mut Random, app: &str) -> Value {
-    let (team, version, port) =
-        (random.word(), random.version(), random.pick(&[3000, 8000, 8080, 8443, 9000]));
+    let (team, version, port) = (
+        random.word(),
+        random.version(),
+        random.pick(&[3000, 8000, 8080, 8443, 9000]),
+    );
     let labels = json!({
         "app": app, "team": team, "app.kubernetes.io/version": version,
         "app.kubernetes.io/managed-by": random.pick(&["Helm", "argocd", "kustomize"]),
@@ -17,15 +20,21 @@ pub fn template(random: &mut Random, app: &str) -> Value {
         annotations["prometheus.io/scrape"] = "true".into();
     }
 
-    let mut server = container(random, app, &format!("registry.example.com/{team}/{app}:{version}"), port);
-    server["env"] = (0..random.usize(4..16)).map(|n| variable(random, app, n)).collect();
+    let mut server = container(
+        random,
+        app,
+        &format!("registry.example.com/{team}/{app}:{version}"),
+        port,
+    );
+    server["env"] = (0..random.usize(4..16))
+        .map(|n| variable(random, app, n))
+        .collect();
     server["readinessProbe"] = probe(random, "/ready", port);
     if random.chance(60) {
         server["livenessProbe"] = probe(random, "/healthz", port);
     }
     if random.chance(50) {
-        server["securityContext"] =
-            json!({"allowPrivilegeEscalation": false, "runAsUser": random.u16(1000..), "runAsNonRoot": true});
+        server["securityContext"] = json!({"allowPrivilegeEscalation": false, "runAsUser": random.u16(1000..), "runAsNonRoot": true});
     }
     let mut volumes = Vec::new();
     if random.chance(60) {
@@ -37,7 +46,10 @@ pub fn template(random: &mut Random, app: &str) -> Value {
     let mut containers = vec![server];
     if random.chance(25) {
         let name = random.pick(&["proxy", "log-shipper", "exporter"]);
-        let image = format!("registry.example.com/platform/{name}:1.{}.0", random.u8(..6));
+        let image = format!(
+            "registry.example.com/platform/{name}:1.{}.0",
+            random.u8(..6)
+        );
         containers.push(container(random, name, &image, 15090));
     }
 
@@ -71,10 +83,17 @@ fn container(random: &mut Random, name: &str, image: &str, port: u16) -> Value {
 }
 
 fn variable(random: &mut Random, app: &str, number: usize) -> Value {
-    let ending = ["URL", "TIMEOUT", "KEY", "HOST", "ID", "MODE", "LIMIT", "TOKEN", "REGION"][number % 9];
+    let ending = [
+        "URL", "TIMEOUT", "KEY", "HOST", "ID", "MODE", "LIMIT", "TOKEN", "REGION",
+    ][number % 9];
     let name = format!("{}_{ending}", random.word().to_uppercase());
     let value = match ending {
-        "URL" | "HOST" => format!("{}-{}.{}.svc.cluster.local", random.word(), random.word(), random.word()),
+        "URL" | "HOST" => format!(
+            "{}-{}.{}.svc.cluster.local",
+            random.word(),
+            random.word(),
+            random.word()
+        ),
         "TIMEOUT" | "LIMIT" => random.u16(1..5000).to_string(),
         "ID" => random.uid(),
         "KEY" | "TOKEN" => {

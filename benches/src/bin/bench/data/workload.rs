@@ -22,7 +22,14 @@ impl Workload {
         let mut random = Random::new("workload", number);
         let name = format!("{}-{}-{number}", random.word(), random.word());
         let (hash, replica_set_uid) = (random.suffix(10), random.uid());
-        Self { number, namespace: namespace.into(), name, hash, replica_set_uid, pods }
+        Self {
+            number,
+            namespace: namespace.into(),
+            name,
+            hash,
+            replica_set_uid,
+            pods,
+        }
     }
 
     pub fn template(&self) -> Value {
@@ -32,22 +39,42 @@ impl Workload {
     /// The CPU that one pod requests.
     pub fn millicores(&self) -> usize {
         let template = self.template();
-        let requests = template["spec"]["containers"].as_array().into_iter().flatten();
-        let requests = requests.filter_map(|container| container["resources"]["requests"]["cpu"].as_str());
-        requests.filter_map(|cpu| cpu.strip_suffix('m')?.parse::<usize>().ok()).sum()
+        let requests = template["spec"]["containers"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let requests =
+            requests.filter_map(|container| container["resources"]["requests"]["cpu"].as_str());
+        requests
+            .filter_map(|cpu| cpu.strip_suffix('m')?.parse::<usize>().ok())
+            .sum()
     }
 
     /// The Deployment, its current ReplicaSet, and up to two from earlier rollouts.
     pub fn owners(&self, template: &Value) -> Vec<Value> {
         let mut random = Random::new("owners", self.number);
-        let deployment = self.owner(&mut random, "Deployment", &self.name, template, self.pods.len());
+        let deployment = self.owner(
+            &mut random,
+            "Deployment",
+            &self.name,
+            template,
+            self.pods.len(),
+        );
         let reference = controller("Deployment", &self.name, &deployment["metadata"]["uid"]);
         let mut owners = vec![deployment];
         for age in 0..random.usize(1..=3) {
-            let (hash, replicas) =
-                if age == 0 { (self.hash.clone(), self.pods.len()) } else { (random.suffix(10), 0) };
-            let mut set =
-                self.owner(&mut random, "ReplicaSet", &format!("{}-{hash}", self.name), template, replicas);
+            let (hash, replicas) = if age == 0 {
+                (self.hash.clone(), self.pods.len())
+            } else {
+                (random.suffix(10), 0)
+            };
+            let mut set = self.owner(
+                &mut random,
+                "ReplicaSet",
+                &format!("{}-{hash}", self.name),
+                template,
+                replicas,
+            );
             set["metadata"]["ownerReferences"] = reference.clone();
             set["spec"]["template"]["metadata"]["labels"]["pod-template-hash"] = hash.into();
             owners.push(set);
@@ -56,7 +83,14 @@ impl Workload {
         owners
     }
 
-    fn owner(&self, random: &mut Random, kind: &str, name: &str, template: &Value, replicas: usize) -> Value {
+    fn owner(
+        &self,
+        random: &mut Random,
+        kind: &str,
+        name: &str,
+        template: &Value,
+        replicas: usize,
+    ) -> Value {
         let mut owner = json!({
             "apiVersion": "apps/v1", "kind": kind, "metadata": metadata(random, &self.namespace, name),
             "spec": {
@@ -72,7 +106,11 @@ impl Workload {
         owner["metadata"]["annotations"] =
             json!({"deployment.kubernetes.io/revision": random.u8(1..).to_string()});
         owner["metadata"]["managedFields"] = json!([
-            managed_by("helm", &owner, &["metadata/labels", "metadata/annotations", "spec"]),
+            managed_by(
+                "helm",
+                &owner,
+                &["metadata/labels", "metadata/annotations", "spec"]
+            ),
             managed_by("kube-controller-manager", &owner, &["status"]),
         ]);
         owner
