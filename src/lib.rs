@@ -18,10 +18,12 @@ pub mod cache;
 pub mod cluster;
 pub mod connection;
 pub mod controller;
+mod crds;
 #[cfg(feature = "operator")]
 pub mod operator;
 pub mod owners;
 pub mod quota;
+mod server;
 #[cfg(feature = "testing")]
 pub mod testing;
 

@@ -113,6 +113,11 @@ impl<K> View<K> {
         self.inspect(|_, reader| reader.status.clone())
     }
 
+    /// Yields after its status or its scope has changed, in any namespace. Changes in a burst are merged.
+    pub fn status_changes(&self) -> futures::stream::BoxStream<'static, ()> {
+        self.cache().status_changes()
+    }
+
     /// Its status in one namespace, or `None` if it does not follow that one.
     pub fn status_in(&self, namespace: &str) -> Option<Status> {
         self.inspect(|shelf, reader| shelf.status_in(reader, locate(shelf, namespace)))

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{fleet::Fleet, site::Site};
+use super::{state::ClusterState, state::OperatorState};
 use crate::{
     cache::{Entry, Query, State, View},
     controller::Exposition,
@@ -22,7 +22,7 @@ pub(super) struct Series {
     pub workloads: bool,
 }
 
-pub(super) fn write(fleet: &Fleet, series: Series, out: &mut Exposition<'_>) {
+pub(super) fn write(fleet: &OperatorState, series: Series, out: &mut Exposition<'_>) {
     let sites = fleet.sites();
     if series.pods {
         out.gauge(
@@ -38,7 +38,7 @@ pub(super) fn write(fleet: &Fleet, series: Series, out: &mut Exposition<'_>) {
         );
     }
     // A family's series have to stay together, and the few of each quota are cheap to hold back.
-    let mut quotas = Vec::<(&Site, Arc<Limits>, Vec<Balance>)>::new();
+    let mut quotas = Vec::<(&ClusterState, Arc<Limits>, Vec<Balance>)>::new();
     for site in &sites {
         for namespace in readable_namespaces(site.accountant.quotas()) {
             let limits = site.accountant.limits(&namespace);
@@ -59,30 +59,31 @@ pub(super) fn write(fleet: &Fleet, series: Series, out: &mut Exposition<'_>) {
             );
         }
     }
-    let mut family = |name: &str, help, value: &dyn Fn(&Site, &Limits, &Balance) -> Option<f64>| {
-        let name = format!("watchkeeper_quota_{name}");
-        if name.ends_with("_total") {
-            out.counter(&name, help)
-        } else {
-            out.gauge(&name, help)
-        }
-        for (site, quota, balances) in &quotas {
-            for (key, value) in balances
-                .iter()
-                .filter_map(|balance| Some((&balance.key, value(site, quota, balance)?)))
-            {
-                out.sample(
-                    &[
-                        ("cluster", site.cluster.name()),
-                        ("namespace", &quota.namespace),
-                        ("resourcequota", &quota.name),
-                        ("resource", key),
-                    ],
-                    value,
-                );
+    let mut family =
+        |name: &str, help, value: &dyn Fn(&ClusterState, &Limits, &Balance) -> Option<f64>| {
+            let name = format!("watchkeeper_quota_{name}");
+            if name.ends_with("_total") {
+                out.counter(&name, help)
+            } else {
+                out.gauge(&name, help)
             }
-        }
-    };
+            for (site, quota, balances) in &quotas {
+                for (key, value) in balances
+                    .iter()
+                    .filter_map(|balance| Some((&balance.key, value(site, quota, balance)?)))
+                {
+                    out.sample(
+                        &[
+                            ("cluster", site.cluster.name()),
+                            ("namespace", &quota.namespace),
+                            ("resourcequota", &quota.name),
+                            ("resource", key),
+                        ],
+                        value,
+                    );
+                }
+            }
+        };
     family("hard", "The limit of a quota key.", &|_, _, balance| {
         Some(balance.hard.to_f64())
     });
@@ -116,7 +117,7 @@ fn readable_namespaces<K>(view: &View<K>) -> Vec<String> {
     }
 }
 
-fn write_owners(site: &Site, out: &mut Exposition<'_>) {
+fn write_owners(site: &ClusterState, out: &mut Exposition<'_>) {
     for namespace in readable_namespaces(&site.pods) {
         let mut chains = Chains::new(&site.resolver);
         for pod in site
@@ -144,7 +145,7 @@ fn write_owners(site: &Site, out: &mut Exposition<'_>) {
 }
 
 fn write_workloads(
-    site: &Site,
+    site: &ClusterState,
     namespace: &str,
     limits: &[Arc<Limits>],
     census: &Census,

@@ -10,26 +10,19 @@
 //! ```
 
 mod admission;
-mod api;
 mod cli;
-mod crds;
-mod fleet;
-mod follow_sets;
+mod controllers;
 mod metrics;
 mod rbac;
+mod read_api;
 mod rules;
 mod run;
-mod site;
-mod status;
-mod tls;
+mod state;
 
-pub use self::{
-    cli::main,
-    crds::{
-        ClusterRef, Enforcement, FollowSet, FollowSetSpec, FollowSetStatus, InvalidObject,
-        OwnersSpec, QuotaRule, QuotaRuleSpec, QuotaRuleStatus, QuotaSpec, SecretKeyRef,
-        definitions,
-    },
+pub use self::cli::main;
+pub use crate::crds::{
+    ClusterRef, Enforcement, FollowSet, FollowSetSpec, FollowSetStatus, InvalidObject, OwnersSpec,
+    QuotaRule, QuotaRuleSpec, QuotaRuleStatus, QuotaSpec, SecretKeyRef, definitions,
 };
 
 /// The field manager of the operator's writes.

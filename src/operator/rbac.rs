@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{Enforcement, FollowSetSpec, QuotaRuleSpec, rules::Rule, site::resolves_owners};
+use super::{Enforcement, FollowSetSpec, QuotaRuleSpec, rules::Rule, state::resolves_owners};
 use crate::{
     cache::{Namespaces, Preset},
     connection::ResourceName,

@@ -18,13 +18,11 @@ use tokio_util::sync::CancellationToken;
 use super::{
     FollowSet, QuotaRule,
     admission::{self, Address, Desk, Registration},
-    api,
     cli::{Connect, Logging},
-    fleet::Fleet,
-    follow_sets,
+    controllers::{follow_sets, quota_rules},
     metrics::{self, Series},
-    rules,
-    tls::{self, Identity},
+    read_api,
+    state::OperatorState,
 };
 use crate::{
     BoxError,
@@ -32,6 +30,7 @@ use crate::{
     cluster::Cluster,
     connection::{DiscoveryError, ResourceName},
     controller::{Election, Runtime, listen, shutdown_signal},
+    server::tls::{self, Identity},
 };
 
 /// A Service goes on sending requests for a moment after its pod is told to stop.
@@ -168,7 +167,7 @@ async fn start(
     let (runtime, (notify, notices)) = (builder.start().await?, mpsc::channel(0));
     runtime.readiness_check("start", || Err("starting".into()));
     let selector = arguments.selector.clone().unwrap_or_default();
-    let fleet = Arc::new(Fleet::new(
+    let fleet = Arc::new(OperatorState::new(
         &cluster,
         &namespace,
         &selector,
@@ -192,7 +191,7 @@ async fn start(
             Ok::<_, BoxError>(())
         };
         api_listener
-            .map(|listener| serve(listener, None, api::routes(fleet.clone())))
+            .map(|listener| serve(listener, None, read_api::routes(fleet.clone())))
             .transpose()?;
         if let Some(listener) = webhook_listener {
             let desk = Arc::new(Desk::new(fleet.clone(), &arguments.name, &namespace));
@@ -219,7 +218,7 @@ async fn start(
     }
 
     runtime.add(follow_sets::controller(&fleet, notices))?;
-    runtime.add(rules::controller(&fleet, registration))?;
+    runtime.add(quota_rules::controller(&fleet, registration))?;
     let [for_jobs, for_scrapes] = [fleet.clone(), fleet.clone()];
     runtime.add_across("quota", &fleet.clusters, move |cluster| {
         for_jobs.site(cluster).job.lock().take()

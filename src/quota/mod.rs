@@ -41,5 +41,6 @@ pub use self::{
     quantity::{Quantity, QuantityError},
     registry::{Evaluator, NoEvaluator, Registry, is_kubernetes_key},
     usage::{Total, Usage},
-    zone::{Mode, Zone},
+    zone::Zone,
 };
+pub use crate::crds::Mode;

@@ -2,26 +2,10 @@
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{Limits, Registry, evaluators::is_object_count};
-use crate::cache::Reach;
+use crate::{cache::Reach, crds::Mode};
 
 const MAX_GRACE: Duration = Duration::from_secs(86_400);
-
-/// What to do about a drift. Where zones overlap, `Replenish` wins.
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Raise an Event, and change no key that Kubernetes counts.
-    #[default]
-    Report,
-    /// Correct the quota's status.
-    Replenish,
-}
 
 /// Where quota is looked after, and how.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -24,7 +24,7 @@ use crate::{
     cache::{Change, InvalidScope, Scope, View},
     connection::explain,
     controller::{Action, Controller, Runnable, predicate},
-    operator::fleet::Fleet,
+    operator::state::OperatorState,
 };
 
 const DATA_KEY: &str = "reservations.json";
@@ -38,7 +38,7 @@ const UNUSED_SECONDS: i64 = 3600;
 type Waiting = (Option<Claim>, oneshot::Sender<Result<Decision, String>>);
 
 pub(in crate::operator) struct Desk {
-    fleet: Arc<Fleet>,
+    fleet: Arc<OperatorState>,
     instance: String,
     namespace: String,
     /// A namespace is here while a task works on it, with the claims for that task's next batch.
@@ -48,7 +48,7 @@ pub(in crate::operator) struct Desk {
 }
 
 impl Desk {
-    pub fn new(fleet: Arc<Fleet>, instance: &str, namespace: &str) -> Self {
+    pub fn new(fleet: Arc<OperatorState>, instance: &str, namespace: &str) -> Self {
         let deleted = Mutex::new((Instant::now(), Default::default()));
         Self {
             fleet,

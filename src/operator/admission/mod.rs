@@ -23,7 +23,8 @@ pub(super) use self::{
     desk::Desk,
     registration::{Address, Registration},
 };
-use super::{fleet::Fleet, tls::Identity};
+use super::state::OperatorState;
+use crate::server::tls::Identity;
 
 /// Two objects of the 3 MiB that the API server takes, and their envelope.
 const MAX_REVIEW_BYTES: usize = 8 << 20;
@@ -31,12 +32,16 @@ const MAX_REVIEW_BYTES: usize = 8 << 20;
 const DEADLINE: Duration = Duration::from_secs(8);
 
 struct Webhook {
-    fleet: Arc<Fleet>,
+    fleet: Arc<OperatorState>,
     desk: Arc<Desk>,
     identity: Arc<Identity>,
 }
 
-pub(super) fn routes(fleet: Arc<Fleet>, desk: Arc<Desk>, identity: Arc<Identity>) -> Router {
+pub(super) fn routes(
+    fleet: Arc<OperatorState>,
+    desk: Arc<Desk>,
+    identity: Arc<Identity>,
+) -> Router {
     Router::new()
         .route("/validate/{token}", post(validate))
         .with_state(Arc::new(Webhook {

@@ -20,8 +20,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Desk;
 use crate::{
     connection::{ResourceName, Served, explain},
-    operator::{Enforcement, MANAGER, fleet::Fleet, rules::Rule, tls::Identity},
+    operator::{Enforcement, MANAGER, rules::Rule, state::OperatorState},
     quota::Usage,
+    server::tls::Identity,
 };
 
 const LOOK: Duration = Duration::from_millis(500);
@@ -73,7 +74,7 @@ impl Registration {
             .map_err(String::clone)
     }
 
-    pub async fn run(self: Arc<Self>, fleet: Arc<Fleet>, desk: Arc<Desk>) {
+    pub async fn run(self: Arc<Self>, fleet: Arc<OperatorState>, desk: Arc<Desk>) {
         let mut written = None::<(Value, Instant)>;
         let mut listeners = Vec::<(Arc<Rule>, AbortOnDropHandle<()>)>::new();
         loop {
@@ -143,7 +144,7 @@ impl Registration {
     }
 
     /// `None` while too little is known: a replica that has just started must not drop what it has not seen yet.
-    fn webhooks(&self, fleet: &Fleet, rules: &[Arc<Rule>], token: &str) -> Option<Value> {
+    fn webhooks(&self, fleet: &OperatorState, rules: &[Arc<Rule>], token: &str) -> Option<Value> {
         let (accountant, mut webhooks) = (&fleet.local.accountant, Vec::new());
         let is_settled = |state: crate::cache::State| state.is_ready() || state.is_failed();
         if fleet.check_started().is_err() {
@@ -253,7 +254,7 @@ impl Registration {
         })
     }
 
-    async fn write(&self, fleet: &Fleet, webhooks: &Value) -> Result<(), String> {
+    async fn write(&self, fleet: &OperatorState, webhooks: &Value) -> Result<(), String> {
         let (api, name) = (
             Api::<ValidatingWebhookConfiguration>::all(fleet.local.cluster.client()),
             format!("{}.{}", self.instance, self.namespace),

@@ -12,7 +12,7 @@ use crate::{
     cache::{self, Mode, Query, Scope},
     cluster::Cluster,
     connection::{ResourceName, explain},
-    operator::{Enforcement, fleet::Fleet, rules::Rule},
+    operator::{Enforcement, rules::Rule, state::OperatorState},
     quota::{Limits, Usage},
 };
 
@@ -57,7 +57,7 @@ impl Decision {
     }
 }
 
-pub(super) async fn decide(fleet: &Fleet, desk: &Arc<Desk>, request: &Request) -> Decision {
+pub(super) async fn decide(fleet: &OperatorState, desk: &Arc<Desk>, request: &Request) -> Decision {
     // Until it is known which rules apply, a failure has to count as one under Deny.
     let mut strictest = Enforcement::Deny;
     let decided =
@@ -72,7 +72,7 @@ pub(super) async fn decide(fleet: &Fleet, desk: &Arc<Desk>, request: &Request) -
 }
 
 async fn try_decide(
-    fleet: &Fleet,
+    fleet: &OperatorState,
     desk: &Arc<Desk>,
     request: &Request,
     strictest: &mut Enforcement,
@@ -130,7 +130,7 @@ async fn try_decide(
 }
 
 /// The quotas of a namespace that a rule's key can count in: those without scopes.
-async fn quotas(fleet: &Fleet, namespace: &str) -> Result<Vec<Limits>, String> {
+async fn quotas(fleet: &OperatorState, namespace: &str) -> Result<Vec<Limits>, String> {
     let (view, query) = (fleet.local.accountant.quotas(), Query::namespace(namespace));
     let entries = match view.entries(&query) {
         Err(cache::Error::NotSynced { .. } | cache::Error::Stale { .. }) => view

@@ -13,7 +13,7 @@ use super::{
     reservations::{Reservation, Reservations},
 };
 use crate::{
-    operator::fleet::Fleet,
+    operator::state::OperatorState,
     quota::{Census, Limits, Unknown},
 };
 
@@ -32,7 +32,7 @@ pub(super) struct Stock {
 impl Stock {
     /// Counts from the cache if that has reached the watermarks, and else from the server.
     pub async fn take(
-        fleet: &Fleet,
+        fleet: &OperatorState,
         namespace: &str,
         reservations: &Reservations,
         keys: &BTreeSet<&str>,

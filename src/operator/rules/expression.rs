@@ -13,7 +13,7 @@ use cel::{
 };
 use kube_cel::KubeCelExt;
 
-use super::budget::{
+use super::cost_limit::{
     BUDGET, CHARGE_NUMBER, CHARGE_SIZE, CHARGE_SQUARE, add_charges, within_budget,
 };
 use crate::quota::Quantity;

@@ -1,7 +1,6 @@
 //! QuotaRules as evaluators.
 
-mod budget;
-mod controller;
+mod cost_limit;
 mod expression;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -9,7 +8,6 @@ use std::{collections::BTreeMap, sync::Arc};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-pub(super) use self::controller::controller;
 use self::expression::{Expression, Subject};
 use super::{Enforcement, QuotaRule, QuotaRuleSpec};
 use crate::{

@@ -4,11 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 
-use super::{
-    FollowSet, FollowSetSpec, FollowSetStatus,
-    fleet::Fleet,
-    site::Site,
-    status::{Stored, Verdict},
+use super::status::{Stored, Verdict};
+use crate::operator::{
+    FollowSet, FollowSetSpec, FollowSetStatus, state::ClusterState, state::OperatorState,
 };
 use crate::{
     BoxError,
@@ -24,8 +22,8 @@ const REFRESH: Duration = Duration::from_secs(10);
 const RETRY_SECRET: Duration = Duration::from_secs(3);
 const KNOWN_VERSION: &str = "KnownVersion";
 
-pub(super) fn controller(
-    fleet: &Arc<Fleet>,
+pub(in crate::operator) fn controller(
+    fleet: &Arc<OperatorState>,
     notices: impl Stream<Item = ()> + Send + 'static,
 ) -> Runnable {
     let (sets, for_edits, for_notices) = (
@@ -60,7 +58,7 @@ pub(super) fn all_keys<K>(view: &View<K>) -> Vec<Key> {
         .collect()
 }
 
-async fn reconcile(key: Key, fleet: Arc<Fleet>) -> Result<Action, BoxError> {
+async fn reconcile(key: Key, fleet: Arc<OperatorState>) -> Result<Action, BoxError> {
     let Some(entry) = fleet.follow_sets.entry("", &key.name)? else {
         fleet.withdraw(&key.name, None).await;
         fleet.seen.lock().remove(&key.name);
@@ -116,10 +114,10 @@ async fn reconcile(key: Key, fleet: Arc<Fleet>) -> Result<Action, BoxError> {
 }
 
 async fn apply(
-    fleet: &Fleet,
+    fleet: &OperatorState,
     name: &str,
     spec: &FollowSetSpec,
-) -> Result<(Arc<Site>, ClusterKey), Verdict> {
+) -> Result<(Arc<ClusterState>, ClusterKey), Verdict> {
     let key = cluster_key(spec);
     let cluster = match conflict(fleet, &key) {
         Some(cause) => Err(Verdict::Stalled("ClusterConflict", cause)),
@@ -154,7 +152,7 @@ fn cluster_key(spec: &FollowSetSpec) -> ClusterKey {
 }
 
 /// A name means one cluster, and the oldest set that uses it says which.
-fn conflict(fleet: &Fleet, key: &ClusterKey) -> Option<String> {
+fn conflict(fleet: &OperatorState, key: &ClusterKey) -> Option<String> {
     let ClusterKey::Secret { cluster: name, .. } = key else {
         return None;
     };
@@ -178,7 +176,11 @@ fn conflict(fleet: &Fleet, key: &ClusterKey) -> Option<String> {
         .then(|| format!("the FollowSet {oldest} gives the cluster {name:?} another Secret or key"))
 }
 
-fn cluster_problem(fleet: &Fleet, site: &Site, key: &ClusterKey) -> Option<Verdict> {
+fn cluster_problem(
+    fleet: &OperatorState,
+    site: &ClusterState,
+    key: &ClusterKey,
+) -> Option<Verdict> {
     if let Some(problem) = fleet.clusters.problem(key) {
         return Some(Verdict::Stalled(
             "BadKubeconfig",

@@ -6,7 +6,7 @@ use futures::{StreamExt, channel::mpsc, stream};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{FollowSetSpec, MANAGER, api::Reviewer};
+use crate::operator::{FollowSetSpec, MANAGER, read_api::Reviewer};
 use crate::{
     cache::{Mode, Namespaces, Reach, ResourceStatus, Scope, Sets, View},
     cluster::Cluster,
@@ -19,7 +19,7 @@ use crate::{
 /// Views change status in bursts, and each notice rewrites the status of every set.
 const NOTICE_PAUSE: Duration = Duration::from_millis(200);
 
-pub(super) struct Site {
+pub(in crate::operator) struct ClusterState {
     pub cluster: Cluster,
     pub sets: Sets,
     pub resolver: Resolver,
@@ -50,7 +50,7 @@ fn pods() -> ResourceName {
     ResourceName::new("", "pods")
 }
 
-impl Site {
+impl ClusterState {
     /// `notices` is told when the status of a view or the server's version changes.
     pub fn new(
         cluster: &Cluster,
@@ -242,6 +242,6 @@ impl Site {
     }
 }
 
-pub(super) fn resolves_owners(spec: &FollowSetSpec) -> bool {
+pub(in crate::operator) fn resolves_owners(spec: &FollowSetSpec) -> bool {
     spec.owners.as_ref().is_some_and(|owners| owners.enabled)
 }

@@ -11,12 +11,12 @@ use super::{
 };
 use crate::{
     cache::{self, Entry},
-    operator::site::Site,
+    operator::state::ClusterState,
     owners::{self, ObjectId, Ownership, State},
 };
 
 pub(super) async fn owner(
-    site: &Site,
+    site: &ClusterState,
     caller: &Caller,
     object: &Entry,
 ) -> Result<Response, Failure> {
@@ -51,7 +51,7 @@ pub(super) async fn owner(
 }
 
 pub(super) async fn dependents(
-    site: &Site,
+    site: &ClusterState,
     caller: &Caller,
     object: &Entry,
 ) -> Result<Response, Failure> {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::Rule;
+use super::status::{Stored, Verdict};
 use crate::{
     BoxError,
     cache::State,
@@ -10,9 +10,7 @@ use crate::{
     controller::{Action, Controller, Key, Runnable, predicate},
     operator::{
         Enforcement, InvalidObject, QuotaRule, QuotaRuleSpec, QuotaRuleStatus,
-        admission::Registration,
-        fleet::Fleet,
-        status::{Stored, Verdict},
+        admission::Registration, rules::Rule, state::OperatorState,
     },
 };
 
@@ -21,12 +19,12 @@ const WHILE_SYNCING: Duration = Duration::from_millis(500);
 const MAX_NAMED: usize = 20;
 
 struct Context {
-    fleet: Arc<Fleet>,
+    fleet: Arc<OperatorState>,
     webhook: Option<Arc<Registration>>,
 }
 
 pub(in crate::operator) fn controller(
-    fleet: &Arc<Fleet>,
+    fleet: &Arc<OperatorState>,
     webhook: Option<Arc<Registration>>,
 ) -> Runnable {
     Controller::new(
@@ -106,7 +104,7 @@ async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, BoxError> 
 }
 
 /// A rule is ready if it works in some cluster. The message names those where it does not.
-fn judge(fleet: &Fleet, rule: &Arc<Rule>) -> Verdict {
+fn judge(fleet: &OperatorState, rule: &Arc<Rule>) -> Verdict {
     let mut verdicts = Vec::new();
     for site in fleet.sites().into_iter().filter(|site| site.has_quota()) {
         let Some(view) = site.accountant.view(&rule.evaluator()) else {
@@ -175,7 +173,7 @@ fn enforcement(context: &Context, rule: Option<&Arc<Rule>>) -> (&'static str, St
     }
 }
 
-fn invalid_objects(fleet: &Fleet, rule: &Arc<Rule>) -> Vec<InvalidObject> {
+fn invalid_objects(fleet: &OperatorState, rule: &Arc<Rule>) -> Vec<InvalidObject> {
     let mut invalid = Vec::new();
     for site in fleet.sites() {
         invalid.extend(

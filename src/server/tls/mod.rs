@@ -21,12 +21,12 @@ use rustls::{
 use sha2::{Digest, Sha256};
 
 use self::issue::Data;
-pub(super) use self::server::serve;
+pub(crate) use self::server::serve;
 use crate::{BoxError, connection::explain};
 
 const RELOAD: Duration = Duration::from_secs(5);
 
-pub(super) struct Source {
+pub(crate) struct Source {
     pub secrets: Api<Secret>,
     pub secret_name: String,
     pub names: Vec<String>,
@@ -43,7 +43,7 @@ struct Material {
 }
 
 /// What the listeners identify themselves with. `Debug` prints none of it.
-pub(super) struct Identity {
+pub(crate) struct Identity {
     material: Mutex<Material>,
     /// The token that the API server is known to use. Only then may it be replaced.
     registered: Mutex<Option<String>>,

@@ -9,10 +9,10 @@ use futures::channel::mpsc;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::{
+use crate::operator::{
     FollowSet, MANAGER, QuotaRule,
     rules::{Compiled, Rule},
-    site::Site,
+    state::ClusterState,
 };
 use crate::{
     cache::{self, LabelSelector, Query, Scope, View},
@@ -22,21 +22,21 @@ use crate::{
     quota::Evaluator,
 };
 
-pub(super) struct Fleet {
+pub(in crate::operator) struct OperatorState {
     pub clusters: Clusters,
-    pub local: Arc<Site>,
+    pub local: Arc<ClusterState>,
     pub leadership: Leadership,
     pub follow_sets: View<FollowSet>,
     pub quota_rules: View<QuotaRule>,
     /// The FollowSets that this replica has dealt with at least once.
     pub seen: Mutex<BTreeSet<String>>,
-    remote: Mutex<Vec<Arc<Site>>>,
+    remote: Mutex<Vec<Arc<ClusterState>>>,
     rules: Mutex<Compiled>,
     by_workload: bool,
     notices: mpsc::Sender<()>,
 }
 
-impl Fleet {
+impl OperatorState {
     /// `notices` is told when the status of a view changes in any cluster.
     pub fn new(
         local: &Cluster,
@@ -52,7 +52,8 @@ impl Fleet {
                 .local(local)
                 .factory(Secrets::new(local, namespace))
                 .build(),
-            local: Site::new(local, leadership.clone(), by_workload, notices.clone()).into(),
+            local: ClusterState::new(local, leadership.clone(), by_workload, notices.clone())
+                .into(),
             leadership,
             follow_sets: local.cache().follow(own()),
             quota_rules: local.cache().follow(own()),
@@ -65,7 +66,7 @@ impl Fleet {
     }
 
     /// The site of a cluster of the map, set up if this is the first time that it is asked for.
-    pub fn site(&self, cluster: &Cluster) -> Arc<Site> {
+    pub fn site(&self, cluster: &Cluster) -> Arc<ClusterState> {
         let (rules, mut remote) = (self.rules.lock(), self.remote.lock());
         let known = remote
             .iter()
@@ -73,7 +74,7 @@ impl Fleet {
             .find(|site| site.cluster == *cluster)
             .cloned();
         known.unwrap_or_else(|| {
-            let site = Arc::new(Site::new(
+            let site = Arc::new(ClusterState::new(
                 cluster,
                 self.leadership.clone(),
                 self.by_workload,
@@ -103,7 +104,7 @@ impl Fleet {
     }
 
     /// The sites in use, one for each cluster name.
-    pub fn sites(&self) -> Vec<Arc<Site>> {
+    pub fn sites(&self) -> Vec<Arc<ClusterState>> {
         let remote = self.remote.lock();
         let sites = remote
             .iter()

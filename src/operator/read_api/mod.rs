@@ -22,7 +22,7 @@ use self::{
     failure::Failure,
     route::{Route, Target},
 };
-use super::{fleet::Fleet, site::Site};
+use super::{state::ClusterState, state::OperatorState};
 use crate::connection::explain;
 
 const MAX_URI_BYTES: usize = 16 * 1024;
@@ -31,18 +31,21 @@ const MAX_URI_BYTES: usize = 16 * 1024;
 const DEADLINE: Duration = Duration::from_secs(30);
 const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
 
-pub(super) fn routes(fleet: Arc<Fleet>) -> Router {
+pub(super) fn routes(fleet: Arc<OperatorState>) -> Router {
     Router::new().fallback(handle).with_state(fleet)
 }
 
-async fn handle(State(fleet): State<Arc<Fleet>>, request: Request) -> Result<Response, Failure> {
+async fn handle(
+    State(fleet): State<Arc<OperatorState>>,
+    request: Request,
+) -> Result<Response, Failure> {
     let (head, _) = request.into_parts();
     tokio::time::timeout(DEADLINE, answer(&fleet, &head))
         .await
         .map_err(|_| Failure::new(504, "no answer within 30 s"))?
 }
 
-async fn answer(fleet: &Fleet, head: &Parts) -> Result<Response, Failure> {
+async fn answer(fleet: &OperatorState, head: &Parts) -> Result<Response, Failure> {
     if head.method != Method::GET {
         return Err(Failure::new(405, "this API only gets and lists"));
     }
@@ -73,7 +76,7 @@ async fn answer(fleet: &Fleet, head: &Parts) -> Result<Response, Failure> {
 }
 
 async fn objects(
-    site: &Site,
+    site: &ClusterState,
     caller: &Caller,
     target: &Target,
     head: &Parts,
@@ -123,7 +126,7 @@ async fn objects(
 
 /// The cluster's own documents, so that a resource which is not followed gets an error that says so.
 async fn discovery(
-    site: &Site,
+    site: &ClusterState,
     caller: &Caller,
     path: &str,
     head: &Parts,

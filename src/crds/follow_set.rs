@@ -7,10 +7,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    cache::{ResourceStatus, Selection},
-    quota,
-};
+use super::Mode;
+use crate::cache::{ResourceStatus, Selection};
 
 /// What to follow, in which cluster, and what to do with it.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -119,7 +117,7 @@ impl Default for OwnersSpec {
 #[non_exhaustive]
 pub struct QuotaSpec {
     /// Report raises an Event when recorded usage is wrong. Replenish corrects it, and wins where sets overlap.
-    pub mode: quota::Mode,
+    pub mode: Mode,
     /// How long a drift has to last first, such as 2s or 1m30s, and at most 24h. The longest wins where sets overlap.
     #[schemars(length(max = 32), pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$"))]
     pub grace: String,
@@ -131,7 +129,7 @@ pub struct QuotaSpec {
 impl Default for QuotaSpec {
     fn default() -> Self {
         Self {
-            mode: quota::Mode::Report,
+            mode: Mode::Report,
             grace: "2s".into(),
             replenish_on_newer_kubernetes: false,
         }
@@ -139,7 +137,7 @@ impl Default for QuotaSpec {
 }
 
 impl QuotaSpec {
-    pub(in crate::operator) fn grace(&self) -> Result<Duration, String> {
+    pub(crate) fn grace(&self) -> Result<Duration, String> {
         let parsed = self
             .grace
             .trim()

@@ -1,7 +1,4 @@
-//! The custom resources, from which `crds/` is generated.
-
-mod follow_set;
-mod quota_rule;
+//! The CRDs, from which the files in `crds/` are generated.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSON,
@@ -9,12 +6,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 use serde_json::json;
 
-pub use self::{
-    follow_set::{
-        ClusterRef, FollowSet, FollowSetSpec, FollowSetStatus, OwnersSpec, QuotaSpec, SecretKeyRef,
-    },
-    quota_rule::{Enforcement, InvalidObject, QuotaRule, QuotaRuleSpec, QuotaRuleStatus},
-};
+use super::{FollowSet, QuotaRule};
 
 /// The CRDs of [`FollowSet`] and [`QuotaRule`], as `watchkeeper crds` prints them.
 pub fn definitions() -> Vec<CustomResourceDefinition> {

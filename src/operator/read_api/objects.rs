@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{Failure, JSON, route::Target};
 use crate::{
     cache::{Entry, Error, FieldSelector, Index, LabelSelector, Mode, Query, View},
-    operator::site::Site,
+    operator::state::ClusterState,
 };
 
 const CHUNK_OBJECTS: usize = 16;
@@ -37,7 +37,7 @@ struct Placement {
 static BY_NODE: LazyLock<Index> = LazyLock::new(|| Index::new(|pod: Placed| [pod.spec.node_name]));
 
 pub(super) async fn get(
-    site: &Site,
+    site: &ClusterState,
     target: &Target,
     name: &str,
     head: &Parts,
@@ -51,7 +51,7 @@ pub(super) async fn get(
 
 /// A view that selects can show that an object exists, but not that it does not.
 pub(super) async fn find(
-    site: &Site,
+    site: &ClusterState,
     target: &Target,
     name: &str,
     whole: bool,
@@ -73,7 +73,11 @@ pub(super) async fn find(
     Err(failure.unwrap_or_else(|| narrowed(target)))
 }
 
-pub(super) async fn list(site: &Site, target: &Target, head: &Parts) -> Result<Response, Failure> {
+pub(super) async fn list(
+    site: &ClusterState,
+    target: &Target,
+    head: &Parts,
+) -> Result<Response, Failure> {
     let (parameters, whole) = (parameters(head)?, wants_whole_objects(head)?);
     let selector = |name: &str| parameters.get(name).map_or("", String::as_str);
     let (labels, fields): (LabelSelector, FieldSelector) = (
@@ -189,7 +193,7 @@ fn write(entry: &Entry, whole: bool, out: &mut Vec<u8>) {
 
 /// The views that can answer for a target, best first, or else why there is none.
 fn views(
-    site: &Site,
+    site: &ClusterState,
     target: &Target,
     needs_body: bool,
     is_wide_enough: impl Fn(&View) -> bool,

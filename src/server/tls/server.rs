@@ -27,7 +27,7 @@ const CONNECTION_LIFE: Duration = Duration::from_secs(600);
 const LAST_RESPONSE: Duration = Duration::from_secs(60);
 
 /// Serves until `stop`, and then until the requests under way are answered.
-pub(in crate::operator) async fn serve(
+pub(crate) async fn serve(
     listener: TcpListener,
     config: Arc<ServerConfig>,
     routes: Router,

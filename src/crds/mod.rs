@@ -1,0 +1,19 @@
+//! The types of the custom resources, with no behaviour. Users reach them through `operator`.
+
+#[cfg(feature = "operator")]
+mod definitions;
+#[cfg(feature = "operator")]
+mod follow_set;
+mod quota_mode;
+#[cfg(feature = "operator")]
+mod quota_rule;
+
+pub use self::quota_mode::Mode;
+#[cfg(feature = "operator")]
+pub use self::{
+    definitions::definitions,
+    follow_set::{
+        ClusterRef, FollowSet, FollowSetSpec, FollowSetStatus, OwnersSpec, QuotaSpec, SecretKeyRef,
+    },
+    quota_rule::{Enforcement, InvalidObject, QuotaRule, QuotaRuleSpec, QuotaRuleStatus},
+};
