@@ -3,8 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use http::{Request, header};
-use k8s_openapi::{apimachinery::pkg::version::Info, jiff::fmt::rfc2822::DateTimeParser};
+use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
 use kube::client::Body;
+use serde::Deserialize;
 use tokio::{sync::watch, time};
 
 use super::{RequestError, Transport, request::checked};
@@ -43,7 +44,27 @@ impl Health {
 pub(super) struct Report {
     pub health: Health,
     pub minor_version: Option<u32>,
+    pub emulated_minor_version: Option<u32>,
     pub clock_lead: Duration,
+}
+
+impl Report {
+    /// What listeners are told of. The clock's lead changes with every probe.
+    fn summary(&self) -> (Health, Option<u32>, Option<u32>) {
+        (
+            self.health.clone(),
+            self.minor_version,
+            self.emulated_minor_version,
+        )
+    }
+}
+
+/// The reply of `/version`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Info {
+    git_version: String,
+    emulation_minor: String,
 }
 
 pub(super) async fn probe(transport: Transport, report: watch::Sender<Report>) {
@@ -66,7 +87,7 @@ pub(super) async fn probe(transport: Transport, report: watch::Sender<Report>) {
             failures.saturating_add(1)
         };
         report.send_if_modified(|report| {
-            let before = (report.health.clone(), report.minor_version);
+            let before = report.summary();
             let server = format!("the API server {}", transport.host());
             let server = server.trim_end();
             match answer {
@@ -81,7 +102,7 @@ pub(super) async fn probe(transport: Transport, report: watch::Sender<Report>) {
                     report.health = Health::Unreachable(format!("cannot reach {server}: {error}"))
                 }
             }
-            (report.health.clone(), report.minor_version) != before
+            report.summary() != before
         });
         let pause = if (1..10).contains(&failures) {
             RETRY
@@ -106,11 +127,15 @@ async fn ask(transport: &Transport) -> Result<Report, RequestError> {
             .duration_since(SystemTime::now())
             .ok()
     });
-    let info = serde_json::from_slice::<Info>(&response.into_body().collect_bytes().await?).ok();
-    let minor_version = info.and_then(|info| minor_of(&info.git_version));
+    let body = response.into_body().collect_bytes().await?;
+    // A server that answers with anything else is up all the same, and of an unknown version.
+    let info: Info = serde_json::from_slice(&body).unwrap_or_default();
+    let minor_version = minor_of(&info.git_version);
+    let emulated = info.emulation_minor.parse().ok();
     Ok(Report {
         health: Health::Up,
         minor_version,
+        emulated_minor_version: emulated.filter(|emulated| Some(*emulated) != minor_version),
         clock_lead: clock_lead.unwrap_or_default(),
     })
 }

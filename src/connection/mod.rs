@@ -125,17 +125,21 @@ impl Connection {
         self.0.report.borrow().minor_version
     }
 
-    /// Yields when [`minor_version`](Self::minor_version) has changed, as after an upgrade of the server.
-    pub fn version_changes(&self) -> BoxStream<'static, ()> {
-        let next = |(mut report, known): (watch::Receiver<health::Report>, Option<u32>)| async move {
-            let current = report
-                .wait_for(|report| report.minor_version != known)
-                .await
-                .ok()?
-                .minor_version;
-            Some(((), (report, current)))
+    /// The older minor version whose feature gates the server runs with, as in the first step of
+    /// an upgrade with `--emulated-version`.
+    pub fn emulated_minor_version(&self) -> Option<u32> {
+        self.0.report.borrow().emulated_minor_version
+    }
+
+    /// Yields after the [`health`](Self::health) or a version of the server has changed.
+    pub fn probe_changes(&self) -> BoxStream<'static, ()> {
+        let mut report = self.0.report.clone();
+        report.mark_unchanged();
+        let next = |mut report: watch::Receiver<health::Report>| async move {
+            report.changed().await.ok()?;
+            Some(((), report))
         };
-        futures::stream::unfold((self.0.report.clone(), self.minor_version()), next).boxed()
+        futures::stream::unfold(report, next).boxed()
     }
 
     /// How far the server's clock is known to be ahead of ours. It may be up to a second more.

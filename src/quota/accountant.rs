@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Census, Charge, Evaluator, Limits, Registry, Zone,
+    Census, Charge, Doubt, Evaluator, Limits, Registry, Zone,
     book::Book,
     census::identity,
     extended::DeviceClasses,
@@ -251,7 +251,7 @@ impl Shared {
         });
         Terms::of(
             here.map(|(zone, _)| zone),
-            self.cluster.connection().minor_version(),
+            Doubt::about(self.cluster.connection()),
         )
     }
 

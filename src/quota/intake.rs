@@ -12,7 +12,7 @@ use k8s_openapi::{api::core::v1::ResourceQuota, jiff::Timestamp};
 use tokio::time::Instant;
 
 use super::{
-    Limits, Registry, Usage,
+    Doubt, Limits, Usage,
     accountant::{Shared, concerns},
     book::Book,
     meter::Meter,
@@ -163,27 +163,27 @@ pub(super) async fn listen_to_device_classes(shared: Weak<Shared>, mut changes: 
 
 /// The evaluators, and which keys may be corrected, go by the server's version.
 pub(super) async fn listen_to_versions(shared: Weak<Shared>, connection: Connection) {
-    let mut changes = connection.version_changes();
+    let mut changes = connection.probe_changes();
+    let mut known = (None, Some(Doubt::NoAnswer));
     loop {
-        if let Some(minor) = connection
-            .minor_version()
-            .filter(|minor| *minor > Registry::NEWEST_MINOR)
-        {
+        let (minor, doubt) = (connection.minor_version(), Doubt::about(&connection));
+        if (minor, doubt) != known {
+            known = (minor, doubt);
             let Some(shared) = shared.upgrade() else {
                 return;
             };
-            tracing::warn!(
-                cluster = shared.cluster.name(),
-                "Kubernetes 1.{minor} is newer than 1.{}, the newest that this release knows; quota is counted \
-                 as in that one, and without an opt-in only counts of objects are corrected",
-                Registry::NEWEST_MINOR
-            );
+            if let Some(doubt) = doubt.filter(|doubt| *doubt != Doubt::NoAnswer) {
+                tracing::warn!(
+                    cluster = shared.cluster.name(),
+                    "{doubt}; without an opt-in, only counts of objects are corrected"
+                );
+            }
+            shared.arrange();
+            shared.recount_where(|_| true);
         }
-        let Some(shared) = changes.next().await.and_then(|()| shared.upgrade()) else {
+        if changes.next().await.is_none() {
             return;
-        };
-        shared.arrange();
-        shared.recount_where(|_| true);
+        }
     }
 }
 

@@ -20,6 +20,7 @@
 mod accountant;
 mod book;
 mod census;
+mod doubt;
 mod evaluators;
 mod extended;
 mod intake;
@@ -37,6 +38,7 @@ mod zone;
 pub use self::{
     accountant::Accountant,
     census::{Balance, Census, Charge, Unknown},
+    doubt::Doubt,
     limits::Limits,
     quantity::{Quantity, QuantityError},
     registry::{Evaluator, NoEvaluator, Registry, is_kubernetes_key},

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Limits, Registry, evaluators::is_object_count};
+use super::{Doubt, Limits, evaluators::is_object_count};
 use crate::{cache::Reach, crds::Mode};
 
 const MAX_GRACE: Duration = Duration::from_secs(86_400);
@@ -36,7 +36,7 @@ impl Zone {
         }
     }
 
-    /// Whether to correct every key also on a server that is newer than [`Registry::NEWEST_MINOR`].
+    /// Whether to correct every key also on a server about which there is a [`Doubt`].
     /// Default: there only counts of objects are corrected, and other drifts are reported.
     pub fn replenish_on_newer_kubernetes(self, opts_in: bool) -> Self {
         Self {
@@ -56,13 +56,12 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    /// `None` without a zone. `minor` is the server's version, if it has told.
-    pub fn of<'a>(zones: impl IntoIterator<Item = &'a Zone>, minor: Option<u32>) -> Option<Self> {
-        let is_known = minor.is_some_and(|minor| minor <= Registry::NEWEST_MINOR);
+    /// `None` without a zone.
+    pub fn of<'a>(zones: impl IntoIterator<Item = &'a Zone>, doubt: Option<Doubt>) -> Option<Self> {
         let of_one = |zone: &Zone| Self {
             mode: zone.mode,
             grace: zone.grace,
-            trusts_counting: is_known
+            trusts_counting: doubt.is_none()
                 || (zone.mode == Mode::Replenish && zone.replenish_on_newer_kubernetes),
         };
         zones.into_iter().map(of_one).reduce(|one, other| Self {
@@ -88,21 +87,21 @@ impl Terms {
 mod tests {
     use super::*;
 
-    const NEWER: Option<u32> = Some(Registry::NEWEST_MINOR + 1);
+    const NEWER: Option<Doubt> = Some(Doubt::NewerKubernetes(99));
 
     fn zone(mode: Mode, opts_in: bool) -> Zone {
         Zone::new(Reach::default(), mode).replenish_on_newer_kubernetes(opts_in)
     }
 
-    fn corrects(zones: &[Zone], minor: Option<u32>, spec: &str, key: &str) -> bool {
+    fn corrects(zones: &[Zone], doubt: Option<Doubt>, spec: &str, key: &str) -> bool {
         let quota = Limits::from(&serde_saphyr::from_str(&format!("spec: {spec}")).unwrap());
-        Terms::of(zones, minor).unwrap().mode_for(&quota, key) == Mode::Replenish
+        Terms::of(zones, doubt).unwrap().mode_for(&quota, key) == Mode::Replenish
     }
 
     #[test]
     fn on_an_unknown_version_only_plain_counts_are_corrected() {
         let zones = [zone(Mode::Replenish, false)];
-        for minor in [NEWER, None] {
+        for doubt in [NEWER, Some(Doubt::NoAnswer)] {
             for key in [
                 "count/pods",
                 "count/jobs.batch",
@@ -110,7 +109,7 @@ mod tests {
                 "services",
                 "persistentvolumeclaims",
             ] {
-                assert!(corrects(&zones, minor, "{}", key), "{key}");
+                assert!(corrects(&zones, doubt, "{}", key), "{key}");
             }
             for key in [
                 "pods",
@@ -119,15 +118,12 @@ mod tests {
                 "requests.storage",
                 "services.nodeports",
             ] {
-                assert!(!corrects(&zones, minor, "{}", key), "{key}");
-                assert!(
-                    corrects(&zones, Some(Registry::NEWEST_MINOR), "{}", key),
-                    "{key}"
-                );
+                assert!(!corrects(&zones, doubt, "{}", key), "{key}");
+                assert!(corrects(&zones, None, "{}", key), "{key}");
             }
             assert!(!corrects(
                 &zones,
-                minor,
+                doubt,
                 "{scopes: [BestEffort]}",
                 "count/pods"
             ));

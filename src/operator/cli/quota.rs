@@ -18,7 +18,7 @@ use crate::{
     cluster::Cluster,
     operator::{QuotaRule, rules::Rule},
     owners::{ObjectId, Resolver},
-    quota::{Census, Limits, Quantity, Registry, Total},
+    quota::{Census, Doubt, Limits, Quantity, Registry, Total},
 };
 
 #[derive(clap::Args)]
@@ -85,15 +85,8 @@ pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
         Resolver::without_watches(cluster.cache()),
     );
 
-    if let Some(minor) = cluster
-        .connection()
-        .minor_version()
-        .filter(|minor| *minor > Registry::NEWEST_MINOR)
-    {
-        eprintln!(
-            "watchkeeper: Kubernetes 1.{minor} is newer than this release knows; counting as 1.{} does",
-            Registry::NEWEST_MINOR
-        );
+    if let Some(doubt) = Doubt::about(cluster.connection()) {
+        eprintln!("watchkeeper: {doubt}; a drift may be only a new way of counting");
     }
 
     let mut rows = Vec::new();

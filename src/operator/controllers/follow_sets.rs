@@ -14,7 +14,7 @@ use crate::{
     cluster::{ClusterKey, condition, set_condition},
     connection::{Connection, Health},
     controller::{Action, Controller, Key, Runnable, predicate},
-    quota::{Mode, Registry},
+    quota::{Doubt, Mode},
 };
 
 /// Object counts change all the time, and are not worth a write each.
@@ -199,30 +199,22 @@ fn doubt_about_version(
     connection: &Connection,
     spec: &FollowSetSpec,
 ) -> Option<(&'static str, String)> {
-    let newest = Registry::NEWEST_MINOR;
-    let (reason, cause) = match connection.minor_version() {
-        Some(minor) if minor > newest => (
-            "NewerKubernetes",
-            format!("the server is Kubernetes 1.{minor}"),
-        ),
-        None if connection.health() == Health::Up => (
-            "UnknownVersion",
-            "the server does not tell its version".into(),
-        ),
-        _ => return None,
+    let doubt = Doubt::about(connection)?;
+    let reason = match doubt {
+        Doubt::NoAnswer => return None,
+        Doubt::UnknownVersion => "UnknownVersion",
+        Doubt::NewerKubernetes(_) => "NewerKubernetes",
+        Doubt::EmulatedVersion(_) => "EmulatedVersion",
     };
     let consequence = match &spec.quota {
         None => "",
         Some(quota) if quota.mode == Mode::Replenish && !quota.replenish_on_newer_kubernetes => {
-            "; only counts of objects are corrected, and other drifts are reported, until you upgrade watchkeeper \
-             or set quota.replenishOnNewerKubernetes"
+            "; only counts of objects are corrected, and other drifts are reported, unless you set \
+             quota.replenishOnNewerKubernetes"
         }
-        Some(_) => "; quota is counted as in that one",
+        Some(_) => "; quota may be counted differently there",
     };
-    Some((
-        reason,
-        format!("{cause}, and the newest that this release knows is 1.{newest}{consequence}"),
-    ))
+    Some((reason, format!("{doubt}{consequence}")))
 }
 
 fn judge(status: &FollowSetStatus) -> Verdict {

@@ -51,7 +51,7 @@ fn pods() -> ResourceName {
 }
 
 impl ClusterState {
-    /// `notices` is told when the status of a view or the server's version changes.
+    /// `notices` is told when the status of a view or the server's health or version changes.
     pub fn new(
         cluster: &Cluster,
         leadership: Leadership,
@@ -72,10 +72,8 @@ impl ClusterState {
         };
         let (pods, quota_pods) = (resolved_pods(), by_workload.then(resolved_pods));
         let (accountant, job) = Accountant::new(cluster, leadership, MANAGER);
-        let mut statuses = stream::select(
-            cache.status_changes(),
-            cluster.connection().version_changes(),
-        );
+        let mut statuses =
+            stream::select(cache.status_changes(), cluster.connection().probe_changes());
         let _notices = AbortOnDropHandle::new(tokio::spawn(async move {
             while statuses.next().await.is_some() {
                 let _ = notices.try_send(());

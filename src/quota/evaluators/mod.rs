@@ -12,7 +12,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 
 use self::versions::Counting;
-pub(super) use self::versions::NEWEST_MINOR;
+pub(super) use self::versions::{NEWEST_MINOR, count_alike};
 use super::{Evaluator, Usage};
 use crate::{BoxError, cache::Entry, connection::ResourceName};
 

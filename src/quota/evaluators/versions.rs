@@ -60,6 +60,10 @@ const TABLE: [Counting; 5] = [
     },
 ];
 
+pub(in crate::quota) fn count_alike(minor: u32, other: u32) -> bool {
+    Counting::of(minor).since_minor == Counting::of(other).since_minor
+}
+
 impl Counting {
     /// A version that is newer than the table counts as its last row does.
     pub fn of(minor: u32) -> Self {
