@@ -1,7 +1,7 @@
 //! How the versions of Kubernetes differ in what they count, with their default feature gates.
 //! Evaluators ask this table, and never compare version numbers themselves.
 
-/// The newest minor version that the table has been checked against, by `tests/it/quota_oracle.rs`.
+/// The newest minor version that the table has been checked against, by `tests/it/quota/quota_oracle.rs`.
 pub(in crate::quota) const NEWEST_MINOR: u32 = 37;
 
 /// How a pod counts while its spec and its status name different amounts.

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use watchkeeper::testing::free_port;
 
 use crate::{
-    api,
-    quota::SIZED_POD,
+    operator::api,
+    quota::replenish::SIZED_POD,
     support::{releases::assert_kept, *},
 };
 

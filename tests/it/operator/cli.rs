@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{owners::TEMPLATE, quota::SIZED_POD, support::*};
+use crate::{operator::owners::TEMPLATE, quota::replenish::SIZED_POD, support::*};
 
 /// Compares a generated file, or with `UPDATE=1` writes it.
 fn assert_generated(path: &str, expected: &str) {

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, fs};
 
 use watchkeeper::testing::{Process, find_binary, free_port};
 
-use crate::{chart, owners::TEMPLATE, quota::SIZED_POD, support::*};
+use crate::{
+    chart::values as chart, operator::owners::TEMPLATE, quota::replenish::SIZED_POD, support::*,
+};
 
 #[tokio::test]
 async fn dashboards_and_rules_count_two_replicas_once() {

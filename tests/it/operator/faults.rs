@@ -194,7 +194,7 @@ async fn everything_is_true_again_after_a_run_of_faults() {
     let replica =
         async || Operator::through(&plane, endpoint.clone(), &home, "--leader-elect").await;
     let mut replicas = <[_; 2]>::from(tokio::join!(replica(), replica()));
-    crate::quota::quota(&home, &format!("pods: {LIMIT}")).await;
+    crate::quota::replenish::quota(&home, &format!("pods: {LIMIT}")).await;
 
     home.set_is("faults", "Synced").await;
     let baseline = usage(&replicas[0]).await;

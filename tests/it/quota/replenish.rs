@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use crate::{owners::TEMPLATE, support::*};
+use crate::{operator::owners::TEMPLATE, support::*};
 
 pub const SIZED_POD: &str =
     "spec: {containers: [{name: c, image: i, resources: {requests: {cpu: 250m, memory: 1Gi}}}]}";

@@ -11,7 +11,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use watchkeeper::testing::free_port;
 
-use crate::{api, rules::RULES, support::*};
+use crate::{operator::api, quota::rules::RULES, support::*};
 
 /// An operator's home, a tenant's namespace under a quota, and a stand-in for the Service.
 struct Scene {

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use crate::{chart, support::*};
+use crate::{chart::values as chart, support::*};
 
 pub const RULES: &str = "quotarules.watchkeeper.dev";
 

@@ -3,7 +3,7 @@
 use watchkeeper::quota::{Census, Limits, Registry};
 
 use crate::{
-    quota::{SIZED_POD, follow},
+    quota::replenish::{SIZED_POD, follow},
     support::*,
 };
 

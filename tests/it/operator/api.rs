@@ -6,7 +6,7 @@ use watchkeeper::{
     testing::free_port,
 };
 
-use crate::{owners::TEMPLATE, support::*};
+use crate::{operator::owners::TEMPLATE, support::*};
 
 pub async fn secret_part(home: &Admin, key: &str) -> String {
     let secret = home.get("secrets", "watchkeeper-tls").await;

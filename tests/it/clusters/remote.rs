@@ -18,7 +18,7 @@ use watchkeeper::{
     testing::free_port,
 };
 
-use crate::{api, controller::Log, rules::RULES, support::*};
+use crate::{controller::reconciles::Log, operator::api, quota::rules::RULES, support::*};
 
 struct Counting(Endpoint, Arc<AtomicUsize>);
 

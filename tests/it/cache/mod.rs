@@ -1,0 +1,5 @@
+//! The cache, as a library.
+
+mod reads;
+mod scopes;
+mod truth;

@@ -1,0 +1,3 @@
+//! The Helm chart.
+
+pub mod values;

@@ -1,0 +1,3 @@
+//! Many clusters from one process.
+
+mod remote;

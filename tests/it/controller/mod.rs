@@ -1,0 +1,4 @@
+//! Controllers and their runtime, as a library.
+
+mod election;
+pub mod reconciles;
