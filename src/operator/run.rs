@@ -177,6 +177,7 @@ async fn start(
     ));
 
     let (mut keepers, mut registration) = (JoinSet::new(), None);
+    keepers.spawn(quota_rules::keep_compiled(fleet.clone()));
     if api_listener.is_some() || webhook_listener.is_some() {
         let source = arguments.tls_source(&cluster, &namespace);
         let identity = Arc::new(Identity::load(&source).await?);

@@ -2,15 +2,22 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::status::{Stored, Verdict};
+use futures::{StreamExt, stream};
+
+use super::{
+    follow_sets::all_keys,
+    status::{Stored, Verdict},
+};
 use crate::{
     BoxError,
-    cache::State,
+    cache::{Query, State},
     cluster::{condition, set_condition},
     controller::{Action, Controller, Key, Runnable, predicate},
     operator::{
         Enforcement, InvalidObject, QuotaRule, QuotaRuleSpec, QuotaRuleStatus,
-        admission::Registration, rules::Rule, state::OperatorState,
+        admission::Registration,
+        rules::{Compiled, Rule},
+        state::OperatorState,
     },
 };
 
@@ -23,13 +30,45 @@ struct Context {
     webhook: Option<Arc<Registration>>,
 }
 
+/// Compiles each version of each rule once, and puts it in force. It runs beside the reconciler,
+/// so that no write of a status holds a rule back.
+pub(in crate::operator) async fn keep_compiled(state: Arc<OperatorState>) {
+    let stored = state.quota_rules.accept_stale();
+    let events = stream::select(stored.changes().map(|_| ()), stored.status_changes());
+    let mut bursts = events.ready_chunks(1024);
+    let mut compiled = Compiled::default();
+    loop {
+        match stored.entries(&Query::all()) {
+            Ok(entries) => {
+                if compiled.update(&entries) || state.rules().is_err() {
+                    state.set_rules(Ok(compiled.clone()));
+                }
+            }
+            Err(error) => {
+                if state.rules().err().as_ref() != Some(&error) {
+                    state.set_rules(Err(error));
+                }
+            }
+        }
+        if bursts.next().await.is_none() {
+            return;
+        }
+    }
+}
+
 pub(in crate::operator) fn controller(
     fleet: &Arc<OperatorState>,
     webhook: Option<Arc<Registration>>,
 ) -> Runnable {
+    let rules = fleet.quota_rules.clone();
     Controller::new(
         "quotarule",
         predicate::when(&fleet.quota_rules, predicate::generation_changed),
+    )
+    .triggers(
+        fleet
+            .rule_changes()
+            .flat_map(move |()| stream::iter(all_keys(&rules))),
     )
     .on_every_replica()
     .timeout(Duration::from_secs(45))
@@ -45,10 +84,17 @@ pub(in crate::operator) fn controller(
 
 async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, BoxError> {
     let fleet = &context.fleet;
-    let (entry, rules) = (fleet.quota_rules.entry("", &key.name)?, fleet.rules()?);
-    let Some((entry, rule)) = entry
-        .zip(rules.get(&key.name))
-        .filter(|_| fleet.leadership.is_leader())
+    if !fleet.leadership.is_leader() {
+        return Ok(Action::await_change());
+    }
+    let Some(entry) = fleet.quota_rules.entry("", &key.name)? else {
+        return Ok(Action::await_change());
+    };
+    // A version that is not compiled yet comes here again once it is.
+    let Some(rule) = fleet
+        .rules()
+        .ok()
+        .and_then(|rules| rules.of(&entry).cloned())
     else {
         return Ok(Action::await_change());
     };

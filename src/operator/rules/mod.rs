@@ -175,8 +175,10 @@ impl Compiled {
         true
     }
 
-    pub fn get(&self, name: &str) -> Option<&Result<Arc<Rule>, String>> {
-        self.0.get(name).map(|(_, rule)| rule)
+    /// What this very version of a rule compiled to.
+    pub fn of(&self, entry: &Entry<QuotaRule>) -> Option<&Result<Arc<Rule>, String>> {
+        let ((uid, generation), rule) = self.0.get(entry.name())?;
+        (uid == entry.uid() && *generation == entry.generation()).then_some(rule)
     }
 
     pub fn working(&self) -> impl Iterator<Item = &Arc<Rule>> {

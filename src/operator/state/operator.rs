@@ -5,9 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use futures::channel::mpsc;
+use futures::{StreamExt, channel::mpsc, stream::BoxStream};
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::sync::watch;
 
 use crate::operator::{
     FollowSet, MANAGER, QuotaRule,
@@ -17,7 +18,7 @@ use crate::operator::{
 use crate::{
     cache::{self, LabelSelector, Query, Scope, View},
     cluster::{Cluster, ClusterKey, Clusters, Secrets, Writable},
-    connection::explain,
+    connection::{ResourceName, explain},
     controller::Leadership,
     quota::Evaluator,
 };
@@ -31,7 +32,9 @@ pub(in crate::operator) struct OperatorState {
     /// The FollowSets that this replica has dealt with at least once.
     pub seen: Mutex<BTreeSet<String>>,
     remote: Mutex<Vec<Arc<ClusterState>>>,
-    rules: Mutex<Compiled>,
+    /// What every accountant counts by. Locked before `remote`.
+    evaluators: Mutex<Vec<Arc<dyn Evaluator>>>,
+    rules: watch::Sender<Result<Compiled, cache::Error>>,
     by_workload: bool,
     notices: mpsc::Sender<()>,
 }
@@ -59,7 +62,11 @@ impl OperatorState {
             quota_rules: local.cache().follow(own()),
             seen: Mutex::default(),
             remote: Mutex::default(),
-            rules: Mutex::default(),
+            evaluators: Mutex::default(),
+            rules: watch::Sender::new(Err(cache::Error::NotSynced {
+                resource: ResourceName::of::<QuotaRule>(),
+                cause: "starting".into(),
+            })),
             by_workload,
             notices,
         }
@@ -67,7 +74,8 @@ impl OperatorState {
 
     /// The site of a cluster of the map, set up if this is the first time that it is asked for.
     pub fn site(&self, cluster: &Cluster) -> Arc<ClusterState> {
-        let (rules, mut remote) = (self.rules.lock(), self.remote.lock());
+        let evaluators = self.evaluators.lock();
+        let mut remote = self.remote.lock();
         let known = remote
             .iter()
             .chain([&self.local])
@@ -80,7 +88,7 @@ impl OperatorState {
                 self.by_workload,
                 self.notices.clone(),
             ));
-            site.accountant.set_evaluators(evaluators(&rules));
+            site.accountant.set_evaluators(evaluators.clone());
             remote.push(site.clone());
             site
         })
@@ -139,25 +147,36 @@ impl OperatorState {
         }
     }
 
-    /// The rules as the cache has them now, which every site then counts by.
+    /// The rules in force. It compiles nothing, and waits for nothing.
+    ///
+    /// # Errors
+    /// Until the stored rules have been compiled, and while they cannot be read.
     pub fn rules(&self) -> Result<Compiled, cache::Error> {
-        let mut rules = self.rules.lock();
-        if rules.update(&self.quota_rules.accept_stale().entries(&Query::all())?) {
-            let sites = self.remote.lock().clone();
-            sites
-                .iter()
-                .chain([&self.local])
-                .for_each(|site| site.accountant.set_evaluators(evaluators(&rules)));
-        }
-        Ok(rules.clone())
+        self.rules.borrow().clone()
     }
 
-    /// Fails until every FollowSet has been dealt with, however that went.
+    /// Yields after the answer of [`rules`](Self::rules) has changed. A burst is merged.
+    pub fn rule_changes(&self) -> BoxStream<'static, ()> {
+        crate::ticks(&self.rules).boxed()
+    }
+
+    /// Puts rules in force. The accountants get them first, so that whoever sees a rule in
+    /// [`rules`](Self::rules) finds a view for it.
+    pub fn set_rules(&self, rules: Result<Compiled, cache::Error>) {
+        if let Ok(rules) = &rules {
+            let mut evaluators = self.evaluators.lock();
+            *evaluators = rules.working().map(Rule::evaluator).collect();
+            let remote = self.remote.lock().clone();
+            for state in remote.iter().chain([&self.local]) {
+                state.accountant.set_evaluators(evaluators.clone());
+            }
+        }
+        self.rules.send_modify(|current| *current = rules);
+    }
+
+    /// Fails until the rules are compiled and every FollowSet has been dealt with, however that went.
     pub fn check_started(&self) -> Result<(), String> {
-        self.quota_rules
-            .accept_stale()
-            .entries(&Query::all())
-            .map_err(|error| error.to_string())?;
+        self.rules().map_err(|error| error.to_string())?;
         let sets = self
             .follow_sets
             .accept_stale()
@@ -170,8 +189,4 @@ impl OperatorState {
                 Err(format!("the FollowSet {set} has not been applied yet"))
             })
     }
-}
-
-fn evaluators(rules: &Compiled) -> Vec<Arc<dyn Evaluator>> {
-    rules.working().map(Rule::evaluator).collect()
 }
