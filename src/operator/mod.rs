@@ -12,11 +12,8 @@
 mod admission;
 mod cli;
 mod controllers;
-mod metrics;
-mod rbac;
 mod read_api;
 mod rules;
-mod run;
 mod state;
 
 pub use self::cli::main;

@@ -5,6 +5,7 @@ mod manifests;
 mod owner;
 mod quota;
 mod rbac;
+mod run;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -16,7 +17,6 @@ use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::run;
 use crate::{
     BoxError,
     cache::Cache,

@@ -1,6 +1,7 @@
 //! What the operator holds: for each cluster, and over all of them.
 
 mod cluster;
+pub(super) mod metrics;
 mod operator;
 
 pub(super) use self::{

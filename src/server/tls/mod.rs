@@ -1,7 +1,7 @@
 //! The certificate and the webhook's path token, which replicas share through a Secret.
 
 mod issue;
-mod server;
+mod listener;
 
 use std::{
     path::{Path, PathBuf},
@@ -21,7 +21,7 @@ use rustls::{
 use sha2::{Digest, Sha256};
 
 use self::issue::Data;
-pub(crate) use self::server::serve;
+pub(crate) use self::listener::serve;
 use crate::{BoxError, connection::explain};
 
 const RELOAD: Duration = Duration::from_secs(5);

@@ -15,14 +15,16 @@ use kube::Api;
 use tokio::{net::TcpListener, task::JoinSet, time};
 use tokio_util::sync::CancellationToken;
 
-use super::{
+use crate::operator::{
     FollowSet, QuotaRule,
     admission::{self, Address, Desk, Registration},
     cli::{Connect, Logging},
     controllers::{follow_sets, quota_rules},
-    metrics::{self, Series},
     read_api,
-    state::OperatorState,
+    state::{
+        OperatorState,
+        metrics::{self, Series},
+    },
 };
 use crate::{
     BoxError,

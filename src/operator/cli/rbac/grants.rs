@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{Enforcement, FollowSetSpec, QuotaRuleSpec, rules::Rule, state::resolves_owners};
+use crate::operator::{
+    Enforcement, FollowSetSpec, QuotaRuleSpec, rules::Rule, state::resolves_owners,
+};
 use crate::{
     cache::{Namespaces, Preset},
     connection::ResourceName,

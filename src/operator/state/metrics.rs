@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{state::ClusterState, state::OperatorState};
+use super::{ClusterState, OperatorState};
 use crate::{
     cache::{Entry, Query, State, View},
     controller::Exposition,
@@ -14,15 +14,15 @@ use crate::{
 const MAX_LABEL_BYTES: usize = 253;
 
 /// Group, kind and name.
-pub(super) type Labels = [String; 3];
+pub(in crate::operator) type Labels = [String; 3];
 
 #[derive(Clone, Copy)]
-pub(super) struct Series {
+pub(in crate::operator) struct Series {
     pub pods: bool,
     pub workloads: bool,
 }
 
-pub(super) fn write(fleet: &OperatorState, series: Series, out: &mut Exposition<'_>) {
+pub(in crate::operator) fn write(fleet: &OperatorState, series: Series, out: &mut Exposition<'_>) {
     let sites = fleet.sites();
     if series.pods {
         out.gauge(

@@ -1,19 +1,19 @@
 //! `watchkeeper rbac`.
 
+mod grants;
+
 use std::{collections::BTreeSet, path::PathBuf};
 
 use k8s_openapi::api::core::v1::ResourceQuota;
 
+use self::grants::{Grants, Survey};
 use super::{Connect, manifests::Manifests, print_yaml, quota::registry};
 use crate::{
     BoxError,
     cache::{Mode, Namespaces, Query, Scope},
     cluster::Cluster,
     connection::ResourceName,
-    operator::{
-        FollowSet, QuotaRule,
-        rbac::{Grants, Survey},
-    },
+    operator::{FollowSet, QuotaRule},
     owners::Resolver,
     quota::Limits,
 };
