@@ -12,15 +12,15 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
+use crate::quota::{
     Census, Charge, Doubt, Evaluator, Limits, Registry, Zone,
-    book::Book,
-    census::identity,
-    extended::DeviceClasses,
-    intake::{keep_books, listen, listen_to_device_classes, listen_to_versions},
-    meter::Meter,
+    census::totals::identity,
+    census::usage_cache::UsageCache,
+    evaluators::extended::DeviceClasses,
     replenish,
-    zone::Terms,
+    replenish::state::QuotaState,
+    replenish::table::{keep_books, listen, listen_to_device_classes, listen_to_versions},
+    replenish::zone::Terms,
 };
 use crate::{
     cache::{self, Namespaces, Query, Reach, Scope, View},
@@ -37,9 +37,9 @@ const SETTLE: Duration = Duration::from_millis(100);
 pub struct Accountant(Arc<Shared>);
 
 /// A meter, and the task that listens to its view.
-type Running = (Arc<Meter>, AbortOnDropHandle<()>);
+type Running = (Arc<UsageCache>, AbortOnDropHandle<()>);
 
-pub(super) struct Shared {
+pub(in crate::quota) struct Shared {
     pub cluster: Cluster,
     pub leadership: Leadership,
     pub writer: Writer,
@@ -51,7 +51,7 @@ pub(super) struct Shared {
     /// The built-in evaluators with the minor version that they are for, and the added ones.
     evaluators: Mutex<(u32, Registry)>,
     /// By namespace, then by name.
-    pub books: Mutex<BTreeMap<String, BTreeMap<String, Book>>>,
+    pub books: Mutex<BTreeMap<String, BTreeMap<String, QuotaState>>>,
     /// By the identity of the evaluator.
     meters: Mutex<HashMap<usize, Running>>,
     recount: mpsc::UnboundedSender<Key>,
@@ -120,7 +120,7 @@ impl Accountant {
             .backoff(Duration::from_millis(250), Duration::from_secs(20));
         (
             Self(shared.clone()),
-            controller.reconcile_keys(replenish::reconcile, shared),
+            controller.reconcile_keys(replenish::replenisher::reconcile, shared),
         )
     }
 
@@ -234,7 +234,7 @@ impl Accountant {
 }
 
 impl Shared {
-    pub fn with_book<T>(&self, key: &Key, change: impl FnOnce(&mut Book) -> T) -> Option<T> {
+    pub fn with_book<T>(&self, key: &Key, change: impl FnOnce(&mut QuotaState) -> T) -> Option<T> {
         self.books
             .lock()
             .get_mut(&key.namespace)?
@@ -295,7 +295,7 @@ impl Shared {
         )
     }
 
-    fn meter(&self, evaluator: &Arc<dyn Evaluator>) -> Option<Arc<Meter>> {
+    fn meter(&self, evaluator: &Arc<dyn Evaluator>) -> Option<Arc<UsageCache>> {
         self.meters
             .lock()
             .get(&identity(evaluator))
@@ -319,7 +319,7 @@ impl Shared {
         concerned.map(|(namespace, _)| namespace.clone()).collect()
     }
 
-    pub fn recount_where(&self, wanted: impl Fn(&Book) -> bool) {
+    pub fn recount_where(&self, wanted: impl Fn(&QuotaState) -> bool) {
         self.books
             .lock()
             .values()
@@ -328,7 +328,7 @@ impl Shared {
             .for_each(|book| self.recount(book));
     }
 
-    pub fn recount(&self, book: &Book) {
+    pub fn recount(&self, book: &QuotaState) {
         let _ = self.recount.unbounded_send(Key::from(&book.entry));
     }
 
@@ -364,7 +364,7 @@ impl Shared {
                     resource.clone(),
                     Scope::namespaces(Namespaces::none()).mode(mode),
                 );
-                let meter = Arc::new(Meter::new(evaluator.clone(), view));
+                let meter = Arc::new(UsageCache::new(evaluator.clone(), view));
                 (
                     meter.clone(),
                     AbortOnDropHandle::new(tokio::spawn(listen(Arc::downgrade(self), meter))),
@@ -394,7 +394,7 @@ impl Shared {
     }
 }
 
-pub(super) fn concerns(book: &Book, evaluator: &dyn Evaluator) -> bool {
+pub(in crate::quota) fn concerns(book: &QuotaState, evaluator: &dyn Evaluator) -> bool {
     book.limits.hard.keys().any(|key| evaluator.counts(key))
 }
 

@@ -18,31 +18,19 @@
 //! ```
 
 mod accountant;
-mod book;
 mod census;
-mod doubt;
 mod evaluators;
-mod extended;
-mod intake;
-mod ledger;
-mod limits;
-mod meter;
-mod quantity;
-mod registry;
 mod replenish;
-#[cfg(test)]
-mod simulation;
-mod usage;
-mod zone;
+mod values;
 
 pub use self::{
     accountant::Accountant,
-    census::{Balance, Census, Charge, Unknown},
-    doubt::Doubt,
-    limits::Limits,
-    quantity::{Quantity, QuantityError},
-    registry::{Evaluator, NoEvaluator, Registry, is_kubernetes_key},
-    usage::{Total, Usage},
-    zone::Zone,
+    census::totals::{Balance, Census, Charge, Unknown},
+    evaluators::registry::{Evaluator, NoEvaluator, Registry, is_kubernetes_key},
+    replenish::doubt::Doubt,
+    replenish::zone::Zone,
+    values::limits::Limits,
+    values::quantity::{Quantity, QuantityError},
+    values::usage::{Total, Usage},
 };
 pub use crate::crds::Mode;

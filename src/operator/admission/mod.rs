@@ -1,11 +1,11 @@
 //! The validating webhook that enforces QuotaRules.
 
-mod claim;
-mod desk;
 mod registration;
+mod request;
 mod reservations;
+mod reserver;
 mod review;
-mod stock;
+mod snapshot;
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,8 +20,8 @@ use serde_json::json;
 
 use self::review::{Decision, Review};
 pub(super) use self::{
-    desk::Desk,
     registration::{Address, Registration},
+    reserver::Reserver,
 };
 use super::state::OperatorState;
 use crate::server::tls::Identity;
@@ -33,13 +33,13 @@ const DEADLINE: Duration = Duration::from_secs(8);
 
 struct Webhook {
     fleet: Arc<OperatorState>,
-    desk: Arc<Desk>,
+    desk: Arc<Reserver>,
     identity: Arc<Identity>,
 }
 
 pub(super) fn routes(
     fleet: Arc<OperatorState>,
-    desk: Arc<Desk>,
+    desk: Arc<Reserver>,
     identity: Arc<Identity>,
 ) -> Router {
     Router::new()

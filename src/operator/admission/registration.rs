@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Desk;
+use super::Reserver;
 use crate::{
     connection::{ResourceName, Served, explain},
     operator::{Enforcement, MANAGER, rules::Rule, state::OperatorState},
@@ -74,7 +74,7 @@ impl Registration {
             .map_err(String::clone)
     }
 
-    pub async fn run(self: Arc<Self>, fleet: Arc<OperatorState>, desk: Arc<Desk>) {
+    pub async fn run(self: Arc<Self>, fleet: Arc<OperatorState>, desk: Arc<Reserver>) {
         let mut written = None::<(Value, Instant)>;
         let mut listeners = Vec::<(Arc<Rule>, AbortOnDropHandle<()>)>::new();
         loop {

@@ -7,7 +7,7 @@ use kube::Api;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{DEADLINE, Desk, claim::Claim};
+use super::{DEADLINE, Reserver, request::ChargeRequest};
 use crate::{
     cache::{self, Mode, Query, Scope},
     cluster::Cluster,
@@ -57,7 +57,11 @@ impl Decision {
     }
 }
 
-pub(super) async fn decide(fleet: &OperatorState, desk: &Arc<Desk>, request: &Request) -> Decision {
+pub(super) async fn decide(
+    fleet: &OperatorState,
+    desk: &Arc<Reserver>,
+    request: &Request,
+) -> Decision {
     // Until it is known which rules apply, a failure has to count as one under Deny.
     let mut strictest = Enforcement::Deny;
     let decided =
@@ -73,7 +77,7 @@ pub(super) async fn decide(fleet: &OperatorState, desk: &Arc<Desk>, request: &Re
 
 async fn try_decide(
     fleet: &OperatorState,
-    desk: &Arc<Desk>,
+    desk: &Arc<Reserver>,
     request: &Request,
     strictest: &mut Enforcement,
 ) -> Result<Decision, String> {
@@ -120,7 +124,8 @@ async fn try_decide(
             scaled => scaled?,
         };
     }
-    let (claim, mut decision) = Claim::new(&rules, &metadata, &old, new, quotas, request.dry_run);
+    let (claim, mut decision) =
+        ChargeRequest::new(&rules, &metadata, &old, new, quotas, request.dry_run);
     if decision.refusal.is_none() && !claim.reservation.charges.is_empty() {
         let verdict = desk.submit(&request.namespace, Some(claim)).await?;
         decision.refusal = verdict.refusal;

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::operator::{
     FollowSet, QuotaRule,
-    admission::{self, Address, Desk, Registration},
+    admission::{self, Address, Registration, Reserver},
     cli::{Connect, Logging},
     controllers::{follow_sets, quota_rules},
     read_api,
@@ -197,7 +197,7 @@ async fn start(
             .map(|listener| serve(listener, None, read_api::routes(fleet.clone())))
             .transpose()?;
         if let Some(listener) = webhook_listener {
-            let desk = Arc::new(Desk::new(fleet.clone(), &arguments.name, &namespace));
+            let desk = Arc::new(Reserver::new(fleet.clone(), &arguments.name, &namespace));
             serve(
                 listener,
                 arguments.webhook_client_ca.as_deref(),

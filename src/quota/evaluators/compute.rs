@@ -6,7 +6,7 @@ use super::{
     pods::{Pod, is_hugepages},
     versions::Resize,
 };
-use crate::quota::{Quantity, limits::Amounts};
+use crate::quota::{Quantity, values::limits::Amounts};
 
 /// A container, or its status.
 #[derive(Deserialize, Default)]

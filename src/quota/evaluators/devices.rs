@@ -13,7 +13,7 @@ use crate::{
     BoxError,
     cache::Entry,
     connection::ResourceName,
-    quota::{Evaluator, Usage, extended::ClaimLink},
+    quota::{Evaluator, Usage, evaluators::extended::ClaimLink},
 };
 
 /// The scheduler sets it to `true` on a claim that it makes for a pod's extended resources.

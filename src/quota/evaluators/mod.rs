@@ -1,11 +1,13 @@
 //! The evaluators for what Kubernetes itself counts. Each decodes only the fields that it needs.
 
-mod claims;
 mod compute;
 mod devices;
+pub(super) mod extended;
 mod pods;
+pub(super) mod registry;
 mod services;
 mod versions;
+mod volume_claims;
 
 use std::sync::Arc;
 
@@ -38,7 +40,10 @@ impl Builtin {
             counting,
             pods: Arc::new(pods::Pods { counting }),
             devices: Arc::new(devices::Devices { counting }),
-            others: vec![Arc::new(services::Services), Arc::new(claims::Claims)],
+            others: vec![
+                Arc::new(services::Services),
+                Arc::new(volume_claims::VolumeClaims),
+            ],
         }
     }
 

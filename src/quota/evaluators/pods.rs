@@ -16,7 +16,7 @@ use crate::{
     BoxError,
     cache::Entry,
     connection::ResourceName,
-    quota::{Evaluator, Usage, extended::ClaimLink, limits::Amounts},
+    quota::{Evaluator, Usage, evaluators::extended::ClaimLink, values::limits::Amounts},
 };
 
 const COMPUTE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];

@@ -12,15 +12,15 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::Quantity;
+use crate::quota::Quantity;
 
-pub(super) const LONGEST_WRITE: Duration = Duration::from_secs(40);
+pub(in crate::quota) const LONGEST_WRITE: Duration = Duration::from_secs(40);
 /// Starts further back than this are not considered, which bounds the memory.
 const MEMORY: Duration = Duration::from_secs(90);
 
 /// The recent history of one key that Kubernetes enforces.
 #[derive(Debug)]
-pub(super) struct Ledger {
+pub(in crate::quota) struct InFlightCharges {
     recorded: Quantity,
     /// When this ledger was opened.
     opened: Instant,
@@ -31,7 +31,7 @@ pub(super) struct Ledger {
     arrivals: HashMap<String, (Instant, Quantity)>,
 }
 
-impl Ledger {
+impl InFlightCharges {
     pub fn open(recorded: Quantity, now: Instant, complete: bool) -> Self {
         Self {
             recorded,
@@ -121,7 +121,7 @@ impl Ledger {
 
 /// The value to record instead, if any. It never drops below what may be in use, and never rises
 /// above what is.
-pub(super) fn correction(
+pub(in crate::quota) fn correction(
     recorded: Option<Quantity>,
     actual: Quantity,
     in_flight: Option<Quantity>,

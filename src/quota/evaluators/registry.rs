@@ -8,10 +8,10 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{
+use crate::quota::{
     Usage,
+    evaluators::extended::DeviceClasses,
     evaluators::{self, Builtin, ObjectCount},
-    extended::DeviceClasses,
 };
 use crate::{BoxError, cache::Entry, connection::ResourceName};
 
@@ -75,8 +75,8 @@ pub struct NoEvaluator(ResourceName);
 #[derive(Clone)]
 #[must_use]
 pub struct Registry {
-    pub(super) builtin: Builtin,
-    pub(super) added: Vec<Arc<dyn Evaluator>>,
+    pub(in crate::quota) builtin: Builtin,
+    pub(in crate::quota) added: Vec<Arc<dyn Evaluator>>,
     /// Kept so that a key always gets the same evaluator, which is what views are shared by.
     counters: Arc<Mutex<BTreeMap<ResourceName, Weak<ObjectCount>>>>,
 }

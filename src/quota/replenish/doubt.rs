@@ -1,10 +1,10 @@
 //! Whether a server is known to count quota as we do.
 
-use super::evaluators::{NEWEST_MINOR, count_alike};
 use crate::connection::{Connection, Health};
+use crate::quota::evaluators::{NEWEST_MINOR, count_alike};
 
 /// Why a server's own controller may count differently from the built-in evaluators. While there is
-/// a doubt, Replenish corrects only counts of objects unless its [`Zone`](super::Zone) opts in.
+/// a doubt, Replenish corrects only counts of objects unless its [`Zone`](crate::quota::Zone) opts in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Doubt {

@@ -11,11 +11,11 @@ use futures::StreamExt;
 use k8s_openapi::{api::core::v1::ResourceQuota, jiff::Timestamp};
 use tokio::time::Instant;
 
-use super::{
+use crate::quota::{
     Doubt, Limits, Usage,
     accountant::{Shared, concerns},
-    book::Book,
-    meter::Meter,
+    census::usage_cache::UsageCache,
+    replenish::state::QuotaState,
 };
 use crate::{
     cache::{Change, Changes},
@@ -45,14 +45,14 @@ impl Shared {
                 book.update(entry.clone(), limits, now);
                 book
             }
-            (None, Some(limits)) => Book::new(entry.clone(), limits, now),
+            (None, Some(limits)) => QuotaState::new(entry.clone(), limits, now),
         };
         self.recount(&book);
         books.insert(entry.name().into(), book);
     }
 
     /// Recounts the quotas for which a change of an object makes a difference.
-    fn take_object(&self, meter: &Meter, change: &Change) {
+    fn take_object(&self, meter: &UsageCache, change: &Change) {
         let (namespace, evaluator, now) = (
             change.entry().namespace(),
             &*meter.evaluator,
@@ -129,7 +129,10 @@ fn is_same_for(limits: &Limits, old: &Usage, new: &Usage) -> bool {
     }
 }
 
-pub(super) async fn keep_books(shared: Weak<Shared>, mut changes: Changes<ResourceQuota>) {
+pub(in crate::quota) async fn keep_books(
+    shared: Weak<Shared>,
+    mut changes: Changes<ResourceQuota>,
+) {
     let mut merged = 0;
     while let Some((change, shared)) = changes.next().await.zip(shared.upgrade()) {
         // A merged change may hide a rise.
@@ -146,7 +149,7 @@ pub(super) async fn keep_books(shared: Weak<Shared>, mut changes: Changes<Resour
 }
 
 /// A device class decides what the claims of every namespace count towards.
-pub(super) async fn listen_to_device_classes(shared: Weak<Shared>, mut changes: Changes) {
+pub(in crate::quota) async fn listen_to_device_classes(shared: Weak<Shared>, mut changes: Changes) {
     while changes.next().await.is_some() {
         let Some(shared) = shared.upgrade() else {
             return;
@@ -162,7 +165,7 @@ pub(super) async fn listen_to_device_classes(shared: Weak<Shared>, mut changes: 
 }
 
 /// The evaluators, and which keys may be corrected, go by the server's version.
-pub(super) async fn listen_to_versions(shared: Weak<Shared>, connection: Connection) {
+pub(in crate::quota) async fn listen_to_versions(shared: Weak<Shared>, connection: Connection) {
     let mut changes = connection.probe_changes();
     let mut known = (None, Some(Doubt::NoAnswer));
     loop {
@@ -187,7 +190,7 @@ pub(super) async fn listen_to_versions(shared: Weak<Shared>, connection: Connect
     }
 }
 
-pub(super) async fn listen(shared: Weak<Shared>, meter: Arc<Meter>) {
+pub(in crate::quota) async fn listen(shared: Weak<Shared>, meter: Arc<UsageCache>) {
     let mut changes = meter.view.changes();
     while let Some((change, shared)) = changes.next().await.zip(shared.upgrade()) {
         shared.take_object(&meter, &change);

@@ -9,12 +9,12 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{
+use crate::cache::{self, Cache, Entry, Mode, Query, Scope, View};
+use crate::quota::{
     Evaluator, Limits, Quantity, Registry, Total, Usage,
-    extended::{DeviceClasses, share_of_claims},
+    evaluators::extended::{DeviceClasses, share_of_claims},
     is_kubernetes_key,
 };
-use crate::cache::{self, Cache, Entry, Mode, Query, Scope, View};
 
 /// Why a usage cannot be told.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -22,7 +22,7 @@ use crate::cache::{self, Cache, Entry, Mode, Query, Scope, View};
 pub struct Unknown(Arc<String>);
 
 impl Unknown {
-    pub(super) fn because(cause: impl ToString) -> Self {
+    pub(in crate::quota) fn because(cause: impl ToString) -> Self {
         Self(cause.to_string().into())
     }
 }
@@ -38,7 +38,7 @@ pub struct Charge {
 }
 
 impl Charge {
-    pub(super) fn new(evaluator: &dyn Evaluator, object: Entry, now: Timestamp) -> Self {
+    pub(in crate::quota) fn new(evaluator: &dyn Evaluator, object: Entry, now: Timestamp) -> Self {
         let usage = catch_unwind(AssertUnwindSafe(|| evaluator.usage(&object, now)))
             .unwrap_or_else(|_| Err("its evaluator panicked".into()));
         Self {
@@ -74,7 +74,7 @@ impl Balance {
 impl Quantity {
     /// For keys that are not Kubernetes' own a status takes only whole numbers, and its test for
     /// that overflows past about 8Pi.
-    pub(super) fn recordable(self, key: &str) -> Self {
+    pub(in crate::quota) fn recordable(self, key: &str) -> Self {
         if is_kubernetes_key(key) {
             self
         } else {
@@ -84,14 +84,14 @@ impl Quantity {
 }
 
 /// One evaluator's charges in a namespace, or why they are unknown.
-pub(super) type Count = Result<Arc<[Charge]>, cache::Error>;
+pub(in crate::quota) type Count = Result<Arc<[Charge]>, cache::Error>;
 
 /// The charges behind some keys in one namespace. Each key stands alone.
 #[derive(Debug, Clone, Default)]
 pub struct Census(BTreeMap<String, Vec<Count>>);
 
 /// Tells one evaluator from another.
-pub(super) fn identity(evaluator: &Arc<dyn Evaluator>) -> usize {
+pub(in crate::quota) fn identity(evaluator: &Arc<dyn Evaluator>) -> usize {
     Arc::as_ptr(evaluator).cast::<()>().addr()
 }
 
@@ -148,7 +148,7 @@ impl Census {
 
     /// Asks `count` once for each evaluator of these keys. It asks for the device classes only if
     /// there are claims, so that a namespace without any does not depend on the right to read them.
-    pub(super) fn take<'a>(
+    pub(in crate::quota) fn take<'a>(
         registry: &Registry,
         keys: impl IntoIterator<Item = &'a str>,
         mut count: impl FnMut(&Arc<dyn Evaluator>) -> Count,
@@ -250,7 +250,7 @@ impl Census {
     }
 
     /// The next time at which a usage changes by itself.
-    pub(super) fn changes_at(&self) -> Option<Timestamp> {
+    pub(in crate::quota) fn changes_at(&self) -> Option<Timestamp> {
         let charges = self
             .0
             .values()
@@ -263,7 +263,7 @@ impl Census {
     }
 }
 
-pub(super) fn countable(view: &View) -> Result<(), cache::Error> {
+pub(in crate::quota) fn countable(view: &View) -> Result<(), cache::Error> {
     let is_cluster_scoped = view.served().is_some_and(|served| !served.namespaced);
     if is_cluster_scoped {
         Err(cache::Error::NotServed {

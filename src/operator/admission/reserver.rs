@@ -18,7 +18,10 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{DEADLINE, claim::Claim, reservations::Reservations, review::Decision, stock::Stock};
+use super::{
+    DEADLINE, request::ChargeRequest, reservations::Reservations, review::Decision,
+    snapshot::UsageSnapshot,
+};
 use crate::{
     BoxError,
     cache::{Change, InvalidScope, Scope, View},
@@ -35,9 +38,12 @@ const TIDY: Duration = Duration::from_secs(4);
 /// No cache that counts as synced is this far behind, so watermarks this old can go.
 const UNUSED_SECONDS: i64 = 3600;
 
-type Waiting = (Option<Claim>, oneshot::Sender<Result<Decision, String>>);
+type Waiting = (
+    Option<ChargeRequest>,
+    oneshot::Sender<Result<Decision, String>>,
+);
 
-pub(in crate::operator) struct Desk {
+pub(in crate::operator) struct Reserver {
     fleet: Arc<OperatorState>,
     instance: String,
     namespace: String,
@@ -47,7 +53,7 @@ pub(in crate::operator) struct Desk {
     deleted: Mutex<(Instant, [BTreeSet<String>; 2])>,
 }
 
-impl Desk {
+impl Reserver {
     pub fn new(fleet: Arc<OperatorState>, instance: &str, namespace: &str) -> Self {
         let deleted = Mutex::new((Instant::now(), Default::default()));
         Self {
@@ -63,7 +69,7 @@ impl Desk {
     pub(super) async fn submit(
         self: &Arc<Self>,
         namespace: &str,
-        claim: Option<Claim>,
+        claim: Option<ChargeRequest>,
     ) -> Result<Decision, String> {
         let (answer, answered) = oneshot::channel();
         let mut is_idle = false;
@@ -176,7 +182,7 @@ impl Desk {
     async fn decide(
         &self,
         namespace: &str,
-        claims: &[Option<&Claim>],
+        claims: &[Option<&ChargeRequest>],
     ) -> Result<Option<Vec<Decision>>, String> {
         let name = format!("{}-reservations-{namespace}", self.instance);
         let found = self
@@ -194,7 +200,7 @@ impl Desk {
             .flat_map(|reservation| reservation.charges.keys())
             .map(String::as_str)
             .collect();
-        let stock = Stock::take(&self.fleet, namespace, &before, &keys).await?;
+        let stock = UsageSnapshot::take(&self.fleet, namespace, &before, &keys).await?;
 
         let mut reservations = before.clone();
         let deleted = |uid: &String| {

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{
+use crate::quota::{
     Quantity,
-    ledger::{Ledger, correction},
+    replenish::in_flight::{InFlightCharges, correction},
 };
 
 const HARD: i64 = 12;
@@ -103,7 +103,7 @@ fn run(seed: u64, trust_the_list: bool) -> (bool, bool) {
         used: vec![0],
         ..Server::default()
     };
-    let (mut ledger, mut since) = (Ledger::open(0.into(), time(0), false), time(0));
+    let (mut ledger, mut since) = (InFlightCharges::open(0.into(), time(0), false), time(0));
     let (mut quota_seen, mut objects_seen, mut stalled_until) = (1, 0, [0, 0]);
     // A correction is computed at one moment and written at a later one.
     let (mut reading, mut writing) = (None::<(usize, Option<Quantity>)>, None::<(usize, Quantity)>);
@@ -118,7 +118,7 @@ fn run(seed: u64, trust_the_list: bool) -> (bool, bool) {
 
         if tick == restart {
             (ledger, since, quota_seen) = (
-                Ledger::open(server.used().into(), now, false),
+                InFlightCharges::open(server.used().into(), now, false),
                 now,
                 server.used.len(),
             );
@@ -184,7 +184,7 @@ fn the_model_catches_a_controller_that_trusts_a_consistent_list() {
 fn a_leak_is_released_in_time_amid_steady_creates() {
     let origin = Instant::now() + Duration::from_secs(1000);
     let at = |seconds: f64| origin + Duration::from_secs_f64(seconds);
-    let (mut ledger, mut used) = (Ledger::open(0.into(), at(0.0), false), 2);
+    let (mut ledger, mut used) = (InFlightCharges::open(0.into(), at(0.0), false), 2);
     ledger.record(used.into(), at(100.0));
     for create in (0..14).map(|n| 100.4 + 3.0 * f64::from(n)) {
         used += 1;

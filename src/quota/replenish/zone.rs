@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Doubt, Limits, evaluators::is_object_count};
+use crate::quota::{Doubt, Limits, evaluators::is_object_count};
 use crate::{cache::Reach, crds::Mode};
 
 const MAX_GRACE: Duration = Duration::from_secs(86_400);
@@ -11,7 +11,7 @@ const MAX_GRACE: Duration = Duration::from_secs(86_400);
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Zone {
-    pub(super) reach: Reach,
+    pub(in crate::quota) reach: Reach,
     mode: Mode,
     grace: Duration,
     replenish_on_newer_kubernetes: bool,
@@ -48,7 +48,7 @@ impl Zone {
 
 /// What holds in one namespace, from the zones that it is in and the server's version.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Terms {
+pub(in crate::quota) struct Terms {
     pub mode: Mode,
     pub grace: Duration,
     /// Whether the server is known to count as we do, or the user has said so.

@@ -9,17 +9,17 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{
-    Charge, Evaluator, Unknown, Usage,
-    census::{Count, countable},
-};
 use crate::cache::{Entry, Query, View};
+use crate::quota::{
+    Charge, Evaluator, Unknown, Usage,
+    census::totals::{Count, countable},
+};
 
 /// A hash of the UID, and the resourceVersion.
 type State = (u64, u64);
 type Evaluated = Result<Arc<Usage>, Unknown>;
 
-pub(super) struct Meter {
+pub(in crate::quota) struct UsageCache {
     pub evaluator: Arc<dyn Evaluator>,
     pub view: View,
     hasher: RandomState,
@@ -29,7 +29,7 @@ pub(super) struct Meter {
     shared: Mutex<(HashSet<Arc<Usage>>, usize)>,
 }
 
-impl Meter {
+impl UsageCache {
     pub fn new(evaluator: Arc<dyn Evaluator>, view: View) -> Self {
         Self {
             evaluator,

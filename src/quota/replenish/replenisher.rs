@@ -8,14 +8,14 @@ use k8s_openapi::{
 use kube::{Api, api::PostParams};
 use tokio::time::Instant;
 
-use super::{
+use crate::quota::{
     Balance, Census, Limits, Mode, Quantity,
     accountant::Shared,
-    book::{Due, next_hard},
     is_kubernetes_key,
-    ledger::correction,
-    limits::Amounts,
-    zone::Terms,
+    replenish::in_flight::correction,
+    replenish::state::{Due, next_hard},
+    replenish::zone::Terms,
+    values::limits::Amounts,
 };
 use crate::{
     BoxError,
@@ -30,7 +30,7 @@ const LATE_CACHE: Duration = Duration::from_secs(2);
 /// Each write can make Kubernetes' admission lose a race, and it tries only a few times.
 const PUBLISH_EVERY: Duration = Duration::from_millis(500);
 
-pub(super) async fn reconcile(key: Key, shared: Arc<Shared>) -> Result<Action, BoxError> {
+pub(in crate::quota) async fn reconcile(key: Key, shared: Arc<Shared>) -> Result<Action, BoxError> {
     let Some(limits) = shared.with_book(&key, |book| book.limits.clone()) else {
         return Ok(Action::await_change());
     };

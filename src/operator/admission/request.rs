@@ -17,7 +17,7 @@ use crate::{
     quota::{Limits, Quantity, Total, Unknown, Usage},
 };
 
-pub(super) struct Claim {
+pub(super) struct ChargeRequest {
     pub reservation: Reservation,
     /// For each key, the strictest rule that sees an increase.
     enforcement: BTreeMap<String, Enforcement>,
@@ -37,7 +37,7 @@ pub(super) struct Used<'a> {
     pub is_in_flux: bool,
 }
 
-impl Claim {
+impl ChargeRequest {
     /// The claim of a write from `old`, which is null for a create, to `new`. The decision says
     /// what is wrong with the object itself.
     pub fn new(

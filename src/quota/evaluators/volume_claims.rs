@@ -13,9 +13,9 @@ use crate::{
 const BY_CLASS: &str = ".storageclass.storage.k8s.io/";
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
-pub(super) struct Claims;
+pub(super) struct VolumeClaims;
 
-impl Evaluator for Claims {
+impl Evaluator for VolumeClaims {
     fn resource(&self) -> ResourceName {
         ResourceName::of::<PersistentVolumeClaim>()
     }

@@ -8,9 +8,9 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use super::{Quantity, Usage};
+use crate::quota::{Quantity, Usage};
 
-pub(super) type Amounts = BTreeMap<String, Quantity>;
+pub(in crate::quota) type Amounts = BTreeMap<String, Quantity>;
 
 const KNOWN_SCOPES: [&str; 7] = [
     "Terminating",
@@ -36,7 +36,7 @@ pub struct Limits {
     pub enforced: BTreeMap<String, Quantity>,
     /// `status.used`.
     pub recorded: BTreeMap<String, Quantity>,
-    pub(super) scopes: Vec<ScopedResourceSelectorRequirement>,
+    pub(in crate::quota) scopes: Vec<ScopedResourceSelectorRequirement>,
 }
 
 impl From<&ResourceQuota> for Limits {
@@ -79,7 +79,7 @@ impl From<&ResourceQuota> for Limits {
 
 impl Limits {
     /// A scope of a newer Kubernetes, of which we cannot tell what is within it.
-    pub(super) fn unknown_scope(&self) -> Option<&str> {
+    pub(in crate::quota) fn unknown_scope(&self) -> Option<&str> {
         self.scopes
             .iter()
             .map(|scope| scope.scope_name.as_str())

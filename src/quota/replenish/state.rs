@@ -5,21 +5,21 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::ResourceQuota;
 use tokio::time::Instant;
 
-use super::{
-    Balance, Limits, Quantity, is_kubernetes_key,
-    ledger::{Ledger, correction},
-    limits::Amounts,
-};
 use crate::cache::Entry;
+use crate::quota::{
+    Balance, Limits, Quantity, is_kubernetes_key,
+    replenish::in_flight::{InFlightCharges, correction},
+    values::limits::Amounts,
+};
 
 /// While a drift waits for writes in flight to end, it is looked at this often.
 const POLL: Duration = Duration::from_millis(500);
 
-pub(super) struct Book {
+pub(in crate::quota) struct QuotaState {
     /// The last event of the quota that the ledgers have seen.
     pub entry: Entry<ResourceQuota>,
     pub limits: Arc<Limits>,
-    pub ledgers: BTreeMap<String, Ledger>,
+    pub ledgers: BTreeMap<String, InFlightCharges>,
     /// Since when each key has needed a correction.
     drifting: BTreeMap<String, Instant>,
     /// Since when `status.hard` has differed from `spec.hard`.
@@ -39,7 +39,7 @@ pub(super) struct Book {
 
 /// What is due for a quota.
 #[derive(Debug, Default)]
-pub(super) struct Due {
+pub(in crate::quota) struct Due {
     /// Keys of Kubernetes' own whose drift has lasted, each with what may be in flight.
     pub keys: BTreeMap<String, Option<Quantity>>,
     /// Whether `status.hard` has been out of date for long enough.
@@ -47,7 +47,7 @@ pub(super) struct Due {
     pub again_in: Option<Duration>,
 }
 
-impl Book {
+impl QuotaState {
     pub fn new(entry: Entry<ResourceQuota>, limits: Limits, now: Instant) -> Self {
         let (ledgers, drifting, reported, replenishments) = Default::default();
         let mut book = Self {
@@ -70,7 +70,7 @@ impl Book {
     /// Starts the history anew.
     fn restart(&mut self, now: Instant) {
         self.ledgers = in_force(&self.limits)
-            .map(|(key, used)| (key.clone(), Ledger::open(used, now, false)))
+            .map(|(key, used)| (key.clone(), InFlightCharges::open(used, now, false)))
             .collect();
     }
 
@@ -84,7 +84,7 @@ impl Book {
         for (key, used) in in_force(&self.limits) {
             let mut ledger = ledgers
                 .remove(key)
-                .unwrap_or_else(|| Ledger::open(used, now, true));
+                .unwrap_or_else(|| InFlightCharges::open(used, now, true));
             ledger.record(used, now);
             self.ledgers.insert(key.clone(), ledger);
             // Somebody else has just recounted, and gets the grace period again.
@@ -171,7 +171,7 @@ fn in_force(limits: &Limits) -> impl Iterator<Item = (&String, Quantity)> {
 
 /// The `status.hard` that follows the spec, given the keys that will have a usage. Kubernetes
 /// refuses creates over a key of its own that is there without one.
-pub(super) fn next_hard(limits: &Limits, corrected: &Amounts) -> Amounts {
+pub(in crate::quota) fn next_hard(limits: &Limits, corrected: &Amounts) -> Amounts {
     let is_safe = |key: &String| {
         !is_kubernetes_key(key)
             || [&limits.enforced, &limits.recorded, corrected]

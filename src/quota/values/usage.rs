@@ -7,9 +7,9 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{
+use crate::quota::{
     Quantity,
-    extended::{ClaimLink, DeviceClasses},
+    evaluators::extended::{ClaimLink, DeviceClasses},
 };
 
 /// What one object uses, by quota key. The default is nothing.
@@ -18,11 +18,11 @@ pub struct Usage {
     amounts: BTreeMap<String, Quantity>,
     distinct: BTreeMap<String, BTreeSet<String>>,
     /// The quota scopes that apply to the object's kind, each with the values that the object has.
-    pub(super) scopes: BTreeMap<&'static str, Vec<String>>,
-    pub(super) changes_at: Option<Timestamp>,
-    pub(super) claim_link: Option<Box<ClaimLink>>,
+    pub(in crate::quota) scopes: BTreeMap<&'static str, Vec<String>>,
+    pub(in crate::quota) changes_at: Option<Timestamp>,
+    pub(in crate::quota) claim_link: Option<Box<ClaimLink>>,
     /// Set in a claim's share of an extended key, which counts only for some quotas.
-    pub(super) device_classes: Option<Arc<DeviceClasses>>,
+    pub(in crate::quota) device_classes: Option<Arc<DeviceClasses>>,
 }
 
 impl Usage {
@@ -59,7 +59,7 @@ impl Usage {
     }
 
     /// Whether it is the same as `other` for this key.
-    pub(super) fn agrees_on(&self, other: &Self, key: &str) -> bool {
+    pub(in crate::quota) fn agrees_on(&self, other: &Self, key: &str) -> bool {
         self.amount(key) == other.amount(key) && self.distinct.get(key) == other.distinct.get(key)
     }
 }

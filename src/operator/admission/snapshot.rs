@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::{
-    claim::{Claim, Used},
+    request::{ChargeRequest, Used},
     reservations::{Reservation, Reservations},
 };
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 /// A cache that is further behind a watermark than this is passed over for a live read.
 const CATCH_UP: Duration = Duration::from_secs(1);
 
-pub(super) struct Stock {
+pub(super) struct UsageSnapshot {
     census: Census,
     read_live_at: Option<Timestamp>,
     /// By key and resource: how many rules count there. Each has read the objects at its own moment.
@@ -29,7 +29,7 @@ pub(super) struct Stock {
     versions: BTreeMap<(String, String), Vec<u64>>,
 }
 
-impl Stock {
+impl UsageSnapshot {
     /// Counts from the cache if that has reached the watermarks, and else from the server.
     pub async fn take(
         fleet: &OperatorState,
@@ -130,7 +130,7 @@ impl Stock {
         quota: &Limits,
         key: &str,
         open: &'a [Reservation],
-        claim: &Claim,
+        claim: &ChargeRequest,
     ) -> Result<Used<'a>, Unknown> {
         let (mut total, mut is_in_flux) = (self.census.total(quota, key)?, false);
         let mut freed: BTreeSet<&str> = claim

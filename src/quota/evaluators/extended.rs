@@ -16,7 +16,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{
+use crate::quota::{
     Charge, Quantity, Unknown, Usage,
     evaluators::{BY_CLASS_PREFIX, CLAIM_COUNT, DEVICES_SUFFIX},
 };
@@ -27,7 +27,7 @@ use crate::{
 
 /// What an object says about the claim that the scheduler has made for a pod's extended resources.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum ClaimLink {
+pub(in crate::quota) enum ClaimLink {
     /// A pod's status names it.
     Names { claim: String },
     /// A claim says that it is this one.
@@ -36,7 +36,7 @@ pub(super) enum ClaimLink {
 
 /// A cluster's device classes, each with its extended resource name if it has one.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct DeviceClasses(BTreeMap<String, Option<String>>);
+pub(in crate::quota) struct DeviceClasses(BTreeMap<String, Option<String>>);
 
 impl DeviceClasses {
     pub fn resource() -> ResourceName {
@@ -92,7 +92,7 @@ impl DeviceClasses {
 }
 
 /// Each claim of a namespace, with what it adds to an extended key beyond what the pods do.
-pub(super) fn share_of_claims(
+pub(in crate::quota) fn share_of_claims(
     key: &str,
     claims: &[Charge],
     pods: &[Charge],
