@@ -62,6 +62,7 @@ async fn reconcile(key: Key, fleet: Arc<OperatorState>) -> Result<Action, BoxErr
     let Some(entry) = fleet.follow_sets.entry("", &key.name)? else {
         fleet.withdraw(&key.name, None).await;
         fleet.seen.lock().remove(&key.name);
+        fleet.sets_changed.send_replace(());
         return Ok(Action::await_change());
     };
     let stored = Stored::<FollowSetSpec, FollowSetStatus>::read(&entry)?;
@@ -70,6 +71,7 @@ async fn reconcile(key: Key, fleet: Arc<OperatorState>) -> Result<Action, BoxErr
         Err(cause) => Err(Verdict::Stalled("Invalid", cause.clone())),
     };
     fleet.seen.lock().insert(key.name.clone());
+    fleet.sets_changed.send_replace(());
 
     let mut status = FollowSetStatus {
         observed_generation: entry.generation(),

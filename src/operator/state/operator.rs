@@ -37,6 +37,7 @@ pub(in crate::operator) struct OperatorState {
     rules: watch::Sender<Result<Compiled, cache::Error>>,
     by_workload: bool,
     notices: mpsc::Sender<()>,
+    pub sets_changed: watch::Sender<()>,
 }
 
 impl OperatorState {
@@ -69,6 +70,7 @@ impl OperatorState {
             })),
             by_workload,
             notices,
+            sets_changed: watch::Sender::new(()),
         }
     }
 
@@ -158,6 +160,13 @@ impl OperatorState {
     /// Yields after the answer of [`rules`](Self::rules) has changed. A burst is merged.
     pub fn rule_changes(&self) -> BoxStream<'static, ()> {
         crate::ticks(&self.rules).boxed()
+    }
+
+    /// Yields after a FollowSet was applied or withdrawn, or their view has changed its status.
+    #[allow(dead_code)]
+    pub fn follow_set_changes(&self) -> BoxStream<'static, ()> {
+        let applied = crate::ticks(&self.sets_changed);
+        futures::stream::select(applied, self.follow_sets.status_changes()).boxed()
     }
 
     /// Puts rules in force. The accountants get them first, so that whoever sees a rule in

@@ -47,6 +47,7 @@ pub(crate) struct Identity {
     material: Mutex<Material>,
     /// The token that the API server is known to use. Only then may it be replaced.
     registered: Mutex<Option<String>>,
+    changed: tokio::sync::watch::Sender<()>,
 }
 
 impl Identity {
@@ -54,6 +55,7 @@ impl Identity {
         Ok(Self {
             material: source.load(None).await?.into(),
             registered: Mutex::default(),
+            changed: tokio::sync::watch::Sender::new(()),
         })
     }
 
@@ -62,13 +64,22 @@ impl Identity {
             tokio::time::sleep(RELOAD).await;
             let registered = self.registered.lock().take();
             match tokio::time::timeout(4 * RELOAD, source.load(registered.as_deref())).await {
-                Ok(Ok(material)) => *self.material.lock() = material,
+                Ok(Ok(material)) => {
+                    *self.material.lock() = material;
+                    self.changed.send_replace(());
+                }
                 Ok(Err(error)) => tracing::warn!(%error, "keeping the certificate that is in use"),
                 Err(_) => tracing::warn!(
                     "the API server is silent; keeping the certificate that is in use"
                 ),
             }
         }
+    }
+
+    /// Yields after the token or the authorities may have changed.
+    #[allow(dead_code)]
+    pub fn changes(&self) -> futures::stream::BoxStream<'static, ()> {
+        Box::pin(crate::ticks(&self.changed))
     }
 
     /// The PEM certificates that clients should trust; none for a certificate of a public CA.
