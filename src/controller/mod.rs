@@ -23,34 +23,26 @@
 //! # Ok(()) }
 //! ```
 
-mod action;
-mod builder;
-mod descendants;
-mod election;
-mod exposition;
 pub mod finalizer;
-mod follow_set;
-mod key;
-mod leadership;
+mod leader;
 mod metrics;
 pub mod predicate;
-mod queue;
+mod reconcile;
 mod runtime;
-mod scrape;
-mod server;
-mod signal;
-mod worker;
 
 pub use self::{
-    action::{Action, Terminal},
-    builder::{Controller, Runnable},
-    election::Election,
-    exposition::Exposition,
     finalizer::finalizer,
-    key::Key,
-    leadership::Leadership,
+    leader::{election::Election, leadership::Leadership},
+    metrics::exposition::Exposition,
     predicate::Watched,
-    runtime::{Error, Runtime, RuntimeBuilder},
-    server::listen,
-    signal::shutdown_signal,
+    reconcile::{
+        action::{Action, Terminal},
+        builder::{Controller, Runnable},
+        key::Key,
+    },
+    runtime::{
+        handle::{Error, Runtime, RuntimeBuilder},
+        server::listen,
+        signal::shutdown_signal,
+    },
 };

@@ -15,7 +15,7 @@ use prometheus::{
 };
 use tokio::time::Instant;
 
-use super::queue::Outcome;
+use crate::controller::reconcile::queue::Outcome;
 
 const RECONCILE_BUCKETS: &[f64] = &[
     0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
@@ -23,7 +23,7 @@ const RECONCILE_BUCKETS: &[f64] = &[
 const QUEUE_BUCKETS: &[f64] = &[1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0, 1000.0];
 
 /// The metrics of one controller, over all of its clusters. They leave the registry with it.
-pub(super) struct Report {
+pub(crate) struct Report {
     pub success: IntCounter,
     pub requeue_after: IntCounter,
     pub terminal_errors: IntCounter,
@@ -175,7 +175,7 @@ impl Report {
 }
 
 /// One loop's share of its controller's metrics.
-pub(super) struct Gauges {
+pub(crate) struct Gauges {
     report: Arc<Report>,
     id: u64,
     concurrency: i64,
@@ -235,7 +235,7 @@ impl Drop for Gauges {
 }
 
 /// One reconcile under way.
-pub(super) struct Timer {
+pub(crate) struct Timer {
     report: Arc<Report>,
     id: u64,
 }

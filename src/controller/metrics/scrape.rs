@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use prometheus::{Encoder, Registry, TextEncoder};
 use tokio_util::sync::CancellationToken;
 
-use super::{Exposition, Leadership, metrics::Report};
+use crate::controller::{Exposition, Leadership, metrics::controller::Report};
 use crate::{
     cache::Stats,
     cluster::{Cluster, Clusters},
@@ -20,7 +20,7 @@ use crate::{
 type Collect = dyn Fn(&mut Exposition<'_>) + Send + Sync;
 
 /// What the server sees of the runtime.
-pub(super) struct Shared {
+pub(crate) struct Shared {
     pub leadership: Leadership,
     pub lease: Option<String>,
     pub registry: Registry,
@@ -37,7 +37,7 @@ pub(super) struct Shared {
 type Check = dyn Fn() -> Result<(), String> + Send + Sync;
 
 #[derive(Default)]
-pub(super) struct Checks(pub Mutex<BTreeMap<String, Arc<Check>>>);
+pub(crate) struct Checks(pub Mutex<BTreeMap<String, Arc<Check>>>);
 
 impl Checks {
     pub fn failures(&self) -> Vec<String> {

@@ -19,7 +19,7 @@ use tokio::{
     sync::{Semaphore, mpsc},
 };
 
-use super::{Error, scrape::Shared};
+use crate::controller::{Error, metrics::scrape::Shared};
 
 const MAX_SCRAPES: usize = 4;
 /// A scraper that reads nothing for this long is given up on.
@@ -42,7 +42,7 @@ pub async fn listen(address: &str) -> Result<TcpListener, Error> {
     bound.map_err(|error| Error::Listen(address.into(), error))
 }
 
-pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let scrapes = Arc::new(Semaphore::new(MAX_SCRAPES));
     let routes = Router::new()
         .route(

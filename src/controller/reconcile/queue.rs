@@ -7,14 +7,14 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::Key;
+use crate::controller::Key;
 
 /// While both kinds of work wait, one turn in this many goes to the backlog.
 const BACKLOG_TURN: u64 = 8;
 
 /// Why a key is reconciled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     /// The object came with a list, or this replica has just become the leader.
     Listed,
     Resync,
@@ -32,7 +32,7 @@ impl Cause {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(crate) enum Outcome {
     Done {
         requeue_after: Option<Duration>,
     },
@@ -42,13 +42,13 @@ pub(super) enum Outcome {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     pub min: Duration,
     pub max: Duration,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Turn {
+pub(crate) struct Turn {
     pub cause: Cause,
     pub since: Instant,
 }
@@ -64,7 +64,7 @@ struct Item {
     failures: u32,
 }
 
-pub(super) struct Queue {
+pub(crate) struct Queue {
     items: HashMap<Key, Item>,
     /// Fresh changes and the backlog, each by ticket.
     lanes: [BTreeMap<u64, Key>; 2],

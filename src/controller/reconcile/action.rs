@@ -8,7 +8,7 @@ use crate::BoxError;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub struct Action {
-    pub(super) requeue_after: Option<Duration>,
+    pub(crate) requeue_after: Option<Duration>,
 }
 
 impl Action {
@@ -40,7 +40,7 @@ impl Terminal {
         Self(error.into())
     }
 
-    pub(super) fn is_behind(error: &(dyn std::error::Error + 'static)) -> bool {
+    pub(crate) fn is_behind(error: &(dyn std::error::Error + 'static)) -> bool {
         std::iter::successors(Some(error), |&error| error.source())
             .any(<dyn std::error::Error>::is::<Self>)
     }

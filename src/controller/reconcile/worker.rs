@@ -14,11 +14,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{
+use crate::controller::{
     Action, Key, Leadership, Runnable, Terminal,
-    builder::{Plan, Reconcile},
-    metrics::{Gauges, Report},
-    queue::{Cause, Outcome, Queue, Turn},
+    metrics::controller::{Gauges, Report},
+    reconcile::builder::{Plan, Reconcile},
+    reconcile::queue::{Cause, Outcome, Queue, Turn},
 };
 use crate::{
     cache::{State, Status, View},
@@ -35,7 +35,7 @@ const BATCH: usize = 256;
 /// all queued when it takes over.
 const STANDBY_KEYS: usize = 50_000;
 
-pub(super) struct Worker {
+pub(crate) struct Worker {
     plan: Plan,
     reconcile: Arc<Reconcile>,
     cluster: String,

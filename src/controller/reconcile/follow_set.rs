@@ -3,7 +3,7 @@
 use futures::{StreamExt, future::ready};
 use serde::Deserialize;
 
-use super::builder::Source;
+use crate::controller::reconcile::builder::Source;
 use crate::{
     BoxError,
     cache::{Change, FieldSelector, Namespaces, Scope, Selection, View},
@@ -18,7 +18,7 @@ struct FollowSet {
 
 /// The view of the FollowSet, and a source that yields no key itself: objects that enter the views'
 /// scope are added by those.
-pub(super) fn steer(name: &str, views: Vec<View>) -> (View, Source) {
+pub(crate) fn steer(name: &str, views: Vec<View>) -> (View, Source) {
     views
         .iter()
         .for_each(|view| view.set_namespaces(Namespaces::none()));

@@ -12,7 +12,7 @@ use kube::{Api, api::PostParams};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Leadership, leadership::Term};
+use crate::controller::{Error, Leadership, leader::leadership::Term};
 use crate::{
     cache::{Cache, FieldSelector, Scope},
     cluster::Cluster,
@@ -22,7 +22,7 @@ use crate::{
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Election {
-    pub(super) name: String,
+    pub(crate) name: String,
     namespace: Option<String>,
     identity: String,
     lease: Duration,
@@ -84,7 +84,7 @@ impl Election {
         Self { retry, ..self }
     }
 
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         let ordered = self.lease > self.renew_deadline
             && self.renew_deadline > self.retry
             && !self.retry.is_zero();
@@ -92,7 +92,7 @@ impl Election {
     }
 
     /// Takes part until `resign`, and then hands the Lease on.
-    pub(super) async fn run(
+    pub(crate) async fn run(
         self,
         cluster: Cluster,
         leadership: Leadership,

@@ -15,14 +15,15 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
-use super::{
-    Election, Exposition, Leadership, Runnable,
-    metrics::Report,
-    scrape::{Checks, Shared},
-    server, shutdown_signal,
-    worker::Worker,
-};
 use crate::cluster::{Cluster, Clusters};
+use crate::controller::{
+    Election, Exposition, Leadership, Runnable,
+    metrics::controller::Report,
+    metrics::scrape::{Checks, Shared},
+    reconcile::worker::Worker,
+    runtime::server,
+    shutdown_signal,
+};
 
 /// Why a runtime could not start, or take a controller.
 #[derive(Debug, thiserror::Error)]

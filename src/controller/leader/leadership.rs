@@ -9,7 +9,7 @@ use tokio::{
 
 /// One unbroken time as the leader.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Term {
+pub(crate) struct Term {
     pub number: u64,
     /// When it lapses unless renewed; `None` without an election.
     pub until: Option<Instant>,
@@ -19,7 +19,7 @@ pub(super) struct Term {
 ///
 /// A term lapses by the clock, so a process that was paused finds out before it does anything else.
 #[derive(Debug, Clone)]
-pub struct Leadership(pub(super) watch::Sender<Option<Term>>);
+pub struct Leadership(pub(crate) watch::Sender<Option<Term>>);
 
 impl Leadership {
     /// The standing of a replica that needs no election.
@@ -35,7 +35,7 @@ impl Leadership {
         self.term().is_some()
     }
 
-    pub(super) fn term(&self) -> Option<Term> {
+    pub(crate) fn term(&self) -> Option<Term> {
         self.0
             .borrow()
             .filter(|term| term.until.is_none_or(|until| Instant::now() < until))

@@ -12,19 +12,19 @@ use futures::{
     stream::{self, BoxStream},
 };
 
-use super::{
+use crate::controller::{
     Action, Key, Terminal, Watched,
-    descendants::{self, owner_key},
-    follow_set,
-    queue::{Backoff, Cause},
+    reconcile::descendants::{self, owner_key},
+    reconcile::follow_set,
+    reconcile::queue::{Backoff, Cause},
 };
 use crate::{
     BoxError,
     cache::{self, Entry, Object, View},
 };
 
-pub(super) type Source = BoxStream<'static, (Key, Cause)>;
-pub(super) type Reconcile =
+pub(crate) type Source = BoxStream<'static, (Key, Cause)>;
+pub(crate) type Reconcile =
     dyn Fn(Key) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync;
 
 /// A controller of one primary resource, being built.
@@ -37,14 +37,14 @@ pub struct Controller<K> {
     plan: Plan,
 }
 
-/// A controller that is ready for [`Runtime::add`](super::Runtime::add).
+/// A controller that is ready for [`Runtime::add`](crate::controller::Runtime::add).
 #[must_use]
 pub struct Runnable {
-    pub(super) plan: Plan,
-    pub(super) reconcile: Arc<Reconcile>,
+    pub(crate) plan: Plan,
+    pub(crate) reconcile: Arc<Reconcile>,
 }
 
-pub(super) struct Plan {
+pub(crate) struct Plan {
     pub name: String,
     /// The primary view first.
     pub views: Vec<View>,
@@ -165,7 +165,7 @@ impl<K: 'static> Controller<K> {
         self
     }
 
-    /// Runs on standbys too. The reconciler then has to check [`Leadership`](super::Leadership)
+    /// Runs on standbys too. The reconciler then has to check [`Leadership`](crate::controller::Leadership)
     /// before it writes. Every object is reconciled again when this replica becomes the leader.
     pub fn on_every_replica(mut self) -> Self {
         self.plan.leader_only = false;

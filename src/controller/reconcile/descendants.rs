@@ -7,15 +7,15 @@ use futures::{
     stream::{self, BoxStream, SelectAll},
 };
 
-use super::{Key, Watched, builder::Source, queue::Cause};
 use crate::cache::{Change, Entry, Mode, OwnerRef, Scope, View};
+use crate::controller::{Key, Watched, reconcile::builder::Source, reconcile::queue::Cause};
 
 // Tenants write owner references, so what they can make us follow and walk is bounded.
 const MAX_KINDS: usize = 16;
 const MAX_VISITS: usize = 128;
 
 /// The key of an owner, if it is of the primary kind.
-pub(super) fn owner_key(primary: &View, namespace: &str, owner: &OwnerRef) -> Option<Key> {
+pub(crate) fn owner_key(primary: &View, namespace: &str, owner: &OwnerRef) -> Option<Key> {
     let served = primary
         .served()
         .filter(|served| served.kind == owner.kind && served.name.group() == owner.group())?;
@@ -36,7 +36,7 @@ struct Lineage {
     changes: SelectAll<BoxStream<'static, Lead>>,
 }
 
-pub(super) fn keys<C: 'static>(primary: View, descendants: Watched<C>) -> Source {
+pub(crate) fn keys<C: 'static>(primary: View, descendants: Watched<C>) -> Source {
     let view = descendants.view.cast();
     let changes = SelectAll::from_iter([leads(descendants)]);
     let lineage = Lineage {

@@ -1,0 +1,4 @@
+//! Which replica may act.
+
+pub(crate) mod election;
+pub(crate) mod leadership;

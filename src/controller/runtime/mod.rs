@@ -1,0 +1,5 @@
+//! Runs controllers.
+
+pub(crate) mod handle;
+pub(crate) mod server;
+pub(crate) mod signal;
