@@ -23,6 +23,7 @@
 //! # Ok(()) }
 //! ```
 
+// Each folder uses only those before it: `leader`, `metrics`, `reconcile`, `runtime`.
 pub mod finalizer;
 mod leader;
 mod metrics;
@@ -37,11 +38,13 @@ pub use self::{
     predicate::Watched,
     reconcile::{
         action::{Action, Terminal},
-        builder::{Controller, Runnable},
+        builder::Controller,
         key::Key,
+        plan::Runnable,
     },
     runtime::{
-        handle::{Error, Runtime, RuntimeBuilder},
+        error::Error,
+        handle::{Runtime, RuntimeBuilder},
         server::listen,
         signal::shutdown_signal,
     },

@@ -19,6 +19,7 @@ pub struct Watched<K> {
 }
 
 impl<K> Watched<K> {
+    /// Whether a change is to wake the controller.
     pub(super) fn passes(&self, change: &Change<K>) -> bool {
         match (change, &self.test) {
             // The start of a deletion is a delete too, and finalizers depend on seeing it.

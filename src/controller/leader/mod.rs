@@ -1,4 +1,9 @@
 //! Which replica may act.
+//!
+//! An `elector` takes part in an `election` on a Lease, and tells `leadership` when a term begins,
+//! is renewed or ends. Workers see that only through a `gate`.
 
-pub(crate) mod election;
-pub(crate) mod leadership;
+pub(super) mod election;
+pub(super) mod elector;
+pub(super) mod gate;
+pub(super) mod leadership;

@@ -11,250 +11,384 @@ use std::{
 
 use parking_lot::Mutex;
 use prometheus::{
-    Gauge, Histogram, HistogramOpts, IntCounter, IntGauge, Opts, Registry, core::Collector,
+    Gauge, Histogram, IntCounter, IntGauge, Opts, Registry,
+    core::{Collector, Desc},
+    proto::MetricFamily,
 };
 use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::controller::reconcile::queue::Outcome;
+use super::registration::Registration;
 
 const RECONCILE_BUCKETS: &[f64] = &[
     0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
 ];
 const QUEUE_BUCKETS: &[f64] = &[1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0, 1000.0];
 
-/// The metrics of one controller, over all of its clusters. They leave the registry with it.
-pub(crate) struct Report {
-    pub success: IntCounter,
-    pub requeue_after: IntCounter,
-    pub terminal_errors: IntCounter,
-    pub panics: IntCounter,
-    pub timeouts: IntCounter,
-    failed: IntCounter,
-    errors: IntCounter,
-    time: Histogram,
-    max_workers: IntGauge,
-    active_workers: IntGauge,
-    depth: IntGauge,
-    adds: IntCounter,
-    retries: IntCounter,
-    queue_time: Histogram,
-    work_time: Histogram,
-    unfinished: Gauge,
-    longest: Gauge,
-    serial: AtomicU64,
-    /// When each reconcile under way began.
-    began: Mutex<HashMap<u64, Instant>>,
-    /// What each of the controller's loops waits for.
-    waiting: Mutex<BTreeMap<u64, String>>,
+/// How a reconcile ended, as the counters tell it.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::controller) enum ReconcileResult {
+    Success,
+    RequeueAfter,
+    Error,
+    TerminalError,
+    Panic,
+    Timeout,
+}
+
+/// The metrics of one controller, over all of its clusters.
+///
+/// Each worker and each reconcile holds them, and they stay in the registry until the last of
+/// those is gone. Until then no other controller can take the name.
+pub(in crate::controller) struct ControllerMetrics {
+    reconciles: ReconcileSeries,
+    queue: QueueSeries,
+    under_way: UnderWay,
+    /// Tells workers apart, and reconciles.
+    next_id: AtomicU64,
+    /// What each worker waits for. No other lock is taken under it.
+    waiting_for: Mutex<BTreeMap<u64, String>>,
+    // Dropped in this order, so that the name is free when `released` says so.
     _registration: Registration,
+    _release: DropGuard,
+    released: CancellationToken,
 }
 
-struct Registration {
-    registry: Registry,
-    collectors: Mutex<Vec<Box<dyn Collector>>>,
-}
-
-impl Registration {
-    fn add<C: Collector + Clone + 'static>(
-        &self,
-        collector: prometheus::Result<C>,
-    ) -> prometheus::Result<C> {
-        let collector = collector?;
-        self.registry.register(Box::new(collector.clone()))?;
-        self.collectors.lock().push(Box::new(collector.clone()));
-        Ok(collector)
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        for collector in self.collectors.get_mut().drain(..) {
-            let _ = self.registry.unregister(collector);
-        }
-    }
-}
-
-impl Report {
+impl ControllerMetrics {
+    /// Fails if a controller of this name has its metrics in the registry.
     pub fn register(registry: &Registry, controller: &str) -> prometheus::Result<Self> {
-        let all = Registration {
-            registry: registry.clone(),
-            collectors: Mutex::default(),
-        };
-        let opts =
-            |name: &str, help: &str| Opts::new(name, help).const_label("controller", controller);
-        let own = |name, help| opts(&format!("controller_runtime_{name}"), help);
-        let queue =
-            |name, help| opts(&format!("workqueue_{name}"), help).const_label("name", controller);
-        let counter = |opts| all.add(IntCounter::with_opts(opts));
-        let gauge = |opts| all.add(IntGauge::with_opts(opts));
-        let histogram = |opts, buckets: &[f64]| {
-            all.add(Histogram::with_opts(
-                HistogramOpts::from(opts).buckets(buckets.into()),
-            ))
-        };
-        let result = |result| {
-            counter(own("reconcile_total", "Reconciles, by result.").const_label("result", result))
-        };
-        // No action here is a rate-limited requeue, but dashboards expect the series.
-        result("requeue")?;
+        let names = Names { controller };
+        let mut registration = Registration::new(registry);
+        let released = CancellationToken::new();
         Ok(Self {
-            success: result("success")?,
-            requeue_after: result("requeue_after")?,
-            failed: result("error")?,
-            errors: counter(own("reconcile_errors_total", "Reconciles that failed."))?,
-            terminal_errors: counter(own(
-                "terminal_reconcile_errors_total",
-                "Failures that are not retried.",
-            ))?,
-            panics: counter(own("reconcile_panics_total", "Reconciles that panicked."))?,
-            timeouts: counter(own(
-                "reconcile_timeouts_total",
-                "Reconciles that timed out.",
-            ))?,
-            time: histogram(
-                own("reconcile_time_seconds", "How long reconciles take."),
-                RECONCILE_BUCKETS,
-            )?,
-            max_workers: gauge(own(
-                "max_concurrent_reconciles",
-                "Reconciles that may run at once.",
-            ))?,
-            active_workers: gauge(own("active_workers", "Reconciles under way."))?,
-            depth: gauge(queue("depth", "Keys waiting in the queue."))?,
-            adds: counter(queue("adds_total", "Keys added to the queue."))?,
-            retries: counter(queue("retries_total", "Retries after a failure."))?,
-            queue_time: histogram(
-                queue("queue_duration_seconds", "How long keys wait."),
-                QUEUE_BUCKETS,
-            )?,
-            work_time: histogram(
-                queue("work_duration_seconds", "How long keys are worked on."),
-                QUEUE_BUCKETS,
-            )?,
-            unfinished: all.add(Gauge::with_opts(queue(
-                "unfinished_work_seconds",
-                "Total age of reconciles under way.",
-            )))?,
-            longest: all.add(Gauge::with_opts(queue(
-                "longest_running_processor_seconds",
-                "Age of the oldest reconcile.",
-            )))?,
-            serial: AtomicU64::new(0),
-            began: Mutex::default(),
-            waiting: Mutex::default(),
-            _registration: all,
+            reconciles: ReconcileSeries::register(&names, &mut registration)?,
+            queue: QueueSeries::register(&names, &mut registration)?,
+            under_way: registration.add(UnderWay::new(&names)?)?,
+            next_id: AtomicU64::new(0),
+            waiting_for: Mutex::default(),
+            _registration: registration,
+            _release: released.clone().drop_guard(),
+            released,
         })
     }
 
-    pub fn fail(&self, kind: Option<&IntCounter>, cause: &str) -> Outcome {
-        tracing::warn!(cause, "the reconcile failed");
-        [&self.failed, &self.errors]
-            .into_iter()
-            .chain(kind)
-            .for_each(IntCounter::inc);
-        Outcome::Failed
-    }
-
-    /// Brings the gauges that grow with time up to date.
-    pub fn refresh(&self) {
-        let ages: Vec<f64> = self
-            .began
-            .lock()
-            .values()
-            .map(|began| began.elapsed().as_secs_f64())
-            .collect();
-        self.active_workers.set(ages.len() as i64);
-        self.unfinished
-            .set(ages.iter().fold(0.0, |sum, age| sum + age));
-        self.longest.set(ages.into_iter().fold(0.0, f64::max));
-    }
-
+    /// What the oldest of the workers that wait for a view says about it.
     pub fn waiting_for(&self) -> Option<String> {
-        self.waiting.lock().values().next().cloned()
+        let by_worker = self.waiting_for.lock();
+        by_worker.values().next().cloned()
+    }
+
+    /// Lets go of the metrics, and resolves once every worker and reconcile has.
+    pub async fn released(self: Arc<Self>) {
+        let released = self.released.clone();
+        drop(self);
+        released.cancelled().await;
+    }
+
+    fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 }
 
-/// One loop's share of its controller's metrics.
-pub(crate) struct Gauges {
-    report: Arc<Report>,
+/// Gives a controller's series their prefixes and labels.
+struct Names<'a> {
+    controller: &'a str,
+}
+
+impl Names<'_> {
+    fn reconcile(&self, name: &str, help: &str) -> Opts {
+        Opts::new(format!("controller_runtime_{name}"), help)
+            .const_label("controller", self.controller)
+    }
+
+    fn result(&self, result: &str) -> Opts {
+        self.reconcile("reconcile_total", "Reconciles, by result.")
+            .const_label("result", result)
+    }
+
+    fn queue(&self, name: &str, help: &str) -> Opts {
+        Opts::new(format!("workqueue_{name}"), help)
+            .const_label("controller", self.controller)
+            .const_label("name", self.controller)
+    }
+}
+
+struct ReconcileSeries {
+    result_success: IntCounter,
+    result_requeue_after: IntCounter,
+    result_error: IntCounter,
+    errors: IntCounter,
+    terminal_errors: IntCounter,
+    panics: IntCounter,
+    timeouts: IntCounter,
+    time: Histogram,
+    max_concurrent: IntGauge,
+}
+
+impl ReconcileSeries {
+    fn register(names: &Names<'_>, registration: &mut Registration) -> prometheus::Result<Self> {
+        // No action here is a rate-limited requeue, but dashboards expect the series.
+        registration.counter(names.result("requeue"))?;
+        let time = names.reconcile("reconcile_time_seconds", "How long reconciles take.");
+        let max_concurrent = names.reconcile(
+            "max_concurrent_reconciles",
+            "Reconciles that may run at once.",
+        );
+        let mut counter = |name, help| registration.counter(names.reconcile(name, help));
+        Ok(Self {
+            errors: counter("reconcile_errors_total", "Reconciles that failed.")?,
+            terminal_errors: counter(
+                "terminal_reconcile_errors_total",
+                "Failures that are not retried.",
+            )?,
+            panics: counter("reconcile_panics_total", "Reconciles that panicked.")?,
+            timeouts: counter("reconcile_timeouts_total", "Reconciles that timed out.")?,
+            result_success: registration.counter(names.result("success"))?,
+            result_requeue_after: registration.counter(names.result("requeue_after"))?,
+            result_error: registration.counter(names.result("error"))?,
+            time: registration.histogram(time, RECONCILE_BUCKETS)?,
+            max_concurrent: registration.gauge(max_concurrent)?,
+        })
+    }
+
+    fn count(&self, result: ReconcileResult) {
+        match result {
+            ReconcileResult::Success => return self.result_success.inc(),
+            ReconcileResult::RequeueAfter => return self.result_requeue_after.inc(),
+            ReconcileResult::Error => {}
+            ReconcileResult::TerminalError => self.terminal_errors.inc(),
+            ReconcileResult::Panic => self.panics.inc(),
+            ReconcileResult::Timeout => self.timeouts.inc(),
+        }
+        // Every kind of failure is also an error.
+        self.result_error.inc();
+        self.errors.inc();
+    }
+}
+
+struct QueueSeries {
+    depth: IntGauge,
+    adds: IntCounter,
+    retries: IntCounter,
+    wait_time: Histogram,
+    work_time: Histogram,
+}
+
+impl QueueSeries {
+    fn register(names: &Names<'_>, registration: &mut Registration) -> prometheus::Result<Self> {
+        let depth = names.queue("depth", "Keys waiting in the queue.");
+        let adds = names.queue("adds_total", "Keys added to the queue.");
+        let retries = names.queue("retries_total", "Retries after a failure.");
+        let wait_time = names.queue("queue_duration_seconds", "How long keys wait.");
+        let work_time = names.queue("work_duration_seconds", "How long keys are worked on.");
+        Ok(Self {
+            depth: registration.gauge(depth)?,
+            adds: registration.counter(adds)?,
+            retries: registration.counter(retries)?,
+            wait_time: registration.histogram(wait_time, QUEUE_BUCKETS)?,
+            work_time: registration.histogram(work_time, QUEUE_BUCKETS)?,
+        })
+    }
+}
+
+/// The reconciles under way. Their ages are worked out when they are collected, so nothing ticks.
+#[derive(Clone)]
+struct UnderWay {
+    /// When each began. Taken under the registry's lock; no other lock is taken under it.
+    began: Arc<Mutex<HashMap<u64, Instant>>>,
+    count: Gauge,
+    total_age: Gauge,
+    oldest_age: Gauge,
+}
+
+impl UnderWay {
+    fn new(names: &Names<'_>) -> prometheus::Result<Self> {
+        Ok(Self {
+            began: Arc::default(),
+            count: Gauge::with_opts(names.reconcile("active_workers", "Reconciles under way."))?,
+            total_age: Gauge::with_opts(names.queue(
+                "unfinished_work_seconds",
+                "Total age of reconciles under way.",
+            ))?,
+            oldest_age: Gauge::with_opts(names.queue(
+                "longest_running_processor_seconds",
+                "Age of the oldest reconcile.",
+            ))?,
+        })
+    }
+
+    fn gauges(&self) -> [&Gauge; 3] {
+        [&self.count, &self.total_age, &self.oldest_age]
+    }
+
+    fn ages(&self) -> Vec<Duration> {
+        let began = self.began.lock();
+        began.values().map(Instant::elapsed).collect()
+    }
+}
+
+impl Collector for UnderWay {
+    fn desc(&self) -> Vec<&Desc> {
+        self.gauges().into_iter().flat_map(Gauge::desc).collect()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let ages = self.ages();
+        let total: Duration = ages.iter().sum();
+        let oldest = ages.iter().max().unwrap_or(&Duration::ZERO);
+        self.count.set(ages.len() as f64);
+        self.total_age.set(total.as_secs_f64());
+        self.oldest_age.set(oldest.as_secs_f64());
+        self.gauges().into_iter().flat_map(Gauge::collect).collect()
+    }
+}
+
+/// One worker's share of its controller's metrics. Dropping it takes that share out of the gauges.
+pub(in crate::controller) struct WorkerMetrics {
+    controller: Arc<ControllerMetrics>,
     id: u64,
+    // What it has added to the controller's series.
     concurrency: i64,
     depth: i64,
     adds: u64,
 }
 
-impl Gauges {
-    pub fn new(report: Arc<Report>, concurrency: usize) -> Self {
-        let concurrency = concurrency.min(i32::MAX as usize) as i64;
-        report.max_workers.add(concurrency);
+impl WorkerMetrics {
+    pub fn new(controller: Arc<ControllerMetrics>, concurrency: usize) -> Self {
+        // Capped, so that the sum over clusters cannot overflow.
+        let concurrency = i32::try_from(concurrency).unwrap_or(i32::MAX).into();
+        controller.reconciles.max_concurrent.add(concurrency);
         Self {
-            id: report.serial.fetch_add(1, Ordering::Relaxed),
-            report,
+            id: controller.new_id(),
+            controller,
             concurrency,
             depth: 0,
             adds: 0,
         }
     }
 
+    /// Takes the present figures of this worker's queue.
     pub fn set_queue(&mut self, depth: usize, adds: u64) {
-        self.report
-            .depth
-            .add(depth as i64 - std::mem::replace(&mut self.depth, depth as i64));
-        self.report
-            .adds
-            .inc_by(adds - std::mem::replace(&mut self.adds, adds));
+        let depth = depth as i64;
+        self.controller.queue.depth.add(depth - self.depth);
+        self.controller.queue.adds.inc_by(adds - self.adds);
+        self.depth = depth;
+        self.adds = adds;
     }
 
-    pub fn set_waiting(&self, cause: Option<String>) {
-        let mut waiting = self.report.waiting.lock();
-        waiting.remove(&self.id);
-        waiting.extend(cause.map(|cause| (self.id, cause)));
+    pub fn set_waiting_for(&self, cause: Option<String>) {
+        let mut by_worker = self.controller.waiting_for.lock();
+        match cause {
+            Some(cause) => by_worker.insert(self.id, cause),
+            None => by_worker.remove(&self.id),
+        };
     }
 
-    pub fn count_retry(&self, is_retry: bool) {
-        self.report.retries.inc_by(is_retry.into());
+    pub fn count_retry(&self) {
+        self.controller.queue.retries.inc();
     }
 
-    pub fn start(&self, waited: Duration) -> Timer {
-        let id = self.report.serial.fetch_add(1, Ordering::Relaxed);
-        self.report.queue_time.observe(waited.as_secs_f64());
-        self.report.began.lock().insert(id, Instant::now());
-        Timer {
-            report: self.report.clone(),
+    /// Notes the start of a reconcile whose key has been in the queue for `waited`.
+    pub fn start_reconcile(&self, waited: Duration) -> ActiveReconcile {
+        let controller = self.controller.clone();
+        let id = controller.new_id();
+        let began = Instant::now();
+        controller.queue.wait_time.observe(waited.as_secs_f64());
+        controller.under_way.began.lock().insert(id, began);
+        ActiveReconcile {
+            controller,
             id,
+            began,
         }
     }
 }
 
-impl Drop for Gauges {
+impl Drop for WorkerMetrics {
     fn drop(&mut self) {
-        self.report.max_workers.sub(self.concurrency);
-        self.set_queue(0, self.adds);
-        self.set_waiting(None);
+        let controller = &self.controller;
+        controller.reconciles.max_concurrent.sub(self.concurrency);
+        controller.queue.depth.sub(self.depth);
+        self.set_waiting_for(None);
     }
 }
 
-/// One reconcile under way.
-pub(crate) struct Timer {
-    report: Arc<Report>,
+/// One reconcile under way. Dropping it records the time, so a cancelled one counts too.
+pub(in crate::controller) struct ActiveReconcile {
+    controller: Arc<ControllerMetrics>,
     id: u64,
+    began: Instant,
 }
 
-impl Timer {
-    pub fn report(&self) -> &Report {
-        &self.report
+impl ActiveReconcile {
+    pub fn count(&self, result: ReconcileResult) {
+        self.controller.reconciles.count(result);
     }
 }
 
-impl Drop for Timer {
+impl Drop for ActiveReconcile {
     fn drop(&mut self) {
-        let seconds = self
-            .report
-            .began
-            .lock()
-            .remove(&self.id)
-            .map_or(0.0, |began| began.elapsed().as_secs_f64());
-        self.report.time.observe(seconds);
-        self.report.work_time.observe(seconds);
+        self.controller.under_way.began.lock().remove(&self.id);
+        let seconds = self.began.elapsed().as_secs_f64();
+        self.controller.reconciles.time.observe(seconds);
+        self.controller.queue.work_time.observe(seconds);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::FutureExt;
+    use prometheus::TextEncoder;
+
+    use super::*;
+
+    fn register(registry: &Registry) -> Arc<ControllerMetrics> {
+        Arc::new(ControllerMetrics::register(registry, "c").unwrap())
+    }
+
+    fn value(registry: &Registry, family: &str) -> f64 {
+        let text = TextEncoder.encode_to_string(&registry.gather()).unwrap();
+        let line = text.lines().find(|line| line.starts_with(family)).unwrap();
+        line.rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_registry_has_the_present_ages_of_reconciles() {
+        let registry = Registry::new();
+        let worker = WorkerMetrics::new(register(&registry), 4);
+        let _older = worker.start_reconcile(Duration::ZERO);
+        tokio::time::advance(Duration::from_secs(2)).await;
+        let _newer = worker.start_reconcile(Duration::ZERO);
+        tokio::time::advance(Duration::from_secs(3)).await;
+        assert_eq!(value(&registry, "controller_runtime_active_workers"), 2.0);
+        assert_eq!(value(&registry, "workqueue_unfinished_work_seconds"), 8.0);
+        assert_eq!(value(&registry, "workqueue_longest_running"), 5.0);
+    }
+
+    #[test]
+    fn a_worker_that_ends_takes_only_its_own_keys_out_of_the_depth() {
+        let registry = Registry::new();
+        let controller = register(&registry);
+        let mut staying = WorkerMetrics::new(controller.clone(), 4);
+        let mut ending = WorkerMetrics::new(controller, 4);
+        staying.set_queue(2, 2);
+        ending.set_queue(5, 5);
+        assert_eq!(value(&registry, "workqueue_depth"), 7.0);
+        drop(ending);
+        assert_eq!(value(&registry, "workqueue_depth"), 2.0);
+    }
+
+    #[tokio::test]
+    async fn the_name_is_released_with_the_last_reconcile() {
+        let registry = Registry::new();
+        let controller = register(&registry);
+        let reconcile = WorkerMetrics::new(controller.clone(), 4).start_reconcile(Duration::ZERO);
+        let mut released = pin!(controller.released());
+        assert_eq!(released.as_mut().now_or_never(), None);
+        assert!(ControllerMetrics::register(&registry, "c").is_err());
+        drop(reconcile);
+        assert_eq!(released.now_or_never(), Some(()));
+        assert!(ControllerMetrics::register(&registry, "c").is_ok());
     }
 }

@@ -1,67 +1,110 @@
-//! What a runtime shows to scrapers and probes.
+//! A runtime's registry together with its computed series, and the two ways to read them.
+//!
+//! The computed series are a collector in the registry, so `Registry::gather` returns them. A
+//! scrape makes that collector yield nothing, and streams them after the rest instead.
 
 use std::{
-    collections::BTreeMap,
+    cell::Cell,
+    collections::{BTreeMap, HashMap},
     io,
     sync::{Arc, Weak},
 };
 
 use parking_lot::Mutex;
-use prometheus::{Encoder, Registry, TextEncoder};
-use tokio_util::sync::CancellationToken;
+use prometheus::{
+    Encoder, Registry, TextEncoder,
+    core::{Collector, Desc},
+    proto::MetricFamily,
+};
+use tokio::runtime::Handle;
 
-use crate::controller::{Exposition, Leadership, metrics::controller::Report};
+use super::{clusters, exposition::Exposition};
 use crate::{
-    cache::Stats,
     cluster::{Cluster, Clusters},
-    connection::Health,
+    controller::leader::leadership::Leadership,
 };
 
-type Collect = dyn Fn(&mut Exposition<'_>) + Send + Sync;
+const TASKS: &str = "watchkeeper_tasks";
+const TASKS_HELP: &str = "Asynchronous tasks that are alive.";
 
-/// What the server sees of the runtime.
-pub(crate) struct Shared {
-    pub leadership: Leadership,
-    pub lease: Option<String>,
-    pub registry: Registry,
-    pub cluster: Cluster,
+type WriteSeries = dyn Fn(&mut Exposition<'_>) + Send + Sync;
+
+/// Every metric of one runtime.
+///
+/// Lock order: the registry's own lock, which a `gather` holds throughout, and then one of the
+/// two here. Each of those is held only to change or copy its list, and never while series are written.
+pub(in crate::controller) struct Metrics {
+    registry: Registry,
+    cluster: Cluster,
+    /// The name of the Lease, if there is an election.
+    lease: Option<String>,
+    leadership: Leadership,
+    /// Kept because a `gather` may come from any thread.
+    tokio: Option<Handle>,
     /// By the controller that runs across them.
-    pub maps: Mutex<BTreeMap<String, Clusters>>,
-    pub reports: Mutex<Vec<Weak<Report>>>,
-    pub collectors: Mutex<Vec<Arc<Collect>>>,
-    pub health: Checks,
-    pub readiness: Checks,
-    pub resign: CancellationToken,
+    cluster_maps: Mutex<BTreeMap<String, Clusters>>,
+    exposed: Mutex<Vec<Arc<WriteSeries>>>,
 }
 
-type Check = dyn Fn() -> Result<(), String> + Send + Sync;
-
-#[derive(Default)]
-pub(crate) struct Checks(pub Mutex<BTreeMap<String, Arc<Check>>>);
-
-impl Checks {
-    pub fn failures(&self) -> Vec<String> {
-        let checks = self.0.lock().clone();
-        checks
-            .iter()
-            .filter_map(|(name, check)| check().err().map(|cause| format!("{name}: {cause}")))
-            .collect()
-    }
-}
-
-impl Shared {
-    pub fn scrape(&self, mut sink: &mut dyn io::Write) {
-        self.reports.lock().retain(|report| {
-            report
-                .upgrade()
-                .inspect(|report| report.refresh())
-                .is_some()
+impl Metrics {
+    pub fn new(cluster: Cluster, lease: Option<String>, leadership: Leadership) -> Arc<Self> {
+        let metrics = Arc::new(Self {
+            registry: Registry::new(),
+            cluster,
+            lease,
+            leadership,
+            tokio: Handle::try_current().ok(),
+            cluster_maps: Mutex::default(),
+            exposed: Mutex::default(),
         });
-        let mut text = Vec::new();
-        let _ = TextEncoder::new().encode(&self.registry.gather(), &mut text);
-        let _ = sink.write_all(&text);
+        let collectors: [Box<dyn Collector>; _] = [
+            Box::new(ComputedSeries::of(&metrics)),
+            #[cfg(target_os = "linux")]
+            Box::new(prometheus::process_collector::ProcessCollector::for_self()),
+        ];
+        for collector in collectors {
+            let registered = metrics.registry.register(collector);
+            registered.expect("no name is taken in a new registry");
+        }
+        metrics
+    }
 
-        let mut out = Exposition::new(&mut sink);
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// Reports on the clusters of a map for as long as `controller` runs across them.
+    pub fn add_clusters(&self, controller: &str, clusters: Clusters) {
+        self.cluster_maps.lock().insert(controller.into(), clusters);
+    }
+
+    pub fn remove_clusters(&self, controller: &str) {
+        self.cluster_maps.lock().remove(controller);
+    }
+
+    pub fn expose(&self, write: impl Fn(&mut Exposition<'_>) + Send + Sync + 'static) {
+        self.exposed.lock().push(Arc::new(write));
+    }
+
+    pub fn clear_exposed(&self) {
+        self.exposed.lock().clear();
+    }
+
+    /// Writes every series as text, with only the kept ones in memory at once. It may block.
+    pub fn scrape(&self, sink: &mut dyn io::Write) {
+        let _computing = Computing::begin();
+        // The encoder makes many small writes, each of which would be a piece of the response.
+        let mut kept = Vec::new();
+        if let Err(error) = TextEncoder::new().encode(&self.registry.gather(), &mut kept) {
+            tracing::warn!(%error, "cannot encode all of the registry's metrics");
+        }
+        // This fails when the scraper has gone.
+        if sink.write_all(&kept).is_ok() {
+            self.write_computed(&mut Exposition::new(sink));
+        }
+    }
+
+    fn write_computed(&self, out: &mut Exposition<'_>) {
         if let Some(lease) = &self.lease {
             out.gauge(
                 "leader_election_master_status",
@@ -69,98 +112,207 @@ impl Shared {
             );
             out.sample(&[("name", lease)], u8::from(self.leadership.is_leader()));
         }
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            out.gauge("watchkeeper_tasks", "Asynchronous tasks that are alive.");
-            out.sample(&[], runtime.metrics().num_alive_tasks());
+        if let Some(tokio) = &self.tokio {
+            out.gauge(TASKS, TASKS_HELP);
+            out.sample(&[], tokio.metrics().num_alive_tasks());
         }
-        let others: Vec<_> = self
-            .maps
-            .lock()
-            .values()
-            .flat_map(Clusters::all)
-            .map(|(_, cluster)| cluster)
-            .collect();
-        let by_name: BTreeMap<_, _> = others
-            .iter()
-            .chain([&self.cluster])
-            .map(|cluster| (cluster.name(), cluster))
-            .collect();
-        write_clusters(
-            &by_name.into_values().cloned().collect::<Vec<_>>(),
-            &mut out,
-        );
-        let collectors = self.collectors.lock().clone();
-        collectors.iter().for_each(|collect| collect(&mut out));
+        clusters::write(&self.clusters(), out);
+        let exposed = self.exposed.lock().clone();
+        for write in exposed {
+            write(out);
+        }
+    }
+
+    /// One cluster of each name, in order. The runtime's own wins over one in a map.
+    fn clusters(&self) -> Vec<Cluster> {
+        let maps = self.cluster_maps.lock().clone();
+        let mut by_name = BTreeMap::new();
+        for (_, cluster) in maps.values().flat_map(Clusters::all) {
+            by_name.insert(cluster.name().to_owned(), cluster);
+        }
+        by_name.insert(self.cluster.name().to_owned(), self.cluster.clone());
+        by_name.into_values().collect()
     }
 }
 
-fn write_clusters(clusters: &[Cluster], out: &mut Exposition<'_>) {
-    out.gauge(
-        "watchkeeper_cluster_up",
-        "Whether the cluster's API server answers.",
-    );
-    for cluster in clusters {
-        out.sample(
-            &[("cluster", cluster.name())],
-            u8::from(cluster.connection().health() == Health::Up),
-        );
+thread_local! {
+    static IS_COMPUTING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// While one of these lives, its thread sees to the computed series, and a `gather` there leaves
+/// them out. `gather` takes no argument that could say so, but it calls each collector on the
+/// caller's thread.
+struct Computing;
+
+impl Computing {
+    /// `None` if this thread is at it already.
+    fn begin() -> Option<Self> {
+        let was_computing = IS_COMPUTING.replace(true);
+        if was_computing { None } else { Some(Self) }
+    }
+}
+
+impl Drop for Computing {
+    fn drop(&mut self) {
+        IS_COMPUTING.set(false);
+    }
+}
+
+/// The computed series, as the registry sees them.
+struct ComputedSeries {
+    /// Weak, as the metrics hold the registry.
+    metrics: Weak<Metrics>,
+    /// A registry knows a collector by its descriptors. Most families are not known in advance,
+    /// so one stands for all.
+    descriptor: Desc,
+}
+
+impl ComputedSeries {
+    fn of(metrics: &Arc<Metrics>) -> Self {
+        let descriptor = Desc::new(TASKS.into(), TASKS_HELP.into(), Vec::new(), HashMap::new());
+        Self {
+            metrics: Arc::downgrade(metrics),
+            descriptor: descriptor.expect("the name and the help are valid"),
+        }
+    }
+}
+
+impl Collector for ComputedSeries {
+    fn desc(&self) -> Vec<&Desc> {
+        vec![&self.descriptor]
     }
 
-    let stats: Vec<_> = clusters
-        .iter()
-        .map(|cluster| (cluster.name(), cluster.cache().stats()))
-        .collect();
-    let mut family = |name: &str, help, value: fn(&Stats) -> u64| {
-        let name = format!("watchkeeper_cache_{name}");
-        if name.ends_with("_total") {
-            out.counter(&name, help)
-        } else {
-            out.gauge(&name, help)
-        }
-        for (cluster, (resource, stats)) in stats
-            .iter()
-            .flat_map(|(name, all)| all.iter().map(move |one| (name, one)))
+    fn collect(&self) -> Vec<MetricFamily> {
+        let mut families = Vec::new();
+        if let Some(_computing) = Computing::begin()
+            && let Some(metrics) = self.metrics.upgrade()
         {
-            out.sample(
-                &[("cluster", cluster), ("resource", resource.as_str())],
-                value(stats),
-            );
+            metrics.write_computed(&mut Exposition::gathering(&mut families));
         }
-    };
-    family("objects", "Objects in the cache.", |stats| {
-        stats.objects as u64
-    });
-    family(
-        "bytes",
-        "Packed size of the objects in the cache.",
-        |stats| stats.bytes as u64,
-    );
-    family(
-        "synced",
-        "Whether every view of the resource can be read.",
-        |stats| stats.synced.into(),
-    );
-    family(
-        "watches",
-        "Watches that are open or being retried.",
-        |stats| stats.watches as u64,
-    );
-    family("relists_total", "Lists after the first.", |stats| {
-        stats.relists
-    });
-    family("errors_total", "Lists and watches that failed.", |stats| {
-        stats.errors
-    });
-
-    let mut requests = BTreeMap::<_, u64>::new();
-    for (labels, count) in clusters
-        .iter()
-        .flat_map(|cluster| cluster.connection().transport().requests())
-    {
-        *requests.entry(labels).or_default() += count;
+        families
     }
-    out.counter("rest_client_requests_total", "Requests to API servers.");
-    for ([code, method, host], count) in &requests {
-        out.sample(&[("code", code), ("method", method), ("host", host)], count);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+    use crate::testing::Memory;
+
+    fn metrics_of(memory: &Memory) -> Arc<Metrics> {
+        let lease = Some("lease".into());
+        let metrics = Metrics::new(memory.cluster().clone(), lease, Leadership::always());
+        metrics.expose(|out| {
+            out.gauge("watchkeeper_exposed", "The author's.");
+            out.sample(&[("a", "b")], 7);
+        });
+        metrics
+    }
+
+    fn gathered(metrics: &Metrics) -> String {
+        let families = metrics.registry().gather();
+        TextEncoder.encode_to_string(&families).unwrap()
+    }
+
+    fn scraped(metrics: &Metrics) -> String {
+        let mut text = Vec::new();
+        metrics.scrape(&mut text);
+        String::from_utf8(text).unwrap()
+    }
+
+    /// Each series without its value, in order.
+    fn series(text: &str) -> Vec<&str> {
+        let samples = text.lines().filter(|line| !line.starts_with('#'));
+        let mut all: Vec<_> = samples
+            .map(|line| line.rsplit_once(' ').unwrap().0)
+            .collect();
+        all.sort_unstable();
+        all
+    }
+
+    #[tokio::test]
+    async fn the_registry_has_the_computed_series() {
+        let memory = Memory::new();
+        let _pods = memory.view::<Pod>(&[]);
+        let text = gathered(&metrics_of(&memory));
+        for line in [
+            r#"leader_election_master_status{name="lease"} 1"#,
+            "# TYPE watchkeeper_cluster_up gauge",
+            r#"watchkeeper_cache_synced{cluster="",resource="pods"} 1"#,
+            r#"watchkeeper_exposed{a="b"} 7"#,
+            "# TYPE watchkeeper_cache_relists_total counter",
+        ] {
+            assert!(text.lines().any(|found| found == line), "{line} in {text}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_scrape_has_each_series_of_the_registry_once() {
+        let memory = Memory::new();
+        let _pods = memory.view::<Pod>(&[]);
+        let metrics = metrics_of(&memory);
+        let scraped = scraped(&metrics);
+        assert_eq!(series(&scraped), series(&gathered(&metrics)));
+        assert_eq!(scraped.matches("watchkeeper_exposed{").count(), 1);
+    }
+
+    #[tokio::test]
+    async fn a_gather_on_another_thread_is_whole_during_a_scrape() {
+        let metrics = metrics_of(&Memory::new());
+        let _computing = Computing::begin();
+        let text = std::thread::spawn(move || gathered(&metrics))
+            .join()
+            .unwrap();
+        assert!(text.contains("watchkeeper_exposed{"), "{text}");
+        assert!(text.contains(TASKS), "{text}");
+    }
+
+    #[tokio::test]
+    async fn a_scrape_sends_series_while_it_computes_them() {
+        const SERIES: usize = 50_000;
+
+        /// Checks at each write that little has been computed since the one before.
+        struct Scraper {
+            unsent: Arc<AtomicUsize>,
+            received: usize,
+        }
+
+        impl io::Write for Scraper {
+            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+                assert!(self.unsent.swap(0, Relaxed) < SERIES / 10);
+                self.received += memchr::memmem::find_iter(bytes, b"many{").count();
+                Ok(bytes.len())
+            }
+
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+
+        let metrics = metrics_of(&Memory::new());
+        let unsent = Arc::new(AtomicUsize::new(0));
+        let mut scraper = Scraper {
+            unsent: unsent.clone(),
+            received: 0,
+        };
+        metrics.expose(move |out| {
+            out.gauge("many", "One series an object.");
+            for number in 0..SERIES {
+                unsent.fetch_add(1, Relaxed);
+                out.sample(&[("name", &number.to_string())], 1);
+            }
+        });
+        metrics.scrape(&mut scraper);
+        assert_eq!(scraper.received, SERIES);
+    }
+
+    #[tokio::test]
+    async fn a_registry_does_not_keep_its_runtimes_series_alive() {
+        let registry = metrics_of(&Memory::new()).registry().clone();
+        let text = TextEncoder.encode_to_string(&registry.gather()).unwrap();
+        assert!(!text.contains("watchkeeper_"), "{text}");
     }
 }

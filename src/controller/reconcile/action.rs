@@ -5,10 +5,23 @@ use std::time::Duration;
 use crate::BoxError;
 
 /// What to do after a successful reconcile. It has the constructors of kube's `Action`.
+///
+/// ```
+/// use std::time::Duration;
+/// use watchkeeper::controller::Action;
+///
+/// fn next(is_rolling_out: bool) -> Action {
+///     if is_rolling_out {
+///         Action::requeue(Duration::from_secs(30))
+///     } else {
+///         Action::await_change()
+///     }
+/// }
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub struct Action {
-    pub(crate) requeue_after: Option<Duration>,
+    pub(super) requeue_after: Option<Duration>,
 }
 
 impl Action {
@@ -30,6 +43,17 @@ impl Action {
 /// An error that trying again cannot mend: the key waits for its next change, without backoff.
 ///
 /// Return it from a reconciler, or have it among the `source`s of your own error.
+///
+/// ```
+/// use watchkeeper::controller::{Action, Terminal};
+///
+/// fn check(replicas: i32) -> Result<Action, Terminal> {
+///     if replicas < 0 {
+///         return Err(Terminal::new("replicas is negative"));
+///     }
+///     Ok(Action::await_change())
+/// }
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Terminal(BoxError);
@@ -40,7 +64,8 @@ impl Terminal {
         Self(error.into())
     }
 
-    pub(crate) fn is_behind(error: &(dyn std::error::Error + 'static)) -> bool {
+    /// Whether `error` or any of its sources is terminal.
+    pub(super) fn is_behind(error: &(dyn std::error::Error + 'static)) -> bool {
         std::iter::successors(Some(error), |&error| error.source())
             .any(<dyn std::error::Error>::is::<Self>)
     }

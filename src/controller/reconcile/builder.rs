@@ -1,60 +1,55 @@
 //! Says what wakes a controller, and what it then does.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use futures::{
-    FutureExt, Stream, StreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream},
-};
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 
-use crate::controller::{
-    Action, Key, Terminal, Watched,
-    reconcile::descendants::{self, owner_key},
-    reconcile::follow_set,
-    reconcile::queue::{Backoff, Cause},
+use super::{
+    action::{Action, Terminal},
+    descendants, follow_set,
+    key::Key,
+    plan::{Plan, Runnable},
+    queue::{Backoff, Cause},
+    sources,
 };
 use crate::{
     BoxError,
     cache::{self, Entry, Object, View},
+    controller::{leader::gate::RunsOn, predicate::Watched},
 };
-
-pub(crate) type Source = BoxStream<'static, (Key, Cause)>;
-pub(crate) type Reconcile =
-    dyn Fn(Key) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync;
 
 /// A controller of one primary resource, being built.
 ///
 /// No reconcile starts until every view given here has synced, and none while one is stale. A
 /// forbidden namespace holds back only the keys in it.
+///
+/// ```no_run
+/// use std::sync::Arc;
+/// use watchkeeper::{
+///     BoxError,
+///     cache::Scope,
+///     controller::{Action, Controller},
+///     k8s_openapi::api::apps::v1::{Deployment, ReplicaSet},
+/// };
+///
+/// async fn reconcile(deployment: Arc<Deployment>, _: Arc<()>) -> Result<Action, BoxError> {
+///     println!("{:?}", deployment.status);
+///     Ok(Action::await_change())
+/// }
+///
+/// # fn demo(cache: watchkeeper::cache::Cache, runtime: watchkeeper::controller::Runtime) -> Result<(), BoxError> {
+/// let deployments = cache.follow::<Deployment>(Scope::all());
+/// let replica_sets = cache.follow::<ReplicaSet>(Scope::all());
+/// let controller = Controller::new("rollouts", &deployments).owns(&replica_sets).concurrency(8);
+/// runtime.add(controller.reconcile(reconcile, Arc::new(())))?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct Controller<K> {
     primary: View<K>,
+    /// The name of the FollowSet that chooses the namespaces.
+    follow_set: Option<String>,
     plan: Plan,
-}
-
-/// A controller that is ready for [`Runtime::add`](crate::controller::Runtime::add).
-#[must_use]
-pub struct Runnable {
-    pub(crate) plan: Plan,
-    pub(crate) reconcile: Arc<Reconcile>,
-}
-
-pub(crate) struct Plan {
-    pub name: String,
-    /// The primary view first.
-    pub views: Vec<View>,
-    pub sources: Vec<Source>,
-    pub follow_set: Option<String>,
-    pub resync: Option<Duration>,
-    pub concurrency: usize,
-    pub timeout: Option<Duration>,
-    pub backoff: Backoff,
-    pub leader_only: bool,
 }
 
 impl<K: 'static> Controller<K> {
@@ -62,25 +57,15 @@ impl<K: 'static> Controller<K> {
     /// metrics and logs.
     pub fn new(name: impl Into<String>, primary: impl Into<Watched<K>>) -> Self {
         let primary = primary.into();
-        let plan = Plan {
-            name: name.into(),
-            views: Vec::new(),
-            sources: Vec::new(),
-            follow_set: None,
-            resync: None,
-            concurrency: 4,
-            timeout: None,
-            backoff: Backoff {
-                min: Duration::from_millis(5),
-                max: Duration::from_secs(1000),
-            },
-            leader_only: true,
-        };
+        let view = primary.view.clone();
+        let mut plan = Plan::new(name.into(), view.cast());
+        let own_keys = sources::mapped(primary, Cause::Changed, |entry| [Key::from(entry)]);
+        plan.sources.push(own_keys);
         Self {
-            primary: primary.view.clone(),
+            primary: view,
+            follow_set: None,
             plan,
         }
-        .source(primary, Cause::Changed, |entry| [Key::from(entry)])
     }
 
     /// Also reconciles an object when one of these, that has an owner reference to it, changes.
@@ -90,7 +75,7 @@ impl<K: 'static> Controller<K> {
             child
                 .owners()
                 .iter()
-                .filter_map(|owner| owner_key(&primary, child.namespace(), owner))
+                .filter_map(|owner| sources::owner_key(&primary, child.namespace(), owner))
                 .collect::<Vec<_>>()
         })
     }
@@ -100,7 +85,7 @@ impl<K: 'static> Controller<K> {
     /// takes the right to list and watch them: at most 16 kinds, and never Secrets or Events.
     pub fn descendants<C: 'static>(mut self, descendants: impl Into<Watched<C>>) -> Self {
         let descendants = descendants.into();
-        self.plan.views.push(descendants.view.cast());
+        self.plan.views.add(descendants.view.cast());
         self.plan
             .sources
             .push(descendants::keys(self.primary.cast(), descendants));
@@ -110,19 +95,23 @@ impl<K: 'static> Controller<K> {
     /// Also reconciles the keys that `map` gives for each of these that changes. For an update it
     /// is asked about both the old and the new state.
     pub fn watches<W: 'static, I>(
-        self,
+        mut self,
         watched: impl Into<Watched<W>>,
         map: impl Fn(&Entry<W>) -> I + Send + 'static,
     ) -> Self
     where
         I: IntoIterator<Item = Key>,
     {
-        self.source(watched.into(), Cause::Related, map)
+        let watched = watched.into();
+        self.plan.views.add(watched.view.cast());
+        let keys = sources::mapped(watched, Cause::Related, map);
+        self.plan.sources.push(keys);
+        self
     }
 
     /// Waits for a view that the reconciler reads, without being woken by it.
     pub fn reads<R>(mut self, view: &View<R>) -> Self {
-        self.plan.views.push(view.cast());
+        self.plan.views.add(view.cast());
         self
     }
 
@@ -143,7 +132,7 @@ impl<K: 'static> Controller<K> {
     /// Keeps the namespaces of all of this controller's views equal to those of a FollowSet, and
     /// empty while there is no such set. Make the views with [`cache::Namespaces::none`].
     pub fn namespaces_from(mut self, follow_set: impl Into<String>) -> Self {
-        self.plan.follow_set = Some(follow_set.into());
+        self.follow_set = Some(follow_set.into());
         self
     }
 
@@ -168,7 +157,7 @@ impl<K: 'static> Controller<K> {
     /// Runs on standbys too. The reconciler then has to check [`Leadership`](crate::controller::Leadership)
     /// before it writes. Every object is reconciled again when this replica becomes the leader.
     pub fn on_every_replica(mut self) -> Self {
-        self.plan.leader_only = false;
+        self.plan.runs_on = RunsOn::EveryReplica;
         self
     }
 
@@ -183,55 +172,14 @@ impl<K: 'static> Controller<K> {
         F: Future<Output = Result<Action, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        if let Some(name) = &self.plan.follow_set {
-            let (set, steering) = follow_set::steer(name, self.plan.views.clone());
-            self.plan.views.push(set);
-            self.plan.sources.push(steering);
+        if let Some(name) = &self.follow_set {
+            follow_set::take_namespaces_from(name, &mut self.plan);
         }
-        let reconcile = move |key| {
-            reconcile(key, context.clone())
-                .map(|result| result.map_err(Into::into))
-                .boxed()
-        };
+        let reconcile = move |key| reconcile(key, context.clone()).err_into().boxed();
         Runnable {
             plan: self.plan,
             reconcile: Arc::new(reconcile),
         }
-    }
-
-    fn source<W: 'static, I>(
-        mut self,
-        watched: Watched<W>,
-        cause: Cause,
-        map: impl Fn(&Entry<W>) -> I + Send + 'static,
-    ) -> Self
-    where
-        I: IntoIterator<Item = Key>,
-    {
-        self.plan.views.push(watched.view.cast());
-        let keys = watched
-            .view
-            .changes()
-            .with_backlog()
-            .flat_map(move |(change, listed)| {
-                let keys = || {
-                    change
-                        .entries()
-                        .filter(|_| watched.passes(&change))
-                        .flat_map(&map)
-                        .collect()
-                };
-                let mut keys: Vec<Key> =
-                    catch_unwind(AssertUnwindSafe(keys)).unwrap_or_else(|_| {
-                        tracing::error!(?change, "a predicate or a mapping panicked");
-                        Vec::new()
-                    });
-                keys.dedup();
-                let cause = if listed { Cause::Listed } else { cause };
-                stream::iter(keys.into_iter().map(move |key| (key, cause)))
-            });
-        self.plan.sources.push(keys.boxed());
-        self
     }
 }
 
@@ -249,15 +197,15 @@ impl<K: Object> Controller<K> {
         E: Into<BoxError>,
     {
         // The views were synced when this turn began, so a lapse since then is not the key's fault.
-        let (primary, reconcile) = (self.primary.accept_stale(), Arc::new(reconcile));
+        let primary = self.primary.accept_stale();
+        let reconcile = Arc::new(reconcile);
         let by_key = move |key: Key, context| {
-            let (primary, reconcile) = (primary.clone(), reconcile.clone());
+            let primary = primary.clone();
+            let reconcile = reconcile.clone();
             async move {
-                match primary.get(&key.namespace, &key.name).await {
-                    Ok(Some(object)) => reconcile(object, context).await.map_err(Into::into),
-                    Ok(None) | Err(cache::Error::NotFollowed { .. }) => Ok(Action::await_change()),
-                    Err(error @ cache::Error::Decode { .. }) => Err(Terminal::new(error).into()),
-                    Err(error) => Err::<_, BoxError>(error.into()),
+                match read_object(&primary, &key).await? {
+                    Some(object) => reconcile(object, context).await.map_err(Into::into),
+                    None => Ok::<_, BoxError>(Action::await_change()),
                 }
             }
         };
@@ -265,14 +213,19 @@ impl<K: Object> Controller<K> {
     }
 }
 
-impl<K> std::fmt::Debug for Controller<K> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Controller").field(&self.plan.name).finish()
+/// The object of a key, or `None` if it is gone or has left the view's scope.
+async fn read_object<K: Object>(primary: &View<K>, key: &Key) -> Result<Option<Arc<K>>, BoxError> {
+    match primary.get(&key.namespace, &key.name).await {
+        Ok(object) => Ok(object),
+        Err(cache::Error::NotFollowed { .. }) => Ok(None),
+        // The same bytes would fail to decode again.
+        Err(error @ cache::Error::Decode { .. }) => Err(Terminal::new(error).into()),
+        Err(error) => Err(error.into()),
     }
 }
 
-impl std::fmt::Debug for Runnable {
+impl<K> std::fmt::Debug for Controller<K> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Runnable").field(&self.plan.name).finish()
+        f.debug_tuple("Controller").field(&self.plan.name).finish()
     }
 }

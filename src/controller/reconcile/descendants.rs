@@ -1,133 +1,146 @@
 //! Finds the primary objects above a changed object, through owners of any kind.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use futures::{
     StreamExt,
     stream::{self, BoxStream, SelectAll},
 };
 
-use crate::cache::{Change, Entry, Mode, OwnerRef, Scope, View};
-use crate::controller::{Key, Watched, reconcile::builder::Source, reconcile::queue::Cause};
+use super::{
+    key::Key,
+    queue::Cause,
+    sources::{Source, owner_key},
+};
+use crate::{
+    cache::{Entry, Mode, OwnerRef, Scope, View},
+    controller::predicate::Watched,
+};
 
 // Tenants write owner references, so what they can make us follow and walk is bounded.
 const MAX_KINDS: usize = 16;
 const MAX_VISITS: usize = 128;
 
-/// The key of an owner, if it is of the primary kind.
-pub(crate) fn owner_key(primary: &View, namespace: &str, owner: &OwnerRef) -> Option<Key> {
-    let served = primary
-        .served()
-        .filter(|served| served.kind == owner.kind && served.name.group() == owner.group())?;
-    Some(Key::new(
-        if served.namespaced { namespace } else { "" },
-        &*owner.name,
-    ))
-}
-
-/// The states of a changed object, and whether it came with a list.
-type Lead = (Vec<Entry>, bool);
-
-struct Lineage {
-    primary: View,
-    descendants: View,
-    /// The kinds between the two, by group and kind.
-    between: HashMap<(String, String), View>,
-    changes: SelectAll<BoxStream<'static, Lead>>,
-}
-
-pub(crate) fn keys<C: 'static>(primary: View, descendants: Watched<C>) -> Source {
-    let view = descendants.view.cast();
-    let changes = SelectAll::from_iter([leads(descendants)]);
-    let lineage = Lineage {
+/// The keys of the primary objects above each of `descendants` that changes, and above each
+/// changed object between the two.
+pub(super) fn keys<C: 'static>(primary: View, descendants: Watched<C>) -> Source {
+    let walker = OwnerWalker {
         primary,
-        descendants: view,
+        descendants: descendants.view.cast(),
         between: HashMap::new(),
-        changes,
+        changes: SelectAll::from_iter([changes_of(descendants)]),
     };
-    let step = |mut lineage: Lineage| async {
-        let (entries, listed) = lineage.changes.next().await?;
-        let cause = if listed {
+    let batches = stream::unfold(walker, |mut walker| async {
+        let Changed { states, cause } = walker.changes.next().await?;
+        let keys = walker.keys_above(states).await;
+        let batch = stream::iter(keys.into_iter().map(move |key| (key, cause)));
+        Some((batch, walker))
+    });
+    batches.flatten().boxed()
+}
+
+/// A changed object of any kind.
+struct Changed {
+    /// Before and after, as its owners may differ. Empty if a predicate filters the change out.
+    states: Vec<Entry>,
+    cause: Cause,
+}
+
+fn changes_of<C: 'static>(watched: Watched<C>) -> BoxStream<'static, Changed> {
+    let changes = watched.view.changes().with_backlog();
+    let changes = changes.map(move |(change, is_listed)| {
+        // A predicate that panics filters nothing out.
+        let passes = catch_unwind(AssertUnwindSafe(|| watched.passes(&change))).unwrap_or(true);
+        let states = if passes {
+            change.entries().map(Entry::cast).collect()
+        } else {
+            Vec::new()
+        };
+        let cause = if is_listed {
             Cause::Listed
         } else {
             Cause::Related
         };
-        let keys = lineage
-            .climb(entries)
-            .await
-            .into_iter()
-            .map(move |key| (key, cause));
-        Some((stream::iter(keys), lineage))
-    };
-    stream::unfold(lineage, step).flatten().boxed()
+        Changed { states, cause }
+    });
+    changes.boxed()
 }
 
-fn leads<C: 'static>(watched: Watched<C>) -> BoxStream<'static, Lead> {
-    let changes = watched.view.changes().with_backlog();
-    let lead = move |(change, listed): (Change<C>, bool)| {
-        let passes =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| watched.passes(&change)))
-                .unwrap_or(true);
-        (
-            change
-                .entries()
-                .filter(|_| passes)
-                .map(Entry::cast)
-                .collect(),
-            listed,
-        )
-    };
-    changes.map(lead).boxed()
+#[derive(PartialEq, Eq, Hash)]
+struct GroupKind {
+    group: String,
+    kind: String,
 }
 
-impl Lineage {
-    /// An owner that is not cached yet ends the climb. Its own arrival then starts the next one.
-    async fn climb(&mut self, mut frontier: Vec<Entry>) -> Vec<Key> {
-        let (mut keys, mut visited) = (Vec::new(), Vec::<String>::new());
-        while let Some(entry) = frontier.pop() {
+struct OwnerWalker {
+    primary: View,
+    descendants: View,
+    /// The kinds that have been met between the two.
+    between: HashMap<GroupKind, View>,
+    /// Those of `descendants`, and of each view in `between`.
+    changes: SelectAll<BoxStream<'static, Changed>>,
+}
+
+impl OwnerWalker {
+    /// An owner that is not cached yet ends the walk. Its own arrival then starts the next one.
+    async fn keys_above(&mut self, mut to_visit: Vec<Entry>) -> Vec<Key> {
+        let mut keys = Vec::new();
+        let mut visited_uids = Vec::new();
+        while let Some(entry) = to_visit.pop() {
             for owner in entry.owners() {
-                if visited.contains(&owner.uid) || visited.len() == MAX_VISITS {
+                if visited_uids.contains(&owner.uid) || visited_uids.len() == MAX_VISITS {
                     continue;
                 }
-                visited.push(owner.uid.clone());
-                let key = owner_key(&self.primary, entry.namespace(), owner);
-                let view = if key.is_some() {
-                    Some(self.primary.clone())
-                } else {
-                    self.view_of(owner).await
+                visited_uids.push(owner.uid.clone());
+                let view = match owner_key(&self.primary, entry.namespace(), owner) {
+                    Some(key) => {
+                        keys.push(key);
+                        Some(self.primary.clone())
+                    }
+                    None => self.view_of(owner).await,
                 };
-                keys.extend(key);
-                let found = view.and_then(|view| view.peek(entry.namespace(), &owner.name));
-                frontier.extend(found.filter(|found| found.uid() == owner.uid));
+                if let Some(view) = view
+                    && let Some(found) = view.peek(entry.namespace(), &owner.name)
+                    && found.uid() == owner.uid
+                {
+                    to_visit.push(found);
+                }
             }
         }
         keys
     }
 
+    /// The view of an owner's kind, in the namespaces of the descendants, if it may be followed.
     async fn view_of(&mut self, owner: &OwnerRef) -> Option<View> {
-        let (kind, namespaces) = (
-            (owner.group().to_owned(), owner.kind.clone()),
-            self.descendants.asked_namespaces(),
-        );
+        let namespaces = self.descendants.asked_namespaces();
+        let kind = GroupKind {
+            group: owner.group().to_owned(),
+            kind: owner.kind.clone(),
+        };
         if let Some(view) = self.between.get(&kind) {
             view.set_namespaces(namespaces);
             return Some(view.clone());
         }
+
         let cache = self.descendants.cache();
-        let served = cache
-            .connection()
-            .discovery()
-            .kind(&kind.0, &kind.1)
-            .await
-            .ok()?;
+        let discovery = cache.connection().discovery();
+        let served = match discovery.kind(&kind.group, &kind.kind).await {
+            Ok(served) => served,
+            Err(error) => {
+                tracing::debug!(%error, "cannot follow the kind of an owner");
+                return None;
+            }
+        };
         if self.between.len() == MAX_KINDS || !served.name.is_safe_on_demand() {
             return None;
         }
-        let view = cache.follow_resource(
-            served.name.clone(),
-            Scope::namespaces(namespaces).mode(Mode::Metadata),
-        );
-        self.changes.push(leads(Watched::from(&view)));
-        Some(self.between.entry(kind).or_insert(view).clone())
+        let scope = Scope::namespaces(namespaces).mode(Mode::Metadata);
+        let view = cache.follow_resource(served.name.clone(), scope);
+        self.changes.push(changes_of(Watched::from(&view)));
+        self.between.insert(kind, view.clone());
+        Some(view)
     }
 }

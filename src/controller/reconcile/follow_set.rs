@@ -3,56 +3,64 @@
 use futures::{StreamExt, future::ready};
 use serde::Deserialize;
 
-use crate::controller::reconcile::builder::Source;
+use super::{plan::Plan, views::Views};
 use crate::{
     BoxError,
-    cache::{Change, FieldSelector, Namespaces, Scope, Selection, View},
+    cache::{Change, FieldSelector, Namespaces, Scope, Selection},
     connection::ResourceName,
 };
 
+/// As much of a FollowSet as a controller reads.
 #[derive(Deserialize)]
 struct FollowSet {
     #[serde(default)]
     spec: Selection,
 }
 
-/// The view of the FollowSet, and a source that yields no key itself: objects that enter the views'
-/// scope are added by those.
-pub(crate) fn steer(name: &str, views: Vec<View>) -> (View, Source) {
-    views
-        .iter()
-        .for_each(|view| view.set_namespaces(Namespaces::none()));
+/// Keeps every view that `plan` has so far in the namespaces of the FollowSet of this name.
+pub(super) fn take_namespaces_from(name: &str, plan: &mut Plan) {
+    let views = plan.views.clone();
+    set_namespaces(&views, &Namespaces::none());
+
     let resource = ResourceName::new("watchkeeper.dev", "followsets");
-    let sets = views[0]
-        .cache()
-        .follow_resource(resource, Scope::all().fields(FieldSelector::name(name)));
-    let apply = move |(change, _): (Change, bool)| {
-        match namespaces(&change) {
-            Ok(namespaces) => views
-                .iter()
-                .for_each(|view| view.set_namespaces(namespaces.clone())),
-            Err(error) => {
-                tracing::warn!(
-                    ?change,
-                    error,
-                    "keeping the namespaces that the FollowSet gave before"
-                )
-            }
-        }
+    let scope = Scope::all().fields(FieldSelector::name(name));
+    let follow_set = views.primary().cache().follow_resource(resource, scope);
+
+    // This is a source so that the worker drives it, but it yields no key: the views themselves
+    // report the objects that enter their scope.
+    let changes = follow_set.changes().with_backlog();
+    let source = changes.filter_map(move |(change, _)| {
+        apply(&change, &views);
         ready(None)
-    };
-    (
-        sets.clone(),
-        sets.changes().with_backlog().filter_map(apply).boxed(),
-    )
+    });
+    plan.sources.push(source.boxed());
+    plan.views.add(follow_set);
 }
 
-fn namespaces(change: &Change) -> Result<Namespaces, BoxError> {
+fn apply(change: &Change, views: &Views) {
+    match namespaces_after(change) {
+        Ok(namespaces) => set_namespaces(views, &namespaces),
+        Err(error) => tracing::warn!(
+            ?change,
+            error,
+            "keeping the namespaces that the FollowSet gave before"
+        ),
+    }
+}
+
+fn set_namespaces(views: &Views, namespaces: &Namespaces) {
+    for view in views.iter() {
+        view.set_namespaces(namespaces.clone());
+    }
+}
+
+fn namespaces_after(change: &Change) -> Result<Namespaces, BoxError> {
     if change.is_removal() {
         return Ok(Namespaces::none());
     }
-    let filter = change.entry().decode::<FollowSet>()?.spec.namespaces;
-    Ok(filter
-        .as_ref()
-        .map_or_else(|| Ok(Namespaces::all()), Namespaces::try_from)?)
+    let follow_set: FollowSet = change.entry().decode()?;
+    match &follow_set.spec.namespaces {
+        Some(filter) => Ok(Namespaces::try_from(filter)?),
+        None => Ok(Namespaces::all()),
+    }
 }

@@ -1,6 +1,9 @@
-//! The loop of one controller in one cluster: from changes, through the queue, to reconciles.
+//! The loop of one controller in one cluster: from keys, through the queue, to reconciles.
+//!
+//! It sleeps until a key comes, a reconcile ends, a view or the gate changes, or a time comes that
+//! somebody asked for. An idle controller has no timer.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     FutureExt, StreamExt,
@@ -14,15 +17,19 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::controller::{
-    Action, Key, Leadership, Runnable, Terminal,
-    metrics::controller::{Gauges, Report},
-    reconcile::builder::{Plan, Reconcile},
-    reconcile::queue::{Cause, Outcome, Queue, Turn},
+use super::{
+    attempt::{Attempt, Finished},
+    key::Key,
+    plan::{Plan, Reconcile, Runnable},
+    queue::{Cause, Outcome, Queue, Turn},
+    views::Unready,
 };
-use crate::{
-    cache::{State, Status, View},
-    connection::writes::{Journal, Write},
+use crate::controller::{
+    leader::{
+        gate::{Gate, GateChange},
+        leadership::Leadership,
+    },
+    metrics::controller::{ControllerMetrics, WorkerMetrics},
 };
 
 /// The longest that a key waits for its own writes to come back through the cache.
@@ -35,264 +42,214 @@ const BATCH: usize = 256;
 /// all queued when it takes over.
 const STANDBY_KEYS: usize = 50_000;
 
-pub(crate) struct Worker {
+/// One task owns all of this. A key that the queue counts as running is in either `running` or
+/// `awaiting_writes`.
+pub(in crate::controller) struct Worker {
     plan: Plan,
     reconcile: Arc<Reconcile>,
     cluster: String,
-    leadership: Leadership,
-    gauges: Gauges,
-    queue: Queue,
-    running: JoinSet<(Key, Outcome, Vec<Write>)>,
-    /// Keys that have been reconciled and wait for their writes. They take no place in `running`.
-    settling: FuturesUnordered<BoxFuture<'static, (Key, Outcome)>>,
-    /// The views that cannot be read.
-    behind: Vec<(View, Status)>,
+    gate: Gate,
+    metrics: WorkerMetrics,
+    queue: Queue<Key>,
+    running: JoinSet<Finished>,
+    /// Keys whose writes the cache does not show yet. They do not count against the concurrency.
+    awaiting_writes: FuturesUnordered<BoxFuture<'static, Finished>>,
+    waiting_for: Option<Unready>,
+    /// When to log `waiting_for`.
     warn_at: Option<Instant>,
-    /// Why every object is due, once the primary view can be read.
-    sweep: Option<Cause>,
+    resync_at: Option<Instant>,
+    /// Why every object is to be queued, as soon as keys may start.
+    queue_all: Option<Cause>,
 }
 
 impl Worker {
-    pub fn new(job: Runnable, cluster: &str, leadership: Leadership, report: Arc<Report>) -> Self {
-        let Runnable { plan, reconcile } = job;
-        let (gauges, queue) = (
-            Gauges::new(report, plan.concurrency),
-            Queue::new(plan.backoff),
-        );
-        let (running, settling, behind) = Default::default();
+    pub fn new(
+        controller: Runnable,
+        cluster: &str,
+        leadership: Leadership,
+        metrics: Arc<ControllerMetrics>,
+    ) -> Self {
+        let Runnable { plan, reconcile } = controller;
         Self {
-            plan,
             reconcile,
             cluster: cluster.into(),
-            leadership,
-            gauges,
-            queue,
-            running,
-            settling,
-            behind,
+            gate: Gate::new(plan.runs_on, leadership),
+            metrics: WorkerMetrics::new(metrics, plan.concurrency),
+            queue: Queue::new(plan.backoff),
+            running: JoinSet::new(),
+            awaiting_writes: FuturesUnordered::new(),
+            waiting_for: None,
             warn_at: None,
-            sweep: None,
+            resync_at: None,
+            queue_all: None,
+            plan,
         }
     }
 
     /// Runs until `stop`, and then until the reconciles under way have ended. Dropping it cancels them.
     pub async fn run(mut self, stop: CancellationToken) {
-        let mut keys =
-            stream::select_all(std::mem::take(&mut self.plan.sources)).ready_chunks(BATCH);
-        let mut statuses = stream::select_all(
-            self.plan
-                .views
-                .iter()
-                .map(|view| view.cache().status_changes()),
-        );
-        let mut terms = self.leadership.0.subscribe();
-        let next_resync = |plan: &Plan| {
-            plan.resync
-                .and_then(|interval| Instant::now().checked_add(interval))
-        };
-        let mut resync_at = next_resync(&self.plan);
-        self.check_views();
+        let sources = std::mem::take(&mut self.plan.sources);
+        let mut keys = stream::select_all(sources).ready_chunks(BATCH);
+        // These start before the first look at the views and the gate, so that no change is missed.
+        let mut status_changes = self.plan.views.status_changes();
+        let mut gate_changes = self.gate.changes();
+        self.schedule_resync();
+        self.on_status_change();
         loop {
             self.dispatch();
-            let alarm = [self.queue.next_timer(), resync_at, self.warn_at]
-                .into_iter()
-                .flatten()
-                .min();
+            let alarm = OptionFuture::from(self.next_alarm().map(time::sleep_until));
             tokio::select! {
                 () = stop.cancelled() => break,
-                Some(batch) = keys.next() => {
-                    if self.may_act() || self.queue.depth < STANDBY_KEYS {
-                        batch.into_iter().for_each(|(key, cause)| self.queue.add(key, cause));
-                    }
-                }
-                Some(Ok((key, outcome, writes))) = self.running.join_next() => self.settle(key, outcome, writes),
-                Some((key, outcome)) = self.settling.next() => self.finish(key, outcome),
-                Some(()) = statuses.next() => self.check_views(),
-                Ok(()) = terms.changed() => {
-                    self.sweep = self.sweep.or(self.leadership.is_leader().then_some(Cause::Listed));
-                    self.queue.release();
-                }
-                Some(()) = OptionFuture::from(alarm.map(time::sleep_until)) => {
-                    self.queue.fire_timers();
-                    if resync_at.is_some_and(|at| at <= Instant::now()) {
-                        (self.sweep, resync_at) = (Some(Cause::Resync), next_resync(&self.plan));
-                    }
-                    if self.warn_at.take_if(|at| *at <= Instant::now()).is_some() {
-                        tracing::warn!(controller = self.plan.name, cluster = self.cluster, cause = self.waiting_for(), "waiting");
-                    }
-                }
+                Some(batch) = keys.next() => self.on_keys(batch),
+                Some(Ok(finished)) = self.running.join_next() => self.on_reconciled(finished),
+                Some(finished) = self.awaiting_writes.next() => self.finish(finished),
+                Some(()) = status_changes.next() => self.on_status_change(),
+                Some(change) = gate_changes.next() => self.on_gate_change(change),
+                Some(()) = alarm => self.on_alarm(),
             }
         }
         while self.running.join_next().await.is_some() {}
     }
 
-    fn may_act(&self) -> bool {
-        !self.plan.leader_only || self.leadership.is_leader()
+    fn on_keys(&mut self, batch: Vec<(Key, Cause)>) {
+        if !self.gate.is_open() && self.queue.depth() >= STANDBY_KEYS {
+            return;
+        }
+        let now = Instant::now();
+        for (key, cause) in batch {
+            self.queue.add(key, cause, now);
+        }
     }
 
-    fn waiting_for(&self) -> Option<String> {
-        self.behind
-            .first()
-            .map(|(view, status)| format!("{} is {status}", view.resource()))
+    /// Keeps the key from its next turn until the cache shows what this one wrote.
+    fn on_reconciled(&mut self, finished: Finished) {
+        if finished.writes.is_empty() {
+            self.finish(finished);
+            return;
+        }
+        let views = self.plan.views.clone();
+        let deadline = Instant::now() + OWN_WRITES_LIMIT;
+        let shown = async move {
+            // Past the deadline, an outdated read is better than a key that is stuck.
+            let _ = time::timeout_at(deadline, views.show(&finished.writes)).await;
+            finished
+        };
+        self.awaiting_writes.push(shown.boxed());
     }
 
-    fn check_views(&mut self) {
-        let before = self.waiting_for();
-        let statuses = self
-            .plan
-            .views
-            .iter()
-            .map(|view| (view.clone(), view.status()));
-        self.behind = statuses
-            .filter(|(_, status)| !status.state.is_ready())
-            .collect();
-        self.behind
-            .sort_by_key(|(_, status)| std::cmp::Reverse(status.state));
-        let now = self.waiting_for();
-        if now != before {
-            let patience = |status: &Status| {
-                if status.state.is_failed() {
-                    Duration::ZERO
-                } else {
-                    SLOW_SYNC
-                }
+    fn finish(&mut self, Finished { key, outcome, .. }: Finished) {
+        self.queue.finish(key, outcome, Instant::now());
+        match outcome {
+            Outcome::Failed => self.metrics.count_retry(),
+            // The gate that closed on this key may have opened again already.
+            Outcome::Held => self.queue.release(),
+            Outcome::Done { .. } => {}
+        }
+    }
+
+    fn on_status_change(&mut self) {
+        let worst = self.plan.views.worst();
+        if worst != self.waiting_for {
+            self.warn_at = match &worst {
+                None => None,
+                Some(view) if view.status.state.is_failed() => Some(Instant::now()),
+                Some(_) => Some(Instant::now() + SLOW_SYNC),
             };
-            self.warn_at = self
-                .behind
-                .first()
-                .map(|(_, status)| Instant::now() + patience(status));
-            self.gauges.set_waiting(now);
+            self.metrics
+                .set_waiting_for(worst.as_ref().map(Unready::to_string));
+            self.waiting_for = worst;
         }
         self.queue.release();
     }
 
+    fn on_gate_change(&mut self, change: GateChange) {
+        if change == GateChange::TookOver {
+            self.queue_all.get_or_insert(Cause::Listed);
+        }
+        self.queue.release();
+    }
+
+    fn next_alarm(&self) -> Option<Instant> {
+        let alarms = [self.queue.next_timer(), self.resync_at, self.warn_at];
+        alarms.into_iter().flatten().min()
+    }
+
+    fn on_alarm(&mut self) {
+        let now = Instant::now();
+        self.queue.fire_timers(now);
+        if self.resync_at.is_some_and(|at| at <= now) {
+            self.queue_all = Some(Cause::Resync);
+            self.schedule_resync();
+        }
+        if self.warn_at.is_some_and(|at| at <= now) {
+            self.warn_at = None;
+            tracing::warn!(
+                controller = self.plan.name,
+                cluster = self.cluster,
+                cause = self.waiting_for.as_ref().map(Unready::to_string),
+                "waiting"
+            );
+        }
+    }
+
+    fn schedule_resync(&mut self) {
+        if let Some(interval) = self.plan.resync {
+            self.resync_at = Instant::now().checked_add(interval);
+        }
+    }
+
+    /// Starts as many reconciles as may start.
     fn dispatch(&mut self) {
+        let has_work = self.queue_all.is_some() || (self.queue.depth() > 0 && self.has_room());
         // Views are asked afresh, as one may have gone stale since its last notice was read.
-        let is_paused = |views: &[View]| {
-            views
-                .iter()
-                .map(|view| view.status().state)
-                .any(|s| !s.is_ready() && s != State::Forbidden)
-        };
-        let has_room = |worker: &Self| worker.running.len() < worker.plan.concurrency;
-        if (self.sweep.is_some() || (self.queue.depth > 0 && has_room(self)))
-            && self.may_act()
-            && !is_paused(&self.plan.views)
-        {
-            if let Some(cause) = self.sweep.take() {
-                self.plan.views[0]
-                    .held()
-                    .iter()
-                    .for_each(|entry| self.queue.add(Key::from(entry), cause));
+        if has_work && self.gate.is_open() && !self.plan.views.pause_every_key() {
+            if let Some(cause) = self.queue_all.take() {
+                self.queue_every_object(cause);
             }
-            while let Some((key, turn)) = has_room(self).then(|| self.queue.start()).flatten() {
-                if self
-                    .plan
-                    .views
-                    .iter()
-                    .all(|view| is_ready_for(view, &self.plan.views[0], &key))
-                {
-                    self.spawn(key, turn);
-                } else {
-                    self.queue.finish(key, Outcome::Held);
-                }
+            self.start_turns();
+        }
+        self.metrics
+            .set_queue(self.queue.depth(), self.queue.adds());
+    }
+
+    fn has_room(&self) -> bool {
+        self.running.len() < self.plan.concurrency
+    }
+
+    fn queue_every_object(&mut self, cause: Cause) {
+        let now = Instant::now();
+        for entry in self.plan.views.primary().held() {
+            self.queue.add(Key::from(&entry), cause, now);
+        }
+    }
+
+    fn start_turns(&mut self) {
+        while self.has_room()
+            && let Some((key, turn)) = self.queue.start()
+        {
+            if self.plan.views.are_ready_for(&key) {
+                self.spawn(key, turn);
+            } else {
+                self.queue.finish(key, Outcome::Held, Instant::now());
             }
         }
-        self.gauges.set_queue(self.queue.depth, self.queue.adds);
     }
 
     fn spawn(&mut self, key: Key, turn: Turn) {
-        let (reconcile, limit) = (
-            self.reconcile.clone(),
-            self.plan.timeout.unwrap_or(Duration::MAX),
-        );
-        let leadership = self.plan.leader_only.then(|| self.leadership.clone());
-        let (name, cluster, cause) = (&self.plan.name, &self.cluster, turn.cause);
         let span = tracing::info_span!(
             "reconcile",
-            controller = name,
-            cluster,
+            controller = self.plan.name,
+            cluster = self.cluster,
             key = key.to_string(),
-            ?cause
+            cause = ?turn.cause
         );
-        let timer = self.gauges.start(turn.since.elapsed());
-        let task = async move {
-            let journal = Journal::default();
-            let work = AssertUnwindSafe(async { journal.recording(reconcile(key.clone())).await })
-                .catch_unwind();
-            let work = time::timeout(limit, work);
-            let ended = match leadership {
-                Some(leadership) => leadership.while_leading(work).await,
-                None => Some(work.await),
-            };
-            let report = timer.report();
-            let outcome = match ended {
-                None => Outcome::Held,
-                Some(Ok(Ok(Ok(Action { requeue_after })))) => {
-                    if requeue_after.is_some() {
-                        &report.requeue_after
-                    } else {
-                        &report.success
-                    }
-                    .inc();
-                    Outcome::Done { requeue_after }
-                }
-                Some(Ok(Ok(Err(error)))) if Terminal::is_behind(&*error) => {
-                    report.fail(Some(&report.terminal_errors), &error.to_string());
-                    Outcome::Done {
-                        requeue_after: None,
-                    }
-                }
-                Some(Ok(Ok(Err(error)))) => report.fail(None, &error.to_string()),
-                Some(Ok(Err(_))) => report.fail(Some(&report.panics), "it panicked"),
-                Some(Err(_)) => report.fail(Some(&report.timeouts), "it timed out"),
-            };
-            (key, outcome, journal.take())
+        let attempt = Attempt {
+            key,
+            reconcile: self.reconcile.clone(),
+            timeout: self.plan.timeout,
+            gate: self.gate.clone(),
+            metrics: self.metrics.start_reconcile(turn.since.elapsed()),
         };
-        self.running.spawn(task.instrument(span));
-    }
-
-    fn settle(&mut self, key: Key, outcome: Outcome, writes: Vec<Write>) {
-        if writes.is_empty() {
-            return self.finish(key, outcome);
-        }
-        let views = self.plan.views.clone();
-        let shown = async move {
-            for (write, view) in writes
-                .iter()
-                .flat_map(|write| views.iter().map(move |view| (write, view)))
-                .collect::<Vec<_>>()
-            {
-                view.cache().shown(write).await;
-            }
-        };
-        self.settling.push(
-            time::timeout(OWN_WRITES_LIMIT, shown)
-                .map(move |_| (key, outcome))
-                .boxed(),
-        );
-    }
-
-    fn finish(&mut self, key: Key, outcome: Outcome) {
-        self.gauges.count_retry(outcome == Outcome::Failed);
-        self.queue.finish(key, outcome);
-        // A key that lost its term may finish after the next term has begun.
-        if outcome == Outcome::Held {
-            self.queue.release();
-        }
-    }
-}
-
-fn is_ready_for(view: &View, primary: &View, key: &Key) -> bool {
-    match view.status_in(&key.namespace) {
-        _ if key.namespace.is_empty() => view.status().state.is_ready(),
-        Some(status) => status.state.is_ready(),
-        None => {
-            // Views with the same glob or selector each take up a new namespace in their own time.
-            let asked = view.asked_namespaces();
-            let is_coming = asked.needs_namespace_list() && asked == primary.asked_namespaces();
-            view.status().state.is_ready()
-                && !(is_coming && primary.status_in(&key.namespace).is_some())
-        }
+        self.running.spawn(attempt.run().instrument(span));
     }
 }

@@ -1,44 +1,26 @@
-//! Runs controllers beside an election, metrics and probes, and shuts them down in order.
+//! The runtime as its user holds it, and its builder.
 
-use std::{collections::BTreeMap, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
-use futures::StreamExt;
 use parking_lot::Mutex;
 use prometheus::Registry;
-use tokio::{
-    sync::watch,
-    task::{JoinHandle, JoinSet},
-    time::{Instant, timeout_at},
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{
+    across::Across, error::Error, probes::Probe, running::Running, server, signal::shutdown_signal,
 };
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::AbortOnDropHandle,
+use crate::{
+    cluster::{Cluster, Clusters},
+    controller::{
+        leader::{election::Election, elector, leadership::Leadership},
+        metrics::{controller::ControllerMetrics, exposition::Exposition, scrape::Metrics},
+        reconcile::{plan::Runnable, worker::Worker},
+    },
 };
 
-use crate::cluster::{Cluster, Clusters};
-use crate::controller::{
-    Election, Exposition, Leadership, Runnable,
-    metrics::controller::Report,
-    metrics::scrape::{Checks, Shared},
-    reconcile::worker::Worker,
-    runtime::server,
-    shutdown_signal,
-};
-
-/// Why a runtime could not start, or take a controller.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The address cannot be listened on.
-    #[error("cannot listen on {0}: {1}; choose another address")]
-    Listen(String, io::Error),
-    /// The durations of the election are out of order.
-    #[error("an election needs lease > renew deadline > retry > 0")]
-    Timing,
-    /// The name of the controller, or one of its metrics, is taken.
-    #[error("cannot add the controller {0:?}: its name or its metrics are taken")]
-    NameTaken(String),
-}
+/// The name of the readiness check that fails once a shutdown has begun.
+const SHUTDOWN_CHECK: &str = "runtime";
 
 /// Sets up a [`Runtime`].
 #[derive(Debug)]
@@ -78,72 +60,79 @@ impl RuntimeBuilder {
     /// # Errors
     /// When the address cannot be listened on, or the election's timing is out of order.
     pub async fn start(self) -> Result<Runtime, Error> {
-        self.election.as_ref().map_or(Ok(()), Election::check)?;
-        let listener = match &self.address {
-            Some(address) => Some(server::listen(address).await?),
-            None => None,
+        let leadership = match &self.election {
+            None => Leadership::always(),
+            Some(election) if election.has_safe_timing() => Leadership::standby(),
+            Some(_) => return Err(Error::Timing),
         };
-        let registry = Registry::new();
-        #[cfg(target_os = "linux")]
-        let _ = registry.register(Box::new(
-            prometheus::process_collector::ProcessCollector::for_self(),
-        ));
-        let shared = Arc::new(Shared {
-            leadership: if self.election.is_some() {
-                Leadership(watch::Sender::new(None))
-            } else {
-                Leadership::always()
-            },
-            lease: self.election.as_ref().map(|election| election.name.clone()),
-            registry,
-            cluster: self.cluster.clone(),
-            maps: Mutex::default(),
-            reports: Mutex::default(),
-            collectors: Mutex::default(),
-            health: Checks::default(),
-            readiness: Checks::default(),
-            resign: CancellationToken::new(),
-        });
-        let address = listener
-            .as_ref()
-            .and_then(|listener| listener.local_addr().ok());
-        listener.map(|listener| tokio::spawn(server::serve(listener, shared.clone())));
-        let elector = self.election.map(|election| {
-            tokio::spawn(election.run(
-                self.cluster,
-                shared.leadership.clone(),
-                shared.resign.clone(),
-            ))
-        });
-        let _resign = shared.resign.clone().drop_guard();
+        let lease = self.election.as_ref().map(|election| election.name.clone());
+        let metrics = Metrics::new(self.cluster.clone(), lease, leadership.clone());
+        let health = Probe::default();
+        let readiness = Probe::default();
+        let stop = CancellationToken::new();
+
+        let mut bound_address = None;
+        if let Some(address) = &self.address {
+            let listener = server::listen(address).await?;
+            bound_address = listener.local_addr().ok();
+            let routes = server::routes(metrics.clone(), health.clone(), readiness.clone());
+            tokio::spawn(server::serve(listener, routes, stop.clone()));
+        }
+        let mut elector = None;
+        if let Some(election) = self.election {
+            let cluster = self.cluster.clone();
+            let campaign = elector::run(election, cluster, leadership.clone(), stop.clone());
+            elector = Some(tokio::spawn(campaign));
+        }
+
         Ok(Runtime(Arc::new(Inner {
             controllers: Mutex::default(),
-            shared,
-            address,
+            cluster: self.cluster,
+            leadership,
+            metrics,
+            health,
+            readiness,
+            address: bound_address,
             deadline: self.deadline,
-            elector: elector.into(),
-            _resign,
+            elector: Mutex::new(elector),
+            _stop_on_drop: stop.clone().drop_guard(),
+            stop,
         })))
     }
 }
 
 /// Runs controllers. Clones share it, and dropping the last one cancels everything at once.
+///
+/// ```no_run
+/// use watchkeeper::{cluster::Cluster, controller::{Election, Runnable, Runtime}};
+///
+/// # async fn demo(controller: Runnable) -> Result<(), watchkeeper::BoxError> {
+/// let cluster = Cluster::infer().await?;
+/// let election = Election::new("greeter");
+/// let runtime = Runtime::builder(&cluster).election(election).serve(":8080").start().await?;
+/// runtime.add(controller)?;
+/// runtime.run().await;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Runtime(Arc<Inner>);
 
+/// Neither lock is held with the other, with the registry's, or across an `await`.
 struct Inner {
+    /// First, so that a drop cancels the reconciles before the Lease is handed on.
     controllers: Mutex<BTreeMap<String, Running>>,
-    shared: Arc<Shared>,
+    cluster: Cluster,
+    leadership: Leadership,
+    metrics: Arc<Metrics>,
+    health: Probe,
+    readiness: Probe,
     address: Option<SocketAddr>,
     deadline: Duration,
+    /// Its task, until a shutdown waits for it.
     elector: Mutex<Option<JoinHandle<()>>>,
-    _resign: DropGuard,
-}
-
-struct Running {
+    /// Ends the server, and makes the elector hand the Lease on.
     stop: CancellationToken,
-    report: Arc<Report>,
-    task: AbortOnDropHandle<()>,
+    _stop_on_drop: DropGuard,
 }
 
 impl Runtime {
@@ -162,15 +151,9 @@ impl Runtime {
     /// # Errors
     /// When one of that name is running.
     pub fn add(&self, job: Runnable) -> Result<(), Error> {
-        let shared = &self.0.shared;
-        self.launch(&job.plan.name.clone(), |report, stop| {
-            Worker::new(
-                job,
-                shared.cluster.name(),
-                shared.leadership.clone(),
-                report,
-            )
-            .run(stop)
+        let name = job.name().to_owned();
+        self.launch(&name, |metrics, stop| {
+            Worker::new(job, self.0.cluster.name(), self.leadership(), metrics).run(stop)
         })
     }
 
@@ -186,77 +169,52 @@ impl Runtime {
         clusters: &Clusters,
         build: impl Fn(&Cluster) -> J + Send + 'static,
     ) -> Result<(), Error> {
-        let (map, leadership, label) = (clusters.clone(), self.leadership(), name.to_owned());
-        self.launch(name, |report, stop| async move {
-            let (mut changes, mut workers) = (map.changes(), JoinSet::new());
-            let mut members = Vec::<(Cluster, DropGuard)>::new();
-            loop {
-                let clusters = map.all();
-                members.retain(|(member, _)| clusters.iter().any(|(_, cluster)| cluster == member));
-                for (_, cluster) in clusters {
-                    if !members.iter().any(|(member, _)| *member == cluster) {
-                        let stop = stop.child_token();
-                        if let Some(mut job) = build(&cluster).into() {
-                            job.plan.name.clone_from(&label);
-                            workers.spawn(
-                                Worker::new(
-                                    job,
-                                    cluster.name(),
-                                    leadership.clone(),
-                                    report.clone(),
-                                )
-                                .run(stop.clone()),
-                            );
-                        }
-                        members.push((cluster, stop.drop_guard()));
-                    }
-                }
-                tokio::select! {
-                    () = stop.cancelled() => break,
-                    Some(()) = changes.next() => {}
-                    Some(_) = workers.join_next() => {}
-                }
-            }
-            while workers.join_next().await.is_some() {}
+        self.launch(name, |metrics, stop| {
+            let across = Across {
+                name: name.into(),
+                clusters: clusters.clone(),
+                build: move |cluster: &Cluster| build(cluster).into(),
+                leadership: self.leadership(),
+                metrics,
+            };
+            across.run(stop)
         })?;
-        self.0
-            .shared
-            .maps
-            .lock()
-            .insert(name.into(), clusters.clone());
+        self.0.metrics.add_clusters(name, clusters.clone());
         Ok(())
     }
 
     /// Stops a controller, waiting for its reconciles until the shutdown deadline.
     pub async fn remove(&self, name: &str) {
-        let running = self.0.controllers.lock().remove(name);
-        self.0.shared.maps.lock().remove(name);
-        self.stop(running.into_iter().collect()).await;
+        let removed = self.0.controllers.lock().remove(name);
+        self.0.metrics.remove_clusters(name);
+        Running::stop_all(removed.into_iter().collect(), self.0.deadline).await;
     }
 
     /// Which view keeps a controller from reconciling, and why.
     pub fn waiting_for(&self, controller: &str) -> Option<String> {
-        self.0
-            .controllers
-            .lock()
-            .get(controller)?
-            .report
-            .waiting_for()
+        let controllers = self.0.controllers.lock();
+        controllers.get(controller)?.waiting_for()
     }
 
     /// This replica's standing in the election.
     pub fn leadership(&self) -> Leadership {
-        self.0.shared.leadership.clone()
+        self.0.leadership.clone()
     }
 
     /// The registry behind `/metrics`. Register your own metrics here.
+    ///
+    /// Its `gather` returns every series of `/metrics`, those of [`expose`](Self::expose) too. That
+    /// builds them all in memory, which a scrape does not.
     pub fn registry(&self) -> &Registry {
-        &self.0.shared.registry
+        self.0.metrics.registry()
     }
 
-    /// Has `collect` write more series into each scrape. It runs on a thread that may block.
+    /// Has `collect` write more series into each scrape, on a thread that may block.
+    ///
+    /// The registry's `gather` calls it too, on its caller's thread and with the registry locked.
+    /// So `collect` must not use the registry, nor add or remove a controller.
     pub fn expose(&self, collect: impl Fn(&mut Exposition<'_>) + Send + Sync + 'static) {
-        self.0.shared.collectors.lock().push(Arc::new(collect));
+        self.0.metrics.expose(collect);
     }
 
     /// Makes `/healthz` fail while `check` does.
@@ -265,12 +223,7 @@ impl Runtime {
         name: &str,
         check: impl Fn() -> Result<(), String> + Send + Sync + 'static,
     ) {
-        self.0
-            .shared
-            .health
-            .0
-            .lock()
-            .insert(name.into(), Arc::new(check));
+        self.0.health.set(name, check);
     }
 
     /// Makes `/readyz` fail while `check` does. Without one it fails only during shutdown.
@@ -279,12 +232,7 @@ impl Runtime {
         name: &str,
         check: impl Fn() -> Result<(), String> + Send + Sync + 'static,
     ) {
-        self.0
-            .shared
-            .readiness
-            .0
-            .lock()
-            .insert(name.into(), Arc::new(check));
+        self.0.readiness.set(name, check);
     }
 
     /// The address that the server listens on.
@@ -301,70 +249,134 @@ impl Runtime {
     /// Starts no more reconciles, waits for those under way until the deadline, cancels the rest,
     /// and only then hands the Lease on.
     pub async fn shutdown(&self) {
-        self.readiness_check("runtime", || Err("shutting down".into()));
-        let running = std::mem::take(&mut *self.0.controllers.lock());
-        self.stop(running.into_values().collect()).await;
-        self.0.shared.resign.cancel();
+        self.readiness_check(SHUTDOWN_CHECK, || Err("shutting down".into()));
+        let controllers = std::mem::take(&mut *self.0.controllers.lock());
+        Running::stop_all(controllers.into_values().collect(), self.0.deadline).await;
+
+        self.0.stop.cancel();
         let elector = self.0.elector.lock().take();
-        futures::future::OptionFuture::from(elector).await;
-        // These may hold clones of the runtime.
-        self.0.shared.collectors.lock().clear();
-        self.0.shared.health.0.lock().clear();
-        self.0
-            .shared
-            .readiness
-            .0
-            .lock()
-            .retain(|name, _| name == "runtime");
+        if let Some(elector) = elector
+            && let Err(error) = elector.await
+        {
+            tracing::warn!(%error, "the election ended without releasing the Lease");
+        }
+
+        // These may hold clones of the runtime, which would keep it alive.
+        self.0.metrics.clear_exposed();
+        self.0.health.clear();
+        self.0.readiness.keep_only(SHUTDOWN_CHECK);
     }
 
-    fn launch<F>(
+    fn launch<F: Future<Output = ()> + Send + 'static>(
         &self,
         name: &str,
-        run: impl FnOnce(Arc<Report>, CancellationToken) -> F,
-    ) -> Result<(), Error>
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        let report = Arc::new(
-            Report::register(self.registry(), name).map_err(|_| Error::NameTaken(name.into()))?,
-        );
-        self.0.shared.reports.lock().push(Arc::downgrade(&report));
-        let stop = CancellationToken::new();
-        let task = AbortOnDropHandle::new(tokio::spawn(run(report.clone(), stop.clone())));
-        self.0
-            .controllers
-            .lock()
-            .insert(name.into(), Running { stop, report, task });
+        run: impl FnOnce(Arc<ControllerMetrics>, CancellationToken) -> F,
+    ) -> Result<(), Error> {
+        // The registry keeps names unique, also against a controller that is still stopping.
+        let Ok(metrics) = ControllerMetrics::register(self.registry(), name) else {
+            return Err(Error::NameTaken(name.into()));
+        };
+        let running = Running::spawn(metrics, run);
+        self.0.controllers.lock().insert(name.into(), running);
         Ok(())
-    }
-
-    async fn stop(&self, running: Vec<Running>) {
-        running.iter().for_each(|running| running.stop.cancel());
-        let deadline = Instant::now() + self.0.deadline;
-        for Running {
-            mut task, report, ..
-        } in running
-        {
-            if timeout_at(deadline, &mut task).await.is_err() {
-                tracing::warn!("cancelling reconciles that outlasted the shutdown deadline");
-                task.abort();
-                // Each reconcile holds the report until it has really been dropped.
-                let dropped = async {
-                    while Arc::strong_count(&report) > 1 {
-                        tokio::time::sleep(Duration::from_millis(5)).await;
-                    }
-                };
-                let _ = tokio::time::timeout(Duration::from_secs(1), dropped).await;
-            }
-        }
     }
 }
 
 impl std::fmt::Debug for Runtime {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_set()
-            .entries(self.0.controllers.lock().keys())
-            .finish()
+        let controllers = self.0.controllers.lock();
+        f.debug_set().entries(controllers.keys()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{convert::Infallible, future::pending};
+
+    use futures::stream;
+    use k8s_openapi::api::core::v1::Pod;
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpStream,
+        sync::Notify,
+        time::Instant,
+    };
+
+    use super::*;
+    use crate::{
+        controller::{Action, Controller, Key},
+        testing::Memory,
+    };
+
+    const DEADLINE: Duration = Duration::from_secs(3);
+
+    /// A controller with one key, whose reconcile says that it has begun and never ends.
+    fn hanging(memory: &Memory, has_begun: Arc<Notify>) -> Runnable {
+        let reconcile = async |_, has_begun: Arc<Notify>| {
+            has_begun.notify_one();
+            pending::<Result<Action, Infallible>>().await
+        };
+        Controller::new("hanging", &memory.view::<Pod>(&[]))
+            .triggers(stream::iter([Key::new("a", "b")]))
+            .reconcile_keys(reconcile, has_begun)
+    }
+
+    async fn hanging_runtime(memory: &Memory) -> Runtime {
+        let builder = Runtime::builder(memory.cluster()).shutdown_deadline(DEADLINE);
+        let runtime = builder.start().await.unwrap();
+        let has_begun = Arc::new(Notify::new());
+        runtime.add(hanging(memory, has_begun.clone())).unwrap();
+        has_begun.notified().await;
+        runtime
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_removal_ends_as_soon_as_the_cancelled_reconciles_are_dropped() {
+        let memory = Memory::new();
+        let runtime = hanging_runtime(&memory).await;
+        let began = Instant::now();
+        runtime.remove("hanging").await;
+        assert_eq!(began.elapsed(), DEADLINE);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_name_is_taken_until_its_controller_is_removed() {
+        let memory = Memory::new();
+        let runtime = hanging_runtime(&memory).await;
+        let add_again = || runtime.add(hanging(&memory, Arc::default()));
+        assert!(matches!(add_again(), Err(Error::NameTaken(_))));
+        runtime.remove("hanging").await;
+        add_again().unwrap();
+    }
+
+    #[tokio::test]
+    async fn the_server_sends_each_family_of_the_registry_once() {
+        let memory = Memory::new();
+        let _pods = memory.view::<Pod>(&[]);
+        let builder = Runtime::builder(memory.cluster()).serve("127.0.0.1:0");
+        let runtime = builder.start().await.unwrap();
+        runtime.expose(|out| {
+            out.gauge("exposed", "The author's.");
+            out.sample(&[], 1);
+        });
+
+        let mut socket = TcpStream::connect(runtime.address().unwrap())
+            .await
+            .unwrap();
+        socket
+            .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
+            .await
+            .unwrap();
+        let mut reply = String::new();
+        socket.read_to_string(&mut reply).await.unwrap();
+
+        let families = runtime.registry().gather();
+        let names: Vec<_> = families.iter().map(|family| family.name()).collect();
+        assert!(names.contains(&"exposed"), "{names:?}");
+        assert!(names.contains(&"watchkeeper_cache_objects"), "{names:?}");
+        for name in names {
+            let heading = format!("# TYPE {name} ");
+            assert_eq!(reply.matches(&heading).count(), 1, "{name}");
+        }
     }
 }

@@ -1,0 +1,66 @@
+//! What the builder hands to a worker: a controller with its types erased.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+
+use super::{action::Action, key::Key, queue::Backoff, sources::Source, views::Views};
+use crate::{BoxError, cache::View, controller::leader::gate::RunsOn};
+
+/// The author's reconciler, with its context.
+pub(super) type Reconcile =
+    dyn Fn(Key) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync;
+
+/// A controller that is ready for [`Runtime::add`](crate::controller::Runtime::add).
+#[must_use]
+pub struct Runnable {
+    pub(super) plan: Plan,
+    pub(super) reconcile: Arc<Reconcile>,
+}
+
+impl Runnable {
+    pub(in crate::controller) fn name(&self) -> &str {
+        &self.plan.name
+    }
+
+    pub(in crate::controller) fn rename(&mut self, name: &str) {
+        name.clone_into(&mut self.plan.name);
+    }
+}
+
+impl fmt::Debug for Runnable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Runnable").field(&self.plan.name).finish()
+    }
+}
+
+/// A controller's settings. The builder's methods say what each one means.
+pub(super) struct Plan {
+    pub name: String,
+    pub views: Views,
+    pub sources: Vec<Source>,
+    pub resync: Option<Duration>,
+    pub concurrency: usize,
+    pub timeout: Option<Duration>,
+    pub backoff: Backoff,
+    pub runs_on: RunsOn,
+}
+
+impl Plan {
+    /// The defaults.
+    pub fn new(name: String, primary: View) -> Self {
+        Self {
+            name,
+            views: Views::new(primary),
+            sources: Vec::new(),
+            resync: None,
+            concurrency: 4,
+            timeout: None,
+            backoff: Backoff {
+                min: Duration::from_millis(5),
+                max: Duration::from_secs(1000),
+            },
+            runs_on: RunsOn::Leader,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The views that a controller reads, and whether a reconcile can rely on them.
+
+use std::{cmp::Reverse, fmt};
+
+use futures::{Stream, stream};
+
+use super::key::Key;
+use crate::{
+    cache::{State, Status, View},
+    connection::{ResourceName, writes::Write},
+};
+
+/// Every view that was given to the builder. The primary one is first, so there is at least one.
+#[derive(Clone)]
+pub(super) struct Views(Vec<View>);
+
+/// A view that cannot be read.
+#[derive(PartialEq)]
+pub(super) struct Unready {
+    resource: ResourceName,
+    pub status: Status,
+}
+
+impl fmt::Display for Unready {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is {}", self.resource, self.status)
+    }
+}
+
+impl Views {
+    pub fn new(primary: View) -> Self {
+        Self(vec![primary])
+    }
+
+    pub fn add(&mut self, view: View) {
+        self.0.push(view);
+    }
+
+    pub fn primary(&self) -> &View {
+        &self.0[0]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &View> {
+        self.0.iter()
+    }
+
+    /// Yields after the status or the scope of one of them has changed.
+    pub fn status_changes(&self) -> impl Stream<Item = ()> + Unpin + use<> {
+        stream::select_all(self.iter().map(View::status_changes))
+    }
+
+    /// The view in the worst state, and the first of those, unless all can be read.
+    pub fn worst(&self) -> Option<Unready> {
+        self.iter()
+            .map(|view| (view, view.status()))
+            .filter(|(_, status)| !status.state.is_ready())
+            .min_by_key(|(_, status)| Reverse(status.state))
+            .map(|(view, status)| Unready {
+                resource: view.resource().clone(),
+                status,
+            })
+    }
+
+    /// Whether no key may start. A view that is forbidden somewhere holds back only the keys there.
+    pub fn pause_every_key(&self) -> bool {
+        self.iter()
+            .map(|view| view.status().state)
+            .any(|state| !state.is_ready() && state != State::Forbidden)
+    }
+
+    /// Whether all of them can be read where this key is.
+    pub fn are_ready_for(&self, key: &Key) -> bool {
+        self.iter()
+            .all(|view| self.is_ready_in(view, &key.namespace))
+    }
+
+    fn is_ready_in(&self, view: &View, namespace: &str) -> bool {
+        // The reconciler of a cluster-scoped object may read any namespace.
+        if namespace.is_empty() {
+            return view.status().state.is_ready();
+        }
+        match view.status_in(namespace) {
+            Some(status) => status.state.is_ready(),
+            None => view.status().state.is_ready() && !self.is_about_to_follow(view, namespace),
+        }
+    }
+
+    /// Views with the same glob or selector each take up a new namespace in their own time.
+    fn is_about_to_follow(&self, view: &View, namespace: &str) -> bool {
+        let asked = view.asked_namespaces();
+        asked.needs_namespace_list()
+            && asked == self.primary().asked_namespaces()
+            && self.primary().status_in(namespace).is_some()
+    }
+
+    /// Resolves once the caches of these views show every one of `writes` that they ever will.
+    pub async fn show(&self, writes: &[Write]) {
+        for write in writes {
+            for view in &self.0 {
+                view.cache().shown(write).await;
+            }
+        }
+    }
+}
