@@ -13,6 +13,34 @@
 //!
 //! A module uses only those above it. With `default-features = false` you choose k8s-openapi's
 //! Kubernetes version and kube's TLS provider yourself.
+//!
+//! A whole controller:
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//! use watchkeeper::{
+//!     BoxError,
+//!     cache::Scope,
+//!     cluster::Cluster,
+//!     controller::{Action, Controller, Runtime},
+//!     k8s_openapi::api::core::v1::Pod,
+//! };
+//!
+//! async fn reconcile(pod: Arc<Pod>, _context: Arc<()>) -> Result<Action, BoxError> {
+//!     println!("{:?} has changed", pod.metadata.name);
+//!     Ok(Action::await_change())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), BoxError> {
+//!     let cluster = Cluster::infer().await?;
+//!     let pods = cluster.cache().follow::<Pod>(Scope::all());
+//!     let runtime = Runtime::builder(&cluster).start().await?;
+//!     runtime.add(Controller::new("printer", &pods).reconcile(reconcile, Arc::new(())))?;
+//!     runtime.run().await;
+//!     Ok(())
+//! }
+//! ```
 
 pub mod cache;
 pub mod cluster;
@@ -44,9 +72,8 @@ fn ticks<T>(sender: &tokio::sync::watch::Sender<T>) -> impl futures::Stream<Item
 /// Property tests run the same cases every time.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
     proptest::test_runner::Config {
-        rng_seed,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
         failure_persistence: None,
         ..Default::default()
     }

@@ -9,6 +9,16 @@ use k8s_openapi::{
 const MAX_MESSAGE_CHARS: usize = 2048;
 
 /// A condition about `object` as it is now: at its generation, and at this time.
+///
+/// ```
+/// use watchkeeper::{cluster::{condition, set_condition}, k8s_openapi::api::core::v1::Service};
+///
+/// let service = Service::default();
+/// let ready = || condition(&service, "Ready", true, "Published", "The name resolves");
+/// let mut conditions = Vec::new();
+/// assert!(set_condition(&mut conditions, ready()));
+/// assert!(!set_condition(&mut conditions, ready()));
+/// ```
 pub fn condition(
     object: &impl kube::Resource,
     kind: &str,
@@ -36,7 +46,9 @@ pub fn set_condition(conditions: &mut Vec<Condition>, mut new: Condition) -> boo
     if old.status == new.status {
         new.last_transition_time = old.last_transition_time.clone();
     }
-    std::mem::replace(old, new) != *old
+    let has_changed = *old != new;
+    *old = new;
+    has_changed
 }
 
 #[cfg(test)]

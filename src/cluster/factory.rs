@@ -1,4 +1,4 @@
-//! Keys of clusters, and the factories that find their credentials.
+//! Factories, which find the credentials of a cluster by its key.
 
 use std::{
     fmt,
@@ -8,51 +8,34 @@ use std::{
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Secret;
 
-use super::Cluster;
-use crate::{BoxError, connection::Credentials};
-
-/// What a cluster is known by in a [`Clusters`](super::Clusters) map.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum ClusterKey {
-    /// The cluster given to [`ClustersBuilder::local`](super::ClustersBuilder::local).
-    Local,
-    /// A name, for [`Fixed`] and for factories of your own.
-    Named(String),
-    /// A kubeconfig context, for [`Contexts`].
-    Context(String),
-    /// A kubeconfig in a Secret, for [`Secrets`].
-    Secret {
-        /// The name to give the cluster.
-        cluster: String,
-        /// The name of the Secret.
-        secret: String,
-        /// The key of the kubeconfig in the Secret's data.
-        key: String,
-    },
-}
-
-impl ClusterKey {
-    /// The name of the cluster that is built for this key.
-    pub(super) fn name(&self) -> &str {
-        match self {
-            Self::Local => "",
-            Self::Named(name) | Self::Context(name) | Self::Secret { cluster: name, .. } => name,
-        }
-    }
-}
-
-impl fmt::Display for ClusterKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Local => f.write_str("the local cluster"),
-            Self::Context(name) => write!(f, "the context {name:?}"),
-            _ => write!(f, "the cluster {:?}", self.name()),
-        }
-    }
-}
+use super::{handle::Cluster, key::ClusterKey};
+use crate::{
+    BoxError,
+    connection::{Credentials, CredentialsError, explain},
+};
 
 /// Finds the credentials of some kind of key.
+///
+/// ```
+/// use futures::future::BoxFuture;
+/// use watchkeeper::{BoxError, cluster::{ClusterKey, Factory}, connection::Credentials};
+///
+/// /// Each named cluster has a kubeconfig in one directory.
+/// struct Directory(std::path::PathBuf);
+///
+/// impl Factory for Directory {
+///     fn supports(&self, key: &ClusterKey) -> bool {
+///         matches!(key, ClusterKey::Named(_))
+///     }
+///
+///     fn credentials<'a>(&'a self, key: &'a ClusterKey) -> BoxFuture<'a, Result<Credentials, BoxError>> {
+///         Box::pin(async move {
+///             let ClusterKey::Named(name) = key else { return Err("not a name".into()) };
+///             Ok(Credentials::kubeconfig(Some(&self.0.join(name)), None))
+///         })
+///     }
+/// }
+/// ```
 pub trait Factory: Send + Sync + 'static {
     /// Whether this factory is the one for a key. The first that says so gets it.
     fn supports(&self, key: &ClusterKey) -> bool;
@@ -129,6 +112,26 @@ impl Secrets {
             namespace: namespace.into(),
         }
     }
+
+    async fn read(&self, key: &ClusterKey) -> Result<Credentials, SecretError> {
+        let ClusterKey::Secret { secret, key, .. } = key else {
+            return Err(SecretError::WrongKey);
+        };
+        let name = SecretName {
+            name: secret.clone(),
+            namespace: self.namespace.clone(),
+        };
+        let data = match self.api.get_opt(secret).await {
+            Ok(Some(found)) => found.data,
+            Ok(None) => return Err(SecretError::Missing(name)),
+            Err(error) => return Err(SecretError::Unreadable(name, explain(&error))),
+        };
+        let Some(kubeconfig) = data.as_ref().and_then(|data| data.get(key)) else {
+            return Err(SecretError::NoSuchKey(name, key.clone()));
+        };
+        Credentials::untrusted_kubeconfig(&kubeconfig.0)
+            .map_err(|error| SecretError::Unusable(name, error))
+    }
 }
 
 impl Factory for Secrets {
@@ -140,26 +143,35 @@ impl Factory for Secrets {
         &'a self,
         key: &'a ClusterKey,
     ) -> BoxFuture<'a, Result<Credentials, BoxError>> {
-        Box::pin(async move {
-            let ClusterKey::Secret { secret, key, .. } = key else {
-                return Err("not the key of a Secret".into());
-            };
-            let place = format!("the Secret {secret:?} in the namespace {}", self.namespace);
-            let found = self.api.get_opt(secret).await.map_err(|error| {
-                format!(
-                    "cannot read {place}: {}",
-                    crate::connection::explain(&error)
-                )
-            })?;
-            let data = found
-                .ok_or_else(|| format!("{place} does not exist"))?
-                .data
-                .unwrap_or_default();
-            let kubeconfig = data
-                .get(key)
-                .ok_or_else(|| format!("{place} has no key {key:?}"))?;
-            Ok(Credentials::untrusted_kubeconfig(&kubeconfig.0)
-                .map_err(|error| format!("{place}: {error}"))?)
-        })
+        Box::pin(async { Ok(self.read(key).await?) })
     }
+}
+
+#[derive(Debug)]
+struct SecretName {
+    name: String,
+    namespace: String,
+}
+
+impl fmt::Display for SecretName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, namespace } = self;
+        write!(f, "the Secret {name:?} in the namespace {namespace}")
+    }
+}
+
+/// Why a Secret gives no credentials.
+#[derive(Debug, thiserror::Error)]
+enum SecretError {
+    #[error("not the key of a Secret")]
+    WrongKey,
+    /// It has an explanation and no source, as kube's error may quote credentials.
+    #[error("cannot read {0}: {1}")]
+    Unreadable(SecretName, String),
+    #[error("{0} does not exist")]
+    Missing(SecretName),
+    #[error("{0} has no key {1:?}")]
+    NoSuchKey(SecretName, String),
+    #[error("{0}: {1}")]
+    Unusable(SecretName, #[source] CredentialsError),
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
@@ -11,52 +11,39 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cluster, ClusterChange, ClusterKey, Factory};
-use crate::{
-    BoxError,
-    cache::{Cache, Policy},
-    connection::Connection,
+use super::{
+    factory::Factory,
+    handle::{Cluster, ClusterChange},
+    key::ClusterKey,
+    slot::{Error, Loader, PolicyOf, Slot},
 };
+use crate::cache::Policy;
 
 const DEFAULT_RECHECK: Duration = Duration::from_secs(5);
-const FACTORY_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Why a map has no cluster for a key.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// No factory supports the key.
-    #[error("no factory supports {0}")]
-    Unsupported(ClusterKey),
-    /// The factory failed, or its credentials are unusable. The text says why.
-    #[error("no credentials for {0}: {1}")]
-    Credentials(ClusterKey, String),
-    /// The key was removed while its cluster was being built.
-    #[error("{0} was removed")]
-    Removed(ClusterKey),
-}
 
 /// A map of clusters. Clones share it. No lock spans clusters, so a slow one delays no other.
+///
+/// ```no_run
+/// use watchkeeper::cluster::{ClusterKey, Clusters, Contexts};
+///
+/// # async fn demo() -> Result<(), watchkeeper::BoxError> {
+/// let clusters = Clusters::builder().factory(Contexts::default()).build();
+/// let staging = ClusterKey::Context("staging".into());
+/// let client = clusters.get(&staging).await?.client();
+/// clusters.remove(&staging).await;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Clusters(Arc<Inner>);
-
-type PolicyOf = dyn Fn(&ClusterKey) -> Policy + Send + Sync;
 
 struct Inner {
     factories: Vec<Box<dyn Factory>>,
     policy: Box<PolicyOf>,
     recheck: Duration,
+    /// Never held across an `await`, nor with a lock of a slot. A slot whose first load failed
+    /// stays, with a problem and no cluster.
     slots: Mutex<BTreeMap<ClusterKey, Arc<Slot>>>,
     changed: watch::Sender<()>,
-}
-
-#[derive(Default)]
-struct Slot {
-    /// The fingerprint of the credentials in use. Held while they are fetched and applied.
-    fingerprint: tokio::sync::Mutex<Option<[u8; 32]>>,
-    cluster: OnceLock<Cluster>,
-    problem: Mutex<Option<Error>>,
-    rechecking: OnceLock<AbortOnDropHandle<()>>,
 }
 
 /// Sets up a [`Clusters`] map.
@@ -66,11 +53,8 @@ pub struct ClustersBuilder(Inner);
 impl ClustersBuilder {
     /// Puts a cluster that you already have under [`ClusterKey::Local`], with the policy that it has.
     pub fn local(self, cluster: &Cluster) -> Self {
-        let slot = Slot {
-            cluster: cluster.clone().into(),
-            ..Slot::default()
-        };
-        self.0.slots.lock().insert(ClusterKey::Local, slot.into());
+        let slot = Arc::new(Slot::holding(cluster.clone()));
+        self.0.slots.lock().insert(ClusterKey::Local, slot);
         self
     }
 
@@ -104,13 +88,12 @@ impl ClustersBuilder {
 impl Clusters {
     /// A map with no factory yet.
     pub fn builder() -> ClustersBuilder {
-        let (factories, slots, changed) = Default::default();
         ClustersBuilder(Inner {
-            factories,
+            factories: Vec::new(),
             policy: Box::new(|_| Policy::default()),
             recheck: DEFAULT_RECHECK,
-            slots,
-            changed,
+            slots: Mutex::default(),
+            changed: watch::Sender::new(()),
         })
     }
 
@@ -119,36 +102,23 @@ impl Clusters {
     /// # Errors
     /// When no factory supports the key, or there are no usable credentials. The next call tries again.
     pub async fn get(&self, key: &ClusterKey) -> Result<Cluster, Error> {
-        let known = self
-            .0
-            .slots
-            .lock()
-            .get(key)
-            .and_then(|slot| slot.cluster.get().cloned());
-        if let Some(cluster) = known {
-            return Ok(cluster);
+        if let Some(slot) = self.slot(key)
+            && let Some(cluster) = slot.cluster()
+        {
+            return Ok(cluster.clone());
         }
-        self.factory(key)?;
-        let slot = self.0.slots.lock().entry(key.clone()).or_default().clone();
-        let mut fingerprint = slot.fingerprint.lock().await;
-        if slot.cluster.get().is_none() {
-            self.load(key, &slot, &mut fingerprint).await?;
+        let loader = self.loader(key)?;
+        let slot = self.slot_or_new(key);
+        slot.build(&loader).await?;
+
+        let is_in_map = self.slot(key).is_some_and(|now| Arc::ptr_eq(&now, &slot));
+        match slot.cluster() {
+            Some(cluster) if is_in_map => {
+                slot.rechecking.get_or_init(|| self.spawn_recheck(key));
+                Ok(cluster.clone())
+            }
+            _ => Err(Error::Removed(key.clone())),
         }
-        let is_ours = self
-            .0
-            .slots
-            .lock()
-            .get(key)
-            .is_some_and(|current| Arc::ptr_eq(current, &slot));
-        let cluster = slot
-            .cluster
-            .get()
-            .filter(|_| is_ours)
-            .ok_or_else(|| Error::Removed(key.clone()))?;
-        slot.rechecking.get_or_init(|| {
-            AbortOnDropHandle::new(tokio::spawn(recheck(Arc::downgrade(&self.0), key.clone())))
-        });
-        Ok(cluster.clone())
     }
 
     /// Rebuilds a cluster now, whether its credentials have changed or not.
@@ -156,32 +126,34 @@ impl Clusters {
     /// # Errors
     /// When there are no usable credentials. The cluster then keeps those that it has.
     pub async fn invalidate(&self, key: &ClusterKey) -> Result<(), Error> {
-        self.reload(key, true).await
+        match self.slot(key) {
+            Some(slot) if slot.cluster().is_some() => slot.rebuild(&self.loader(key)?).await,
+            _ => Ok(()),
+        }
     }
 
     /// Takes a cluster out, ends its watches and frees its objects, also if others still hold it.
     pub async fn remove(&self, key: &ClusterKey) {
         let slot = self.0.slots.lock().remove(key);
         self.0.changed.send_replace(());
-        if let Some(cluster) = slot.and_then(|slot| slot.cluster.get().cloned()) {
+        if let Some(cluster) = slot.and_then(|slot| slot.cluster().cloned()) {
             cluster.cache().abandon("the cluster was removed").await;
-            cluster.latest.send_replace(ClusterChange::Removed);
+            cluster.announce(ClusterChange::Removed);
         }
     }
 
     /// Why the latest look at a key's credentials failed. A cluster that was built before goes on
     /// with those that it has.
     pub fn problem(&self, key: &ClusterKey) -> Option<Error> {
-        self.0.slots.lock().get(key)?.problem.lock().clone()
+        self.slot(key)?.problem()
     }
 
     /// The clusters that have been built.
     pub fn all(&self) -> Vec<(ClusterKey, Cluster)> {
-        self.0
-            .slots
-            .lock()
+        let slots = self.0.slots.lock();
+        slots
             .iter()
-            .filter_map(|(key, slot)| Some((key.clone(), slot.cluster.get()?.clone())))
+            .filter_map(|(key, slot)| Some((key.clone(), slot.cluster()?.clone())))
             .collect()
     }
 
@@ -190,86 +162,59 @@ impl Clusters {
         crate::ticks(&self.0.changed).boxed()
     }
 
-    fn factory(&self, key: &ClusterKey) -> Result<&dyn Factory, Error> {
-        let factory = self
-            .0
-            .factories
-            .iter()
-            .find(|factory| factory.supports(key));
-        factory
-            .map(|factory| &**factory)
-            .ok_or_else(|| Error::Unsupported(key.clone()))
+    fn slot(&self, key: &ClusterKey) -> Option<Arc<Slot>> {
+        let slots = self.0.slots.lock();
+        slots.get(key).cloned()
     }
 
-    async fn reload(&self, key: &ClusterKey, force: bool) -> Result<(), Error> {
-        let slot = self
-            .0
-            .slots
-            .lock()
-            .get(key)
-            .filter(|slot| slot.cluster.get().is_some())
-            .cloned();
-        let Some(slot) = slot else { return Ok(()) };
-        let mut fingerprint = slot.fingerprint.lock().await;
-        fingerprint.take_if(|_| force);
-        self.load(key, &slot, &mut fingerprint).await
+    fn slot_or_new(&self, key: &ClusterKey) -> Arc<Slot> {
+        let mut slots = self.0.slots.lock();
+        slots.entry(key.clone()).or_default().clone()
     }
 
-    async fn load(
-        &self,
-        key: &ClusterKey,
-        slot: &Slot,
-        fingerprint: &mut Option<[u8; 32]>,
-    ) -> Result<(), Error> {
-        let (factory, before) = (self.factory(key)?, *fingerprint);
-        let loading = async {
-            let credentials = factory.credentials(key).await?;
-            let fresh = Some(credentials.fingerprint().await?);
-            match slot.cluster.get() {
-                Some(_) if fresh == before => {}
-                Some(cluster) => {
-                    cluster
-                        .connection()
-                        .replace_credentials(credentials)
-                        .await?;
-                    cluster.latest.send_replace(ClusterChange::Rebuilt);
-                }
-                None => {
-                    let cache = Cache::new(Connection::open(credentials).await?);
-                    cache.set_policy((self.0.policy)(key));
-                    slot.cluster.get_or_init(|| Cluster::new(key.name(), cache));
-                }
-            }
-            *fingerprint = fresh;
-            Ok::<_, BoxError>(())
+    fn loader<'a>(&'a self, key: &'a ClusterKey) -> Result<Loader<'a>, Error> {
+        let mut factories = self.0.factories.iter();
+        let Some(factory) = factories.find(|factory| factory.supports(key)) else {
+            return Err(Error::Unsupported(key.clone()));
         };
-        let loaded = time::timeout(FACTORY_TIMEOUT, loading)
-            .await
-            .unwrap_or_else(|_| Err("the factory took too long".into()));
-        let problem = loaded
-            .err()
-            .map(|error| Error::Credentials(key.clone(), error.to_string()));
-        if std::mem::replace(&mut *slot.problem.lock(), problem.clone()) != problem
-            || *fingerprint != before
-        {
-            self.0.changed.send_replace(());
-        }
-        problem.map_or(Ok(()), Err)
+        Ok(Loader {
+            key,
+            factory: &**factory,
+            policy: &*self.0.policy,
+            changed: &self.0.changed,
+        })
+    }
+
+    fn spawn_recheck(&self, key: &ClusterKey) -> AbortOnDropHandle<()> {
+        let task = recheck(Arc::downgrade(&self.0), key.clone(), self.0.recheck);
+        AbortOnDropHandle::new(tokio::spawn(task))
     }
 }
 
-async fn recheck(map: Weak<Inner>, key: ClusterKey) {
-    while let Some(interval) = map.upgrade().map(|map| map.recheck) {
+/// Asks a key's factory again and again. There is no event to wait for: a factory can only be
+/// asked, and to watch a kubeconfig Secret would take more rights than `get` on its name.
+///
+/// The map owns this task, so the task holds the map only while it asks.
+async fn recheck(map: Weak<Inner>, key: ClusterKey, interval: Duration) {
+    loop {
         time::sleep(interval).await;
-        let Some(map) = map.upgrade() else { return };
-        // A failure is kept as the key's problem.
-        let _ = Clusters(map).reload(&key, false).await;
+        let Some(clusters) = map.upgrade().map(Clusters) else {
+            return;
+        };
+        if let Some(slot) = clusters.slot(&key)
+            && slot.cluster().is_some()
+            && let Ok(loader) = clusters.loader(&key)
+        {
+            // A failure is kept as the key's problem.
+            let _ = slot.refresh(&loader).await;
+        }
     }
 }
 
 impl std::fmt::Debug for Clusters {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_set().entries(self.0.slots.lock().keys()).finish()
+        let slots = self.0.slots.lock();
+        f.debug_set().entries(slots.keys()).finish()
     }
 }
 

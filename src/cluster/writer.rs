@@ -1,19 +1,26 @@
 //! The writes that most reconcilers make, one call each.
 
+use std::any::TypeId;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
     Client, Resource, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
-    core::{OwnerRefExt, Request},
+    core::{ClusterResourceScope, OwnerRefExt, Request},
     runtime::events::{Event, EventType, Recorder, Reporter},
 };
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::json;
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::{Value, json};
 
-use super::set_condition;
+use super::condition::set_condition;
 
 /// The API refuses an Event with a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
+/// Or with a longer action.
+const MAX_ACTION_BYTES: usize = 128;
 
 /// A type whose objects know their own URL.
 pub trait Writable: Resource<DynamicType = ()> + Serialize + DeserializeOwned + Clone {}
@@ -22,15 +29,25 @@ impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + Clone> Writa
 
 /// Writes objects to their own namespace and name. Within a reconcile, the next reconcile of the
 /// same key sees each write in the cache. Every method fails as kube's does when the server refuses.
+///
+/// ```no_run
+/// use watchkeeper::{
+///     cluster::Cluster,
+///     k8s_openapi::api::{apps::v1::Deployment, core::v1::Service},
+///     kube,
+/// };
+///
+/// async fn publish(cluster: &Cluster, owner: &Deployment, service: Service) -> kube::Result<()> {
+///     let writer = cluster.writer("publisher");
+///     writer.apply_owned(owner, service).await?;
+///     writer.event(owner, "Published", "It has a Service").await
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Writer {
     client: Client,
     manager: String,
     recorder: Recorder,
-}
-
-fn request<K: Writable>(object: &K) -> Request {
-    Request::new(K::url_path(&(), object.meta().namespace.as_deref()))
 }
 
 impl Writer {
@@ -52,18 +69,16 @@ impl Writer {
             field_manager: Some(self.manager.clone()),
             ..PostParams::default()
         };
-        self.send(request(object).create(
-            &params,
-            serde_json::to_vec(object).map_err(kube::Error::SerdeError)?,
-        ))
-        .await
+        let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
+        self.send(collection_of(object).create(&params, body)).await
     }
 
     /// Server-side applies an object, taking over the fields that it sets.
     pub async fn apply<K: Writable>(&self, object: &K) -> kube::Result<K> {
         let params = PatchParams::apply(&self.manager).force();
-        self.send(request(object).patch(&object.name_any(), &params, &Patch::Apply(object)))
-            .await
+        let patch = Patch::Apply(object);
+        let request = collection_of(object).patch(&object.name_any(), &params, &patch);
+        self.send(request).await
     }
 
     /// Like [`apply`](Self::apply), with `owner` as the object's controller. The object goes into
@@ -76,14 +91,11 @@ impl Writer {
     where
         K::Scope: 'static,
     {
-        let refused = |error| kube::Error::Service(Box::new(error));
-        object
-            .set_controller_reference(owner, &())
-            .map_err(refused)?;
-        if std::any::TypeId::of::<K::Scope>()
-            != std::any::TypeId::of::<kube::core::ClusterResourceScope>()
-        {
-            object.meta_mut().namespace = object.namespace().or_else(|| owner.namespace());
+        let owned = object.set_controller_reference(owner, &());
+        owned.map_err(|error| kube::Error::Service(Box::new(error)))?;
+        let is_cluster_scoped = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
+        if !is_cluster_scoped && object.meta().namespace.is_none() {
+            object.meta_mut().namespace = owner.namespace();
         }
         self.apply(&object).await
     }
@@ -95,11 +107,8 @@ impl Writer {
         status: impl Serialize,
     ) -> kube::Result<K> {
         let status = serde_json::to_value(status).map_err(kube::Error::SerdeError)?;
-        self.merge_status(
-            object,
-            json!({"metadata": {"uid": object.meta().uid}, "status": status}),
-        )
-        .await
+        let patch = json!({"metadata": {"uid": object.meta().uid}, "status": status});
+        self.merge_status(object, patch).await
     }
 
     /// Sets one condition in `status.conditions`, if that changes it. It fails with a conflict if
@@ -109,23 +118,13 @@ impl Writer {
         object: &K,
         condition: Condition,
     ) -> kube::Result<K> {
-        let mut json = serde_json::to_value(object).map_err(kube::Error::SerdeError)?;
-        let conditions = json
-            .pointer_mut("/status/conditions")
-            .map(serde_json::Value::take)
-            .unwrap_or_default();
-        let conditions: Option<_> =
-            serde_json::from_value(conditions).map_err(kube::Error::SerdeError)?;
-        let mut conditions = conditions.unwrap_or_default();
+        let mut conditions = conditions_of(object).map_err(kube::Error::SerdeError)?;
         if !set_condition(&mut conditions, condition) {
             return Ok(object.clone());
         }
         let metadata = json!({"resourceVersion": object.meta().resource_version});
-        self.merge_status(
-            object,
-            json!({"metadata": metadata, "status": {"conditions": conditions}}),
-        )
-        .await
+        let patch = json!({"metadata": metadata, "status": {"conditions": conditions}});
+        self.merge_status(object, patch).await
     }
 
     /// Deletes this very object, and not a later one of the same name. One that is gone is no error.
@@ -134,14 +133,14 @@ impl Writer {
             uid: object.uid(),
             resource_version: None,
         });
-        match self
-            .send::<serde::de::IgnoredAny>(request(object).delete(&object.name_any(), &params))
-            .await
-        {
+        let request = collection_of(object).delete(&object.name_any(), &params);
+        match self.send(request).await {
+            Ok(IgnoredAny) => Ok(()),
+            // A conflict says that the name now belongs to another uid.
             Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => {
                 Ok(())
             }
-            result => result.map(drop),
+            Err(error) => Err(error),
         }
     }
 
@@ -172,52 +171,42 @@ impl Writer {
         reason: &str,
         note: &str,
     ) -> kube::Result<()> {
-        let note = &note[..note.floor_char_boundary(MAX_NOTE_BYTES)];
+        let note = truncate(note, MAX_NOTE_BYTES);
         // kube folds Events into a series whatever their notes, and only the first note is kept.
         // The action is part of a series' identity, so this keeps different notes apart.
-        let action = note[..note.floor_char_boundary(128)].into();
         let action = if note.is_empty() {
-            reason.into()
+            reason
         } else {
-            action
+            truncate(note, MAX_ACTION_BYTES)
         };
         let event = Event {
             type_,
             reason: reason.into(),
             note: Some(note.into()),
-            action,
+            action: action.into(),
             secondary: None,
         };
         self.recorder.publish(&event, &object.object_ref(&())).await
     }
 
-    async fn merge_status<K: Writable>(
-        &self,
-        object: &K,
-        patch: serde_json::Value,
-    ) -> kube::Result<K> {
+    async fn merge_status<K: Writable>(&self, object: &K, patch: Value) -> kube::Result<K> {
         let params = PatchParams {
             field_manager: Some(self.manager.clone()),
             ..PatchParams::default()
         };
-        self.send(request(object).patch_subresource(
-            "status",
-            &object.name_any(),
-            &params,
-            &Patch::Merge(patch),
-        ))
-        .await
+        let name = object.name_any();
+        let patch = Patch::Merge(patch);
+        let request = collection_of(object).patch_subresource("status", &name, &params, &patch);
+        self.send(request).await
     }
 
     async fn send<T: DeserializeOwned>(
         &self,
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> kube::Result<T> {
+        let request = request.map_err(kube::Error::BuildRequest)?;
         // `Client::request` would log a reply that does not decode, and it may be a Secret.
-        let reply = self
-            .client
-            .request_text(request.map_err(kube::Error::BuildRequest)?)
-            .await?;
+        let reply = self.client.request_text(request).await?;
         serde_json::from_str(&reply).map_err(kube::Error::SerdeError)
     }
 }
@@ -226,4 +215,22 @@ impl std::fmt::Debug for Writer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Writer").field(&self.manager).finish()
     }
+}
+
+/// Builds requests for the resource and the namespace of `object`.
+fn collection_of<K: Writable>(object: &K) -> Request {
+    Request::new(K::url_path(&(), object.meta().namespace.as_deref()))
+}
+
+/// `status.conditions`, which no trait gives access to.
+fn conditions_of(object: &impl Serialize) -> serde_json::Result<Vec<Condition>> {
+    let mut json = serde_json::to_value(object)?;
+    match json.pointer_mut("/status/conditions") {
+        None | Some(Value::Null) => Ok(Vec::new()),
+        Some(conditions) => serde_json::from_value(conditions.take()),
+    }
+}
+
+fn truncate(text: &str, max_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes)]
 }

@@ -7,11 +7,16 @@ use std::{
 };
 
 use k8s_openapi::api::{authentication::v1::TokenRequest, core::v1::ServiceAccount};
-use kube::{Api, api::PostParams};
+use kube::{Api, Client, api::PostParams};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Process, find_binary, free_port, manifests, process::Directory};
+use super::{
+    flags,
+    host::{find_binary, free_port},
+    manifests,
+    process::{Directory, Process},
+};
 use crate::{
     BoxError,
     cluster::Cluster,
@@ -19,6 +24,32 @@ use crate::{
 };
 
 const START_LIMIT: Duration = Duration::from_secs(300);
+const REQUEST_LIMIT: Duration = Duration::from_secs(5);
+/// A server that is starting can only be asked whether it is ready.
+const READY_PAUSE: Duration = Duration::from_millis(100);
+const LOG_TAIL_BYTES: usize = 2000;
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{program} did not start; its log ends:\n{log_tail}")]
+    NotStarted {
+        program: &'static str,
+        log_tail: String,
+    },
+    #[error("the reply has no token")]
+    NoToken,
+}
+
+impl Error {
+    fn not_started(program: &'static str, process: &Process) -> Self {
+        let log = process.log();
+        let start = log.floor_char_boundary(log.len().saturating_sub(LOG_TAIL_BYTES));
+        Self::NotStarted {
+            program,
+            log_tail: log[start..].into(),
+        }
+    }
+}
 
 /// Sets up a [`ControlPlane`].
 #[derive(Debug)]
@@ -58,66 +89,25 @@ impl ControlPlaneBuilder {
     /// When a binary is missing or fails to start. The error has the end of its log.
     pub async fn start(self) -> Result<ControlPlane, BoxError> {
         let directory = Directory::new()?;
-        let file = |name: &str| directory.path.join(name);
-        let certificate =
-            rcgen::generate_simple_self_signed(["127.0.0.1".into(), "localhost".into()])?;
-        let accounts = rcgen::KeyPair::generate()?;
-        let token = format!("{:032x}", fastrand::u128(..));
-        fs::write(file("tls.crt"), certificate.cert.pem())?;
-        fs::write(file("tls.key"), certificate.signing_key.serialize_pem())?;
-        fs::write(file("accounts.key"), accounts.serialize_pem())?;
-        fs::write(file("accounts.pub"), accounts.public_key_pem())?;
-        fs::write(
-            file("tokens.csv"),
-            format!("{token},admin,admin,system:masters\n"),
+        let ca = write_serving_certificate(&directory.path)?;
+        let token = write_admin_token(&directory.path)?;
+        write_service_account_keys(&directory.path)?;
+
+        let etcd_url = format!("http://127.0.0.1:{}", free_port()?);
+        let peer_url = format!("http://127.0.0.1:{}", free_port()?);
+        let etcd = Process::spawn(
+            &find_binary(&self.etcd)?,
+            flags::etcd(&directory.path, &etcd_url, &peer_url),
+            &directory.path.join("etcd.log"),
         )?;
 
-        let (port, etcd_port, peer) = (
-            free_port()?,
-            free_port()?,
-            format!("http://127.0.0.1:{}", free_port()?),
-        );
-        let (etcd_url, at) = (
-            format!("http://127.0.0.1:{etcd_port}"),
-            directory.path.display(),
-        );
-        let etcd_flags = [
-            format!("--data-dir={at}/etcd"),
-            format!("--listen-client-urls={etcd_url}"),
-            format!("--advertise-client-urls={etcd_url}"),
-            format!("--listen-peer-urls={peer}"),
-            format!("--initial-advertise-peer-urls={peer}"),
-            format!("--initial-cluster=default={peer}"),
-            "--unsafe-no-fsync".into(),
-            "--quota-backend-bytes=8589934592".into(),
-        ];
-        let mut api_server_flags = vec![
-            format!("--etcd-servers={etcd_url}"),
-            format!("--secure-port={port}"),
-            format!("--tls-cert-file={at}/tls.crt"),
-            format!("--tls-private-key-file={at}/tls.key"),
-            format!("--token-auth-file={at}/tokens.csv"),
-            format!("--service-account-key-file={at}/accounts.pub"),
-            format!("--service-account-signing-key-file={at}/accounts.key"),
-        ];
-        let fixed = "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none \
-                     --service-account-issuer=https://127.0.0.1 --service-cluster-ip-range=10.0.0.0/16 \
-                     --authorization-mode=RBAC --disable-admission-plugins=ServiceAccount";
-        api_server_flags.extend(
-            fixed
-                .split_whitespace()
-                .map(String::from)
-                .chain(self.api_server_flags),
-        );
-
-        let etcd = Process::spawn(&find_binary(&self.etcd)?, etcd_flags, &file("etcd.log"))?;
-        let (controller_manager, api_server, etcd) =
-            (Mutex::default(), Mutex::default(), Mutex::new(etcd));
-        let ca = certificate.cert.pem();
+        let port = free_port()?;
+        let mut api_server_flags = flags::api_server(&directory.path, &etcd_url, port);
+        api_server_flags.extend(self.api_server_flags);
         let plane = ControlPlane {
-            controller_manager,
-            api_server,
-            etcd,
+            controller_manager: Mutex::new(None),
+            api_server: Mutex::new(None),
+            etcd: Mutex::new(etcd),
             api_server_flags,
             port,
             etcd_url,
@@ -134,12 +124,45 @@ impl ControlPlaneBuilder {
     }
 }
 
+/// Returns the certificate, which is its own authority.
+fn write_serving_certificate(directory: &Path) -> Result<String, BoxError> {
+    let pair = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "localhost".into()])?;
+    fs::write(directory.join("tls.crt"), pair.cert.pem())?;
+    fs::write(directory.join("tls.key"), pair.signing_key.serialize_pem())?;
+    Ok(pair.cert.pem())
+}
+
+/// Returns the token.
+fn write_admin_token(directory: &Path) -> std::io::Result<String> {
+    let token = format!("{:032x}", fastrand::u128(..));
+    let line = format!("{token},admin,admin,system:masters\n");
+    fs::write(directory.join("tokens.csv"), line)?;
+    Ok(token)
+}
+
+fn write_service_account_keys(directory: &Path) -> Result<(), BoxError> {
+    let keys = rcgen::KeyPair::generate()?;
+    fs::write(directory.join("accounts.key"), keys.serialize_pem())?;
+    fs::write(directory.join("accounts.pub"), keys.public_key_pem())?;
+    Ok(())
+}
+
 /// A real control plane with no nodes. Dropping it, a panic or a signal leaves no process or file.
 ///
 /// Binaries come from [`find_binary`]. Pods need no ServiceAccount, and as there is no kubelet, a
 /// test writes their status itself.
+///
+/// ```no_run
+/// use watchkeeper::testing::ControlPlane;
+///
+/// # async fn demo() -> Result<(), watchkeeper::BoxError> {
+/// let plane = ControlPlane::builder().controllers("deployment,replicaset").start().await?;
+/// plane.apply("{apiVersion: v1, kind: Namespace, metadata: {name: shop}}").await?;
+/// let cluster = plane.cluster().await?;
+/// # Ok(()) }
+/// ```
 pub struct ControlPlane {
-    // Dropped in this order.
+    // Dropped in this order. No lock is held with another, or across an `await`.
     controller_manager: Mutex<Option<Process>>,
     api_server: Mutex<Option<Process>>,
     etcd: Mutex<Process>,
@@ -236,10 +259,9 @@ impl ControlPlane {
         let reply = api
             .create_token_request(account, &PostParams::default(), &request)
             .await?;
-        Ok(serde_json::to_value(reply)?["status"]["token"]
-            .as_str()
-            .ok_or("the reply has no token")?
-            .into())
+        let reply = serde_json::to_value(reply)?;
+        let token = reply["status"]["token"].as_str().ok_or(Error::NoToken)?;
+        Ok(token.into())
     }
 
     /// Server-side applies the objects in some YAML or JSON documents, in order. It waits for each
@@ -248,7 +270,8 @@ impl ControlPlane {
     /// # Errors
     /// When the text does not parse, or the server refuses an object.
     pub async fn apply(&self, manifests: &str) -> Result<(), BoxError> {
-        manifests::apply(&self.cluster().await?, manifests).await
+        let cluster = self.cluster().await?;
+        manifests::apply(&cluster, manifests).await
     }
 
     /// Installs the CRD of a derived type, and waits until it is served.
@@ -261,7 +284,7 @@ impl ControlPlane {
 
     /// Kills the API server. etcd keeps the data.
     pub fn stop_api_server(&self) {
-        self.api_server.lock().take();
+        *self.api_server.lock() = None;
     }
 
     /// Starts the API server anew on the same port, and waits until it is ready.
@@ -276,24 +299,16 @@ impl ControlPlane {
             &self.api_server_flags,
             &log,
         )?;
-        let (client, deadline) = (
-            Connection::open(self.endpoint().into()).await?.client(),
-            Instant::now() + START_LIMIT,
-        );
+        let client = Connection::open(self.endpoint().into()).await?.client();
+        let deadline = Instant::now() + START_LIMIT;
+        // The server may say that it is ready before it has created the default namespace.
         for path in ["/readyz", "/api/v1/namespaces/default"] {
-            let ask = async || {
-                timeout(
-                    Duration::from_secs(5),
-                    client.request_text(http::Request::get(path).body(Vec::new()).ok()?),
-                )
-                .await
-                .ok()?
-                .ok()
-            };
-            while ask().await.is_none() {
-                check(&mut self.etcd.lock(), "etcd", false)?;
-                check(&mut server, "kube-apiserver", Instant::now() > deadline)?;
-                sleep(Duration::from_millis(100)).await;
+            while !answers(&client, path).await {
+                self.check_etcd()?;
+                if server.exit_code().is_some() || Instant::now() > deadline {
+                    return Err(Error::not_started("kube-apiserver", &server).into());
+                }
+                sleep(READY_PAUSE).await;
             }
         }
         *self.api_server.lock() = Some(server);
@@ -302,7 +317,7 @@ impl ControlPlane {
 
     /// Kills kube-controller-manager.
     pub fn stop_controller_manager(&self) {
-        self.controller_manager.lock().take();
+        *self.controller_manager.lock() = None;
     }
 
     /// Starts kube-controller-manager anew. `flags` win over the defaults, which are all
@@ -312,40 +327,29 @@ impl ControlPlane {
     /// When the binary is missing.
     pub fn start_controller_manager(&self, flags: &[&str]) -> Result<(), BoxError> {
         self.stop_controller_manager();
-        let kubeconfig = format!("--kubeconfig={}", self.kubeconfig().display());
-        let volumes = format!(
-            "--flex-volume-plugin-dir={}/volumes",
-            self.directory().display()
-        );
-        let fixed = [
-            &*kubeconfig,
-            &volumes,
-            "--secure-port=0",
-            "--leader-elect=false",
-            "--kube-api-qps=500",
-            "--kube-api-burst=500",
-        ];
+        let mut all_flags = flags::controller_manager(self.directory(), &self.kubeconfig());
+        all_flags.extend(flags.iter().map(ToString::to_string));
         let log = self.directory().join("kube-controller-manager.log");
-        let manager = Process::spawn(
-            &find_binary("kube-controller-manager")?,
-            fixed.iter().chain(flags),
-            &log,
-        )?;
+        let manager = Process::spawn(&find_binary("kube-controller-manager")?, all_flags, &log)?;
         *self.controller_manager.lock() = Some(manager);
         Ok(())
     }
+
+    fn check_etcd(&self) -> Result<(), Error> {
+        let mut etcd = self.etcd.lock();
+        match etcd.exit_code() {
+            Some(_) => Err(Error::not_started("etcd", &etcd)),
+            None => Ok(()),
+        }
+    }
 }
 
-fn check(process: &mut Process, name: &str, is_late: bool) -> Result<(), BoxError> {
-    if process.exit_code().is_none() && !is_late {
-        return Ok(());
-    }
-    let log = process.log();
-    Err(format!(
-        "{name} did not start; its log ends:\n{}",
-        &log[log.floor_char_boundary(log.len().saturating_sub(2000))..]
-    )
-    .into())
+/// Whether a GET of `path` succeeds in time.
+async fn answers(client: &Client, path: &'static str) -> bool {
+    let mut request = http::Request::new(Vec::new());
+    *request.uri_mut() = http::Uri::from_static(path);
+    let reply = timeout(REQUEST_LIMIT, client.request_text(request)).await;
+    reply.is_ok_and(|reply| reply.is_ok())
 }
 
 impl std::fmt::Debug for ControlPlane {

@@ -4,69 +4,87 @@ use std::time::Duration;
 
 use kube::{
     Api, ResourceExt,
-    api::{DynamicObject, Patch, PatchParams},
+    api::{DynamicObject, Patch, PatchParams, TypeMeta},
 };
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use crate::{BoxError, cluster::Cluster, connection::ResourceName};
+use crate::{
+    BoxError,
+    cluster::Cluster,
+    connection::{DiscoveryError, ResourceName, explain},
+};
 
 const SERVED_LIMIT: Duration = Duration::from_secs(60);
+const SERVED_PAUSE: Duration = Duration::from_millis(100);
 
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("an object has no apiVersion and kind")]
+    Untyped,
+    #[error("cannot apply {kind} {name}: {}", explain(.source))]
+    Refused {
+        kind: String,
+        name: String,
+        source: kube::Error,
+    },
+}
+
+/// Applies each document in turn. Errors of parsing and of discovery are passed on as they are.
 pub(super) async fn apply(cluster: &Cluster, manifests: &str) -> Result<(), BoxError> {
-    let discovery = cluster.connection().discovery();
-    for document in serde_saphyr::from_multiple::<Value>(manifests)?
-        .into_iter()
-        .filter(|document| !document.is_null())
-    {
-        let object: DynamicObject = serde_json::from_value(document)?;
-        let types = object
-            .types
-            .clone()
-            .ok_or("an object has no apiVersion and kind")?;
-        let (group, version) = types
-            .api_version
-            .split_once('/')
-            .unwrap_or(("", &types.api_version));
-        let served = patiently(async || {
-            discovery
-                .version(&discovery.kind(group, &types.kind).await?.name, version)
-                .await
-        })
-        .await?;
-        let api: Api<DynamicObject> = match served.namespaced {
-            true => Api::namespaced_with(
-                cluster.client(),
-                object.metadata.namespace.as_deref().unwrap_or("default"),
-                &served.api_resource(),
-            ),
-            false => Api::all_with(cluster.client(), &served.api_resource()),
-        };
-        let params = PatchParams::apply("watchkeeper-testing").force();
-        let applied = api
-            .patch(&object.name_any(), &params, &Patch::Apply(&object))
-            .await;
-        applied.map_err(|error| {
-            format!(
-                "cannot apply {} {}: {}",
-                types.kind,
-                object.name_any(),
-                crate::connection::explain(&error)
-            )
-        })?;
-        if types.kind == "CustomResourceDefinition" {
-            let name: ResourceName = object.name_any().parse()?;
-            patiently(async || discovery.resource(&name).await).await?;
+    for document in serde_saphyr::from_multiple::<Value>(manifests)? {
+        if !document.is_null() {
+            apply_object(cluster, &serde_json::from_value(document)?).await?;
         }
     }
     Ok(())
 }
 
-async fn patiently<T, E>(attempt: impl AsyncFn() -> Result<T, E>) -> Result<T, E> {
+async fn apply_object(cluster: &Cluster, object: &DynamicObject) -> Result<(), BoxError> {
+    let types = object.types.as_ref().ok_or(Error::Untyped)?;
+    let name = object.name_any();
+    let namespace = object.metadata.namespace.as_deref().unwrap_or("default");
+    let api = until_served(async || api_for(cluster, types, namespace).await).await?;
+
+    let params = PatchParams::apply("watchkeeper-testing").force();
+    if let Err(source) = api.patch(&name, &params, &Patch::Apply(object)).await {
+        let kind = types.kind.clone();
+        return Err(Error::Refused { kind, name, source }.into());
+    }
+    if types.kind == "CustomResourceDefinition" {
+        let resource: ResourceName = name.parse()?;
+        let discovery = cluster.connection().discovery();
+        until_served(async || discovery.resource(&resource).await).await?;
+    }
+    Ok(())
+}
+
+async fn api_for(
+    cluster: &Cluster,
+    types: &TypeMeta,
+    namespace: &str,
+) -> Result<Api<DynamicObject>, DiscoveryError> {
+    let api_version = &types.api_version;
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let discovery = cluster.connection().discovery();
+    let preferred = discovery.kind(group, &types.kind).await?;
+    let served = discovery.version(&preferred.name, version).await?;
+    let resource = served.api_resource();
+    if served.namespaced {
+        Ok(Api::namespaced_with(cluster.client(), namespace, &resource))
+    } else {
+        Ok(Api::all_with(cluster.client(), &resource))
+    }
+}
+
+/// Repeats a look at discovery, where a new CRD takes a moment to appear.
+async fn until_served<T>(
+    look: impl AsyncFn() -> Result<T, DiscoveryError>,
+) -> Result<T, DiscoveryError> {
     let deadline = Instant::now() + SERVED_LIMIT;
     loop {
-        match attempt().await {
-            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(100)).await,
+        match look().await {
+            Err(_) if Instant::now() < deadline => sleep(SERVED_PAUSE).await,
             result => return result,
         }
     }

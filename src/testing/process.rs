@@ -4,17 +4,13 @@
 //! which waits for the end of a pipe that only this process holds open, and then cleans up.
 
 use std::{
-    collections::BTreeSet,
     ffi::OsStr,
     fs::File,
-    io::{self, BufRead, BufReader},
-    net::{Ipv4Addr, TcpListener},
+    io::{self, BufRead, BufReader, Write},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
-
-use parking_lot::Mutex;
 
 /// Runs the command, prints its id, kills it when standard input ends, and exits as it does.
 const PROCESS_KEEPER: &str = r#"exec 3<&0; "$@" </dev/null >&2 3<&- & child=$!; echo $child
@@ -23,6 +19,8 @@ wait $child; code=$?; kill $guard 2>/dev/null; exit $code"#;
 /// Processes may still be writing as they die, so it tries a few times.
 const DIRECTORY_KEEPER: &str =
     r#"read -r done; for _ in 1 2 3; do rm -rf "$1"; [ -n "$done" ] && break; sleep 1; done"#;
+/// Shells add the number of the signal to this.
+const KILLED_BY_SIGNAL: i32 = 128;
 
 fn keeper(script: &str) -> Command {
     let mut command = Command::new("sh");
@@ -34,6 +32,15 @@ fn keeper(script: &str) -> Command {
 }
 
 /// A running program, which is killed when this is dropped or this process ends in any way.
+///
+/// ```no_run
+/// use watchkeeper::testing::{Process, find_binary};
+///
+/// # fn demo(log: &std::path::Path) -> std::io::Result<()> {
+/// let mut sleeper = Process::spawn(&find_binary("sleep")?, ["60"], log)?;
+/// sleeper.signal("TERM")?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Process {
     keeper: Child,
@@ -59,12 +66,11 @@ impl Process {
             .env("KUBECONFIG", "/dev/null")
             .stdout(Stdio::piped())
             .stderr(output);
-        let (mut keeper, mut id) = (command.spawn()?, String::new());
-        keeper
-            .stdout
-            .take()
-            .map(|output| BufReader::new(output).read_line(&mut id))
-            .transpose()?;
+        let mut keeper = command.spawn()?;
+        let mut id = String::new();
+        if let Some(output) = keeper.stdout.take() {
+            BufReader::new(output).read_line(&mut id)?;
+        }
         Ok(Self {
             keeper,
             id: id.trim().parse().map_err(io::Error::other)?,
@@ -83,14 +89,10 @@ impl Process {
     /// When no shell can be started.
     pub fn signal(&mut self, name: &str) -> io::Result<()> {
         if self.exit_code().is_none() {
+            // `kill` is built into every shell, but is not installed everywhere as a program.
             Command::new("sh")
-                .args([
-                    "-c",
-                    r#"kill -s "$1" "$2""#,
-                    "sh",
-                    name,
-                    &self.id.to_string(),
-                ])
+                .args(["-c", r#"kill -s "$1" "$2""#, "sh", name])
+                .arg(self.id.to_string())
                 .status()?;
         }
         Ok(())
@@ -98,15 +100,16 @@ impl Process {
 
     /// Its exit code once it has ended; 128 and more stand for a signal.
     pub fn exit_code(&mut self) -> Option<i32> {
-        self.keeper
-            .try_wait()
-            .ok()?
-            .map(|status| status.code().unwrap_or(128))
+        let status = self.keeper.try_wait().ok()??;
+        Some(status.code().unwrap_or(KILLED_BY_SIGNAL))
     }
 
-    /// All that it has printed.
+    /// All that it has printed, or why its log cannot be read.
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into()
+        match std::fs::read(&self.log) {
+            Ok(bytes) => String::from_utf8_lossy(&bytes).into(),
+            Err(error) => format!("cannot read {}: {error}", self.log.display()),
+        }
     }
 }
 
@@ -117,6 +120,7 @@ impl Drop for Process {
     }
 }
 
+/// A scratch directory, which is removed when this is dropped or this process ends in any way.
 #[derive(Debug)]
 pub(super) struct Directory {
     pub path: PathBuf,
@@ -140,47 +144,10 @@ impl Directory {
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        let _ = self
-            .keeper
-            .stdin
-            .as_mut()
-            .map(|input| io::Write::write_all(input, b"done\n"));
+        // This tells the keeper that nothing writes any more, so that it need not try again.
+        if let Some(input) = &mut self.keeper.stdin {
+            let _ = input.write_all(b"done\n");
+        }
         let _ = self.keeper.wait();
     }
-}
-
-/// Finds a program in `$KUBEBUILDER_ASSETS`, or else on `PATH`. A path is taken as it is.
-///
-/// # Errors
-/// When it is in neither.
-pub fn find_binary(name: impl AsRef<Path>) -> io::Result<PathBuf> {
-    let places = ["KUBEBUILDER_ASSETS", "PATH"]
-        .map(|variable| std::env::var_os(variable).unwrap_or_default());
-    let found = places
-        .iter()
-        .flat_map(std::env::split_paths)
-        .map(|place| place.join(&name))
-        .find(|path| path.is_file());
-    let name = name.as_ref().display();
-    let help = format!(
-        "{name} is not in KUBEBUILDER_ASSETS or on PATH; watchkeeper's scripts/tools.sh installs it"
-    );
-    found.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, help))
-}
-
-/// A loopback port that is free, and that this process has not handed out before. It is below the
-/// range of outgoing connections, so none of those takes it while its server restarts.
-///
-/// # Errors
-/// When there is none.
-pub fn free_port() -> io::Result<u16> {
-    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
-    let mut random = fastrand::Rng::with_seed(fastrand::u64(..) ^ u64::from(std::process::id()));
-    let is_free = |port: &u16| {
-        GIVEN.lock().insert(*port) && TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()
-    };
-    (0..1000)
-        .map(|_| random.u16(12000..32000))
-        .find(is_free)
-        .ok_or_else(|| io::Error::other("no free loopback port"))
 }
