@@ -1,6 +1,10 @@
 //! The operator end to end on a local control plane. Run it with `scripts/demo`.
 
-use std::{path::Path, process::Command, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
 
 use watchkeeper::{
     BoxError,
@@ -63,160 +67,200 @@ async fn main() -> Result<(), BoxError> {
         .ok_or("no target directory")?
         .join("watchkeeper");
     tokio::select! {
-        result = demo(&binary, check) => result,
+        result = run_demo(binary, check) => result,
         () = shutdown_signal() => if check { Err("interrupted".into()) } else { Ok(()) },
     }
 }
 
-async fn demo(binary: &Path, check: bool) -> Result<(), BoxError> {
+async fn run_demo(binary: PathBuf, check: bool) -> Result<(), BoxError> {
     step("Starting etcd, kube-apiserver and kube-controller-manager on loopback");
     let plane = ControlPlane::builder().controllers("*").start().await?;
-    let tool = |name: &str, line: &str| run(&plane, name.as_ref(), line);
-
-    step("helm install watchkeeper charts/watchkeeper --set quota.mode=Replenish");
-    tool(
-        "helm",
-        "install watchkeeper charts/watchkeeper -n watchkeeper --create-namespace --set quota.mode=Replenish",
-    )?;
-
-    step(
-        "There is no kubelet, so running the Deployment's arguments here, under its ServiceAccount",
-    );
-    let pod = "get deployment watchkeeper -n watchkeeper -o jsonpath={.spec.template.spec";
-    let account = tool("kubectl", &format!("{pod}.serviceAccountName}}"))?;
-    let endpoint = plane.endpoint().token(
-        tool(
-            "kubectl",
-            &format!("create token {account} -n watchkeeper --duration 24h"),
-        )?
-        .trim(),
-    );
-    let address = format!("127.0.0.1:{}", free_port()?);
-    let mut arguments: Vec<String> =
-        serde_json::from_str(&tool("kubectl", &format!("{pod}.containers[0].args}}"))?)?;
-    arguments.retain(|argument| !argument.starts_with("--metrics-addr"));
-    arguments.push(format!("--metrics-addr={address}"));
-    arguments.push(format!(
-        "--kubeconfig={}",
-        plane.write_kubeconfig("operator", endpoint)?.display()
-    ));
-    let log = plane.directory().join("watchkeeper.log");
-    let _operator = Process::spawn(binary, &arguments, &log)?;
-
-    step("Creating a few workloads and a quota, and waiting for the FollowSet to be ready");
-    plane.apply(WORKLOADS).await?;
-    tool(
-        "kubectl",
-        "create job report-now --from cronjob/report -n shop",
-    )?;
-    tool(
-        "kubectl",
-        "wait followset/default --for condition=Ready --timeout 120s",
-    )?;
-    print!("{}", tool("kubectl", "get followsets")?);
-    let rows = r#"{range.status.resources[*]}{.resource}{"\t"}{.state}{"\t"}{.objects}{"\n"}{end}"#;
-    print!(
-        "{}",
-        tool(
-            "kubectl",
-            &format!("get followset default -o jsonpath={rows}")
-        )?
-    );
-
-    step("Waiting for each pod's top-level owner in /metrics");
-    let scraper = Connection::open(Endpoint::new(format!("http://{address}")).into())
-        .await?
-        .client();
-    let owners = within(PATIENCE, "four pods have their owners", async || {
-        let metrics = scraper
-            .request_text(http::Request::get("/metrics").body(Vec::new()).ok()?)
-            .await
-            .ok()?;
-        let is_wanted = |line: &&str| {
-            line.starts_with("watchkeeper_pod_owner_info") && line.contains("\"shop\"")
-        };
-        let lines: Vec<&str> = metrics.lines().filter(is_wanted).collect();
-        let count = |kind: &str| {
-            lines
-                .iter()
-                .filter(|line| line.contains(&format!("owner_kind=\"{kind}\"")))
-                .count()
-        };
-        (["Deployment", "StatefulSet", "CronJob"].map(count) == [2, 1, 1]).then(|| lines.join("\n"))
-    });
-    println!("{}", owners.await);
-
-    step("Leaking quota: under a limit of 3, one pod is created and its name is tried twice more");
-    let used = || {
-        tool(
-            "kubectl",
-            "get quota small -n team -o jsonpath={.status.used.pods}",
-        )
-        .unwrap_or_default()
+    let demo = Demo {
+        binary,
+        address: format!("127.0.0.1:{}", free_port()?),
+        log: plane.directory().join("watchkeeper.log"),
+        plane,
     };
-    within(PATIENCE, "the quota is in force", async || used() == "0").await;
-    let create = |name: &str| tool("kubectl", &format!("run {name} --image app -n team"));
-    create("app")?;
-    within(PATIENCE, "the quota is full", async || {
-        create("app").is_err() && used() == "3"
-    })
-    .await;
-    println!(
-        "A second pod is now refused: {}",
-        create("other")
-            .err()
-            .ok_or("the leak did not block a pod")?
-    );
-    print!("{}", run(&plane, binary, "quota -n team")?);
-
-    step("Waiting about 40 s, until no write that was charged can still be on its way");
-    within(PATIENCE, "the leak is released", async || used() == "1").await;
-    let event =
-        "get events -n team --field-selector reason=Replenished -o jsonpath={.items[*].message}";
-    println!(
-        "{}",
-        within(PATIENCE, "there is an Event", async || tool(
-            "kubectl", event
-        )
-        .ok()
-        .filter(|text| !text.is_empty()))
-        .await
-    );
-    print!(
-        "{}{}",
-        run(&plane, binary, "quota -n team --fail-on-drift")?,
-        create("other")?
-    );
+    demo.install_chart()?;
+    let _operator = demo.start_operator()?;
+    demo.create_workloads().await?;
+    demo.show_owners().await?;
+    demo.leak_quota().await?;
+    demo.show_release().await?;
 
     if check {
         step("Every result was as expected");
         return Ok(());
     }
-    step("Explore from another terminal, and press Ctrl-C here to remove everything");
-    println!("export KUBECONFIG={}", plane.kubeconfig().display());
-    println!(
-        "{} get followset default -o yaml",
-        find_binary("kubectl")?.display()
-    );
-    println!("{} owner pod/db-0 -n shop", binary.display());
-    println!("curl http://{address}/metrics\ntail -f {}", log.display());
+    demo.invite_to_explore()?;
     std::future::pending().await
+}
+
+struct Demo {
+    plane: ControlPlane,
+    /// The operator's program.
+    binary: PathBuf,
+    /// Where the operator serves its metrics.
+    address: String,
+    /// The operator's log.
+    log: PathBuf,
+}
+
+impl Demo {
+    fn install_chart(&self) -> Result<(), BoxError> {
+        step("helm install watchkeeper charts/watchkeeper --set quota.mode=Replenish");
+        self.run(
+            "helm",
+            "install watchkeeper charts/watchkeeper -n watchkeeper --create-namespace --set quota.mode=Replenish",
+        )?;
+        Ok(())
+    }
+
+    fn start_operator(&self) -> Result<Process, BoxError> {
+        step(
+            "There is no kubelet, so running the Deployment's arguments here, under its ServiceAccount",
+        );
+        let account = self.pod_template_field("serviceAccountName")?;
+        let token = self.kubectl(&format!(
+            "create token {account} -n watchkeeper --duration 24h"
+        ))?;
+        let endpoint = self.plane.endpoint().token(token.trim());
+        let kubeconfig = self.plane.write_kubeconfig("operator", endpoint)?;
+
+        let arguments = self.pod_template_field("containers[0].args")?;
+        let mut arguments: Vec<String> = serde_json::from_str(&arguments)?;
+        arguments.retain(|argument| !argument.starts_with("--metrics-addr"));
+        arguments.push(format!("--metrics-addr={}", self.address));
+        arguments.push(format!("--kubeconfig={}", kubeconfig.display()));
+        Ok(Process::spawn(&self.binary, &arguments, &self.log)?)
+    }
+
+    async fn create_workloads(&self) -> Result<(), BoxError> {
+        step("Creating a few workloads and a quota, and waiting for the FollowSet to be ready");
+        self.plane.apply(WORKLOADS).await?;
+        self.kubectl("create job report-now --from cronjob/report -n shop")?;
+        self.kubectl("wait followset/default --for condition=Ready --timeout 120s")?;
+        print!("{}", self.kubectl("get followsets")?);
+        let rows =
+            r#"{range.status.resources[*]}{.resource}{"\t"}{.state}{"\t"}{.objects}{"\n"}{end}"#;
+        let resources = self.kubectl(&format!("get followset default -o jsonpath={rows}"))?;
+        print!("{resources}");
+        Ok(())
+    }
+
+    async fn show_owners(&self) -> Result<(), BoxError> {
+        step("Waiting for each pod's top-level owner in /metrics");
+        let endpoint = Endpoint::new(format!("http://{}", self.address));
+        let scraper = Connection::open(endpoint.into()).await?.client();
+        let owners = within(PATIENCE, "four pods have their owners", async || {
+            let request = http::Request::get("/metrics").body(Vec::new())?;
+            owner_series(&scraper.request_text(request).await?)
+        });
+        println!("{}", owners.await);
+        Ok(())
+    }
+
+    async fn leak_quota(&self) -> Result<(), BoxError> {
+        step(
+            "Leaking quota: under a limit of 3, one pod is created and its name is tried twice more",
+        );
+        within(PATIENCE, "the quota is in force", async || {
+            self.has_used("0")
+        })
+        .await;
+        self.create_pod("app")?;
+        let is_full = async || self.create_pod("app").is_err() && self.has_used("3");
+        within(PATIENCE, "the quota is full", is_full).await;
+        match self.create_pod("other") {
+            Ok(_) => return Err("the leak did not block a pod".into()),
+            Err(refusal) => println!("A second pod is now refused: {refusal}"),
+        }
+        print!("{}", self.run(&self.binary, "quota -n team")?);
+        Ok(())
+    }
+
+    async fn show_release(&self) -> Result<(), BoxError> {
+        step("Waiting about 40 s, until no write that was charged can still be on its way");
+        within(PATIENCE, "the leak is released", async || {
+            self.has_used("1")
+        })
+        .await;
+        let events = "get events -n team --field-selector reason=Replenished -o jsonpath={.items[*].message}";
+        let message = within(PATIENCE, "there is an Event", async || {
+            self.kubectl(events).ok().filter(|text| !text.is_empty())
+        });
+        println!("{}", message.await);
+        print!(
+            "{}",
+            self.run(&self.binary, "quota -n team --fail-on-drift")?
+        );
+        print!("{}", self.create_pod("other")?);
+        Ok(())
+    }
+
+    fn invite_to_explore(&self) -> Result<(), BoxError> {
+        step("Explore from another terminal, and press Ctrl-C here to remove everything");
+        let kubectl = find_binary("kubectl")?;
+        println!("export KUBECONFIG={}", self.plane.kubeconfig().display());
+        println!("{} get followset default -o yaml", kubectl.display());
+        println!("{} owner pod/db-0 -n shop", self.binary.display());
+        println!("curl http://{}/metrics", self.address);
+        println!("tail -f {}", self.log.display());
+        Ok(())
+    }
+
+    /// A field of the pod spec in the chart's Deployment.
+    fn pod_template_field(&self, path: &str) -> Result<String, BoxError> {
+        self.kubectl(&format!(
+            "get deployment watchkeeper -n watchkeeper -o jsonpath={{.spec.template.spec.{path}}}"
+        ))
+    }
+
+    /// Whether the quota records this many pods.
+    fn has_used(&self, pods: &str) -> bool {
+        let used = self.kubectl("get quota small -n team -o jsonpath={.status.used.pods}");
+        used.is_ok_and(|used| used == pods)
+    }
+
+    fn create_pod(&self, name: &str) -> Result<String, BoxError> {
+        self.kubectl(&format!("run {name} --image app -n team"))
+    }
+
+    fn kubectl(&self, line: &str) -> Result<String, BoxError> {
+        self.run("kubectl", line)
+    }
+
+    /// Runs a program as the administrator. Returns its output, or its complaint as an error.
+    fn run(&self, program: impl AsRef<Path>, line: &str) -> Result<String, BoxError> {
+        let output = Command::new(find_binary(program)?)
+            .args(line.split_whitespace())
+            .env("KUBECONFIG", self.plane.kubeconfig())
+            .env("HOME", self.plane.directory())
+            .env_remove("WATCHKEEPER_KUBECONFIG")
+            .output()?;
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).trim().into());
+        }
+        Ok(String::from_utf8(output.stdout)?)
+    }
+}
+
+/// The series that name the owners of the shop's pods, once all four are there.
+fn owner_series(metrics: &str) -> Result<String, BoxError> {
+    let lines: Vec<&str> = metrics
+        .lines()
+        .filter(|line| line.starts_with("watchkeeper_pod_owner_info") && line.contains("\"shop\""))
+        .collect();
+    for (kind, pods) in [("Deployment", 2), ("StatefulSet", 1), ("CronJob", 1)] {
+        let label = format!("owner_kind=\"{kind}\"");
+        let found = lines.iter().filter(|line| line.contains(&label)).count();
+        if found != pods {
+            return Err(format!("{found} of {pods} pods have a {kind}").into());
+        }
+    }
+    Ok(lines.join("\n"))
 }
 
 fn step(text: &str) {
     println!("\n==> {text}");
-}
-
-/// Runs a program as the administrator. Returns its output, or its complaint as an error.
-fn run(plane: &ControlPlane, program: &Path, line: &str) -> Result<String, BoxError> {
-    let mut command = Command::new(find_binary(program)?);
-    command
-        .args(line.split_whitespace())
-        .env("KUBECONFIG", plane.kubeconfig())
-        .env("HOME", plane.directory());
-    let output = command.env_remove("WATCHKEEPER_KUBECONFIG").output()?;
-    if !output.status.success() {
-        return Err(String::from_utf8_lossy(&output.stderr).trim().into());
-    }
-    Ok(String::from_utf8(output.stdout)?)
 }

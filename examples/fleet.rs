@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::core::PartialObjectMeta;
 use watchkeeper::{
     BoxError,
-    cache::{self, Index, Query, Scope, View},
+    cache::{self, Entry, Index, Query, Scope, View},
     cluster::{Cluster, ClusterKey, Clusters, Contexts},
-    controller::{Action, Controller, Key, Runtime},
+    controller::{Action, Controller, Key, Runnable, Runtime},
 };
 
 struct Context {
@@ -19,9 +19,8 @@ struct Context {
 }
 
 async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, cache::Error> {
-    let users = context
-        .pods
-        .entries(&Query::namespace(&*key.namespace).index(&context.by_map, &*key.name))?;
+    let query = Query::namespace(&*key.namespace).index(&context.by_map, &*key.name);
+    let users = context.pods.entries(&query)?;
     println!(
         "{}: {key} is mounted by {} pods",
         context.cluster.name(),
@@ -40,6 +39,33 @@ fn mounted_maps(pod: &Pod) -> Vec<String> {
         .collect()
 }
 
+fn keys_of_mounted_maps(pod: &Entry<Pod>) -> Vec<Key> {
+    let names = match pod.object() {
+        Ok(pod) => mounted_maps(&pod),
+        Err(error) => {
+            eprintln!("skipping the pod {pod}: {error}");
+            return Vec::new();
+        }
+    };
+    let key = |name| Key::new(pod.namespace(), name);
+    names.into_iter().map(key).collect()
+}
+
+/// The controller for one cluster.
+fn controller(cluster: &Cluster, by_map: &Index) -> Runnable {
+    let cache = cluster.cache();
+    let maps = cache.follow::<PartialObjectMeta<ConfigMap>>(Scope::all());
+    let pods = cache.follow::<Pod>(Scope::all());
+    let context = Context {
+        cluster: cluster.clone(),
+        pods: pods.clone(),
+        by_map: by_map.clone(),
+    };
+    Controller::new("mounts", &maps)
+        .watches(&pods, keys_of_mounted_maps)
+        .reconcile_keys(reconcile, Arc::new(context))
+}
+
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let clusters = Clusters::builder().factory(Contexts::default()).build();
@@ -47,28 +73,7 @@ async fn main() -> Result<(), BoxError> {
     let by_map = Index::new(|pod: Pod| mounted_maps(&pod));
 
     runtime.add_across("mounts", &clusters, move |cluster| {
-        let maps = cluster
-            .cache()
-            .follow::<PartialObjectMeta<ConfigMap>>(Scope::all());
-        let pods = cluster.cache().follow::<Pod>(Scope::all());
-        let controller = Controller::new("mounts", &maps).watches(&pods, |pod| {
-            let names = pod
-                .object()
-                .map(|pod| mounted_maps(&pod))
-                .unwrap_or_default();
-            names
-                .into_iter()
-                .map(|name| Key::new(pod.namespace(), name))
-                .collect::<Vec<_>>()
-        });
-        controller.reconcile_keys(
-            reconcile,
-            Arc::new(Context {
-                cluster: cluster.clone(),
-                pods,
-                by_map: by_map.clone(),
-            }),
-        )
+        controller(cluster, &by_map)
     })?;
     for context in std::env::args().skip(1) {
         clusters.get(&ClusterKey::Context(context)).await?;

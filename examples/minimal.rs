@@ -29,14 +29,8 @@ struct Said {
 }
 
 async fn reconcile(greeting: Arc<Greeting>, writer: Arc<Writer>) -> Result<Action, kube::Error> {
-    writer
-        .patch_status(
-            &*greeting,
-            Said {
-                text: format!("Hello, {}!", greeting.spec.to),
-            },
-        )
-        .await?;
+    let text = format!("Hello, {}!", greeting.spec.to);
+    writer.patch_status(&*greeting, Said { text }).await?;
     Ok(Action::await_change())
 }
 

@@ -59,10 +59,8 @@ enum Error {
 }
 
 async fn reconcile(site: Arc<Website>, context: Arc<Context>) -> Result<Action, BoxError> {
-    let api = Api::namespaced(
-        context.cluster.client(),
-        &site.namespace().unwrap_or_default(),
-    );
+    let namespace = site.namespace().unwrap_or_default();
+    let api = Api::namespaced(context.cluster.client(), &namespace);
     let step = |event| async {
         match event {
             Event::Apply(site) => apply(&site, &context).await,
@@ -73,45 +71,41 @@ async fn reconcile(site: Arc<Website>, context: Arc<Context>) -> Result<Action, 
 }
 
 async fn apply(site: &Website, context: &Context) -> Result<Action, Error> {
-    let (namespace, name) = (site.namespace().unwrap_or_default(), site.name_any());
+    let writer = &context.writer;
+    let namespace = site.namespace().unwrap_or_default();
     if site.spec.replicas < 0 {
         return Err(Terminal::new("replicas is negative").into());
     }
     let Some(content) = context.contents.entry(&namespace, &site.spec.content)? else {
-        context
-            .writer
-            .set_condition(site, condition(site, "Ready", false, "NoContent", ""))
-            .await?;
+        let not_ready = condition(site, "Ready", false, "NoContent", "");
+        writer.set_condition(site, not_ready).await?;
         return Ok(Action::await_change());
     };
-    context
-        .writer
+    writer
         .apply_owned(site, deployment(site, &content)?)
         .await?;
 
-    let running = context.deployments.get(&namespace, &name).await?;
-    let ready = running
+    let running = context
+        .deployments
+        .get(&namespace, &site.name_any())
+        .await?;
+    let ready_replicas = running
         .and_then(|running| running.status.as_ref()?.ready_replicas)
         .unwrap_or(0);
-    let message = format!("{ready} of {} replicas are ready", site.spec.replicas);
-    let is_ready = ready >= site.spec.replicas;
-    context
-        .writer
-        .set_condition(
-            site,
-            condition(site, "Ready", is_ready, "Deployed", &message),
-        )
-        .await?;
+    let message = format!(
+        "{ready_replicas} of {} replicas are ready",
+        site.spec.replicas
+    );
+    let is_ready = ready_replicas >= site.spec.replicas;
+    let ready = condition(site, "Ready", is_ready, "Deployed", &message);
+    writer.set_condition(site, ready).await?;
     Ok(Action::await_change())
 }
 
 async fn retire(site: &Website, context: &Context) -> Result<Action, Error> {
     // This is where to undo what garbage collection cannot, such as a DNS record.
-    if let Err(error) = context
-        .writer
-        .event(site, "Retired", "The site is offline")
-        .await
-    {
+    let writer = &context.writer;
+    if let Err(error) = writer.event(site, "Retired", "The site is offline").await {
         eprintln!("no Event for {}: {error}", site.name_any());
     }
     Ok(Action::await_change())
@@ -126,38 +120,44 @@ fn deployment<K>(site: &Website, content: &Entry<K>) -> Result<Deployment, Termi
         "volumes": [{"name": "pages", "configMap": {"name": content.name()}}],
     });
     let template = json!({"metadata": {"labels": labels, "annotations": version}, "spec": pod});
-    let spec = json!({"replicas": site.spec.replicas, "selector": {"matchLabels": labels}, "template": template});
+    let spec = json!({
+        "replicas": site.spec.replicas,
+        "selector": {"matchLabels": labels},
+        "template": template,
+    });
     serde_json::from_value(json!({"metadata": {"name": site.name_any()}, "spec": spec}))
         .map_err(Terminal::new)
+}
+
+/// The Websites that serve a ConfigMap.
+fn users_of<K>(content: &Entry<K>, sites: &View<Website>, by_content: &Index) -> Vec<Key> {
+    let query = Query::namespace(content.namespace()).index(by_content, content.name());
+    match sites.entries(&query) {
+        Ok(users) => users.iter().map(Key::from).collect(),
+        // The Websites have not synced yet. Each of them is reconciled once they have.
+        Err(_) => Vec::new(),
+    }
 }
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let cluster = Cluster::infer().await?;
-    let (cache, writer) = (cluster.cache(), cluster.writer("website"));
+    let writer = cluster.writer("website");
     writer.apply(&Website::crd()).await?;
 
+    let cache = cluster.cache();
     let sites = cache.follow::<Website>(Scope::all());
     let contents = cache.follow(Scope::all());
     let deployments = cache.follow(Scope::all());
-    let (by_content, all_sites) = (
-        Index::new(|site: Website| [site.spec.content]),
-        sites.accept_stale(),
-    );
-    let controller = Controller::new(
-        "website",
-        predicate::when(&sites, predicate::generation_changed),
-    )
-    .owns(&deployments)
-    .watches(&contents, move |content| {
-        let users = all_sites
-            .entries(&Query::namespace(content.namespace()).index(&by_content, content.name()));
-        users
-            .unwrap_or_default()
-            .iter()
-            .map(Key::from)
-            .collect::<Vec<_>>()
-    });
+
+    let by_content = Index::new(|site: Website| [site.spec.content]);
+    let all_sites = sites.accept_stale();
+    let changed_specs = predicate::when(&sites, predicate::generation_changed);
+    let controller = Controller::new("website", changed_specs)
+        .owns(&deployments)
+        .watches(&contents, move |content| {
+            users_of(content, &all_sites, &by_content)
+        });
 
     let address = std::env::args().nth(1).unwrap_or(":8080".into());
     let runtime = Runtime::builder(&cluster)
@@ -165,15 +165,13 @@ async fn main() -> Result<(), BoxError> {
         .serve(address)
         .start()
         .await?;
-    runtime.add(controller.reconcile(
-        reconcile,
-        Arc::new(Context {
-            cluster,
-            writer,
-            contents,
-            deployments,
-        }),
-    ))?;
+    let context = Context {
+        cluster,
+        writer,
+        contents,
+        deployments,
+    };
+    runtime.add(controller.reconcile(reconcile, Arc::new(context)))?;
     runtime.run().await;
     Ok(())
 }
