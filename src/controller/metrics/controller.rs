@@ -152,17 +152,19 @@ impl ReconcileSeries {
     }
 
     fn count(&self, result: ReconcileResult) {
-        match result {
-            ReconcileResult::Success => return self.result_success.inc(),
-            ReconcileResult::RequeueAfter => return self.result_requeue_after.inc(),
-            ReconcileResult::Error => {}
-            ReconcileResult::TerminalError => self.terminal_errors.inc(),
-            ReconcileResult::Panic => self.panics.inc(),
-            ReconcileResult::Timeout => self.timeouts.inc(),
+        let counters: &[&IntCounter] = match result {
+            ReconcileResult::Success => &[&self.result_success],
+            ReconcileResult::RequeueAfter => &[&self.result_requeue_after],
+            ReconcileResult::Error => &[&self.result_error, &self.errors],
+            ReconcileResult::TerminalError => {
+                &[&self.result_error, &self.errors, &self.terminal_errors]
+            }
+            ReconcileResult::Panic => &[&self.result_error, &self.errors, &self.panics],
+            ReconcileResult::Timeout => &[&self.result_error, &self.errors, &self.timeouts],
+        };
+        for counter in counters {
+            counter.inc();
         }
-        // Every kind of failure is also an error.
-        self.result_error.inc();
-        self.errors.inc();
     }
 }
 
