@@ -18,36 +18,65 @@
 //! # Ok(()) }
 //! ```
 
+#[path = "record/body.rs"]
 mod body;
+#[path = "view/changes.rs"]
 mod changes;
+#[path = "watch/context.rs"]
 mod context;
+#[path = "record/decoded.rs"]
 mod decoded;
+#[path = "record/entry.rs"]
 mod entry;
+#[path = "scope/fields.rs"]
 mod fields;
+#[path = "view/handle.rs"]
 mod handle;
+#[path = "scope/labels.rs"]
 mod labels;
+#[path = "view/live.rs"]
 mod live;
+#[path = "store/change_queue.rs"]
 mod mailbox;
 #[cfg(feature = "testing")]
+#[path = "view/memory.rs"]
 mod memory;
+#[path = "scope/namespaces.rs"]
 mod namespaces;
+#[path = "record/objects.rs"]
 mod objects;
+#[path = "codec/packer.rs"]
 mod pack;
+#[path = "scope/plan.rs"]
 mod plan;
+#[path = "store/query.rs"]
 mod query;
+#[path = "scope/reach.rs"]
 mod reach;
+#[path = "store/subscriber.rs"]
 mod reader;
+#[path = "record/packed.rs"]
 mod record;
+#[path = "watch/reflector.rs"]
 mod reflector;
+#[path = "record/scan.rs"]
 mod scan;
+#[path = "scope/request.rs"]
 mod scope;
+#[path = "sets/selection.rs"]
 mod selection;
+#[path = "sets/applied.rs"]
 mod sets;
+#[path = "store/state.rs"]
 mod shelf;
 mod status;
+#[path = "store/shared.rs"]
 mod store;
+#[path = "store/table.rs"]
 mod table;
+#[path = "view/window.rs"]
 mod view;
+#[path = "watch/source.rs"]
 mod wire;
 
 use std::{
