@@ -2,18 +2,24 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::{Request, header};
+use http::{Request, StatusCode, header};
 use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
 use kube::client::Body;
 use serde::Deserialize;
 use tokio::{sync::watch, time};
 
-use super::{RequestError, Transport, request::checked};
+use super::{
+    request::{RequestError, checked, within},
+    transport::Transport,
+};
 
 // A server is down after two failures in a row: at worst INTERVAL + TIMEOUT + RETRY + TIMEOUT, or 13 s.
+const FAILURES_UNTIL_DOWN: u32 = 2;
 const INTERVAL: Duration = Duration::from_secs(4);
 const TIMEOUT: Duration = Duration::from_secs(4);
 const RETRY: Duration = Duration::from_secs(1);
+/// After this many failures in a row, the probe goes back to its usual pace.
+const QUICK_RETRIES: u32 = 10;
 
 /// Whether the API server answers.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -71,45 +77,46 @@ pub(super) async fn probe(transport: Transport, report: watch::Sender<Report>) {
     let mut failures = 0u32;
     loop {
         let replaced = transport.replaced();
-        let answer = time::timeout(TIMEOUT, ask(&transport)).await;
-        let answer = answer.unwrap_or_else(|_| Err(RequestError::timed_out("the probe", TIMEOUT)));
-        let answered = matches!(
-            answer,
-            Ok(_)
-                | Err(RequestError {
-                    code: 403 | 429,
-                    ..
-                })
-        );
-        failures = if answered {
+        let answer = within(TIMEOUT, "the probe", ask(&transport)).await;
+        let status = answer.as_ref().err().and_then(RequestError::status);
+        // A server that forbids or throttles the probe is there all the same.
+        let is_there = answer.is_ok()
+            || matches!(
+                status,
+                Some(StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS)
+            );
+        failures = if is_there {
             0
         } else {
             failures.saturating_add(1)
         };
         report.send_if_modified(|report| {
             let before = report.summary();
-            let server = format!("the API server {}", transport.host());
-            let server = server.trim_end();
             match answer {
                 Ok(fresh) => *report = fresh,
-                Err(_) if answered => report.health = Health::Up,
-                Err(_) if failures < 2 => {}
-                Err(RequestError { code: 401, .. }) => {
-                    report.health =
-                        Health::Unauthorized(format!("{server} refuses the credentials"));
-                }
-                Err(error) => {
-                    report.health = Health::Unreachable(format!("cannot reach {server}: {error}"))
-                }
+                Err(_) if is_there => report.health = Health::Up,
+                Err(_) if failures < FAILURES_UNTIL_DOWN => {}
+                Err(error) => report.health = down(&transport.host(), &error),
             }
             report.summary() != before
         });
-        let pause = if (1..10).contains(&failures) {
+        let pause = if (1..QUICK_RETRIES).contains(&failures) {
             RETRY
         } else {
             INTERVAL
         };
+        // New credentials are tried at once.
         let _ = time::timeout(pause, replaced).await;
+    }
+}
+
+fn down(host: &str, error: &RequestError) -> Health {
+    let server = format!("the API server {host}");
+    let server = server.trim_end();
+    if error.status() == Some(StatusCode::UNAUTHORIZED) {
+        Health::Unauthorized(format!("{server} refuses the credentials"))
+    } else {
+        Health::Unreachable(format!("cannot reach {server}: {error}"))
     }
 }
 

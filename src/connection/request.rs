@@ -1,53 +1,69 @@
-//! Plain GET requests whose failures are short, cloneable and free of response bodies.
+//! Plain GET requests, and failures that are safe to show.
 
 use std::time::Duration;
 
-use http::{Request, Response, header};
+use http::{Request, Response, StatusCode, header};
 use kube::{client::Body, core::Status};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
-#[error("{message}")]
-pub(crate) struct RequestError {
-    /// The HTTP status, or 0 when there was no answer.
-    pub code: u16,
-    pub message: String,
+use super::explain::explain;
+use crate::BoxError;
+
+/// Why a request gave no usable answer. Of a reply's body, only a `Status`'s message is quoted.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RequestError {
+    #[error("{message}")]
+    Refused { status: StatusCode, message: String },
+    #[error("{what} got no answer in {}s", limit.as_secs())]
+    TimedOut { what: &'static str, limit: Duration },
+    #[error("{}", explain(&**.0))]
+    Disconnected(#[source] Box<kube::Error>),
+    /// The reply was cut short, or is not what was asked for.
+    #[error("{0}")]
+    BadReply(#[source] BoxError),
 }
 
 impl RequestError {
-    pub fn broken(message: impl Into<String>) -> Self {
-        Self {
-            code: 0,
-            message: message.into(),
+    pub fn refused(status: StatusCode, mut message: String) -> Self {
+        if message.is_empty() {
+            message = format!("HTTP {}", status.as_u16());
         }
+        Self::Refused { status, message }
     }
 
-    pub fn timed_out(what: &str, limit: Duration) -> Self {
-        Self::broken(format!("{what} got no answer in {}s", limit.as_secs()))
+    pub fn bad_reply(cause: impl Into<BoxError>) -> Self {
+        Self::BadReply(cause.into())
     }
 
-    pub fn from_status(code: u16, body: &[u8]) -> Self {
-        let status = serde_json::from_slice::<Status>(body).unwrap_or_default();
-        let code = if code == 0 { status.code } else { code };
-        let message = if status.message.is_empty() {
-            format!("HTTP {code}")
-        } else {
-            status.message
-        };
-        Self { code, message }
+    /// The server's verdict, if it gave one.
+    pub fn status(&self) -> Option<StatusCode> {
+        match self {
+            Self::Refused { status, .. } => Some(*status),
+            _ => None,
+        }
     }
 }
 
 impl From<kube::Error> for RequestError {
     fn from(error: kube::Error) -> Self {
-        Self::broken(super::explain(&error))
+        Self::Disconnected(error.into())
     }
 }
 
 impl From<http::Error> for RequestError {
     fn from(error: http::Error) -> Self {
-        Self::broken(error.to_string())
+        kube::Error::HttpError(error).into()
     }
+}
+
+/// Gives up on a request after `limit`. `what` names it in the error.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    what: &'static str,
+    request: impl Future<Output = Result<T, RequestError>>,
+) -> Result<T, RequestError> {
+    let outcome = tokio::time::timeout(limit, request).await;
+    outcome.unwrap_or(Err(RequestError::TimedOut { what, limit }))
 }
 
 /// Escapes text so that it stays one path segment.
@@ -68,15 +84,17 @@ pub(crate) async fn get(
     checked(client.send(request.body(Body::empty())?).await?).await
 }
 
+/// Turns a 4xx or 5xx into an error.
 pub(super) async fn checked(response: Response<Body>) -> Result<Response<Body>, RequestError> {
     let status = response.status();
-    if status.is_client_error() || status.is_server_error() {
-        let body = response
-            .into_body()
-            .collect_bytes()
-            .await
-            .unwrap_or_default();
-        return Err(RequestError::from_status(status.as_u16(), &body));
+    if !status.is_client_error() && !status.is_server_error() {
+        return Ok(response);
     }
-    Ok(response)
+    // A proxy's error page is no `Status`, and then the code alone has to do.
+    let body = response.into_body().collect_bytes().await.ok();
+    let details = body.and_then(|body| serde_json::from_slice::<Status>(&body).ok());
+    Err(RequestError::refused(
+        status,
+        details.map(|details| details.message).unwrap_or_default(),
+    ))
 }

@@ -10,51 +10,20 @@ use std::{
     time::Duration,
 };
 
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode, request::Parts};
 use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{credentials::Session, writes};
+use super::{credentials::Backend, writes};
 
 const THROTTLED_TRIES: usize = 5;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 
-/// What sends a connection's requests.
-#[derive(Clone)]
-pub(super) enum Backend {
-    Session(Arc<Session>),
-    /// A user's own, which is used as it is.
-    Client(kube::Client),
-}
-
-impl Backend {
-    /// Empty for a user's client, which does not tell.
-    fn host(&self) -> &str {
-        match self {
-            Self::Session(session) => &session.host,
-            Self::Client(_) => "",
-        }
-    }
-
-    fn namespace(&self) -> &str {
-        match self {
-            Self::Session(session) => &session.namespace,
-            Self::Client(client) => client.default_namespace(),
-        }
-    }
-
-    async fn send(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
-        match self {
-            Self::Session(session) => session.send(request).await,
-            Self::Client(client) => client.send(request).await,
-        }
-    }
-}
-
 /// Code, method and host.
 pub(crate) type RequestLabels = [String; 3];
 
+/// Clones share everything. Neither `backend` nor `requests` is ever held across a request, or with the other.
 #[derive(Clone)]
 pub(crate) struct Transport {
     id: u64,
@@ -125,23 +94,30 @@ impl Transport {
         response
     }
 
-    // kube polls this future in the caller's task, which is how a write finds its reconcile's journal.
-    async fn send(self, request: Request<Body>) -> kube::Result<Response<Body>> {
-        let (head, mut body) = request.into_parts();
+    /// Repeats a throttled request, if its body can be sent again.
+    async fn send_patiently(&self, head: &Parts, mut body: Body) -> kube::Result<Response<Body>> {
         let mut tries = 1;
-        let response = loop {
-            let again = body.try_clone().filter(|_| tries < THROTTLED_TRIES);
+        loop {
+            let spare_body = body.try_clone();
             let response = self
                 .send_once(Request::from_parts(head.clone(), body))
                 .await?;
-            match again.zip(throttled_for(&response)) {
-                Some((again, pause)) => {
-                    (body, tries) = (again, tries + 1);
-                    tokio::time::sleep(pause).await;
-                }
-                None => break response,
+            let (Some(spare_body), Some(pause)) = (spare_body, throttled_for(&response)) else {
+                return Ok(response);
+            };
+            if tries == THROTTLED_TRIES {
+                return Ok(response);
             }
-        };
+            tokio::time::sleep(pause).await;
+            body = spare_body;
+            tries += 1;
+        }
+    }
+
+    // kube polls this future in the caller's task, which is how a write finds its reconcile's journal.
+    async fn send(self, request: Request<Body>) -> kube::Result<Response<Body>> {
+        let (head, body) = request.into_parts();
+        let response = self.send_patiently(&head, body).await?;
         if head.method == Method::GET || !response.status().is_success() || !writes::is_recording()
         {
             return Ok(response);

@@ -49,7 +49,9 @@ pub(super) fn is_recording() -> bool {
 }
 
 pub(super) fn record(server: u64, method: &Method, uri: &Uri, reply: &[u8]) {
-    let _ = JOURNAL.try_with(|journal| journal.0.lock().extend(parse(server, method, uri, reply)));
+    let writes = parse(server, method, uri, reply);
+    // Outside a reconcile there is no journal.
+    let _ = JOURNAL.try_with(|journal| journal.0.lock().extend(writes));
 }
 
 #[derive(Deserialize, Default)]
@@ -79,54 +81,56 @@ struct Object {
 }
 
 fn parse(server: u64, method: &Method, uri: &Uri, reply: &[u8]) -> Vec<Write> {
-    let dry_run = uri
+    let is_dry_run = uri
         .query()
         .is_some_and(|query| query.split('&').any(|pair| pair.starts_with("dryRun=")));
-    let Some((resource, namespace)) = target(uri.path()).filter(|_| !dry_run) else {
+    if is_dry_run {
+        return Vec::new();
+    }
+    let Some((resource, namespace)) = target(uri.path()) else {
         return Vec::new();
     };
-    // A custom resource may have its own top-level `items` or `details`, so try it as an object first.
-    let objects = match (
-        serde_json::from_slice::<Object>(reply),
-        serde_json::from_slice::<Reply>(reply),
-    ) {
-        (Ok(object), _) if !object.metadata.uid.is_empty() => vec![object.metadata],
-        (_, Ok(reply)) => reply
-            .items
-            .into_iter()
-            .map(|item| item.metadata)
-            .chain([reply.details])
-            .collect(),
-        _ => Vec::new(),
-    };
     let write = |object: Metadata| {
-        let lingers = !object.finalizers.is_empty() || object.deletion_grace_period_seconds > 0;
-        let outcome = match (
-            method == Method::DELETE,
-            object.deletion_timestamp.is_some(),
-        ) {
-            (true, false) => Outcome::Removed,
-            (_, true) if !lingers => Outcome::Removed,
-            _ => Outcome::Stored {
-                version: object.resource_version.parse().ok()?,
-            },
-        };
-        let (resource, namespace) = (resource.clone(), namespace.to_owned());
         Some(Write {
             server,
-            resource,
-            namespace,
+            resource: resource.clone(),
+            namespace: namespace.into(),
+            outcome: outcome(method, &object)?,
             name: object.name,
             uid: object.uid,
             labels: object.labels,
-            outcome,
         })
     };
-    objects
-        .into_iter()
-        .filter(|object| !object.uid.is_empty())
-        .filter_map(write)
-        .collect()
+    objects_in(reply).into_iter().filter_map(write).collect()
+}
+
+/// The stored objects that a reply names. Some name none, such as that to a token review.
+fn objects_in(reply: &[u8]) -> Vec<Metadata> {
+    // A custom resource may have its own top-level `items` or `details`, so try it as an object first.
+    if let Ok(Object { metadata }) = serde_json::from_slice(reply)
+        && !metadata.uid.is_empty()
+    {
+        return vec![metadata];
+    }
+    let Ok(Reply { items, details, .. }) = serde_json::from_slice(reply) else {
+        return Vec::new();
+    };
+    let objects = items.into_iter().map(|item| item.metadata).chain([details]);
+    objects.filter(|object| !object.uid.is_empty()).collect()
+}
+
+/// `None` if there is no version to wait for.
+fn outcome(method: &Method, object: &Metadata) -> Option<Outcome> {
+    let is_gone = match object.deletion_timestamp {
+        Some(_) => object.finalizers.is_empty() && object.deletion_grace_period_seconds <= 0,
+        None => method == Method::DELETE,
+    };
+    if is_gone {
+        return Some(Outcome::Removed);
+    }
+    Some(Outcome::Stored {
+        version: object.resource_version.parse().ok()?,
+    })
 }
 
 /// The resource and namespace of a request path.

@@ -4,7 +4,11 @@
 use std::path::PathBuf;
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
-use x509_cert::{Certificate, Version, der::Decode, ext::pkix::BasicConstraints};
+use x509_cert::{
+    Certificate, Version,
+    der::{Any, Decode},
+    ext::pkix::BasicConstraints,
+};
 
 use super::{error::Problem, file, kubeconfig::Origin};
 
@@ -50,6 +54,28 @@ pub(super) struct ClientCertificate {
 }
 
 impl ClientCertificate {
+    /// Just the certificates and the key, as clean PEM. rustls's errors quote PEM that it cannot
+    /// parse, so it never gets a user's own text.
+    pub fn cleaned(&self) -> Result<Self, Problem> {
+        let chain = certificates("the client certificate", &self.certificate)?;
+        let chain: Vec<_> = chain
+            .into_iter()
+            .map(|der| pem::Pem::new("CERTIFICATE", der))
+            .collect();
+        let blocks = pem::parse_many(&self.key).map_err(|_| Problem::NoPrivateKey)?;
+        let is_key = |block: &&pem::Pem| {
+            matches!(
+                block.tag(),
+                "PRIVATE KEY" | "RSA PRIVATE KEY" | "EC PRIVATE KEY"
+            ) && block.headers().iter().next().is_none()
+        };
+        let key = blocks.iter().find(is_key).ok_or(Problem::NoPrivateKey)?;
+        Ok(Self {
+            certificate: pem::encode_many(&chain).into(),
+            key: pem::encode(key).into(),
+        })
+    }
+
     pub fn is_version_1(&self) -> bool {
         let chain = certificates("the client certificate", &self.certificate).unwrap_or_default();
         let leaf = chain
@@ -62,7 +88,9 @@ impl ClientCertificate {
 /// The certificates in PEM text, as DER. There is at least one.
 pub(super) fn certificates(what: &'static str, text: &[u8]) -> Result<Vec<Vec<u8>>, Problem> {
     let mut blocks = pem::parse_many(text).map_err(|_| Problem::NoCertificate(what))?;
-    blocks.retain(|block| block.tag() == "CERTIFICATE");
+    // As in Go, a block that is no certificate does not spoil the others.
+    let is_whole = |der: &[u8]| Vec::<Any>::from_der(der).is_ok_and(|parts| parts.len() == 3);
+    blocks.retain(|block| block.tag() == "CERTIFICATE" && is_whole(block.contents()));
     if blocks.is_empty() {
         return Err(Problem::NoCertificate(what));
     }

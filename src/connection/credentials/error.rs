@@ -1,9 +1,20 @@
-//! Why credentials cannot be used. No message quotes a token, a key or an address with a password.
+//! Why credentials cannot be used, and the limits that they can be past.
+//!
+//! No message quotes a token, a key or an address with a password.
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, process::ExitStatus, time::Duration};
 
-use super::{exec::ExecError, file::MAX_MIB, oidc::OidcError};
-use crate::connection::explain;
+use http::StatusCode;
+
+use crate::{BoxError, connection::explain};
+
+/// Room for a merged kubeconfig of some thousand clusters.
+pub(super) const MAX_MIB: u64 = 16;
+pub(super) const MAX_URL_BYTES: usize = 2048;
+/// Long enough for a login in a browser.
+pub(super) const PLUGIN_TIME_LIMIT: Duration = Duration::from_secs(180);
+pub(super) const MAX_PLUGIN_OUTPUT_BYTES: u64 = 1 << 20;
+pub(super) const OIDC_TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// Why credentials could not be used. No message quotes their content.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -55,6 +66,10 @@ pub(super) enum Problem {
     NotBase64(&'static str),
     #[error("{0} holds no PEM certificate")]
     NoCertificate(&'static str),
+    #[error("the client key holds no PEM private key that is not encrypted; check its line breaks")]
+    NoPrivateKey,
+    #[error("{0} is longer than {MAX_URL_BYTES} bytes")]
+    UrlTooLong(&'static str),
     #[error("the client certificate has no client-key or client-key-data")]
     NoClientKey,
     #[error(
@@ -91,4 +106,47 @@ impl From<Problem> for CredentialsError {
             other => Self::Invalid(other.to_string()),
         }
     }
+}
+
+/// None of these holds what the plugin printed.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ExecError {
+    #[error("the credential plugin has no command")]
+    NoCommand,
+    #[error("the credential plugin needs a terminal, and standard input is none")]
+    NoTerminal,
+    #[error("cannot run the credential plugin {command:?}: {source}{hint}")]
+    Start {
+        command: PathBuf,
+        source: io::Error,
+        hint: String,
+    },
+    #[error("the credential plugin failed with {0}; run it by hand to see why")]
+    Failed(ExitStatus),
+    #[error("the credential plugin did not finish in {} s", PLUGIN_TIME_LIMIT.as_secs())]
+    TimedOut,
+    #[error("the credential plugin printed more than {} MiB", MAX_PLUGIN_OUTPUT_BYTES >> 20)]
+    TooMuchOutput,
+    #[error("the credential plugin's output does not parse as an ExecCredential")]
+    Unreadable,
+    #[error("the credential plugin gave neither a token nor a certificate with its key")]
+    Empty,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum OidcError {
+    #[error(
+        "the OIDC id-token is missing or has expired, and there is no {0} to get another; log in again"
+    )]
+    Missing(&'static str),
+    #[error("cannot reach the OIDC issuer: {}", explain(&**.0))]
+    Unreachable(#[source] BoxError),
+    #[error("the OIDC issuer did not answer in {} s", OIDC_TIME_LIMIT.as_secs())]
+    TimedOut,
+    #[error("the OIDC issuer refuses the refresh token; log in again")]
+    Refused,
+    #[error("the OIDC issuer answers {0}")]
+    Failed(StatusCode),
+    #[error("the OIDC issuer's reply has no usable {0}")]
+    Lacks(&'static str),
 }

@@ -3,8 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     path::PathBuf,
-    process::{ExitStatus, Stdio},
-    time::Duration,
+    process::Stdio,
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -15,39 +14,12 @@ use tokio::{io::AsyncReadExt, process::Command};
 
 use super::{
     certificates::ClientCertificate,
+    error::{ExecError, MAX_PLUGIN_OUTPUT_BYTES, PLUGIN_TIME_LIMIT},
     file,
     kubeconfig::{Cluster, Exec, Origin, Text},
 };
 
-/// Long enough for a login in a browser.
-const TIME_LIMIT: Duration = Duration::from_secs(180);
-const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 const CLUSTER_EXTENSION: &str = "client.authentication.k8s.io/exec";
-
-/// None of these holds what the plugin printed.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum ExecError {
-    #[error("the credential plugin has no command")]
-    NoCommand,
-    #[error("the credential plugin needs a terminal, and standard input is none")]
-    NoTerminal,
-    #[error("cannot run the credential plugin {command:?}: {source}{hint}")]
-    Start {
-        command: PathBuf,
-        source: io::Error,
-        hint: String,
-    },
-    #[error("the credential plugin failed with {0}; run it by hand to see why")]
-    Failed(ExitStatus),
-    #[error("the credential plugin did not finish in {} s", TIME_LIMIT.as_secs())]
-    TimedOut,
-    #[error("the credential plugin printed more than {} MiB", MAX_OUTPUT_BYTES >> 20)]
-    TooMuchOutput,
-    #[error("the credential plugin's output does not parse as an ExecCredential")]
-    Unreadable,
-    #[error("the credential plugin gave neither a token nor a certificate with its key")]
-    Empty,
-}
 
 pub(super) struct Plugin {
     exec: Exec,
@@ -90,7 +62,7 @@ impl Plugin {
     }
 
     pub async fn run(&self) -> Result<Issued, ExecError> {
-        let output = tokio::time::timeout(TIME_LIMIT, self.output())
+        let output = tokio::time::timeout(PLUGIN_TIME_LIMIT, self.output())
             .await
             .map_err(|_| ExecError::TimedOut)??;
         parse(&output)
@@ -104,12 +76,12 @@ impl Plugin {
         let mut output = Vec::new();
         if let Some(stdout) = child.stdout.take() {
             stdout
-                .take(MAX_OUTPUT_BYTES + 1)
+                .take(MAX_PLUGIN_OUTPUT_BYTES + 1)
                 .read_to_end(&mut output)
                 .await
                 .map_err(|error| self.cannot_run(error))?;
         }
-        if output.len() as u64 > MAX_OUTPUT_BYTES {
+        if output.len() as u64 > MAX_PLUGIN_OUTPUT_BYTES {
             return Err(ExecError::TooMuchOutput);
         }
         let status = child.wait().await.map_err(|error| self.cannot_run(error))?;
@@ -150,7 +122,7 @@ impl Plugin {
             })
             .stdout(Stdio::piped())
             // A person needs its prompts. A log must not get what else it may print.
-            .stderr(if io::stderr().is_terminal() {
+            .stderr(if io::stderr().is_terminal() || is_interactive {
                 Stdio::inherit()
             } else {
                 Stdio::null()
@@ -213,7 +185,7 @@ fn parse(output: &[u8]) -> Result<Issued, ExecError> {
         token: Text,
         client_certificate_data: Text,
         client_key_data: Text,
-        expiration_timestamp: Option<Timestamp>,
+        expiration_timestamp: Text,
     }
 
     let reply: Reply =
@@ -230,10 +202,13 @@ fn parse(output: &[u8]) -> Result<Issued, ExecError> {
         (None, None) if status.token.is_set() => None,
         _ => return Err(ExecError::Empty),
     };
-    // A plugin in Go prints the year 1 for "never".
-    let expires = status
-        .expiration_timestamp
-        .filter(|time| *time > Timestamp::UNIX_EPOCH);
+    let expires = match status.expiration_timestamp.get() {
+        // Plugins say "never" with Go's first or last year.
+        Some(time) if !time.starts_with("0001-") && !time.starts_with("9999-") => {
+            Some(time.parse().map_err(|_| ExecError::Unreadable)?)
+        }
+        _ => None,
+    };
     Ok(Issued {
         token: status.token.get().map(String::from),
         certificate,

@@ -2,10 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use super::error::Problem;
-
-/// Room for a merged kubeconfig of some thousand clusters.
-pub(super) const MAX_MIB: u64 = 16;
+use super::error::{MAX_MIB, Problem};
 
 pub(super) fn read(path: &Path) -> Result<Vec<u8>, Problem> {
     let limit = MAX_MIB << 20;

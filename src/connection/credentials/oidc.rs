@@ -7,51 +7,35 @@ use std::{
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use base64::{
     Engine,
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
-use http::{Request, StatusCode, Uri, header};
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Limited};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
+    address,
     certificates::Pem,
-    error::Problem,
+    error::{OIDC_TIME_LIMIT, OidcError, Problem},
     file,
     kubeconfig::{self, Kubeconfig, Origin, Provider, Text},
-    target,
 };
-use crate::{BoxError, connection::explain};
+use crate::BoxError;
 
 pub(super) const ID_TOKEN: &str = "id-token";
 pub(super) const REFRESH_TOKEN: &str = "refresh-token";
 
 /// A token counts as expired this much early, so that it does not expire on its way.
 const MARGIN: SignedDuration = SignedDuration::from_secs(10);
-const TIME_LIMIT: Duration = Duration::from_secs(30);
+const MAX_REDIRECTS: usize = 5;
 const MAX_REPLY_BYTES: usize = 1 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum OidcError {
-    #[error(
-        "the OIDC id-token is missing or has expired, and there is no {0} to get another; log in again"
-    )]
-    Missing(&'static str),
-    #[error("cannot reach the OIDC issuer: {}", explain(&**.0))]
-    Unreachable(#[source] BoxError),
-    #[error("the OIDC issuer did not answer in {} s", TIME_LIMIT.as_secs())]
-    TimedOut,
-    #[error("the OIDC issuer answers {0}; log in again")]
-    Refused(StatusCode),
-    #[error("the OIDC issuer's reply has no usable {0}")]
-    Lacks(&'static str),
-}
 
 pub(super) struct Oidc {
     user: String,
@@ -92,7 +76,7 @@ impl Oidc {
         {
             return Ok(current);
         }
-        let tokens = tokio::time::timeout(TIME_LIMIT, self.refresh())
+        let tokens = tokio::time::timeout(OIDC_TIME_LIMIT, self.refresh())
             .await
             .map_err(|_| OidcError::TimedOut)??;
         let settings = self.provider.config.get_or_insert_default();
@@ -143,24 +127,13 @@ impl Oidc {
     }
 
     async fn refresh(&self) -> Result<Tokens, Problem> {
-        #[derive(Deserialize)]
-        struct Metadata {
-            token_endpoint: String,
-        }
         let required = |name| self.provider.setting(name).ok_or(OidcError::Missing(name));
         let refresh_token = required(REFRESH_TOKEN)?;
         let client_id = required("client-id")?;
         let client_secret = self.provider.setting("client-secret").unwrap_or_default();
         let issuer = required("idp-issuer-url")?.trim_end_matches('/');
 
-        let url = target::http_url(
-            "idp-issuer-url",
-            &format!("{issuer}/.well-known/openid-configuration"),
-        )?;
-        let metadata: Metadata = self
-            .ask(&url, Request::builder(), String::new(), "token_endpoint")
-            .await?;
-        let url = target::http_url("the OIDC issuer's token_endpoint", &metadata.token_endpoint)?;
+        let url = self.token_endpoint(issuer).await?;
 
         // Some issuers want the client's credentials in a header, and others in the form.
         let post = || {
@@ -181,26 +154,52 @@ impl Oidc {
             ("refresh_token", refresh_token),
         ];
         let with_header = post().header(header::AUTHORIZATION, format!("Basic {basic}"));
-        match self.ask(&url, with_header, form(&fields), "id_token").await {
-            Err(Problem::Oidc(OidcError::Refused(_))) => {
-                fields.push(("client_id", client_id));
-                if !client_secret.is_empty() {
-                    fields.push(("client_secret", client_secret));
-                }
-                self.ask(&url, post(), form(&fields), "id_token").await
+        let mut reply = self.ask(&url, with_header, form(&fields)).await?;
+        if !reply.status().is_success() {
+            fields.push(("client_id", client_id));
+            if !client_secret.is_empty() {
+                fields.push(("client_secret", client_secret));
             }
-            answered => answered,
+            reply = self.ask(&url, post(), form(&fields)).await?;
         }
+        Ok(parse(&reply, "id_token")?)
     }
 
-    /// One request to the issuer. `wanted` names what the reply is for.
-    async fn ask<T: DeserializeOwned>(
+    /// The issuer's metadata, from wherever it redirects to.
+    async fn token_endpoint(&self, issuer: &str) -> Result<Uri, Problem> {
+        #[derive(Deserialize)]
+        struct Metadata {
+            token_endpoint: String,
+        }
+        let mut url = format!("{issuer}/.well-known/openid-configuration");
+        for _ in 0..MAX_REDIRECTS {
+            let asked = address::http_url("idp-issuer-url", &url)?;
+            let reply = self.ask(&asked, Request::builder(), String::new()).await?;
+            let location = reply
+                .headers()
+                .get(header::LOCATION)
+                .and_then(|value| value.to_str().ok());
+            url = match location {
+                Some(path) if path.starts_with('/') => format!("{}{path}", root_of(&asked)),
+                Some(url) if url.starts_with("https://") => url.into(),
+                _ => {
+                    let metadata: Metadata = parse(&reply, "token_endpoint")?;
+                    return address::http_url(
+                        "the OIDC issuer's token_endpoint",
+                        &metadata.token_endpoint,
+                    );
+                }
+            };
+        }
+        Err(OidcError::Lacks("token_endpoint").into())
+    }
+
+    async fn ask(
         &self,
         url: &Uri,
         request: http::request::Builder,
         body: String,
-        wanted: &'static str,
-    ) -> Result<T, Problem> {
+    ) -> Result<Response<Bytes>, Problem> {
         let client = self.client_for(url).await?;
         let path = url.path_and_query().map_or("/", |path| path.as_str());
         let exchange = async {
@@ -209,19 +208,10 @@ impl Oidc {
                 .send(request.body(body.into_bytes().into())?)
                 .await?
                 .into_parts();
-            Ok((
-                head.status,
-                Limited::new(body, MAX_REPLY_BYTES)
-                    .collect()
-                    .await?
-                    .to_bytes(),
-            ))
+            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await?;
+            Ok(Response::from_parts(head, body.to_bytes()))
         };
-        let (status, reply) = exchange.await.map_err(OidcError::Unreachable)?;
-        if !status.is_success() {
-            return Err(OidcError::Refused(status).into());
-        }
-        Ok(serde_json::from_slice(&reply).map_err(|_| OidcError::Lacks(wanted))?)
+        Ok(exchange.await.map_err(OidcError::Unreachable)?)
     }
 
     async fn client_for(&self, url: &Uri) -> Result<kube::Client, Problem> {
@@ -232,12 +222,10 @@ impl Oidc {
             // kubectl takes this one path relative to the working directory.
             &Origin(None),
         )?;
-        let mut root = url.clone().into_parts();
-        root.path_and_query = Some(http::uri::PathAndQuery::from_static("/"));
-        let root = Uri::from_parts(root).map_err(|_| Problem::NotAUrl("the OIDC issuer"))?;
+        let root = address::http_url("the OIDC issuer", &root_of(url))?;
         file::off_the_runtime(move || {
             let authority = authority.map(|pem| pem.read()).transpose()?;
-            let config = target::config(root, None, authority.as_deref())?;
+            let config = address::config(root, None, authority.as_deref())?;
             kube::Client::try_from(config).map_err(|error| Problem::Client(error.into()))
         })
         .await
@@ -260,15 +248,29 @@ impl Oidc {
     }
 }
 
-/// Rewrites the file in one step, under the lock file that kubectl takes too.
+/// `SCHEME://HOST:PORT`.
+fn root_of(url: &Uri) -> String {
+    let authority = url.authority().map_or("", |authority| authority.as_str());
+    format!("{}://{authority}", url.scheme_str().unwrap_or("https"))
+}
+
+/// `wanted` names what the reply is for.
+fn parse<T: DeserializeOwned>(
+    reply: &Response<Bytes>,
+    wanted: &'static str,
+) -> Result<T, OidcError> {
+    match reply.status() {
+        StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED => Err(OidcError::Refused),
+        status if !status.is_success() => Err(OidcError::Failed(status)),
+        _ => serde_json::from_slice(reply.body()).map_err(|_| OidcError::Lacks(wanted)),
+    }
+}
+
+/// Rewrites the file under the lock file that kubectl takes too. It does so in place, as kubectl
+/// does, which keeps the file's owner and works on a bind mount.
 fn store_tokens(path: &Path, user: &str, tokens: &[Option<String>; 2]) -> Result<(), BoxError> {
     let _lock = LockFile::take(path)?;
-    let path = path.canonicalize()?;
-    let permissions = fs::metadata(&path)?.permissions();
-    if !path.is_file() || permissions.readonly() {
-        return Err(io::Error::from(io::ErrorKind::PermissionDenied).into());
-    }
-    let mut documents = kubeconfig::documents::<Value>(&file::read(&path)?)?;
+    let mut documents = kubeconfig::documents::<Value>(&file::read(path)?)?;
     let mut users = documents
         .iter_mut()
         .filter_map(|document| document.get_mut("users")?.as_array_mut())
@@ -284,12 +286,10 @@ fn store_tokens(path: &Path, user: &str, tokens: &[Option<String>; 2]) -> Result
         settings.extend(token.as_deref().map(|token| (name.into(), token.into())));
     }
     let text = serde_saphyr::to_string_multiple(&documents)?;
-
-    let mut replacement = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    replacement.write_all(text.as_bytes())?;
-    replacement.as_file().set_permissions(permissions)?;
-    replacement.as_file().sync_all()?;
-    replacement.persist(&path)?;
+    // Cutting it only afterwards means that a full disk cannot leave it empty.
+    let mut file = fs::File::options().write(true).open(path)?;
+    file.write_all(text.as_bytes())?;
+    file.set_len(text.len() as u64)?;
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     certificates::{ClientCertificate, Pem, ServerCertificateError},
-    error::Problem,
+    error::{MAX_URL_BYTES, Problem},
     file,
     target::{Method, Target},
 };
@@ -20,6 +20,41 @@ use super::{
 const REREAD: SignedDuration = SignedDuration::from_secs(60);
 /// Credentials that stay bad must not have a plugin run for every request.
 const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// kube panics when a request's path and the server's own do not fit into one `Uri`.
+const MAX_PATH_BYTES: usize = u16::MAX as usize - 1 - MAX_URL_BYTES;
+
+/// What sends a connection's requests.
+#[derive(Clone)]
+pub(in crate::connection) enum Backend {
+    Session(Arc<Session>),
+    /// A user's own, which is used as it is.
+    Client(kube::Client),
+}
+
+impl Backend {
+    /// Empty for a user's client, which does not tell.
+    pub fn host(&self) -> &str {
+        match self {
+            Self::Session(session) => &session.host,
+            Self::Client(_) => "",
+        }
+    }
+
+    pub fn namespace(&self) -> &str {
+        match self {
+            Self::Session(session) => &session.namespace,
+            Self::Client(client) => client.default_namespace(),
+        }
+    }
+
+    pub async fn send(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
+        match self {
+            Self::Session(session) => session.send(request).await,
+            Self::Client(client) => client.send(request).await,
+        }
+    }
+}
 
 pub(in crate::connection) struct Session {
     /// The server's host and port.
@@ -56,7 +91,10 @@ struct Login {
 
 impl Session {
     pub(super) async fn open(mut target: Target) -> Result<Self, Problem> {
-        let (proof, expires) = obtain(&mut target).await?;
+        // A login that is given up halfway could lose a refresh token that has been spent.
+        let login = tokio::spawn(async move { (obtain(&mut target).await, target) });
+        let (obtained, target) = login.await.map_err(Problem::Panicked)?;
+        let (proof, expires) = obtained?;
         let client = build_client(target.config.clone(), proof.certificate.clone()).await?;
         let url = &target.config.cluster_url;
         let host = url.host().unwrap_or_default();
@@ -80,6 +118,13 @@ impl Session {
     /// A 401 means that the request was not carried out, so it is repeated if there are new credentials.
     pub async fn send(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
         let (head, body) = request.into_parts();
+        if head
+            .uri
+            .path_and_query()
+            .is_some_and(|path| path.as_str().len() > MAX_PATH_BYTES)
+        {
+            return Err(kube::Error::Service("the request's URL is too long".into()));
+        }
         let spare_body = body.try_clone();
         let login = self.login(None).await;
         let response = self.send_as(&login, head.clone(), body).await?;
@@ -203,9 +248,8 @@ async fn obtain(target: &mut Target) -> Result<(Proof, Option<Timestamp>), Probl
             deadlines.push(Timestamp::now() + REREAD);
             let path = path.clone();
             let token = file::off_the_runtime(move || read_token(&path)).await;
-            Some(bearer(
-                &token.or_else(|problem| fallback.clone().ok_or(problem))?,
-            ))
+            let fallback = fallback.take();
+            Some(bearer(&token.or_else(|problem| fallback.ok_or(problem))?))
         }
         Method::Oidc(oidc) => {
             let (token, expires) = oidc.token().await?;
@@ -240,7 +284,8 @@ async fn build_client(
     mut config: Config,
     certificate: Option<ClientCertificate>,
 ) -> Result<kube::Client, Problem> {
-    if let Some(ClientCertificate { certificate, key }) = &certificate {
+    if let Some(given) = &certificate {
+        let ClientCertificate { certificate, key } = given.cleaned()?;
         config.auth_info.client_certificate_data = Some(STANDARD.encode(certificate));
         config.auth_info.client_key_data = Some(STANDARD.encode(key).into());
     }

@@ -1,6 +1,6 @@
 //! The context in use, checked: where to connect, whom to trust there, and how to log in.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use http::Uri;
 use kube::config::{AuthInfo, AuthProviderConfig, Config};
@@ -8,15 +8,13 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    certificates::{Pem, certificates},
+    address::{config, http_url, tune},
+    certificates::Pem,
     error::Problem,
     exec::Plugin,
     kubeconfig::{Cluster, Kubeconfig, Provider, User},
     oidc::{self, Oidc},
-    proxy,
 };
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Target {
     /// Everything but the client certificate and the `Authorization` header, which can change.
@@ -32,7 +30,7 @@ pub(super) struct Target {
 pub(super) enum Method {
     None,
     Token(String),
-    /// `fallback` serves while the file cannot be read.
+    /// `fallback` serves if the file cannot be read at first. Later the last token stays.
     TokenFile {
         path: PathBuf,
         fallback: Option<String>,
@@ -111,8 +109,16 @@ impl Target {
         )?;
         config.default_namespace = context.namespace.get().unwrap_or("default").into();
         config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
+        if config.accept_invalid_certs {
+            // No authority will be asked, so the system need not have any.
+            config.root_cert.get_or_insert_default();
+        }
         config.disable_compression = cluster.disable_compression.unwrap_or(false);
         config.tls_server_name = cluster.tls_server_name.get().map(String::from);
+        let method = match method {
+            Method::None => login_in_url(&config.cluster_url),
+            method => method,
+        };
         config.auth_info = left_to_kube(&user, &method);
 
         let fingerprint = fingerprint(&config, user, certificate.as_ref())?;
@@ -122,49 +128,6 @@ impl Target {
             method,
             fingerprint,
         })
-    }
-}
-
-/// How to reach a server, with no credentials. A `proxy_url` wins over the environment.
-pub(super) fn config(
-    server: Uri,
-    proxy_url: Option<&str>,
-    authority: Option<&[u8]>,
-) -> Result<Config, Problem> {
-    let proxy = match proxy_url {
-        Some(url) => Some(proxy::parse("proxy-url", url)?),
-        None => proxy::from_environment(&server)?,
-    };
-    let uses_tls = proxy
-        .iter()
-        .chain([&server])
-        .any(|url| url.scheme_str() == Some("https"));
-    let mut config = Config::new(server);
-    config.proxy_url = proxy;
-    config.root_cert = match authority {
-        // `None` would load the system's authorities, which may not exist.
-        _ if !uses_tls => Some(Vec::new()),
-        Some(pem) => Some(certificates("the certificate authority", pem)?),
-        None => None,
-    };
-    tune(&mut config);
-    Ok(config)
-}
-
-fn tune(config: &mut Config) {
-    // kube would repeat a create after a 504, and hide the failures that our loops back off on.
-    config.default_retry = false;
-    config.connect_timeout = Some(CONNECT_TIMEOUT);
-}
-
-/// An absolute HTTP or HTTPS URL. kube panics on any other.
-pub(super) fn http_url(what: &'static str, text: &str) -> Result<Uri, Problem> {
-    let url: Uri = text.trim().parse().map_err(|_| Problem::NotAUrl(what))?;
-    let has_host = url.host().is_some_and(|host| !host.is_empty());
-    if has_host && matches!(url.scheme_str(), Some("http" | "https")) {
-        Ok(url)
-    } else {
-        Err(Problem::NotAUrl(what))
     }
 }
 
@@ -244,6 +207,26 @@ fn method(
             authority,
         )?)),
         _ => Ok(Method::None),
+    }
+}
+
+/// The user and password in `https://USER:PASSWORD@HOST`.
+fn login_in_url(server: &Uri) -> Method {
+    let Some((login, _)) = server
+        .authority()
+        .and_then(|authority| authority.as_str().rsplit_once('@'))
+    else {
+        return Method::None;
+    };
+    let (username, password) = login.split_once(':').unwrap_or((login, ""));
+    let decode = |text| {
+        percent_encoding::percent_decode_str(text)
+            .decode_utf8_lossy()
+            .into()
+    };
+    Method::Basic {
+        username: decode(username),
+        password: decode(password),
     }
 }
 

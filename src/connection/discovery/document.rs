@@ -3,17 +3,17 @@
 //! Aggregated discovery gives it in one reply, which no broken group can slow down. Some gateways
 //! pass on only the older form, which takes one more request for each version of each group.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use http::{HeaderValue, Request, StatusCode, header};
+use http::{HeaderValue, Request, Response, StatusCode, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource};
 use kube::client::{APIGroupDiscovery, APIResourceDiscovery, Body};
-use serde::Deserialize;
-use tokio::time::{Instant, timeout_at};
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::Instant;
 
 use super::Served;
-use crate::connection::{RequestError, ResourceName, get, request::checked, segment};
+use crate::connection::{RequestError, ResourceName, get, request::checked, segment, within};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// For one version of one group, so that a few which hang leave time for the others.
@@ -28,8 +28,8 @@ pub(super) struct Document {
     etag: Option<HeaderValue>,
     /// Within a group, the preferred version comes first.
     pub resources: Vec<Arc<Served>>,
-    /// The groups of which a version did not answer.
-    pub broken_groups: BTreeSet<String>,
+    /// The groups of which a version did not answer, each with the cause.
+    pub broken_groups: BTreeMap<String, String>,
     pub is_older_form: bool,
 }
 
@@ -57,10 +57,28 @@ pub(super) async fn fetch(
     known: Arc<Document>,
 ) -> Result<Arc<Document>, RequestError> {
     let deadline = Instant::now() + TIMEOUT;
-    let reply = timeout_at(deadline, fetch_root(client, root, known.etag.as_ref())).await;
-    let reply = reply.unwrap_or_else(|_| Err(RequestError::timed_out("the request", TIMEOUT)))?;
-    let Some((reply, etag)) = reply else {
-        return Ok(known);
+    let (reply, etag) = match within(
+        TIMEOUT,
+        "the request",
+        fetch_root(client, root, known.etag.as_ref()),
+    )
+    .await
+    {
+        Ok(Some(changed)) => changed,
+        Ok(None) => return Ok(known),
+        // An aggregated API server that is reached directly has no core group.
+        Err(error)
+            if root == "/api"
+                && error.status() == Some(StatusCode::NOT_FOUND)
+                && known.resources.is_empty() =>
+        {
+            return Ok(known);
+        }
+        Err(error) => return Err(error),
+    };
+    let in_core_group = |version| GroupVersion {
+        group: String::new(),
+        version,
     };
     let versions: Vec<GroupVersion> = match reply {
         Root {
@@ -74,20 +92,19 @@ pub(super) async fn fetch(
         Root {
             versions: Some(versions),
             ..
-        } => versions
-            .into_iter()
-            .map(|version| GroupVersion {
-                group: String::new(),
-                version,
-            })
-            .collect(),
-        _ => {
-            return Err(RequestError::broken(format!(
-                "{root} is not a discovery document"
-            )));
-        }
+        } => versions.into_iter().map(in_core_group).collect(),
+        _ => return Err(RequestError::bad_reply(NoDocument(None))),
     };
-    Ok(fetch_each(client, versions, deadline).await.into())
+    Ok(fetch_each(client, versions, &known, deadline).await.into())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the reply is not a discovery document")]
+struct NoDocument(#[source] Option<serde_json::Error>);
+
+async fn read<T: DeserializeOwned>(response: Response<Body>) -> Result<T, RequestError> {
+    let body = response.into_body().collect_bytes().await?;
+    serde_json::from_slice(&body).map_err(|error| RequestError::bad_reply(NoDocument(Some(error))))
 }
 
 /// `None` if it still has this ETag.
@@ -107,11 +124,7 @@ async fn fetch_root(
         _ => checked(response).await?,
     };
     let etag = response.headers().get(header::ETAG).cloned();
-    let reply =
-        serde_json::from_slice(&response.into_body().collect_bytes().await?).map_err(|error| {
-            RequestError::broken(format!("{root} is not a discovery document: {error}"))
-        })?;
-    Ok(Some((reply, etag)))
+    Ok(Some((read(response).await?, etag)))
 }
 
 fn from_aggregated(groups: Vec<APIGroupDiscovery>, etag: Option<HeaderValue>) -> Document {
@@ -126,7 +139,8 @@ fn from_aggregated(groups: Vec<APIGroupDiscovery>, etag: Option<HeaderValue>) ->
             .unwrap_or_default();
         for version in group.versions {
             if version.freshness.as_deref() == Some("Stale") {
-                document.broken_groups.insert(name.clone());
+                let cause = format!("the aggregated API {name} is not answering");
+                document.broken_groups.insert(name.clone(), cause);
             }
             let number = version.version.unwrap_or_default();
             let served = version
@@ -171,19 +185,18 @@ fn preferred_first(mut group: APIGroup) -> impl Iterator<Item = GroupVersion> {
     })
 }
 
-/// The older form. A version that fails, or has not answered by the deadline, breaks only its group.
+/// The older form. A version that fails, or has not answered by the deadline, breaks only its
+/// group, and keeps the resources that it is `known` to have had.
 async fn fetch_each(
     client: &kube::Client,
     versions: Vec<GroupVersion>,
+    known: &Document,
     deadline: Instant,
 ) -> Document {
     let fetch_one = |(position, version): (usize, GroupVersion)| async move {
-        let deadline = deadline.min(Instant::now() + GROUP_TIMEOUT);
-        let served = timeout_at(deadline, version.fetch(client))
-            .await
-            .ok()
-            .and_then(Result::ok);
-        (position, version.group, served)
+        let limit = GROUP_TIMEOUT.min(deadline.saturating_duration_since(Instant::now()));
+        let served = within(limit, "the request", version.fetch(client)).await;
+        (position, version, served)
     };
     let replies = stream::iter(versions.into_iter().enumerate())
         .map(fetch_one)
@@ -195,11 +208,17 @@ async fn fetch_each(
         is_older_form: true,
         ..Document::default()
     };
-    for (_, group, served) in replies {
+    for (_, version, served) in replies {
         match served {
-            Some(served) => document.resources.extend(served.into_iter().map(Arc::new)),
-            None => {
-                document.broken_groups.insert(group);
+            Ok(served) => document.resources.extend(served.into_iter().map(Arc::new)),
+            Err(error) => {
+                let before = known
+                    .resources
+                    .iter()
+                    .filter(|served| version.serves(served));
+                document.resources.extend(before.cloned());
+                let cause = format!("cannot read {}: {error}", version.path());
+                document.broken_groups.insert(version.group, cause);
             }
         }
     }
@@ -207,22 +226,23 @@ async fn fetch_each(
 }
 
 impl GroupVersion {
+    fn path(&self) -> String {
+        match &*self.group {
+            "" => format!("/api/{}", segment(&self.version)),
+            group => format!("/apis/{}/{}", segment(group), segment(&self.version)),
+        }
+    }
+
+    fn serves(&self, served: &Served) -> bool {
+        served.name.group() == self.group && served.version == self.version
+    }
+
     async fn fetch(&self, client: &kube::Client) -> Result<Vec<Served>, RequestError> {
         #[derive(Deserialize)]
         struct List {
             resources: Option<Vec<APIResource>>,
         }
-        let path = match &*self.group {
-            "" => format!("/api/{}", segment(&self.version)),
-            group => format!("/apis/{}/{}", segment(group), segment(&self.version)),
-        };
-        let body = get(client, &path, JSON)
-            .await?
-            .into_body()
-            .collect_bytes()
-            .await?;
-        let list: List = serde_json::from_slice(&body)
-            .map_err(|error| RequestError::broken(error.to_string()))?;
+        let list: List = read(get(client, &self.path(), JSON).await?).await?;
         let all = list.resources.unwrap_or_default();
         // Subresources stand in the same list, as `deployments/scale`.
         let resources = all.iter().filter(|resource| !resource.name.contains('/'));

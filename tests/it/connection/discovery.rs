@@ -114,3 +114,23 @@ async fn a_reply_that_is_no_discovery_document_does_not_mean_that_nothing_is_ser
         "{found:?}"
     );
 }
+
+#[tokio::test]
+async fn a_group_that_stops_answering_in_the_older_discovery_keeps_its_resources() {
+    let proxy = gateway().await;
+    let cluster = proxy.cluster().await;
+    let discovery = cluster.connection().discovery();
+    discovery.resource(&name("jobs")).await.unwrap();
+    proxy.heal();
+    proxy.fail("GET /apis/batch/", Fault::Status(503), usize::MAX);
+    proxy.fail("GET /api", Fault::PlainJson, usize::MAX);
+    eventually("a miss in that group names the cause", async || {
+        let missed = discovery
+            .resource(&name("absents.batch"))
+            .await
+            .unwrap_err();
+        missed.to_string().contains("/apis/batch/v1: injected 503")
+    })
+    .await;
+    assert!(discovery.known_kind("batch", "Job").unwrap().is_some());
+}

@@ -206,6 +206,10 @@
   cluster: "server: '$SERVER', certificate-authority: ca.crt"
   files: {ca.crt: "# Issuer: CN=other\n$AUTHORITY_PEM\nsubject=ours\n$CA_PEM\n\n"}
   connects: alice
+- name: a bundle with a block that is no certificate
+  cluster: "server: '$SERVER', certificate-authority: ca.crt"
+  files: {ca.crt: "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n$CA_PEM"}
+  connects: alice
 - name: the redacted output of kubectl config view
   cluster: "server: '$SERVER', certificate-authority-data: DATA+OMITTED"
   error: holds no PEM certificate
@@ -236,6 +240,10 @@
   connects: alice
 - name: insecure-skip-tls-verify, spelt as in YAML 1.1
   cluster: "server: '$SERVER', insecure-skip-tls-verify: yes"
+  connects: alice
+- name: insecure-skip-tls-verify on a system with no authorities
+  cluster: "server: '$SERVER', insecure-skip-tls-verify: true"
+  env: {SSL_CERT_FILE: /dev/null, SSL_CERT_DIR: absent}
   connects: alice
 - name: another authority
   cluster: "server: '$SERVER', certificate-authority-data: $AUTHORITY_DATA"
@@ -330,6 +338,10 @@
 - name: a key with no certificate is ignored
   user: "token: $ALICE, client-key-data: $CAROL_KEY_DATA"
   connects: alice
+- name: a key with backslashes for line breaks is not quoted
+  user: "client-certificate-data: $CAROL_CRT_DATA, client-key: key.pem"
+  files: {key.pem: '-----BEGIN PRIVATE KEY-----\ns3cr3t\n-----END PRIVATE KEY-----\n'}
+  error: holds no PEM private key
 - name: a certificate with no key
   user: "client-certificate-data: $CAROL_CRT_DATA"
   error: has no client-key
@@ -386,6 +398,13 @@
     exec: {apiVersion: client.authentication.k8s.io/v1beta1, command: plugin}
   files: {bin/plugin: *plugin}
   connects: carol
+- name: a plugin whose token expires in Go's last year
+  user: "exec: {apiVersion: client.authentication.k8s.io/v1beta1, command: cat, args: [reply]}"
+  files:
+    reply: >-
+      {"kind": "ExecCredential", "apiVersion": "client.authentication.k8s.io/v1beta1",
+      "status": {"token": "$BOB", "expirationTimestamp": "9999-12-31T23:59:59Z"}}
+  connects: bob
 - name: a plugin that is not installed
   user: "exec: {apiVersion: client.authentication.k8s.io/v1beta1, command: absent, installHint: \"Get it\\nhere\"}"
   error: Get it here
@@ -420,6 +439,11 @@
     auth-provider: {name: oidc, config: {idp-issuer-url: 'https://$ISSUER/realm', client-id: public,
     idp-certificate-authority: idp.crt, refresh-token: refresh-0}}
   files: {idp.crt: $AUTHORITY_PEM}
+  connects: bob
+- name: an issuer that redirects
+  user: >-
+    auth-provider: {name: oidc, config: {idp-issuer-url: 'https://$ISSUER/moved', client-id: public,
+    idp-certificate-authority-data: $AUTHORITY_DATA, refresh-token: refresh-0}}
   connects: bob
 - name: an issuer that is not trusted
   user: >-

@@ -12,7 +12,7 @@ use std::{
     time::SystemTime,
 };
 
-use axum::{Router, http::StatusCode, routing};
+use axum::{Router, http::StatusCode, response::Redirect, routing};
 use base64::{
     Engine,
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
@@ -262,6 +262,12 @@ impl Scene {
             .route(
                 "/realm/.well-known/openid-configuration",
                 routing::get(metadata),
+            )
+            .route(
+                "/moved/.well-known/openid-configuration",
+                routing::get(Redirect::permanent(
+                    "/realm/.well-known/openid-configuration",
+                )),
             )
             .route("/realm/token", routing::post(exchange));
 
