@@ -158,7 +158,8 @@ pub enum Error {
 
 impl Error {
     pub(super) fn unready(resource: &ResourceName, status: &Status) -> Self {
-        let (resource, cause) = (resource.clone(), status.message.clone());
+        let resource = resource.clone();
+        let cause = status.message.clone();
         match status.state {
             State::Uncached => Self::Uncached { resource },
             State::Synced | State::Syncing => Self::NotSynced { resource, cause },

@@ -5,13 +5,19 @@ use std::{borrow::Cow, fmt, marker::PhantomData, sync::Arc};
 use k8s_openapi::jiff::Timestamp;
 use kube::core::DynamicObject;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use super::{
-    Error, OwnerRef,
-    record::Record,
+    OwnerRef, Record,
     scan::{Cursor, Keep},
 };
-use crate::connection::Served;
+use crate::{
+    cache::{Error, scope::ExistingNamespace},
+    connection::Served,
+};
+
+/// serde quotes the value that did not fit, which may be of any size.
+const MAX_CAUSE_CHARS: usize = 300;
 
 /// A Rust type that objects can be read as: one of k8s-openapi's, a derived one, `DynamicObject`
 /// or `PartialObjectMeta`.
@@ -21,20 +27,32 @@ impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static> Object for K 
 
 /// What an entry's view allows and asks for.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Access {
+pub(crate) struct Access {
     pub body: bool,
     pub keep_decoded: bool,
 }
 
 /// One state of one object, still packed. Cloning it and reading its metadata decode nothing.
+///
+/// ```no_run
+/// use watchkeeper::{cache::{Query, View}, k8s_openapi::api::core::v1::Pod};
+///
+/// # fn demo(pods: View<Pod>) -> Result<(), watchkeeper::cache::Error> {
+/// for entry in pods.entries(&Query::namespace("shop"))? {
+///     if entry.controller().is_none() {
+///         println!("{entry} has no controller: {:?}", entry.object()?.status);
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Entry<K = DynamicObject> {
-    pub(super) record: Arc<Record>,
+    record: Arc<Record>,
     access: Access,
     _type: PhantomData<fn() -> K>,
 }
 
 impl<K> Entry<K> {
-    pub(super) fn new(record: Arc<Record>, access: Access) -> Self {
+    pub(in crate::cache) fn new(record: Arc<Record>, access: Access) -> Self {
         let access = Access {
             body: access.body && record.shape.format.detail.body,
             ..access
@@ -125,26 +143,15 @@ impl<K> Entry<K> {
                 resource: self.served().name.clone(),
             });
         }
-        Ok(self.record.body.unpack())
+        self.unpack()
     }
 
     /// The JSON of the object with only `apiVersion`, `kind` and `metadata`.
     pub fn metadata_json(&self) -> Cow<'_, [u8]> {
-        let (json, shape) = (self.record.body.unpack(), &self.record.shape);
-        if !shape.format.detail.body {
-            return json;
-        }
-        let keep = Keep {
-            body: false,
-            managed_fields: true,
-            copies: !self.served().name.is_secrets(),
-        };
-        let mut metadata = Vec::new();
-        Cursor::new(&json)
-            .object()
-            .unwrap_or_default()
-            .write(&shape.head, keep, &mut metadata);
-        metadata.into()
+        self.unpack_metadata().unwrap_or_else(|error| {
+            tracing::error!(%error, "giving only the metadata that is kept unpacked");
+            self.known_metadata().into()
+        })
     }
 
     /// Decodes the object as any type, each time anew. A struct with just the fields that you need
@@ -156,23 +163,71 @@ impl<K> Entry<K> {
         self.parse(&self.json()?)
     }
 
+    fn unpack(&self) -> Result<Cow<'_, [u8]>, Error> {
+        self.record
+            .body
+            .unpack()
+            .map_err(|error| self.unreadable(error))
+    }
+
+    fn unpack_metadata(&self) -> Result<Cow<'_, [u8]>, Error> {
+        let json = self.unpack()?;
+        let shape = &self.record.shape;
+        if !shape.format.detail.body {
+            return Ok(json);
+        }
+        let keep = Keep {
+            body: false,
+            managed_fields: true,
+            copies: !self.served().name.is_secrets(),
+        };
+        let object = Cursor::new(&json)
+            .object()
+            .map_err(|error| self.unreadable(error))?;
+        let mut metadata = Vec::new();
+        object.write(&shape.head, keep, &mut metadata);
+        Ok(metadata.into())
+    }
+
+    /// What can be told of the object without its body.
+    fn known_metadata(&self) -> Vec<u8> {
+        let metadata = json!({
+            "name": self.name(),
+            "namespace": self.namespace(),
+            "uid": self.uid(),
+            "resourceVersion": self.resource_version().to_string(),
+            "labels": self.labels().collect::<serde_json::Value>(),
+        });
+        format!(r#"{},"metadata":{metadata}}}"#, self.record.shape.head).into()
+    }
+
     fn parse<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, Error> {
         // Checking UTF-8 once is faster than letting serde check each string.
-        serde_json::from_str(str::from_utf8(json).unwrap_or_default()).map_err(|error| {
-            let resource = self.served().name.clone();
+        let text = str::from_utf8(json).map_err(|error| self.unreadable(error))?;
+        serde_json::from_str(text).map_err(|error| {
             // serde quotes the value that did not fit.
-            let cause = if resource.is_secrets() {
-                format!("at byte {}", error.column())
+            if self.served().name.is_secrets() {
+                self.unreadable(format_args!("at byte {}", error.column()))
             } else {
-                error.to_string()
-            };
-            Error::Decode {
-                resource,
-                object: self.to_string(),
-                cause: cause.chars().take(300).collect(),
+                self.unreadable(error)
             }
         })
     }
+
+    fn unreadable(&self, cause: impl fmt::Display) -> Error {
+        Error::Decode {
+            resource: self.served().name.clone(),
+            object: self.to_string(),
+            cause: cause.to_string().chars().take(MAX_CAUSE_CHARS).collect(),
+        }
+    }
+}
+
+/// Whether a decoded object may stay among the recently decoded.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Remember {
+    Yes,
+    No,
 }
 
 impl<K: Object> Entry<K> {
@@ -181,32 +236,59 @@ impl<K: Object> Entry<K> {
     /// # Errors
     /// When its view holds only metadata and `K` is more, or the object does not fit `K`.
     pub fn object(&self) -> Result<Arc<K>, Error> {
-        self.object_remembered(true)
+        self.object_remembered(Remember::Yes)
     }
 
-    pub(super) fn object_remembered(&self, remember: bool) -> Result<Arc<K>, Error> {
-        let (record, recent) = (&self.record, &self.record.shape.recent);
-        if self.access.body || K::metadata_api() {
-            let pinned = record
-                .pinned
-                .get()
-                .and_then(|object| Arc::clone(object).downcast().ok());
-            if let Some(object) = pinned.or_else(|| recent.get(record)) {
-                return Ok(object);
-            }
+    /// The object as a value of its own, which is shared with no other reader.
+    pub(in crate::cache) fn owned_object(&self) -> Result<K, Error> {
+        self.parse(&self.json_for_type()?)
+    }
+
+    pub(super) fn object_remembered(&self, remember: Remember) -> Result<Arc<K>, Error> {
+        if let Some(object) = self.already_decoded() {
+            return Ok(object);
         }
-        let json = if K::metadata_api() {
-            self.metadata_json()
-        } else {
-            self.json()?
-        };
+        let json = self.json_for_type()?;
         let object = Arc::new(self.parse::<K>(&json)?);
-        let pinned =
-            self.access.keep_decoded && record.pinned.set(Box::new(object.clone())).is_ok();
-        if remember && !pinned && !self.served().name.is_secrets() {
-            recent.put(record, object.clone(), json.len());
+        let record = &self.record;
+        if self.access.keep_decoded && record.pinned.set(Box::new(object.clone())).is_ok() {
+            return Ok(object);
+        }
+        if remember == Remember::Yes && !self.served().name.is_secrets() {
+            record.shape.recent.put(record, object.clone(), json.len());
         }
         Ok(object)
+    }
+
+    fn already_decoded(&self) -> Option<Arc<K>> {
+        // Another view may have decoded a body that this one must not show.
+        if !self.access.body && !K::metadata_api() {
+            return None;
+        }
+        let pinned = self
+            .record
+            .pinned
+            .get()
+            .and_then(|object| Arc::clone(object).downcast().ok());
+        pinned.or_else(|| self.record.shape.recent.get(&self.record))
+    }
+
+    fn json_for_type(&self) -> Result<Cow<'_, [u8]>, Error> {
+        if K::metadata_api() {
+            self.unpack_metadata()
+        } else {
+            self.json()
+        }
+    }
+}
+
+impl<K> ExistingNamespace for Entry<K> {
+    fn name(&self) -> &str {
+        self.record.name()
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.record.label(key)
     }
 }
 
@@ -234,5 +316,81 @@ impl<K> fmt::Debug for Entry<K> {
             self.served().kind,
             self.resource_version()
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use kube::core::PartialObjectMeta;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::cache::{
+        codec::fixtures,
+        record::{Body, Standalone},
+    };
+
+    fn entry<K>(body: Body) -> Entry<K> {
+        let mut record = Arc::into_inner(fixtures::record("shop/web", 7)).unwrap();
+        record.body = body;
+        Entry::new(
+            record.into(),
+            Access {
+                body: true,
+                keep_decoded: false,
+            },
+        )
+    }
+
+    /// A delta that copies more than its model has.
+    fn damaged() -> Body {
+        let model = Standalone::pack(b"{}", None).unwrap().into();
+        Body::Sibling {
+            model,
+            delta: [0, 99, 0].into(),
+        }
+    }
+
+    #[test]
+    fn a_body_that_does_not_unpack_is_an_error_that_names_its_object() {
+        let errors = [
+            entry::<ConfigMap>(damaged()).json().unwrap_err(),
+            entry::<ConfigMap>(damaged()).object().unwrap_err(),
+            entry::<PartialObjectMeta<ConfigMap>>(damaged())
+                .object()
+                .unwrap_err(),
+        ];
+        for error in errors.map(|error| error.to_string()) {
+            assert!(
+                error.contains("shop/web") && error.contains("packed form"),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_metadata_of_a_body_that_does_not_unpack_still_names_its_object() {
+        let json: Value =
+            serde_json::from_slice(&entry::<ConfigMap>(damaged()).metadata_json()).unwrap();
+        assert_eq!(json["kind"], "ConfigMap");
+        assert_eq!(json["metadata"]["name"], "web");
+        assert_eq!(json["metadata"]["resourceVersion"], "7");
+    }
+
+    #[test]
+    fn a_body_that_is_no_utf_8_says_so() {
+        let error = entry::<ConfigMap>(Body::Plain(b"{\"a\":\"\xff\"}"[..].into()))
+            .object()
+            .unwrap_err();
+        assert!(error.to_string().contains("utf-8"), "{error}");
+    }
+
+    #[test]
+    fn an_object_is_shared_from_its_second_read_on() {
+        let entry = entry::<ConfigMap>(Body::Plain(b"{}"[..].into()));
+        let [first, second, third] = [(); 3].map(|()| entry.object().unwrap());
+        assert!(!Arc::ptr_eq(&first, &second));
+        assert!(Arc::ptr_eq(&second, &third));
     }
 }

@@ -2,7 +2,8 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use super::{Entry, Error, Object};
+use super::{Entry, Object, entry::Remember};
+use crate::cache::Error;
 
 /// Only a list this short leaves its objects among the recently decoded: a long one would push out
 /// everything else and not fit itself.
@@ -16,13 +17,18 @@ pub struct Objects<K> {
 }
 
 impl<K: Object> Objects<K> {
-    pub(super) fn decode(entries: &[Entry<K>]) -> Self {
+    pub(in crate::cache) fn decode(entries: &[Entry<K>]) -> Self {
         let mut list = Self {
             objects: Vec::with_capacity(entries.len()),
             unreadable: Vec::new(),
         };
+        let remember = if entries.len() <= REMEMBERED_LIST {
+            Remember::Yes
+        } else {
+            Remember::No
+        };
         for entry in entries {
-            match entry.object_remembered(entries.len() <= REMEMBERED_LIST) {
+            match entry.object_remembered(remember) {
                 Ok(object) => list.objects.push(object),
                 Err(error) => list.unreadable.push(error),
             }

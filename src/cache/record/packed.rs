@@ -3,14 +3,8 @@
 use std::sync::{Arc, OnceLock, atomic::AtomicU32};
 
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::{
-    body::Body,
-    decoded::{Decoded, Recent},
-    scan::Keep,
-};
-use crate::connection::Served;
+use super::{Shape, body::Body, decoded::Decoded};
 
 /// An owner reference. Whoever may write an object chooses these strings.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -38,101 +32,8 @@ impl OwnerRef {
     }
 }
 
-/// How much of each object is fetched and kept.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Detail {
-    pub body: bool,
-    pub managed_fields: bool,
-}
-
-impl Detail {
-    pub fn union(self, other: Self) -> Self {
-        Self {
-            body: self.body | other.body,
-            managed_fields: self.managed_fields | other.managed_fields,
-        }
-    }
-
-    pub fn common(self, other: Self) -> Self {
-        Self {
-            body: self.body & other.body,
-            managed_fields: self.managed_fields & other.managed_fields,
-        }
-    }
-
-    pub fn includes(self, other: Self) -> bool {
-        self.union(other) == self
-    }
-}
-
-/// The version and the detail in which objects are fetched.
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Format {
-    pub served: Arc<Served>,
-    pub detail: Detail,
-}
-
-impl Format {
-    pub fn keep(&self) -> Keep {
-        let Detail {
-            body,
-            managed_fields,
-        } = self.detail;
-        Keep {
-            body,
-            managed_fields,
-            copies: body || !self.served.name.is_secrets(),
-        }
-    }
-
-    /// Whole objects of a Rust type, for views that no server describes.
-    #[cfg(any(test, feature = "testing"))]
-    pub fn of<K: kube::Resource<DynamicType = (), Scope: 'static>>() -> Self {
-        use std::any::TypeId;
-        let served = Served {
-            name: crate::connection::ResourceName::of::<K>(),
-            version: K::version(&()).into(),
-            kind: K::kind(&()).into(),
-            singular: K::kind(&()).to_lowercase(),
-            short_names: Vec::new(),
-            namespaced: TypeId::of::<K::Scope>()
-                != TypeId::of::<kube::core::ClusterResourceScope>(),
-            watchable: true,
-            scalable: false,
-        };
-        Self {
-            served: served.into(),
-            detail: Detail {
-                body: true,
-                managed_fields: false,
-            },
-        }
-    }
-}
-
-/// What all records of one format share.
-pub(super) struct Shape {
-    pub format: Format,
-    /// The start of each object's JSON, up to and including its kind.
-    pub head: String,
-    pub recent: Recent,
-}
-
-impl Shape {
-    pub fn new(format: Format) -> Self {
-        let (api_version, kind) = (
-            Value::from(format.served.api_version()),
-            Value::from(&*format.served.kind),
-        );
-        Self {
-            head: format!(r#"{{"apiVersion":{api_version},"kind":{kind}"#),
-            format,
-            recent: Recent::default(),
-        }
-    }
-}
-
-pub(super) struct Record {
+/// One state of one object. There is one for each cached object, so every byte of it counts.
+pub(crate) struct Record {
     /// The name and then the UID, in one allocation.
     pub ids: Box<str>,
     pub name_len: u32,
@@ -140,8 +41,10 @@ pub(super) struct Record {
     /// Keys and values in turn, each followed by a NUL.
     pub labels: Arc<str>,
     pub owners: Arc<[OwnerRef]>,
+    /// 0 from the rare aggregated API whose resourceVersions are no numbers.
     pub version: u64,
     pub generation: i64,
+    /// In seconds since 1970.
     pub created: i64,
     pub deleting: bool,
     /// The number of the last list that held this object, so that a relist needs no second table.

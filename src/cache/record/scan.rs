@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(super) enum ScanError {
+pub(crate) enum ScanError {
     #[error("the reply ends in the middle of a JSON value")]
     Incomplete,
     #[error("the reply is not the JSON that was asked for")]
@@ -22,7 +22,7 @@ const COPIES: [&[u8]; 2] = [
 ];
 
 /// A position in JSON text.
-pub(super) struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     bytes: &'a [u8],
     at: usize,
 }
@@ -164,20 +164,24 @@ fn container_end(bytes: &[u8], mut at: usize) -> Result<usize> {
 }
 
 /// A key without its quotes, and the text of its value.
-pub(super) type Member<'a> = (&'a [u8], &'a [u8]);
+pub(crate) type Member<'a> = (&'a [u8], &'a [u8]);
 
 /// The members of the object in `json`; none if it is no object.
-pub(super) fn members(json: &[u8]) -> impl Iterator<Item = Member<'_>> {
+pub(crate) fn members(json: &[u8]) -> impl Iterator<Item = Member<'_>> {
     let mut cursor = Cursor::new(json);
     let is_object = cursor.expect(b'{').is_ok();
-    std::iter::from_fn(move || {
-        is_object.then(|| Some((cursor.key().ok()??, cursor.value().ok()?)))?
-    })
-    .fuse()
+    let next_member = move || {
+        if !is_object {
+            return None;
+        }
+        let key = cursor.key().ok()??;
+        Some((key, cursor.value().ok()?))
+    };
+    std::iter::from_fn(next_member).fuse()
 }
 
 /// The content of a JSON string; empty for any other value.
-pub(super) fn text(json: &[u8]) -> Cow<'_, str> {
+pub(crate) fn text(json: &[u8]) -> Cow<'_, str> {
     match json {
         [b'"', content @ .., b'"'] if !content.contains(&b'\\') => {
             str::from_utf8(content).unwrap_or_default().into()
@@ -190,14 +194,14 @@ pub(super) fn text(json: &[u8]) -> Cow<'_, str> {
 
 /// An object, cut into members. `apiVersion` and `kind` are dropped, as list items lack them anyway.
 #[derive(Debug, Default)]
-pub(super) struct Scanned<'a> {
+pub(crate) struct Scanned<'a> {
     metadata: Vec<Member<'a>>,
     rest: Vec<Member<'a>>,
 }
 
 /// Which parts of an object to keep.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Keep {
+pub(crate) struct Keep {
     pub body: bool,
     pub managed_fields: bool,
     /// Annotations that hold a copy of the body.
@@ -230,19 +234,20 @@ impl<'a> Scanned<'a> {
                 b"managedFields" if !keep.managed_fields => {}
                 b"annotations" if !keep.copies => {
                     write_member((key, b"{"), out);
-                    members(value)
-                        .filter(|(key, _)| !COPIES.contains(key))
-                        .for_each(|kept| write_member(kept, out));
+                    for annotation in members(value).filter(|(key, _)| !COPIES.contains(key)) {
+                        write_member(annotation, out);
+                    }
                     out.push(b'}');
                 }
                 _ => write_member((key, value), out),
             }
         }
         out.push(b'}');
-        self.rest
-            .iter()
-            .filter(|_| keep.body)
-            .for_each(|&member| write_member(member, out));
+        if keep.body {
+            for &member in &self.rest {
+                write_member(member, out);
+            }
+        }
         out.push(b'}');
     }
 }
@@ -293,6 +298,12 @@ mod tests {
         })
     }
 
+    fn any_object() -> impl Strategy<Value = Value> {
+        (any_json(), any_json(), "\\PC*").prop_map(|(spec, extra, name)| {
+            json!({"kind": "K", "a": extra, "metadata": {"name": name, "x": extra}, "spec": spec})
+        })
+    }
+
     #[test]
     fn metadata_keeps_no_copy_of_the_body() {
         let annotations =
@@ -323,11 +334,16 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn an_object_survives_and_every_prefix_is_incomplete(spec in any_json(), extra in any_json(), name in "\\PC*") {
-            let object = json!({"kind": "K", "a": extra, "metadata": {"name": name, "x": extra}, "spec": spec});
+        fn an_object_is_written_again_as_it_was(object in any_object()) {
             for json in [serde_json::to_vec(&object).unwrap(), serde_json::to_vec_pretty(&object).unwrap()] {
                 prop_assert_eq!(&rewritten(&json, ALL), &object);
-                prop_assert_eq!(Cursor::new(&json).object().unwrap().text("name"), name.as_str());
+                prop_assert_eq!(Cursor::new(&json).object().unwrap().text("name"), object["metadata"]["name"].as_str().unwrap());
+            }
+        }
+
+        #[test]
+        fn every_prefix_of_an_object_is_incomplete(object in any_object()) {
+            for json in [serde_json::to_vec(&object).unwrap(), serde_json::to_vec_pretty(&object).unwrap()] {
                 for end in (0..json.len()).step_by(7) {
                     prop_assert_eq!(Cursor::new(&json[..end]).object().unwrap_err(), ScanError::Incomplete);
                 }

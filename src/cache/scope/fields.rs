@@ -2,10 +2,19 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use super::{InvalidScope, labels::MAX_SELECTOR_BYTES};
+use super::label_grammar::MAX_SELECTOR_BYTES;
+use crate::cache::InvalidScope;
 
 /// A field selector: `a=b` and `a!=b`, joined by commas. The default selects everything. Which
 /// fields there are is up to the resource.
+///
+/// ```
+/// use watchkeeper::cache::{FieldSelector, Scope};
+///
+/// let on_node_a: FieldSelector = "spec.nodeName=a, status.phase!=Failed".parse()?;
+/// let scope = Scope::all().fields(on_node_a);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct FieldSelector(BTreeSet<Term>);
 
@@ -22,7 +31,7 @@ impl FieldSelector {
         Self::default().and("metadata.name", name)
     }
 
-    pub(super) fn and(mut self, field: &str, value: &str) -> Self {
+    pub(in crate::cache) fn and(mut self, field: &str, value: &str) -> Self {
         self.0.insert(Term {
             field: field.into(),
             equal: true,
@@ -97,7 +106,8 @@ fn parse_term(term: &str) -> Option<Term> {
         Some(field) => (field.trim(), false, rest),
         None => (field.trim(), true, rest.strip_prefix('=').unwrap_or(rest)),
     };
-    let (mut value, mut chars) = (String::new(), rest.trim().chars());
+    let mut value = String::new();
+    let mut chars = rest.trim().chars();
     while let Some(c) = chars.next() {
         value.push(match c {
             '\\' => chars.next().filter(|escaped| r"\,=".contains(*escaped))?,
@@ -118,25 +128,17 @@ fn parse_term(term: &str) -> Option<Term> {
 
 impl fmt::Display for FieldSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (
-            position,
-            Term {
-                field,
-                equal,
-                value,
-            },
-        ) in self.0.iter().enumerate()
-        {
-            let value = value
+        for (position, term) in self.0.iter().enumerate() {
+            if position > 0 {
+                f.write_str(",")?;
+            }
+            let operator = if term.equal { "=" } else { "!=" };
+            let value = term
+                .value
                 .replace('\\', r"\\")
                 .replace(',', r"\,")
                 .replace('=', r"\=");
-            write!(
-                f,
-                "{}{field}{}{value}",
-                if position == 0 { "" } else { "," },
-                if *equal { "=" } else { "!=" }
-            )?;
+            write!(f, "{}{operator}{value}", term.field)?;
         }
         Ok(())
     }
@@ -149,7 +151,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn spelling_does_not_matter_and_nonsense_is_refused() {
+    fn spelling_does_not_matter() {
         assert_eq!(
             " b != 2, a == 1,"
                 .parse::<FieldSelector>()
@@ -157,6 +159,10 @@ mod tests {
                 .to_string(),
             "a=1,b!=2"
         );
+    }
+
+    #[test]
+    fn nonsense_is_refused() {
         for text in ["a", "=1", "a=b=c", r"a=\x", "a in (b)"] {
             assert!(text.parse::<FieldSelector>().is_err(), "{text}");
         }

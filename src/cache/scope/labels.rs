@@ -1,12 +1,12 @@
-//! Label selectors, in the grammar of `kubectl --selector`.
+//! Label selectors: what they select, and conversions to and from their other forms.
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use kube::core::{Expression, Selector};
 
-use super::InvalidScope;
-
-pub(super) const MAX_SELECTOR_BYTES: usize = 4096;
+use super::label_grammar::{self, MAX_SELECTOR_BYTES, Term, Test};
+use crate::cache::InvalidScope;
 
 /// A label selector: `a=b`, `a!=b`, `a in (b,c)`, `a notin (b)`, `a`, `!a`, `a>1` and `a<1`, joined
 /// by commas. The default selects everything. Selectors that differ only in spelling are equal.
@@ -19,17 +19,7 @@ pub(super) const MAX_SELECTOR_BYTES: usize = 4096;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct LabelSelector(BTreeSet<(String, Test)>);
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Test {
-    In(BTreeSet<String>),
-    NotIn(BTreeSet<String>),
-    Exists,
-    Absent,
-    Above(i64),
-    Below(i64),
-}
+pub struct LabelSelector(BTreeSet<Term>);
 
 impl LabelSelector {
     /// Whether it selects everything.
@@ -71,163 +61,74 @@ impl FromStr for LabelSelector {
         if text.trim_ascii().is_empty() {
             return Ok(Self::default());
         }
-        let mut in_list = false;
-        let terms = text.split(|c| {
-            in_list = (in_list || c == '(') && c != ')';
-            c == ',' && !in_list
-        });
-        let parsed: Result<_, String> = terms.map(|term| parse_term(term.trim_ascii())).collect();
-        parsed
-            .map(Self)
-            .map_err(|cause| InvalidScope(format!("bad label selector {text:?}: {cause}")))
+        match label_grammar::parse(text) {
+            Ok(terms) => Ok(Self(terms)),
+            Err(cause) => Err(InvalidScope(format!(
+                "bad label selector {text:?}: {cause}"
+            ))),
+        }
     }
-}
-
-fn parse_term(term: &str) -> Result<(String, Test), String> {
-    if let Some(name) = term.strip_prefix('!') {
-        return Ok((key(name.trim_ascii())?, Test::Absent));
-    }
-    let (name, rest) = term.split_at(
-        term.find(|c: char| "=!<>(".contains(c) || c.is_ascii_whitespace())
-            .unwrap_or(term.len()),
-    );
-    let after = |operator: &str| {
-        rest.trim_ascii()
-            .strip_prefix(operator)
-            .map(str::trim_ascii)
-    };
-    let number = |text: &str| {
-        value(text)?
-            .parse()
-            .map_err(|_| format!("{text:?} is not a whole number"))
-    };
-    let list = |text: &str| {
-        let inner = text
-            .strip_prefix('(')
-            .and_then(|text| text.strip_suffix(')'));
-        values(
-            inner
-                .ok_or("in and notin take values in parentheses")?
-                .split(',')
-                .map(str::trim_ascii),
-        )
-    };
-    let test = if rest.is_empty() {
-        Test::Exists
-    } else if let Some(text) = after("==").or(after("=")) {
-        Test::In(values([text])?)
-    } else if let Some(text) = after("!=") {
-        Test::NotIn(values([text])?)
-    } else if let Some(text) = after(">") {
-        Test::Above(number(text)?)
-    } else if let Some(text) = after("<") {
-        Test::Below(number(text)?)
-    } else if let Some(text) = after("in") {
-        Test::In(list(text)?)
-    } else if let Some(text) = after("notin") {
-        Test::NotIn(list(text)?)
-    } else {
-        return Err(format!("expected =, !=, in, notin, > or < after {name:?}"));
-    };
-    Ok((key(name)?, test))
-}
-
-/// Whether `text` begins and ends with a letter or digit and has only those or `punctuation` between.
-fn is_word(text: &str, punctuation: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
-    text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || punctuation.contains(c))
-}
-
-fn key(text: &str) -> Result<String, String> {
-    let (prefix, name) = text
-        .split_once('/')
-        .map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    let is_domain = |prefix: &str| {
-        prefix.len() <= 253
-            && prefix == prefix.to_lowercase()
-            && prefix.split('.').all(|part| is_word(part, "-"))
-    };
-    let valid = prefix.is_none_or(is_domain) && name.len() <= 63 && is_word(name, "-_.");
-    if valid {
-        Ok(text.into())
-    } else {
-        Err(format!("{text:?} is not a label key"))
-    }
-}
-
-fn value(text: &str) -> Result<String, String> {
-    let valid = text.is_empty() || (text.len() <= 63 && is_word(text, "-_."));
-    if valid {
-        Ok(text.into())
-    } else {
-        Err(format!("{text:?} is not a label value"))
-    }
-}
-
-fn values<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<BTreeSet<String>, String> {
-    texts.into_iter().map(value).collect()
 }
 
 impl TryFrom<&meta::LabelSelector> for LabelSelector {
     type Error = InvalidScope;
 
     fn try_from(selector: &meta::LabelSelector) -> Result<Self, InvalidScope> {
-        let labels = selector.match_labels.iter().flatten();
-        let labels = labels
-            .map(|(name, wanted)| Ok((key(name.trim())?, Test::In(values([wanted.trim()])?))));
-        let expressions = selector
-            .match_expressions
-            .iter()
-            .flatten()
-            .map(|expression| {
-                let listed = values(expression.values.iter().flatten().map(|value| value.trim()))?;
-                let test = match (
-                    &*expression.operator.trim().to_lowercase(),
-                    listed.is_empty(),
-                ) {
-                    ("in", false) => Test::In(listed),
-                    ("notin", false) => Test::NotIn(listed),
-                    ("exists", true) => Test::Exists,
-                    ("doesnotexist", true) => Test::Absent,
-                    _ => {
-                        let rule = "In and NotIn take values, Exists and DoesNotExist take none";
-                        return Err(format!(
-                            "operator {:?} on {:?}: {rule}",
-                            expression.operator, expression.key
-                        ));
-                    }
-                };
-                Ok((key(expression.key.trim())?, test))
-            });
-        let parsed: Result<_, String> = labels.chain(expressions).collect();
-        parsed
-            .map(Self)
-            .map_err(|cause| InvalidScope(format!("bad label selector: {cause}")))
+        match label_grammar::from_object(selector) {
+            Ok(terms) => Ok(Self(terms)),
+            Err(cause) => Err(InvalidScope(format!("bad label selector: {cause}"))),
+        }
+    }
+}
+
+/// Fails on a key or a value that Kubernetes would refuse, which kube's type does not check.
+impl TryFrom<Selector> for LabelSelector {
+    type Error = InvalidScope;
+
+    fn try_from(selector: Selector) -> Result<Self, InvalidScope> {
+        let terms = selector.into_iter().map(label_grammar::from_expression);
+        match terms.collect() {
+            Ok(terms) => Ok(Self(terms)),
+            Err(cause) => Err(InvalidScope(format!("bad label selector: {cause}"))),
+        }
+    }
+}
+
+/// Fails on `>` and `<`, which kube's type does not have.
+impl TryFrom<LabelSelector> for Selector {
+    type Error = InvalidScope;
+
+    fn try_from(selector: LabelSelector) -> Result<Self, InvalidScope> {
+        let expression = |(key, test): Term| match test {
+            Test::In(values) => Ok(Expression::In(key, values)),
+            Test::NotIn(values) => Ok(Expression::NotIn(key, values)),
+            Test::Exists => Ok(Expression::Exists(key)),
+            Test::Absent => Ok(Expression::DoesNotExist(key)),
+            Test::Above(_) | Test::Below(_) => Err(InvalidScope(format!(
+                "kube's Selector cannot compare {key} with a number"
+            ))),
+        };
+        selector.0.into_iter().map(expression).collect()
     }
 }
 
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let joined = |values: &BTreeSet<String>| {
-            values
-                .iter()
-                .map(String::as_str)
-                .collect::<Vec<_>>()
-                .join(",")
-        };
+        let joined =
+            |values: &BTreeSet<String>| Vec::from_iter(values.iter().map(String::as_str)).join(",");
         for (position, (key, test)) in self.0.iter().enumerate() {
-            f.write_str(if position == 0 { "" } else { "," })?;
+            if position > 0 {
+                f.write_str(",")?;
+            }
             match test {
-                Test::In(values) if values.len() == 1 => write!(f, "{key}={}", joined(values)),
-                Test::In(values) => write!(f, "{key} in ({})", joined(values)),
-                Test::NotIn(values) => write!(f, "{key} notin ({})", joined(values)),
-                Test::Exists => write!(f, "{key}"),
-                Test::Absent => write!(f, "!{key}"),
-                Test::Above(bound) => write!(f, "{key}>{bound}"),
-                Test::Below(bound) => write!(f, "{key}<{bound}"),
-            }?;
+                Test::In(values) if values.len() == 1 => write!(f, "{key}={}", joined(values))?,
+                Test::In(values) => write!(f, "{key} in ({})", joined(values))?,
+                Test::NotIn(values) => write!(f, "{key} notin ({})", joined(values))?,
+                Test::Exists => write!(f, "{key}")?,
+                Test::Absent => write!(f, "!{key}")?,
+                Test::Above(bound) => write!(f, "{key}>{bound}")?,
+                Test::Below(bound) => write!(f, "{key}<{bound}")?,
+            }
         }
         Ok(())
     }
@@ -289,6 +190,33 @@ mod tests {
                 .unwrap_err()
                 .to_string()
                 .contains("longer than")
+        );
+    }
+
+    #[test]
+    fn a_selector_comes_back_from_kubes_type_unchanged() {
+        let ours: LabelSelector = "a=b,c!=d,e in (f,g),h,!i".parse().unwrap();
+        let kubes = Selector::try_from(ours.clone()).unwrap();
+        assert_eq!(kubes.to_string().parse::<LabelSelector>().unwrap(), ours);
+        assert_eq!(LabelSelector::try_from(kubes).unwrap(), ours);
+    }
+
+    #[test]
+    fn kubes_equalities_become_ours() {
+        let kubes = [
+            Expression::Equal("a".into(), "b".into()),
+            Expression::NotEqual("a".into(), "c".into()),
+        ];
+        let ours = LabelSelector::try_from(Selector::from_iter(kubes)).unwrap();
+        assert_eq!(ours.to_string(), "a=b,a notin (c)");
+    }
+
+    #[test]
+    fn what_the_other_type_cannot_say_is_an_error() {
+        assert!(Selector::try_from("a>1".parse::<LabelSelector>().unwrap()).is_err());
+        assert!(LabelSelector::try_from(Selector::from_iter([("a", "b,c")])).is_err());
+        assert!(
+            LabelSelector::try_from(Selector::from(Expression::In("a".into(), [].into()))).is_err()
         );
     }
 

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Entry, InvalidScope, LabelSelector};
+use super::{
+    Coverage, LabelSelector,
+    glob::{any_matches, is_glob},
+};
+use crate::cache::InvalidScope;
 
 const MAX_PATTERN_BYTES: usize = 63;
 
@@ -21,6 +25,7 @@ const MAX_PATTERN_BYTES: usize = 63;
 #[must_use]
 pub struct Namespaces(Vec<Filter>);
 
+/// One term of a union. The default is every namespace.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 struct Filter {
     /// `None` is every namespace.
@@ -75,18 +80,19 @@ impl Namespaces {
         patterns: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, InvalidScope> {
         let patterns = clean(patterns)?;
-        self.0
-            .iter_mut()
-            .for_each(|filter| filter.exclude.extend(patterns.iter().cloned()));
+        for filter in &mut self.0 {
+            filter.exclude.extend(patterns.iter().cloned());
+        }
         Ok(self)
     }
 
     /// Those of these whose labels match.
     pub fn labelled(mut self, selector: LabelSelector) -> Self {
-        self.0
-            .iter_mut()
-            .filter(|_| !selector.is_empty())
-            .for_each(|filter| filter.selector.push(selector.clone()));
+        if !selector.is_empty() {
+            for filter in &mut self.0 {
+                filter.selector.push(selector.clone());
+            }
+        }
         self
     }
 
@@ -141,43 +147,45 @@ impl Namespaces {
         Some(names)
     }
 
-    /// The set as it stands, given the namespaces that exist.
-    pub(super) fn resolve<K>(&self, existing: &[Entry<K>]) -> Coverage {
+    /// The part of the set that is known without a list of the namespaces that exist.
+    pub(in crate::cache) fn fixed_coverage(&self) -> Coverage {
         let mut coverage = Coverage::default();
-        for filter in &self.0 {
-            if filter.needs_list() {
-                let is_selected = |entry: &&Entry<K>| {
-                    filter
-                        .selector
-                        .iter()
-                        .all(|s| s.matches(|key| entry.label(key)))
-                };
-                let matched = existing
-                    .iter()
-                    .filter(|entry| filter.allows(entry.name()))
-                    .filter(is_selected);
-                let names = if filter.exact_names().is_some() {
-                    &mut coverage.named
-                } else {
-                    &mut coverage.matched
-                };
-                names.extend(matched.map(|entry| entry.name().to_owned()));
-            }
+        for filter in self.0.iter().filter(|filter| filter.selector.is_empty()) {
             match &filter.include {
-                _ if !filter.selector.is_empty() => {}
                 None => coverage.all_except.push(filter.exclude.clone()),
                 Some(include) => {
-                    coverage.named.extend(
-                        include
-                            .iter()
-                            .filter(|name| !is_glob(name) && filter.allows(name))
-                            .cloned(),
-                    );
+                    let names = include
+                        .iter()
+                        .filter(|name| !is_glob(name) && filter.allows(name));
+                    coverage.named.extend(names.cloned());
                 }
             }
         }
         coverage
     }
+
+    /// The set as it stands, given the namespaces that exist.
+    pub(in crate::cache) fn coverage(&self, existing: &[impl ExistingNamespace]) -> Coverage {
+        let mut coverage = self.fixed_coverage();
+        for filter in self.0.iter().filter(|filter| filter.needs_list()) {
+            let names = if filter.exact_names().is_some() {
+                &mut coverage.named
+            } else {
+                &mut coverage.matched
+            };
+            let selected = existing
+                .iter()
+                .filter(|namespace| filter.selects(*namespace));
+            names.extend(selected.map(|namespace| namespace.name().to_owned()));
+        }
+        coverage
+    }
+}
+
+/// What a filter needs to know of a Namespace object.
+pub(crate) trait ExistingNamespace {
+    fn name(&self) -> &str;
+    fn label(&self, key: &str) -> Option<&str>;
 }
 
 impl Filter {
@@ -197,62 +205,16 @@ impl Filter {
                 .any(|pattern| is_glob(pattern))
     }
 
+    fn selects(&self, namespace: &impl ExistingNamespace) -> bool {
+        let has_labels = |selector: &LabelSelector| selector.matches(|key| namespace.label(key));
+        self.allows(namespace.name()) && self.selector.iter().all(has_labels)
+    }
+
     fn allows(&self, name: &str) -> bool {
         self.include
             .as_ref()
             .is_none_or(|include| any_matches(include, name))
             && !any_matches(&self.exclude, name)
-    }
-}
-
-/// A set of namespaces that a name alone can be tested against.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Coverage {
-    /// Each element is every namespace but those that match its patterns.
-    pub all_except: Vec<BTreeSet<String>>,
-    pub named: BTreeSet<String>,
-    /// Found by a glob or a label selector.
-    pub matched: BTreeSet<String>,
-}
-
-impl Coverage {
-    pub fn all() -> Self {
-        Self {
-            all_except: vec![BTreeSet::new()],
-            ..Self::default()
-        }
-    }
-
-    pub fn contains(&self, namespace: &str) -> bool {
-        self.all_except
-            .iter()
-            .any(|exclude| !any_matches(exclude, namespace))
-            || self.named.contains(namespace)
-            || self.matched.contains(namespace)
-    }
-
-    pub fn is_all(&self) -> bool {
-        self.all_except.iter().any(BTreeSet::is_empty)
-    }
-
-    /// Whether it has no end, and so takes a cluster-wide watch.
-    pub fn is_open(&self) -> bool {
-        !self.all_except.is_empty()
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.named.union(&self.matched)
-    }
-
-    pub fn confined_to(&self, allowed: &BTreeSet<String>) -> Self {
-        Self {
-            named: allowed
-                .iter()
-                .filter(|name| self.contains(name))
-                .cloned()
-                .collect(),
-            ..Self::default()
-        }
     }
 }
 
@@ -277,58 +239,16 @@ fn clean(
         .collect()
 }
 
-fn is_glob(pattern: &str) -> bool {
-    pattern.contains(['*', '?'])
-}
-
-fn any_matches(patterns: &BTreeSet<String>, name: &str) -> bool {
-    patterns.contains(name)
-        || patterns
-            .iter()
-            .any(|pattern| glob(pattern.as_bytes(), name.as_bytes()))
-}
-
-/// Only the latest `*` is ever retried, so the cost is at most the product of the two lengths.
-fn glob(pattern: &[u8], name: &[u8]) -> bool {
-    let (mut p, mut n, mut retry) = (0, 0, None);
-    while n < name.len() {
-        match (pattern.get(p), retry) {
-            (Some(b'*'), _) => (p, retry) = (p + 1, Some((p + 1, n))),
-            (Some(&byte), _) if byte == b'?' || byte == name[n] => (p, n) = (p + 1, n + 1),
-            (_, Some((after_star, from))) => {
-                (p, n, retry) = (after_star, from + 1, Some((after_star, from + 1)))
-            }
-            (_, None) => return false,
-        }
-    }
-    pattern[p..].iter().all(|&byte| byte == b'*')
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
-
-    fn by_definition(pattern: &[u8], name: &[u8]) -> bool {
-        match (pattern, name) {
-            ([], _) => name.is_empty(),
-            ([b'*', rest @ ..], _) => {
-                (0..=name.len()).any(|skip| by_definition(rest, &name[skip..]))
-            }
-            ([first, rest @ ..], [head, tail @ ..]) => {
-                (*first == b'?' || first == head) && by_definition(rest, tail)
-            }
-            (_, []) => false,
-        }
-    }
 
     #[test]
     fn an_exclusion_binds_its_own_side_of_a_union() {
         let most = Namespaces::all().except([" Kube-* "]).unwrap();
         let coverage = most
             .union(Namespaces::named(["kube-public"]))
-            .resolve::<()>(&[]);
+            .fixed_coverage();
         assert!(
             coverage.contains("shop")
                 && coverage.contains("kube-public")
@@ -339,17 +259,9 @@ mod tests {
     #[test]
     fn an_empty_list_is_not_all() {
         assert_eq!(
-            Namespaces::named([""]).resolve::<()>(&[]),
+            Namespaces::named([""]).fixed_coverage(),
             Coverage::default()
         );
         assert!(Namespaces::matching([" "]).is_err());
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-        #[test]
-        fn globs_match_by_their_definition(pattern in "[ab*?]{0,6}", name in "[ab]{0,6}") {
-            prop_assert_eq!(glob(pattern.as_bytes(), name.as_bytes()), by_definition(pattern.as_bytes(), name.as_bytes()));
-        }
     }
 }

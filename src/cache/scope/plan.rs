@@ -1,11 +1,14 @@
-//! Decides which watches serve the readers of a resource.
+//! Decides which watches serve the subscribers of a store.
+//!
+//! Two views of `shop` and `web` get a watch each, so Roles are enough. A third view of everything
+//! brings the wide watch, which replaces the two once the server has accepted it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{namespaces::Coverage, record::Detail};
+use super::{Coverage, Detail};
 
 /// The key of the cluster-wide watch, among keys that are otherwise namespaces.
-pub(super) const WIDE: &str = "";
+pub(crate) const WIDE: &str = "";
 
 /// Past this many namespaces one cluster-wide watch is tried instead. It is given up at half as
 /// many, so that a count near the limit does not relist back and forth.
@@ -13,82 +16,111 @@ const MAX_NAMESPACE_WATCHES: usize = 32;
 
 /// What the server has said to the cluster-wide watch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(crate) enum WideAccess {
     #[default]
     Untried,
     Allowed,
     Forbidden,
 }
 
-pub(super) struct Situation<'a> {
-    pub demands: Vec<(&'a Coverage, Detail)>,
-    pub running: BTreeMap<&'a str, Detail>,
-    pub verdict: Verdict,
-    pub secrets: bool,
+/// What one subscriber needs.
+#[derive(Clone, Copy)]
+pub(crate) struct Need<'a> {
+    pub coverage: &'a Coverage,
+    pub detail: Detail,
 }
 
-/// The watches to run. Each namespace is served by its own if there is one, else by the wide one.
-pub(super) fn plan(situation: &Situation<'_>) -> BTreeMap<String, Detail> {
-    let Situation {
-        demands,
-        running,
-        verdict,
-        secrets,
-    } = situation;
-    let mut wide = demands
-        .iter()
-        .filter(|(coverage, _)| coverage.is_open())
-        .map(|demand| demand.1)
-        .reduce(Detail::union);
+pub(crate) struct Situation<'a> {
+    pub needs: Vec<Need<'a>>,
+    /// The keys of the watches that run now.
+    pub running: BTreeSet<&'a str>,
+    pub wide_access: WideAccess,
+    pub is_secrets: bool,
+}
 
-    let limit = if running.contains_key(WIDE) {
-        MAX_NAMESPACE_WATCHES / 2
-    } else {
-        MAX_NAMESPACE_WATCHES
-    };
-    for &(_, detail) in demands.iter().filter(|_| *verdict != Verdict::Forbidden) {
-        let mut crowd = BTreeSet::new();
-        for (coverage, _) in demands.iter().filter(|(_, other)| other.includes(detail)) {
-            // Secrets are widened only as metadata, and never for namespaces that were named.
-            crowd.extend(coverage.matched.iter().filter(|_| !secrets || !detail.body));
-            crowd.extend(coverage.named.iter().filter(|_| !secrets));
+impl Situation<'_> {
+    /// The watches to run. Each namespace is served by its own if there is one, else by the wide one.
+    pub fn plan(&self) -> BTreeMap<String, Detail> {
+        let mut watches = self.namespace_watches();
+        let Some(wide) = self.wide_watch() else {
+            return watches;
+        };
+        watches
+            .retain(|name, detail| !wide.includes(*detail) || !self.may_leave_to_wide_watch(name));
+        // A namespace's own watch also serves those who follow it as part of everything.
+        for (name, detail) in &mut watches {
+            for need in self
+                .needs
+                .iter()
+                .filter(|need| need.coverage.contains(name))
+            {
+                *detail = detail.union(need.detail);
+            }
         }
-        if crowd.len() > limit {
-            wide = Some(wide.map_or(detail, |wide| wide.union(detail)));
-        }
+        watches.insert(WIDE.into(), wide);
+        watches
     }
 
-    let mut watches = BTreeMap::<String, Detail>::new();
-    for (coverage, detail) in demands {
-        for name in coverage.names() {
-            watches
-                .entry(name.clone())
-                .and_modify(|have| *have = have.union(*detail))
-                .or_insert(*detail);
+    fn namespace_watches(&self) -> BTreeMap<String, Detail> {
+        let mut watches = BTreeMap::<String, Detail>::new();
+        for need in &self.needs {
+            for name in need.coverage.names() {
+                let detail = watches.entry(name.clone()).or_default();
+                *detail = detail.union(need.detail);
+            }
         }
+        watches
     }
-    let Some(wide) = wide else { return watches };
-    watches.retain(|name, detail| match verdict {
-        _ if !wide.includes(*detail) => true,
-        Verdict::Allowed => false,
-        // A working watch is given up only for one that the server has accepted.
-        Verdict::Untried => running.contains_key(&**name),
-        Verdict::Forbidden => true,
-    });
-    // A namespace's own watch also serves those who follow it as part of everything.
-    for (name, detail) in &mut watches {
-        let readers = demands
+
+    /// The detail of the wide watch, if there is to be one.
+    fn wide_watch(&self) -> Option<Detail> {
+        let takes_wide_watch =
+            |need: &&Need<'_>| need.coverage.is_open() || self.is_crowded(need.detail);
+        self.needs
             .iter()
-            .filter(|(coverage, _)| coverage.contains(name));
-        *detail = readers.fold(*detail, |detail, demand| detail.union(demand.1));
+            .filter(takes_wide_watch)
+            .map(|need| need.detail)
+            .reduce(Detail::union)
     }
-    watches.insert(WIDE.into(), wide);
-    watches
+
+    /// Whether so many namespaces are needed in this detail that one wide watch should serve them.
+    fn is_crowded(&self, detail: Detail) -> bool {
+        // Secrets are widened only as metadata, and never for namespaces that were named.
+        if self.wide_access == WideAccess::Forbidden || (self.is_secrets && detail.body) {
+            return false;
+        }
+        let mut namespaces = BTreeSet::new();
+        for need in self
+            .needs
+            .iter()
+            .filter(|need| need.detail.includes(detail))
+        {
+            namespaces.extend(&need.coverage.matched);
+            if !self.is_secrets {
+                namespaces.extend(&need.coverage.named);
+            }
+        }
+        let limit = if self.running.contains(WIDE) {
+            MAX_NAMESPACE_WATCHES / 2
+        } else {
+            MAX_NAMESPACE_WATCHES
+        };
+        namespaces.len() > limit
+    }
+
+    fn may_leave_to_wide_watch(&self, namespace: &str) -> bool {
+        match self.wide_access {
+            WideAccess::Allowed => true,
+            // A working watch is given up only for one that the server has accepted.
+            WideAccess::Untried => !self.running.contains(namespace),
+            WideAccess::Forbidden => false,
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{WideAccess::*, *};
 
     const METADATA: Detail = Detail {
         body: false,
@@ -98,9 +130,13 @@ mod tests {
         body: true,
         managed_fields: false,
     };
+    const MANAGED: Detail = Detail {
+        body: false,
+        managed_fields: true,
+    };
 
     fn names(count: usize) -> BTreeSet<String> {
-        (0..count).map(|i| format!("n{i}")).collect()
+        (0..count).map(|number| format!("n{number}")).collect()
     }
 
     fn named(count: usize) -> Coverage {
@@ -110,77 +146,127 @@ mod tests {
         }
     }
 
-    fn watches(
-        demands: &[(&Coverage, Detail)],
+    fn matched(count: usize) -> Coverage {
+        Coverage {
+            matched: names(count),
+            ..Coverage::default()
+        }
+    }
+
+    fn situation<'a>(
+        needs: &'a [(Coverage, Detail)],
+        running: &[&'a str],
+        wide_access: WideAccess,
+    ) -> Situation<'a> {
+        Situation {
+            needs: needs
+                .iter()
+                .map(|(coverage, detail)| Need {
+                    coverage,
+                    detail: *detail,
+                })
+                .collect(),
+            running: running.iter().copied().collect(),
+            wide_access,
+            is_secrets: false,
+        }
+    }
+
+    fn plan(
+        needs: &[(Coverage, Detail)],
         running: &[&str],
-        verdict: Verdict,
-        secrets: bool,
+        wide_access: WideAccess,
     ) -> Vec<(String, Detail)> {
-        let running = running.iter().map(|name| (*name, FULL)).collect();
-        plan(&Situation {
-            demands: demands.to_vec(),
-            running,
-            verdict,
-            secrets,
-        })
+        situation(needs, running, wide_access)
+            .plan()
+            .into_iter()
+            .collect()
+    }
+
+    fn plan_for_secrets(needs: &[(Coverage, Detail)]) -> Vec<(String, Detail)> {
+        Situation {
+            is_secrets: true,
+            ..situation(needs, &[], Untried)
+        }
+        .plan()
         .into_iter()
         .collect()
     }
 
     #[test]
-    fn many_namespaces_share_a_watch_unless_that_is_forbidden() {
+    fn more_than_32_namespaces_share_a_watch() {
+        assert_eq!(plan(&[(named(32), FULL)], &[], Untried).len(), 32);
         assert_eq!(
-            watches(&[(&named(2), FULL)], &[], Verdict::Untried, false).len(),
-            2
-        );
-        assert_eq!(
-            watches(&[(&named(1000), FULL)], &[], Verdict::Untried, false),
+            plan(&[(named(33), FULL)], &[], Untried),
             [(WIDE.into(), FULL)]
         );
+    }
+
+    #[test]
+    fn the_wide_watch_is_given_up_only_at_16_namespaces() {
         assert_eq!(
-            watches(&[(&named(1000), FULL)], &[WIDE], Verdict::Forbidden, false).len(),
-            1000
+            plan(&[(named(17), FULL)], &[WIDE], Allowed),
+            [(WIDE.into(), FULL)]
+        );
+        assert_eq!(plan(&[(named(16), FULL)], &[WIDE], Allowed).len(), 16);
+    }
+
+    #[test]
+    fn many_namespaces_get_a_watch_each_when_the_wide_one_is_forbidden() {
+        assert_eq!(plan(&[(named(1000), FULL)], &[WIDE], Forbidden).len(), 1000);
+    }
+
+    #[test]
+    fn a_named_namespace_is_served_beside_a_wide_watch_that_is_forbidden() {
+        let needs = [(Coverage::all(), FULL), (named(1), METADATA)];
+        assert_eq!(
+            plan(&needs, &[WIDE], Forbidden),
+            [(WIDE.into(), FULL), ("n0".into(), FULL)]
         );
     }
 
     #[test]
     fn secrets_are_widened_only_as_metadata_of_matched_namespaces() {
-        let matched = Coverage {
-            matched: names(100),
-            ..Coverage::default()
-        };
+        assert_eq!(plan_for_secrets(&[(named(100), METADATA)]).len(), 100);
+        assert_eq!(plan_for_secrets(&[(matched(100), FULL)]).len(), 100);
         assert_eq!(
-            watches(&[(&named(100), METADATA)], &[], Verdict::Untried, true).len(),
-            100
-        );
-        assert_eq!(
-            watches(&[(&matched, FULL)], &[], Verdict::Untried, true).len(),
-            100
-        );
-        assert_eq!(
-            watches(&[(&matched, METADATA)], &[], Verdict::Untried, true),
+            plan_for_secrets(&[(matched(100), METADATA)]),
             [(WIDE.into(), METADATA)]
         );
     }
 
     #[test]
     fn whole_objects_are_fetched_only_where_they_are_wanted() {
-        let planned = watches(
-            &[(&Coverage::all(), METADATA), (&named(1), FULL)],
-            &[],
-            Verdict::Allowed,
-            true,
+        for everywhere in [Coverage::all(), named(100)] {
+            let planned = plan(&[(everywhere, METADATA), (named(1), FULL)], &[], Allowed);
+            assert_eq!(planned, [(WIDE.into(), METADATA), ("n0".into(), FULL)]);
+        }
+    }
+
+    #[test]
+    fn one_watch_fetches_all_that_its_subscribers_need() {
+        let both = Detail {
+            body: true,
+            managed_fields: true,
+        };
+        assert_eq!(
+            plan(&[(named(1), FULL), (named(1), MANAGED)], &[], Untried),
+            [("n0".into(), both)]
         );
-        assert_eq!(planned, [(WIDE.into(), METADATA), ("n0".into(), FULL)]);
+        assert_eq!(
+            plan(
+                &[(Coverage::all(), FULL), (Coverage::all(), MANAGED)],
+                &[],
+                Untried
+            ),
+            [(WIDE.into(), both)]
+        );
     }
 
     #[test]
     fn a_namespace_keeps_its_watch_until_the_wide_one_is_allowed() {
-        let demands = [(&Coverage::all(), FULL), (&named(1), FULL)];
-        assert_eq!(watches(&demands, &["n0"], Verdict::Untried, false).len(), 2);
-        assert_eq!(
-            watches(&demands, &["n0", WIDE], Verdict::Allowed, false).len(),
-            1
-        );
+        let needs = [(Coverage::all(), FULL), (named(1), FULL)];
+        assert_eq!(plan(&needs, &["n0"], Untried).len(), 2);
+        assert_eq!(plan(&needs, &["n0", WIDE], Allowed).len(), 1);
     }
 }

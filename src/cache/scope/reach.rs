@@ -7,12 +7,20 @@ use crate::connection::ResourceName;
 
 /// Where code that picks its own resources may follow them: namespaces, less some resources.
 /// The default is nowhere.
+///
+/// ```
+/// use watchkeeper::cache::{Namespaces, Reach};
+///
+/// let reach = Reach::from(Namespaces::named(["shop"]));
+/// assert_eq!(reach.namespaces_for(&"pods".parse()?), Namespaces::named(["shop"]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Reach(Vec<(Namespaces, BTreeSet<ResourceName>)>);
 
 impl Reach {
-    pub(super) fn new(namespaces: Namespaces, excluded: BTreeSet<ResourceName>) -> Self {
+    pub(in crate::cache) fn new(namespaces: Namespaces, excluded: BTreeSet<ResourceName>) -> Self {
         Self(vec![(namespaces, excluded)])
     }
 

@@ -1,12 +1,9 @@
-//! What a view follows, and what a cluster allows to be cached.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! What one view asks to follow.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{FieldSelector, LabelSelector, Namespaces};
-use crate::connection::ResourceName;
 
 /// How much of each object is cached. Later variants hold more.
 #[derive(
@@ -26,16 +23,22 @@ pub enum Mode {
 }
 
 /// Which objects of a resource a view follows, and how much of each.
+///
+/// ```
+/// use watchkeeper::cache::{Mode, Scope};
+///
+/// let web_in_shop = Scope::namespace("shop").labels("app=web".parse()?).mode(Mode::Metadata);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Scope {
-    pub(super) namespaces: Namespaces,
-    pub(super) labels: LabelSelector,
-    pub(super) fields: FieldSelector,
-    pub(super) mode: Option<Mode>,
-    pub(super) managed_fields: bool,
-    pub(super) keep_decoded: bool,
-    pub(super) live: bool,
+    pub(in crate::cache) namespaces: Namespaces,
+    pub(in crate::cache) labels: LabelSelector,
+    pub(in crate::cache) fields: FieldSelector,
+    pub(in crate::cache) mode: Option<Mode>,
+    pub(in crate::cache) managed_fields: bool,
+    pub(in crate::cache) keep_decoded: bool,
 }
 
 impl Scope {
@@ -51,15 +54,13 @@ impl Scope {
 
     /// Every object in these namespaces.
     pub fn namespaces(namespaces: Namespaces) -> Self {
-        let (labels, fields) = Default::default();
         Self {
             namespaces,
-            labels,
-            fields,
+            labels: LabelSelector::default(),
+            fields: FieldSelector::default(),
             mode: None,
             managed_fields: false,
             keep_decoded: false,
-            live: false,
         }
     }
 
@@ -79,7 +80,7 @@ impl Scope {
     }
 
     /// How much to cache. Default: what the view's type needs, and metadata for Secrets that are
-    /// followed by name. The cache's [`Policy`] wins over this.
+    /// followed by name. The cache's [`Policy`](super::Policy) wins over this.
     pub fn mode(self, mode: Mode) -> Self {
         Self {
             mode: Some(mode),
@@ -102,44 +103,5 @@ impl Scope {
             keep_decoded: true,
             ..self
         }
-    }
-}
-
-/// Limits on one cluster's cache that win over every [`Scope`]. The default has none.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[must_use]
-pub struct Policy {
-    pub(super) uncached: BTreeSet<ResourceName>,
-    pub(super) confined: BTreeMap<ResourceName, BTreeSet<String>>,
-    pub(super) paged: bool,
-}
-
-impl Policy {
-    /// Never caches this resource: its views read live.
-    pub fn uncached(mut self, resource: ResourceName) -> Self {
-        self.uncached.insert(resource);
-        self
-    }
-
-    /// Lists by pages even where the server can stream. That syncs sooner, and takes more of the
-    /// server's memory.
-    pub fn paged_lists(self) -> Self {
-        Self {
-            paged: true,
-            ..self
-        }
-    }
-
-    /// Follows and reads this resource in these namespaces at most.
-    pub fn confine(
-        mut self,
-        resource: ResourceName,
-        namespaces: impl IntoIterator<Item = impl Into<String>>,
-    ) -> Self {
-        self.confined
-            .entry(resource)
-            .or_default()
-            .extend(namespaces.into_iter().map(Into::into));
-        self
     }
 }

@@ -6,11 +6,13 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Cache, Error, InvalidScope, Mode, Namespaces, Object, Query, Scope, Selection, State, Status,
-    View,
+use super::Selection;
+use crate::{
+    cache::{
+        Cache, Error, InvalidScope, Mode, Namespaces, Object, Query, Scope, State, Status, View,
+    },
+    connection::ResourceName,
 };
-use crate::connection::ResourceName;
 
 /// Selections by name, each holding the views that it asks for. Overlapping ones share watches.
 ///
@@ -29,14 +31,49 @@ use crate::connection::ResourceName;
 #[derive(Debug)]
 pub struct Sets {
     cache: Cache,
+    /// Held while a set's views are made or changed, so it comes before every lock of the cache.
     sets: Mutex<BTreeMap<String, Set>>,
 }
 
 #[derive(Debug, Default)]
 struct Set {
-    /// Each view with its scope, apart from the namespaces, which can change in place.
-    views: Vec<(Scope, View)>,
+    /// No two have the same resource and the same scope.
+    members: Vec<Member>,
     refused: Vec<(String, Status)>,
+}
+
+#[derive(Debug)]
+struct Member {
+    /// With no namespaces: those can change without another view.
+    scope: Scope,
+    view: View,
+}
+
+/// What one [`Member`] is to follow.
+struct Wanted {
+    resource: ResourceName,
+    scope: Scope,
+    namespaces: Namespaces,
+}
+
+/// Joins the scopes of a resource that differ only in their namespaces.
+fn merge(scopes: Vec<(ResourceName, Scope)>) -> Vec<Wanted> {
+    let mut all: Vec<Wanted> = Vec::new();
+    for (resource, mut scope) in scopes {
+        let namespaces = std::mem::replace(&mut scope.namespaces, Namespaces::none());
+        match all
+            .iter_mut()
+            .find(|other| other.resource == resource && other.scope == scope)
+        {
+            Some(other) => other.namespaces = other.namespaces.clone().union(namespaces),
+            None => all.push(Wanted {
+                resource,
+                scope,
+                namespaces,
+            }),
+        }
+    }
+    all
 }
 
 /// How one resource of a set is doing.
@@ -81,33 +118,27 @@ impl Sets {
     /// As for [`Selection::expand`]. What the name followed before then stays as it is.
     pub fn apply(&self, name: &str, selection: &Selection) -> Result<(), InvalidScope> {
         let expanded = selection.expand()?;
-        let mut wanted: Vec<(ResourceName, Scope, Namespaces)> = Vec::new();
-        for (resource, mut scope) in expanded.scopes {
-            let namespaces = std::mem::replace(&mut scope.namespaces, Namespaces::none());
-            match wanted
-                .iter_mut()
-                .find(|other| other.0 == resource && other.1 == scope)
-            {
-                Some((_, _, others)) => *others = others.clone().union(namespaces),
-                None => wanted.push((resource, scope, namespaces)),
-            }
-        }
         let mut sets = self.sets.lock();
         let set = sets.entry(name.into()).or_default();
-        let follow = |(resource, scope, namespaces): (ResourceName, Scope, Namespaces)| {
-            let kept = set
-                .views
-                .iter()
-                .find(|(old, view)| *old == scope && *view.resource() == resource);
-            let view = kept.map_or_else(
-                || self.cache.follow_resource(resource, scope.clone()),
-                |kept| kept.1.clone(),
-            );
+        let mut members = Vec::new();
+        for Wanted {
+            resource,
+            scope,
+            namespaces,
+        } in merge(expanded.scopes)
+        {
+            let is_same =
+                |member: &&Member| member.scope == scope && *member.view.resource() == resource;
+            let view = match set.members.iter().find(is_same) {
+                Some(member) => member.view.clone(),
+                None => self.cache.follow_resource(resource, scope.clone()),
+            };
             view.set_namespaces(namespaces);
-            (scope, view)
-        };
+            members.push(Member { scope, view });
+        }
+        // The old views go only now, so that a watch which the new ones share stays open.
         *set = Set {
-            views: wanted.into_iter().map(follow).collect(),
+            members,
             refused: expanded.refused,
         };
         Ok(())
@@ -124,26 +155,18 @@ impl Sets {
         let Some(set) = sets.get(name) else {
             return Vec::new();
         };
-        let mut rows = BTreeMap::<&str, (Vec<Status>, Vec<&View>)>::new();
-        for (_, view) in &set.views {
+        let mut rows = BTreeMap::<&str, Row<'_>>::new();
+        for Member { view, .. } in &set.members {
             let row = rows.entry(view.resource().as_str()).or_default();
-            row.0.push(view.status());
-            row.1.push(view);
+            row.statuses.push(view.status());
+            row.views.push(view);
         }
-        set.refused
-            .iter()
-            .for_each(|(name, status)| rows.entry(name).or_default().0.push(status.clone()));
-        let row = |(resource, (statuses, views)): (&str, (Vec<Status>, Vec<&View>))| {
-            let Status { state, message } =
-                statuses.into_iter().max_by_key(|status| status.state)?;
-            Some(ResourceStatus {
-                resource: resource.into(),
-                state,
-                objects: distinct(&views) as i64,
-                message,
-            })
-        };
-        rows.into_iter().filter_map(row).collect()
+        for (name, status) in &set.refused {
+            rows.entry(name).or_default().statuses.push(status.clone());
+        }
+        rows.into_iter()
+            .filter_map(|(resource, row)| row.summary(resource))
+            .collect()
     }
 
     /// Every view of every selection, those that hold the most first.
@@ -151,8 +174,8 @@ impl Sets {
         let sets = self.sets.lock();
         let mut views: Vec<View> = sets
             .values()
-            .flat_map(|set| &set.views)
-            .map(|(_, view)| view.clone())
+            .flat_map(|set| &set.members)
+            .map(|member| member.view.clone())
             .collect();
         views.sort_by_cached_key(|view| std::cmp::Reverse(view.mode()));
         views
@@ -187,17 +210,39 @@ impl Sets {
     }
 }
 
-fn distinct(views: &[&View]) -> usize {
-    if let [only] = views {
-        return only.count();
+/// Everything that a set has for one resource.
+#[derive(Default)]
+struct Row<'a> {
+    statuses: Vec<Status>,
+    views: Vec<&'a View>,
+}
+
+impl Row<'_> {
+    fn summary(self, resource: &str) -> Option<ResourceStatus> {
+        let objects = self.distinct_objects() as i64;
+        let Status { state, message } = self
+            .statuses
+            .into_iter()
+            .max_by_key(|status| status.state)?;
+        Some(ResourceStatus {
+            resource: resource.into(),
+            state,
+            objects,
+            message,
+        })
     }
-    let entries = views.iter().flat_map(|view| {
-        view.accept_stale()
-            .entries(&Query::all())
-            .unwrap_or_default()
-    });
-    entries
-        .map(|entry| entry.uid().to_owned())
-        .collect::<HashSet<_>>()
-        .len()
+
+    /// A view that cannot be read adds none, and the row's state says so.
+    fn distinct_objects(&self) -> usize {
+        if let [only] = self.views[..] {
+            return only.count();
+        }
+        let mut uids = HashSet::new();
+        for view in &self.views {
+            if let Ok(entries) = view.accept_stale().entries(&Query::all()) {
+                uids.extend(entries.iter().map(|entry| entry.uid().to_owned()));
+            }
+        }
+        uids.len()
+    }
 }

@@ -7,8 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 
-use super::{InvalidScope, LabelSelector, Mode, Namespaces, Reach, Scope, State, Status};
-use crate::connection::ResourceName;
+use crate::{
+    cache::{InvalidScope, LabelSelector, Mode, Namespaces, Reach, Scope, State, Status},
+    connection::ResourceName,
+};
 
 const MAX_RESOURCES: usize = 256;
 const MAX_PATTERNS: usize = 5000;
@@ -163,23 +165,26 @@ impl TryFrom<&NamespaceFilter> for Namespaces {
             .as_ref()
             .map(LabelSelector::try_from)
             .transpose()?;
+        if *filter == NamespaceFilter::default() {
+            return empty("namespaces");
+        }
+        if selector.as_ref().is_some_and(LabelSelector::is_empty) {
+            return empty("namespaces.selector");
+        }
+        if filter.include.as_ref().is_some_and(Vec::is_empty) {
+            return empty("namespaces.include");
+        }
+        if filter
+            .include
+            .iter()
+            .chain([&filter.exclude])
+            .any(|patterns| patterns.len() > MAX_PATTERNS)
+        {
+            return Err(InvalidScope(format!(
+                "namespaces lists more than {MAX_PATTERNS} names or patterns"
+            )));
+        }
         let named = match &filter.include {
-            _ if *filter == NamespaceFilter::default() => return empty("namespaces"),
-            _ if selector.as_ref().is_some_and(LabelSelector::is_empty) => {
-                return empty("namespaces.selector");
-            }
-            Some(include) if include.is_empty() => return empty("namespaces.include"),
-            include
-                if include
-                    .as_ref()
-                    .map_or(0, Vec::len)
-                    .max(filter.exclude.len())
-                    > MAX_PATTERNS =>
-            {
-                return Err(InvalidScope(format!(
-                    "namespaces lists more than {MAX_PATTERNS} names or patterns"
-                )));
-            }
             Some(include) => Self::matching(include)?,
             None => Self::all(),
         };
@@ -228,33 +233,34 @@ impl Selection {
             .iter()
             .flat_map(|preset| preset.resources())
             .collect();
-        let (mut scopes, mut refused) = (Vec::new(), Vec::new());
+        let mut scopes = Vec::new();
+        let mut refused = Vec::new();
+        let invalid = |cause: String| Status::new(State::Invalid, cause);
         for rule in &self.resources {
-            match rule.resource.parse::<ResourceName>() {
-                Err(error) => refused.push((
-                    rule.resource.clone(),
-                    Status::new(State::Invalid, error.to_string()),
-                )),
-                Ok(resource) if excluded.contains(&resource) => {}
-                Ok(resource) => {
-                    from_presets.remove(&resource);
-                    match rule
-                        .scope(&namespaces)
-                        .map(|scope| (resource.clone(), scope))
-                    {
-                        Ok(scope) if scopes.contains(&scope) => {}
-                        Ok(scope) => scopes.push(scope),
-                        Err(error) => refused
-                            .push((resource.to_string(), Status::new(State::Invalid, error.0))),
+            let resource: ResourceName = match rule.resource.parse() {
+                Ok(resource) => resource,
+                Err(error) => {
+                    refused.push((rule.resource.clone(), invalid(format!("{error}"))));
+                    continue;
+                }
+            };
+            if excluded.contains(&resource) {
+                continue;
+            }
+            from_presets.remove(&resource);
+            match rule.scope(&namespaces) {
+                Ok(scope) => {
+                    let entry = (resource, scope);
+                    if !scopes.contains(&entry) {
+                        scopes.push(entry);
                     }
                 }
+                Err(error) => refused.push((resource.to_string(), invalid(error.0))),
             }
         }
-        scopes.extend(
-            from_presets
-                .difference(&excluded)
-                .map(|name| (name.clone(), Scope::namespaces(namespaces.clone()))),
-        );
+        for resource in from_presets.difference(&excluded) {
+            scopes.push((resource.clone(), Scope::namespaces(namespaces.clone())));
+        }
         Ok(Expanded {
             scopes,
             refused,
@@ -295,7 +301,7 @@ mod tests {
     }
 
     #[test]
-    fn an_entry_replaces_its_preset_and_an_exclusion_wins_over_both() {
+    fn the_most_specific_word_on_a_resource_wins() {
         let yaml = "{presets: [Standard, Workloads], excludeResources: [Event, svc], resources: \
                     [{resource: Secret, namespaces: {include: [shop]}}, {resource: services}, {resource: 'a b'}]}";
         let Expanded {
@@ -307,7 +313,8 @@ mod tests {
             .map(|(_, scope)| scope)
             .collect();
         assert_eq!(secrets, [&Scope::namespace("shop")]);
-        assert_eq!((scopes.len(), refused.len()), (16, 1));
+        assert_eq!(scopes.len(), 16);
+        assert_eq!(refused.len(), 1);
     }
 
     #[test]

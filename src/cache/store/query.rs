@@ -8,15 +8,25 @@ use std::{
 
 use serde::de::DeserializeOwned;
 
-use super::{Entry, LabelSelector, entry::Access, record::Record};
+use crate::cache::{
+    Entry, LabelSelector,
+    record::{Access, Record},
+};
 
 /// Which of a view's objects to read. All of its conditions have to hold.
+///
+/// ```
+/// use watchkeeper::cache::Query;
+///
+/// let web_in_shop = Query::namespace("shop").labels("app=web".parse()?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Query {
-    pub(super) namespace: Option<String>,
-    pub(super) labels: LabelSelector,
-    pub(super) lookups: Vec<(Index, String)>,
+    pub(in crate::cache) namespace: Option<String>,
+    pub(in crate::cache) labels: LabelSelector,
+    pub(in crate::cache) lookups: Vec<(Index, String)>,
 }
 
 impl Query {
@@ -76,11 +86,11 @@ impl Query {
 /// let on_node_a = Query::all().index(&by_node, "node-a");
 /// ```
 #[derive(Clone)]
-pub struct Index(pub(super) Arc<Indexer>);
+pub struct Index(pub(in crate::cache) Arc<Indexer>);
 
 type KeysOf = dyn Fn(&Entry) -> Vec<String> + Send + Sync;
 
-pub(super) struct Indexer {
+pub(crate) struct Indexer {
     keys: Box<KeysOf>,
     pub needs_body: bool,
 }
@@ -109,6 +119,7 @@ impl Index {
 }
 
 impl Indexer {
+    /// An object that the function panics on has none. The panic hook has reported it.
     pub fn keys(&self, record: &Arc<Record>) -> Vec<String> {
         let entry = Entry::new(
             record.clone(),

@@ -1,27 +1,32 @@
 //! The records of one resource, by namespace and name, with their indexes.
 
 use std::{
-    borrow::Borrow,
-    cmp::Ordering,
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, Weak},
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use super::{Index, LabelSelector, Query, query::Indexer, record::Record};
+use super::{
+    index_table::{ByName, IndexTable},
+    query::{Index, Query},
+};
+use crate::cache::{LabelSelector, record::Record};
 
 /// How long an emptied namespace is remembered for the time of its last change.
 const EMPTY_PARTITION_LIFE: Duration = Duration::from_secs(3600);
 
+/// Every index, and both totals, always cover exactly the records in the partitions.
 #[derive(Default)]
-pub(super) struct Table {
+pub(crate) struct Table {
+    /// By namespace; `""` for a cluster-scoped resource.
     partitions: BTreeMap<Arc<str>, Partition>,
-    indexes: Vec<Filing>,
-    pub objects: usize,
-    pub bytes: usize,
+    indexes: Vec<IndexTable>,
+    objects: usize,
+    bytes: usize,
 }
 
-pub(super) struct Partition {
+/// The records of one namespace.
+pub(crate) struct Partition {
     records: BTreeSet<ByName>,
     pub changed: SystemTime,
 }
@@ -33,6 +38,15 @@ impl Partition {
 }
 
 impl Table {
+    pub fn objects(&self) -> usize {
+        self.objects
+    }
+
+    /// The records' own memory, without what they share.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn partitions(&self) -> impl Iterator<Item = (&str, &Partition)> {
         self.partitions
             .iter()
@@ -43,18 +57,25 @@ impl Table {
         self.partitions.get(namespace)
     }
 
+    pub fn records(&self) -> impl Iterator<Item = &Arc<Record>> {
+        self.partitions.values().flat_map(Partition::records)
+    }
+
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Arc<Record>> {
         Some(&self.partitions.get(namespace)?.records.get(name)?.0)
     }
 
     /// Stores a record and returns the one of the same name that it replaces.
-    pub fn put(&mut self, record: Arc<Record>) -> Option<Arc<Record>> {
+    pub(super) fn put(&mut self, record: Arc<Record>) -> Option<Arc<Record>> {
         let changed = SystemTime::now();
-        let partition = self.partitions.entry(record.namespace.clone());
-        let partition = partition.or_insert_with(|| Partition {
+        let empty = || Partition {
             records: BTreeSet::new(),
             changed,
-        });
+        };
+        let partition = self
+            .partitions
+            .entry(record.namespace.clone())
+            .or_insert_with(empty);
         partition.changed = changed;
         let old = partition
             .records
@@ -64,7 +85,7 @@ impl Table {
         old
     }
 
-    pub fn remove(&mut self, namespace: &str, name: &str) -> Option<Arc<Record>> {
+    pub(super) fn remove(&mut self, namespace: &str, name: &str) -> Option<Arc<Record>> {
         let partition = self.partitions.get_mut(namespace)?;
         let old = partition.records.take(name)?.0;
         partition.changed = SystemTime::now();
@@ -73,7 +94,7 @@ impl Table {
     }
 
     /// Removes and returns the records that are `doomed`, in the namespaces that are `within`.
-    pub fn extract(
+    pub(super) fn extract(
         &mut self,
         within: impl Fn(&str) -> bool,
         doomed: impl Fn(&Record) -> bool,
@@ -87,7 +108,7 @@ impl Table {
         records
     }
 
-    pub fn forget_empty_namespaces(&mut self) {
+    pub(super) fn forget_empty_namespaces(&mut self) {
         let is_recent = |partition: &Partition| {
             partition
                 .changed
@@ -98,49 +119,38 @@ impl Table {
             .retain(|_, partition| !partition.records.is_empty() || is_recent(partition));
     }
 
+    /// Brings the totals and the indexes up to one change.
     fn account(&mut self, old: Option<&Arc<Record>>, new: Option<&Arc<Record>>) {
-        self.objects = self.objects + usize::from(new.is_some()) - usize::from(old.is_some());
-        self.bytes =
-            self.bytes + new.map_or(0, |new| new.bytes()) - old.map_or(0, |old| old.bytes());
-        self.indexes.retain_mut(|filing| {
-            let Some(indexer) = filing.indexer.upgrade() else {
-                return false;
-            };
-            old.into_iter().for_each(|old| filing.remove(old));
-            new.into_iter().for_each(|new| filing.insert(&indexer, new));
-            true
-        });
+        if let Some(old) = old {
+            self.objects -= 1;
+            self.bytes -= old.bytes();
+        }
+        if let Some(new) = new {
+            self.objects += 1;
+            self.bytes += new.bytes();
+        }
+        self.indexes.retain_mut(|index| index.update(old, new));
     }
 
-    fn filing(&self, index: &Index) -> Option<&Filing> {
-        self.indexes
-            .iter()
-            .find(|filing| filing.indexer.as_ptr() == Arc::as_ptr(&index.0))
+    fn index_table(&self, index: &Index) -> Option<&IndexTable> {
+        self.indexes.iter().find(|table| table.is_for(index))
     }
 
-    pub fn has_index(&self, index: &Index) -> bool {
-        self.filing(index).is_some()
+    pub(super) fn has_index(&self, index: &Index) -> bool {
+        self.index_table(index).is_some()
     }
 
-    /// Files every record. It takes `&self` so that readers can go on meanwhile.
-    pub fn build_index(&self, index: &Index) -> Filing {
-        let mut filing = Filing {
-            indexer: Arc::downgrade(&index.0),
-            by_key: HashMap::new(),
-            keys: HashMap::new(),
-        };
-        self.partitions
-            .values()
-            .flat_map(Partition::records)
-            .for_each(|record| filing.insert(&index.0, record));
-        filing
+    /// It takes `&self` so that readers can go on meanwhile. No write may come before [`add_index`](Self::add_index).
+    pub(super) fn build_index(&self, index: &Index) -> IndexTable {
+        IndexTable::build(index, self.records())
     }
 
-    pub fn add_index(&mut self, filing: Filing) {
-        self.indexes.push(filing);
+    pub(super) fn add_index(&mut self, built: IndexTable) {
+        self.indexes.push(built);
     }
 
     /// Visits what `query` selects, in order of namespace and name. Its indexes have to be built.
+    /// It looks in `namespace`, or without one in those that `covers` accepts.
     pub fn select(
         &self,
         query: &Query,
@@ -149,59 +159,66 @@ impl Table {
         mut visit: impl FnMut(&Arc<Record>),
     ) {
         let mut labels = LabelMemo::new(&query.labels);
-        let hits: Option<Vec<_>> = query
-            .lookups
-            .iter()
-            .map(|(index, key)| self.filing(index)?.by_key.get(&**key))
-            .collect();
-        match hits.as_deref() {
-            None => {}
-            Some([first, others @ ..]) => {
-                for hit in first
-                    .iter()
-                    .filter(|hit| others.iter().all(|other| other.contains(hit)))
-                {
-                    let record = &hit.0;
-                    let is_here = namespace.map_or_else(
-                        || covers(&record.namespace),
-                        |only| *record.namespace == *only,
-                    );
-                    if is_here && labels.matches(record) {
-                        visit(record);
-                    }
-                }
+        let mut visit_if_labelled = |record: &Arc<Record>| {
+            if labels.matches(record) {
+                visit(record);
             }
-            Some([]) => {
-                let scan = |partition: &Partition| {
-                    partition
-                        .records()
-                        .filter(|r| labels.matches(r))
-                        .for_each(&mut visit)
-                };
-                match namespace {
-                    Some(only) => self.partition(only).into_iter().for_each(scan),
-                    None => self
-                        .partitions()
-                        .filter(|(name, _)| covers(name))
-                        .map(|found| found.1)
-                        .for_each(scan),
+        };
+        if !query.lookups.is_empty() {
+            let is_wanted =
+                |name: &str| namespace.map_or_else(|| covers(name), |only| only == name);
+            for record in self
+                .look_up(query)
+                .filter(|record| is_wanted(&record.namespace))
+            {
+                visit_if_labelled(record);
+            }
+        } else if let Some(only) = namespace {
+            for record in self
+                .partition(only)
+                .into_iter()
+                .flat_map(Partition::records)
+            {
+                visit_if_labelled(record);
+            }
+        } else {
+            for (_, partition) in self.partitions().filter(|(name, _)| covers(name)) {
+                for record in partition.records() {
+                    visit_if_labelled(record);
                 }
             }
         }
+    }
+
+    /// The records that are under every one of a query's keys.
+    fn look_up(&self, query: &Query) -> impl Iterator<Item = &Arc<Record>> {
+        let lookups = query.lookups.iter();
+        let sets: Option<Vec<_>> = lookups
+            .map(|(index, key)| self.index_table(index)?.get(key))
+            .collect();
+        // One key with no records leaves none.
+        let mut sets = sets.into_iter().flatten();
+        let first = sets.next();
+        let others: Vec<_> = sets.collect();
+        let hits = first.into_iter().flatten();
+        hits.filter(move |hit| others.iter().all(|other| other.contains(hit)))
+            .map(|hit| &hit.0)
     }
 }
 
 /// Neighbouring records usually share one label set, which then needs testing only once.
 struct LabelMemo<'a> {
     selector: &'a LabelSelector,
-    last: (usize, bool),
+    last_address: usize,
+    last_answer: bool,
 }
 
 impl<'a> LabelMemo<'a> {
     fn new(selector: &'a LabelSelector) -> Self {
         Self {
             selector,
-            last: (0, false),
+            last_address: 0,
+            last_answer: false,
         }
     }
 
@@ -210,85 +227,128 @@ impl<'a> LabelMemo<'a> {
             return true;
         }
         let address = record.labels.as_ptr().addr();
-        if self.last.0 != address {
-            self.last = (address, self.selector.matches(|key| record.label(key)));
+        if self.last_address != address {
+            self.last_address = address;
+            self.last_answer = self.selector.matches(|key| record.label(key));
         }
-        self.last.1
+        self.last_answer
     }
 }
 
-/// One index over one table.
-pub(super) struct Filing {
-    indexer: Weak<Indexer>,
-    by_key: HashMap<Arc<str>, BTreeSet<ByPath>>,
-    /// The keys of each record, by its address, so that removing it decodes nothing.
-    keys: HashMap<usize, Box<[Arc<str>]>>,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cache::codec::fixtures;
 
-impl Filing {
-    fn insert(&mut self, indexer: &Indexer, record: &Arc<Record>) {
-        let file = |key: String| {
-            let slot = self.by_key.entry(key.into());
-            let key = slot.key().clone();
-            slot.or_default().insert(ByPath(record.clone()));
-            key
-        };
-        let keys: Box<[_]> = indexer.keys(record).into_iter().map(file).collect();
-        if !keys.is_empty() {
-            self.keys.insert(Arc::as_ptr(record).addr(), keys);
-        }
+    fn labelled(path: &str, app: &str, tier: &str) -> Arc<Record> {
+        let mut object = fixtures::object(path, 1);
+        object["metadata"]["labels"] = serde_json::json!({"app": app, "tier": tier});
+        fixtures::record_of(&object)
     }
 
-    fn remove(&mut self, record: &Arc<Record>) {
-        for key in self
-            .keys
-            .remove(&Arc::as_ptr(record).addr())
-            .unwrap_or_default()
-        {
-            let Some(records) = self.by_key.get_mut(&key) else {
-                continue;
-            };
-            records.remove(&ByPath(record.clone()));
-            if records.is_empty() {
-                self.by_key.remove(&key);
-            }
+    fn table() -> Table {
+        let mut table = Table::default();
+        for (path, app, tier) in [
+            ("b/z", "web", "1"),
+            ("a/y", "web", "2"),
+            ("a/x", "db", "1"),
+            ("c/w", "web", "1"),
+        ] {
+            table.put(labelled(path, app, tier));
         }
+        table
     }
-}
 
-/// Declares a record that is ordered by a key of its own, so that a set needs no copy of that key.
-macro_rules! ordered {
-    ($name:ident, |$record:ident| $key:expr) => {
-        struct $name(Arc<Record>);
+    fn indexed(table: &mut Table, label: &'static str) -> Index {
+        let index = Index::of_metadata(move |entry| entry.label(label).map(String::from));
+        table.add_index(table.build_index(&index));
+        index
+    }
 
-        impl Ord for $name {
-            fn cmp(&self, other: &Self) -> Ordering {
-                let [ours, theirs] = [&self.0, &other.0].map(|$record| $key);
-                ours.cmp(&theirs)
-            }
+    /// What a view that covers every namespace but `c` gets.
+    fn names(table: &Table, query: &Query) -> String {
+        let mut names = String::new();
+        table.select(
+            query,
+            query.namespace.as_deref(),
+            |namespace| namespace != "c",
+            |record| names += record.name(),
+        );
+        names
+    }
+
+    #[test]
+    fn a_scan_is_in_order_of_namespace_then_name() {
+        assert_eq!(names(&table(), &Query::all()), "xyz");
+        assert_eq!(names(&table(), &Query::namespace("a")), "xy");
+        assert_eq!(names(&table(), &Query::namespace("absent")), "");
+    }
+
+    #[test]
+    fn labels_narrow_a_scan() {
+        assert_eq!(
+            names(&table(), &Query::all().labels("app=web".parse().unwrap())),
+            "yz"
+        );
+    }
+
+    #[test]
+    fn every_condition_of_an_indexed_query_has_to_hold() {
+        let mut table = table();
+        let app = indexed(&mut table, "app");
+        let tier = indexed(&mut table, "tier");
+        let web = || Query::all().index(&app, "web");
+        assert_eq!(names(&table, &web()), "yz");
+        assert_eq!(names(&table, &web().index(&tier, "1")), "z");
+        assert_eq!(names(&table, &web().index(&tier, "absent")), "");
+        assert_eq!(names(&table, &web().labels("tier=2".parse().unwrap())), "y");
+        assert_eq!(
+            names(&table, &Query::namespace("b").index(&app, "web")),
+            "z"
+        );
+    }
+
+    #[test]
+    fn an_index_follows_every_write() {
+        let mut table = table();
+        let app = indexed(&mut table, "app");
+        table.put(labelled("a/x", "web", "1"));
+        table.remove("b", "z");
+        assert_eq!(names(&table, &Query::all().index(&app, "web")), "xy");
+        assert!(table.index_table(&app).unwrap().get("db").is_none());
+    }
+
+    #[test]
+    fn an_index_that_nobody_holds_goes_with_the_next_write() {
+        let mut table = table();
+        drop(indexed(&mut table, "app"));
+        table.remove("b", "z");
+        assert!(table.indexes.is_empty());
+    }
+
+    #[test]
+    fn the_totals_follow_every_write() {
+        let mut table = table();
+        table.put(labelled("a/x", "a-longer-name", "1"));
+        table.extract(|namespace| namespace == "a", |record| record.name() != "x");
+        assert_eq!(table.objects(), 3);
+        assert_eq!(
+            table.bytes(),
+            table.records().map(|record| record.bytes()).sum::<usize>()
+        );
+    }
+
+    #[test]
+    fn an_empty_namespace_is_forgotten_only_after_an_hour() {
+        let mut table = table();
+        table.extract(|namespace| namespace != "a", |_| true);
+        for namespace in ["a", "b"] {
+            table.partitions.get_mut(namespace).unwrap().changed -= 2 * EMPTY_PARTITION_LIFE;
         }
-
-        impl PartialOrd for $name {
-            fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-                Some(self.cmp(other))
-            }
-        }
-
-        impl PartialEq for $name {
-            fn eq(&self, other: &Self) -> bool {
-                self.cmp(other).is_eq()
-            }
-        }
-
-        impl Eq for $name {}
-    };
-}
-
-ordered!(ByName, |record| record.name());
-ordered!(ByPath, |record| (&*record.namespace, record.name()));
-
-impl Borrow<str> for ByName {
-    fn borrow(&self) -> &str {
-        self.0.name()
+        table.forget_empty_namespaces();
+        assert_eq!(
+            Vec::from_iter(table.partitions().map(|(namespace, _)| namespace)),
+            ["a", "c"]
+        );
     }
 }

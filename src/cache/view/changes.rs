@@ -9,9 +9,10 @@ use std::{
 use futures::{FutureExt, Stream, future::BoxFuture};
 use kube::core::DynamicObject;
 
-use super::{
-    Entry, View,
-    mailbox::{Exit, Letter, Mailbox},
+use super::View;
+use crate::cache::{
+    Entry, State, Status,
+    store::{ChangeQueue, Exit, Queued},
 };
 
 /// One change to the objects of a view.
@@ -45,12 +46,14 @@ impl<K> Change<K> {
 
     /// Every state in the change, oldest first: two for an update, else one.
     pub fn entries(&self) -> impl Iterator<Item = &Entry<K>> {
-        let old = if let Self::Updated { old, .. } = self {
-            Some(old)
-        } else {
-            None
-        };
-        old.into_iter().chain([self.entry()])
+        self.previous().into_iter().chain([self.entry()])
+    }
+
+    fn previous(&self) -> Option<&Entry<K>> {
+        match self {
+            Self::Updated { old, .. } => Some(old),
+            _ => None,
+        }
     }
 
     /// Whether the view no longer holds the object.
@@ -75,64 +78,128 @@ impl<K> std::fmt::Debug for Change<K> {
 ///
 /// A listener that falls 1,024 changes behind blocks nobody: further changes to an object are
 /// merged, and it still arrives at the present state.
+///
+/// ```no_run
+/// use futures::StreamExt;
+/// use watchkeeper::{cache::{Change, View}, k8s_openapi::api::core::v1::Pod};
+///
+/// # async fn demo(pods: View<Pod>) {
+/// let mut changes = pods.changes();
+/// while let Some(change) = changes.next().await {
+///     if let Change::Deleted(pod) = change {
+///         println!("{pod} is gone");
+///     }
+/// }
+/// # }
+/// ```
 #[must_use]
 pub struct Changes<K = DynamicObject> {
     view: View<K>,
-    mailbox: Arc<Mailbox>,
+    queue: Arc<ChangeQueue>,
+    /// The question to the server whether the object that has just left a selector still exists.
+    /// Later changes wait behind it.
     asking: Option<BoxFuture<'static, Change<K>>>,
 }
 
-impl<K: 'static> Changes<K> {
-    pub(super) fn new(view: View<K>, mailbox: Arc<Mailbox>) -> Self {
-        Self {
-            view,
-            mailbox,
+impl<K: 'static> View<K> {
+    /// Its changes from now on, after one [`Added`](Change::Added) for each object that it
+    /// already holds. An uncached view has none.
+    pub fn changes(&self) -> Changes<K> {
+        // One lock over both steps, so that no change falls between them.
+        let mut state = self.handle.store.state.write();
+        let queue = state.listen(self.handle.id);
+        for record in state.seen_by(self.handle.id) {
+            queue.push(
+                None,
+                Queued::Added {
+                    new: record.clone(),
+                    listed: true,
+                },
+            );
+        }
+        Changes {
+            view: self.clone(),
+            queue,
             asking: None,
         }
     }
 
+    /// Its objects, and its changes from that very moment on. It fails with the status unless that is synced.
+    pub(super) fn snapshot_and_changes(&self) -> Result<(Vec<Entry<K>>, Changes<K>), Status> {
+        let id = self.handle.id;
+        let mut state = self.handle.store.state.write();
+        let status = &state.subscribers[&id].assessment.status;
+        if status.state != State::Synced {
+            return Err(status.clone());
+        }
+        let entries = state
+            .seen_by(id)
+            .map(|record| self.entry_of(record.clone()))
+            .collect();
+        let queue = state.listen(id);
+        Ok((
+            entries,
+            Changes {
+                view: self.clone(),
+                queue,
+                asking: None,
+            },
+        ))
+    }
+}
+
+impl<K: 'static> Changes<K> {
     /// How many changes were merged into others because this listener was behind.
     pub fn merged(&self) -> u64 {
-        self.mailbox.merged()
+        self.queue.merged()
     }
 
     /// Whether every change so far has been read.
     pub fn is_caught_up(&self) -> bool {
-        self.asking.is_none() && self.mailbox.is_empty()
+        self.asking.is_none() && self.queue.is_empty()
     }
 
     /// For controllers: each change with whether it only comes from a list. An object that left a
     /// selector is `Unfollowed`, which saves asking the server.
     pub(crate) fn with_backlog(self) -> impl Stream<Item = (Change<K>, bool)> {
         futures::stream::poll_fn(move |context| {
-            let letter = ready!(self.poll_letter(context));
-            let listed = matches!(letter, Letter::Added { listed: true, .. });
-            Poll::Ready(Some((self.open(letter), listed)))
+            let queued = ready!(self.poll_queue(context));
+            let listed = matches!(queued, Queued::Added { listed: true, .. });
+            Poll::Ready(Some((self.change_of(queued), listed)))
         })
     }
 
-    fn poll_letter(&self, context: &mut Context<'_>) -> Poll<Letter> {
+    fn poll_queue(&self, context: &mut Context<'_>) -> Poll<Queued> {
         // A long backlog must not keep the listener's task from yielding.
         let budget = ready!(tokio::task::coop::poll_proceed(context));
-        let letter = ready!(self.mailbox.poll(context));
+        let queued = ready!(self.queue.poll(context));
         budget.made_progress();
-        Poll::Ready(letter)
+        Poll::Ready(queued)
     }
 
-    fn open(&self, letter: Letter) -> Change<K> {
-        let entry = |record| self.view.wrap(record);
-        match letter {
-            Letter::Added { new, .. } => Change::Added(entry(new)),
-            Letter::Updated { old, new } => Change::Updated {
+    fn change_of(&self, queued: Queued) -> Change<K> {
+        let entry = |record| self.view.entry_of(record);
+        match queued {
+            Queued::Added { new, .. } => Change::Added(entry(new)),
+            Queued::Updated { old, new } => Change::Updated {
                 old: entry(old),
                 new: entry(new),
             },
-            Letter::Left {
+            Queued::Left {
                 last,
                 exit: Exit::Deleted,
             } => Change::Deleted(entry(last)),
-            Letter::Left { last, .. } => Change::Unfollowed(entry(last)),
+            Queued::Left { last, .. } => Change::Unfollowed(entry(last)),
         }
+    }
+}
+
+/// Tells a delete from a change of labels or fields.
+async fn ask_why_it_left<K>(view: View<K>, last: Entry<K>) -> Change<K> {
+    if view.is_gone(&last).await {
+        Change::Deleted(last)
+    } else {
+        Change::Unfollowed(last)
     }
 }
 
@@ -146,20 +213,16 @@ impl<K: 'static> Stream for Changes<K> {
                 self.asking = None;
                 return Poll::Ready(Some(change));
             }
-            let (view, entry) = match ready!(self.poll_letter(context)) {
-                Letter::Left {
+            match ready!(self.poll_queue(context)) {
+                Queued::Left {
                     last,
                     exit: Exit::Unselected,
-                } => (self.view.clone(), self.view.wrap(last)),
-                letter => return Poll::Ready(Some(self.open(letter))),
-            };
-            self.asking = Some(Box::pin(async move {
-                if view.is_gone(&entry).await {
-                    Change::Deleted(entry)
-                } else {
-                    Change::Unfollowed(entry)
+                } => {
+                    let question = ask_why_it_left(self.view.clone(), self.view.entry_of(last));
+                    self.asking = Some(question.boxed());
                 }
-            }));
+                queued => return Poll::Ready(Some(self.change_of(queued))),
+            }
         }
     }
 }

@@ -1,16 +1,18 @@
-//! A view's reads that go to the server.
+//! A view's reads that go to the server. They keep to its scope, and leave its store as it is.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use super::{
-    Entry, Error, FieldSelector, LabelSelector, Query, Status, View,
-    pack::Packer,
-    record::{Format, Record},
-    scan::Scanned,
-    view::locate,
-    wire::Source,
+use super::View;
+use crate::{
+    cache::{
+        Entry, Error, FieldSelector, LabelSelector, Query, Status,
+        codec::Packer,
+        record::{Format, Record},
+        scope::Detail,
+        watch::{Backoff, Failure, Listed, Source},
+    },
+    connection::{RequestError, is_object_name},
 };
-use crate::connection::RequestError;
 
 impl<K> View<K> {
     pub(super) async fn get_live(
@@ -22,44 +24,38 @@ impl<K> View<K> {
         let [namespace] = &self.places(Some(namespace))?[..] else {
             return Ok(None);
         };
-        let mut source = self.handle.store.source(format, namespace);
-        if !crate::connection::is_object_name(name) {
+        if !is_object_name(name) {
             return Ok(None);
         }
-        let mut found = Vec::new();
-        let fetched = if source.labels.is_empty() && source.fields.is_empty() {
-            source
-                .get(name, collector(&source, &mut found, false))
-                .await
-        } else {
+        let mut source = self.handle.store.source(format, namespace);
+        let found = if self.is_narrowed() {
+            // A get would ignore the selectors.
             source.fields = source.fields.and("metadata.name", name);
-            source
-                .list(&mut collector(&source, &mut found, false))
-                .await
-                .map(drop)
+            list(&source).await.map(|mut records| records.pop())
+        } else {
+            get(&source, name).await
         };
-        match fetched {
-            Ok(()) | Err(RequestError { code: 404, .. }) => {
-                Ok(found.pop().map(|record| self.wrap(record)))
-            }
-            Err(error) => Err(self.failed(error)),
+        match found {
+            Ok(record) => Ok(record.map(|record| self.entry_of(record))),
+            Err(error) if Failure::of(&error) == Failure::NotFound => Ok(None),
+            Err(error) => Err(self.failed(&error)),
         }
     }
 
     pub(super) async fn list_live(&self, query: &Query) -> Result<Vec<Entry<K>>, Error> {
         self.require_body(query.lookups.iter().any(|(index, _)| index.0.needs_body))?;
-        let (format, mut records) = (self.format().await?, Vec::new());
+        let format = self.format().await?;
+        let mut records = Vec::new();
         for namespace in self.places(query.namespace.as_deref())? {
             let mut source = self.handle.store.source(format.clone(), &namespace);
             if source.labels.is_empty() {
                 source.labels = query.labels.clone();
             }
-            source
-                .list(&mut collector(&source, &mut records, true))
-                .await
-                .map_err(|error| self.failed(error))?;
+            records.extend(list(&source).await.map_err(|error| self.failed(&error))?);
         }
-        let coverage = self.inspect(|_, reader| reader.coverage.clone());
+        let coverage = self
+            .handle
+            .inspect(|_, subscriber| subscriber.coverage.clone());
         records.retain(|record| {
             coverage.contains(&record.namespace)
                 && query.labels.matches(|key| record.label(key))
@@ -70,56 +66,56 @@ impl<K> View<K> {
         });
         Ok(records
             .into_iter()
-            .map(|record| self.wrap(record))
+            .map(|record| self.entry_of(record))
             .collect())
     }
 
     /// Whether the server says that an object no longer exists. It asks with a list, which is a
-    /// right that every view has.
+    /// right that every view has, and goes on asking until the server gives a verdict.
     pub(super) async fn is_gone(&self, entry: &Entry<K>) -> bool {
         let format = Format {
             served: entry.served().clone(),
-            detail: Default::default(),
+            detail: Detail::default(),
         };
-        let mut source = self.handle.store.source(format, entry.namespace());
-        (source.labels, source.fields) =
-            (LabelSelector::default(), FieldSelector::name(entry.name()));
-        let mut pause = Duration::from_millis(200);
+        let source = Source {
+            labels: LabelSelector::default(),
+            fields: FieldSelector::name(entry.name()),
+            ..self.handle.store.source(format, entry.namespace())
+        };
+        let mut backoff = Backoff::default();
         loop {
-            let mut exists = false;
-            match source
-                .list(&mut |object: &Scanned<'_>| exists |= object.text("uid") == entry.uid())
-                .await
-            {
-                Ok(_) | Err(RequestError { code: 404, .. }) => return !exists,
-                Err(RequestError {
-                    code: 400 | 403, ..
-                }) => return false,
-                Err(_) => tokio::time::sleep(pause).await,
+            match list(&source).await.map_err(|error| Failure::of(&error)) {
+                Ok(records) => return !records.iter().any(|record| record.uid() == entry.uid()),
+                Err(Failure::NotFound) => return true,
+                Err(Failure::Forbidden | Failure::Invalid) => return false,
+                Err(_) => tokio::time::sleep(backoff.fail()).await,
             }
-            pause = (2 * pause).min(Duration::from_secs(15));
         }
     }
 
-    /// The format to ask for.
+    /// The format to ask for. After this, the view's coverage is fit for [`places`](Self::places).
     async fn format(&self) -> Result<Format, Error> {
-        let (store, resource) = (&self.handle.store, self.resource());
+        let store = &self.handle.store;
+        let resource = self.resource();
         if let Some(cause) = store.context.abandoned.get() {
             return Err(Error::Request {
                 resource: resource.clone(),
                 cause: cause.clone(),
             });
         }
-        let demand = self.inspect(|_, reader| reader.demand.clone());
+        let demand = self
+            .handle
+            .inspect(|_, subscriber| subscriber.demand.clone());
         let discovery = store.context.connection.discovery();
         let served = match &demand.version {
             Some(version) => discovery.version(resource, version).await,
             None => discovery.resource(resource).await,
         };
         let served = served.map_err(|error| Error::unready(resource, &Status::from(error)))?;
-        // What the view covers depends on whether the store knows the resource to be namespaced.
-        if store.shelf.read().served.is_err() {
-            store.reconfigure(|shelf| shelf.served = Ok(served.clone()));
+        // Coverage depends on whether the store knows the resource to be namespaced, and on the
+        // policy, of whose changes a detached store is not told.
+        if self.handle.is_detached || self.served().is_none() {
+            store.reconfigure(|state| state.served = Ok(served.clone()));
         }
         Ok(Format {
             served,
@@ -129,13 +125,12 @@ impl<K> View<K> {
 
     /// The namespaces to send a request to; `""` is the whole cluster.
     fn places(&self, namespace: Option<&str>) -> Result<Vec<String>, Error> {
-        self.inspect(|shelf, reader| {
-            let (coverage, namespace) = (
-                &reader.coverage,
-                namespace.map(|namespace| locate(shelf, namespace)),
-            );
-            let is_namespaced = shelf.served.as_ref().is_ok_and(|served| served.namespaced);
-            match (namespace, &reader.unresolved) {
+        self.handle.inspect(|state, subscriber| {
+            let coverage = &subscriber.coverage;
+            let namespace = namespace.map(|namespace| state.locate(namespace));
+            let is_namespaced = state.served.as_ref().is_ok_and(|served| served.namespaced);
+            match (namespace, &subscriber.unresolved) {
+                // No namespaced object is in no namespace.
                 (Some(""), _) if is_namespaced => Ok(Vec::new()),
                 (Some(namespace), _) if coverage.contains(namespace) => Ok(vec![namespace.into()]),
                 (_, Some(status)) if is_namespaced => Err(Error::unready(self.resource(), status)),
@@ -146,29 +141,39 @@ impl<K> View<K> {
         })
     }
 
-    fn failed(&self, error: RequestError) -> Error {
-        let (resource, cause) = (self.resource().clone(), error.message);
-        match error.code {
-            403 => Error::Forbidden { resource, cause },
-            404 => Error::NotServed { resource, cause },
+    fn failed(&self, error: &RequestError) -> Error {
+        let resource = self.resource().clone();
+        let cause = error.to_string();
+        match Failure::of(error) {
+            Failure::Forbidden => Error::Forbidden { resource, cause },
+            Failure::NotFound => Error::NotServed { resource, cause },
             _ => Error::Request { resource, cause },
         }
     }
 }
 
-/// Gathers records. Those of a list are packed, as it may be long.
-fn collector<'a>(
-    source: &Source,
-    records: &'a mut Vec<Arc<Record>>,
-    packed: bool,
-) -> impl FnMut(&Scanned<'_>) + use<'a> {
+async fn get(source: &Source, name: &str) -> Result<Option<Arc<Record>>, RequestError> {
     let mut packer = Packer::default();
     let shape = packer.shape(&source.format);
-    move |object| {
-        records.push(Arc::new(if packed {
-            packer.pack(object, &shape)
-        } else {
-            packer.plain(object, &shape)
-        }))
-    }
+    let mut found = None;
+    source
+        .get(name, |object| {
+            found = Some(packer.plain(object, &shape).into())
+        })
+        .await?;
+    Ok(found)
+}
+
+/// The records are packed, as a list may be long.
+async fn list(source: &Source) -> Result<Vec<Arc<Record>>, RequestError> {
+    let mut packer = Packer::default();
+    let shape = packer.shape(&source.format);
+    let mut records = Vec::new();
+    let collect = |listed: Listed<'_>| {
+        if let Listed::Object(object) = listed {
+            records.push(packer.pack(object, &shape).into());
+        }
+    };
+    source.list(collect).await?;
+    Ok(records)
 }

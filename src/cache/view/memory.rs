@@ -1,15 +1,14 @@
 //! Views that are filled by hand, for tests with no server.
 
-use std::sync::Arc;
-
 use serde::Serialize;
 
-use super::{
-    Cache, Object, Scope, View,
-    plan::WIDE,
-    record::Format,
-    scan::Cursor,
-    store::{Feed, Store, StoreKey},
+use super::{Cache, View};
+use crate::cache::{
+    FieldSelector, LabelSelector, Object, Scope,
+    record::{Format, scan::Cursor},
+    scope::plan::WIDE,
+    store::{Feed, StoreKey},
+    watch::Sink,
 };
 
 impl Cache {
@@ -19,54 +18,31 @@ impl Cache {
     where
         K: Object<DynamicType = (), Scope: 'static> + Serialize,
     {
-        let format = Format::of::<K>();
-        let key = StoreKey {
-            resource: format.served.name.clone(),
-            labels: Default::default(),
-            fields: Default::default(),
-        };
-        let store = {
-            let mut stores = self.0.stores.lock();
-            stores
-                .iter()
-                .find(|store| store.key == key)
-                .cloned()
-                .unwrap_or_else(|| {
-                    stores.push(Store::new(key, self.0.context.clone()));
-                    Arc::clone(&stores[stores.len() - 1])
-                })
-        };
-        store.close();
+        let served = Format::of::<K>().served;
+        let store = self.store_to_fill(StoreKey {
+            resource: served.name.clone(),
+            labels: LabelSelector::default(),
+            fields: FieldSelector::default(),
+        });
         let view = self.follow::<K>(Scope::all());
-        store.reconfigure(|shelf| shelf.served = Ok(format.served.clone()));
-        let Some((id, format)) = store
-            .shelf
-            .read()
-            .route(WIDE)
-            .map(|slot| (slot.id, slot.format.clone()))
-        else {
+        store.reconfigure(|state| state.served = Ok(served));
+        // A policy may leave the resource uncached, or confine it.
+        let Some(mut feed) = Feed::by_hand(&store, WIDE) else {
             return view;
         };
-        let (feed, shape) = (
-            Feed {
-                id,
-                namespace: WIDE.into(),
-            },
-            store.packer.lock().shape(&format),
-        );
-        let list = store.begin_list(&feed);
-        for json in objects
-            .iter()
-            .filter_map(|object| serde_json::to_vec(object).ok())
-        {
-            store.put(
-                &feed,
-                &Cursor::new(&json).object().unwrap_or_default(),
-                &shape,
-                Some(list),
-            );
+        feed.begin_list();
+        for object in objects {
+            if let Err(error) = list_one(&mut feed, object) {
+                tracing::error!(name = object.meta().name, %error, "leaving out an object");
+            }
         }
-        store.finish_list(&feed, list, 0);
+        feed.finish_list(0);
         view
     }
+}
+
+fn list_one(feed: &mut Feed, object: &impl Serialize) -> Result<(), crate::BoxError> {
+    let json = serde_json::to_vec(object)?;
+    feed.listed(&Cursor::new(&json).object()?);
+    Ok(())
 }

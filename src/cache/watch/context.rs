@@ -1,31 +1,70 @@
-//! What every store of one cache shares.
+//! What every watch of one cache shares: the connection, the policy, and whether to run at all.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use parking_lot::RwLock;
-use tokio::sync::watch;
+use tokio::{runtime::Handle, sync::watch};
 
-use super::Policy;
-use crate::connection::{Connection, Health};
+use crate::{
+    cache::Policy,
+    connection::{Connection, Health},
+};
 
-pub(super) struct Context {
+pub(crate) struct Context {
     pub connection: Connection,
+    /// Read under a store's lock, and written under none.
     pub policy: RwLock<Policy>,
+    /// The deadline for a page, and the longest silence on a watch.
     pub patience: Duration,
-    pub running: watch::Sender<bool>,
     /// Why the cache has been given up for good.
-    pub abandoned: std::sync::OnceLock<String>,
-    /// Told whenever the status or the scope of a view changes.
-    pub status_changed: watch::Sender<()>,
+    pub abandoned: OnceLock<String>,
+    /// Where watches run, whichever thread makes a view.
+    pub runtime: Handle,
+    running: watch::Sender<bool>,
     /// Has one receiver for each list or watch under way.
-    pub requests: watch::Sender<()>,
-    pub runtime: tokio::runtime::Handle,
+    requests: watch::Sender<()>,
+}
+
+/// Held while a list or a watch is open, so that stopping can wait for it.
+pub(crate) struct Busy {
+    _receiver: watch::Receiver<()>,
 }
 
 impl Context {
-    /// Held while a list or a watch is open, so that stopping can wait for it.
-    pub fn busy(&self) -> watch::Receiver<()> {
-        self.requests.subscribe()
+    pub fn new(connection: Connection, patience: Duration) -> Self {
+        Self {
+            connection,
+            policy: RwLock::default(),
+            patience,
+            abandoned: OnceLock::new(),
+            runtime: Handle::current(),
+            running: watch::Sender::new(true),
+            requests: watch::Sender::new(()),
+        }
+    }
+
+    pub fn set_running(&self, running: bool) {
+        self.running.send_replace(running);
+    }
+
+    pub async fn running_is(&self, wanted: bool) {
+        // The sender is ours, so the wait cannot fail.
+        let _ = self
+            .running
+            .subscribe()
+            .wait_for(|running| *running == wanted)
+            .await;
+    }
+
+    pub fn busy(&self) -> Busy {
+        Busy {
+            _receiver: self.requests.subscribe(),
+        }
+    }
+
+    /// Resolves when no list or watch is open.
+    pub async fn idle(&self) {
+        self.requests.closed().await;
     }
 
     /// Resolves, with the cause, when watches have to close.
@@ -33,7 +72,7 @@ impl Context {
         tokio::select! {
             () = self.running_is(false) => "the cache is stopped".into(),
             () = self.connection.health_is(|health| health.problem().is_some()) => {
-                self.connection.health().problem().unwrap_or_default().into()
+                self.connection.health().problem().unwrap_or("the server was lost for a moment").into()
             }
         }
     }
@@ -43,14 +82,6 @@ impl Context {
         self.running_is(true).await;
         self.connection
             .health_is(|health| matches!(health, Health::Up | Health::Unknown))
-            .await;
-    }
-
-    pub async fn running_is(&self, wanted: bool) {
-        let _ = self
-            .running
-            .subscribe()
-            .wait_for(|running| *running == wanted)
             .await;
     }
 }

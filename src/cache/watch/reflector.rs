@@ -1,244 +1,375 @@
-//! The task that keeps one namespace, or the whole cluster, of a store equal to the server.
+//! Keeps a [`Sink`] equal to one collection on the server: one namespace, or the whole cluster.
+//!
+//! ```text
+//! StreamingList ──────┬──▶ Watching ◀────── Reopening ◀─── one broken connection while synced
+//!      │ declined     │       ▲
+//!      ▼              │       │ quiet
+//!  PagedList ─────────┘   CatchingUp ◀───── Resuming ◀──┐ it has a version to go on from
+//!                                                       │
+//! any other failure ──▶ BackingOff ─────────────────────┴──▶ else a list
+//! ```
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
+use http::StatusCode;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    State, Status,
-    record::{Format, Shape},
-    scan::{self, Scanned},
-    store::{Feed, Store},
-    wire::{Event, Sink, Source, Watch},
+    Backoff, Context, Failure, Listed, Sink, Source,
+    reply::{Pacer, Reply},
+    source::out_of_place,
 };
-use crate::connection::RequestError;
+use crate::{
+    cache::{
+        self, Status,
+        codec::{Item, version_number},
+    },
+    connection::{RequestError, within},
+};
 
-const MIN_BACKOFF: Duration = Duration::from_millis(200);
-/// Short enough that a grant of RBAC is noticed well within 30 s.
-const MAX_BACKOFF: Duration = Duration::from_secs(15);
 /// A watch that lasted this long has worked, and resets the backoff.
 const SOUND_WATCH: Duration = Duration::from_secs(5);
 /// A resumed watch has caught up when it has been this quiet, or open for `SOUND_WATCH`.
 const CAUGHT_UP: Duration = Duration::from_millis(250);
 
-pub(super) struct Reflector {
-    store: Arc<Store>,
-    feed: Feed,
-    source: Source,
-    shape: Arc<Shape>,
-    /// Where the next watch starts. Without it the next step is a list.
-    resume: Option<String>,
-    list_number: u32,
-    can_stream: bool,
-    synced: bool,
-    watching_since: Option<Instant>,
+/// The sink is synced in `Watching` and `Reopening`, and in no other state.
+pub(super) enum State {
+    StreamingList,
+    PagedList,
+    Watching(Watch),
+    /// Opens the next watch from this version, with nobody told that the last one has ended.
+    Reopening(String),
+    /// Opens a watch from this version after an outage.
+    Resuming(String),
+    /// A watch is open again, and may still be sending what was missed.
+    CatchingUp(Watch),
+    BackingOff(Duration),
 }
 
-impl Reflector {
-    pub fn new(store: Arc<Store>, feed: Feed, format: Format) -> Self {
-        let shape = store.packer.lock().shape(&format);
-        let source = store.source(format, &feed.namespace);
+pub(super) struct Watch {
+    reply: Reply,
+    opened: Instant,
+}
+
+impl Watch {
+    fn new(reply: Reply) -> Self {
         Self {
-            store,
-            feed,
-            source,
-            shape,
-            resume: None,
-            list_number: 0,
-            can_stream: true,
-            synced: false,
-            watching_since: None,
+            reply,
+            opened: Instant::now(),
         }
     }
 
+    fn has_worked(&self) -> bool {
+        self.opened.elapsed() >= SOUND_WATCH
+    }
+}
+
+/// Why a step could not go on.
+enum Stop {
+    /// The server ended the watch, or it fell silent.
+    Ended,
+    Failed(RequestError),
+}
+
+impl From<RequestError> for Stop {
+    fn from(error: RequestError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Why a streaming list did not come to its end.
+#[derive(Debug, thiserror::Error)]
+enum StreamingError {
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error("the streaming list ended early")]
+    EndedEarly,
+    /// A server that ignores the request for a list sends an ordinary watch.
+    #[error("the list has no end")]
+    Ignored,
+}
+
+pub(crate) struct Reflector<S> {
+    context: Arc<Context>,
+    source: Source,
+    sink: S,
+    /// The resourceVersion up to which the sink has every change. It outlives any state, so that a
+    /// step which is cancelled loses nothing. Without it the next step is a list.
+    position: Option<String>,
+    /// False once this server has shown that it cannot stream a list.
+    can_stream: bool,
+    backoff: Backoff,
+}
+
+impl<S: Sink> Reflector<S> {
+    pub fn new(context: Arc<Context>, source: Source, sink: S) -> Self {
+        Self {
+            context,
+            source,
+            sink,
+            position: None,
+            can_stream: true,
+            backoff: Backoff::default(),
+        }
+    }
+
+    /// Runs until it is dropped. It pauses while the cache is stopped or the server is lost.
     pub async fn run(mut self) {
-        let context = self.store.context.clone();
+        let context = self.context.clone();
         let mut replaced = pin!(context.connection.transport().replaced());
-        let mut failures = 0;
         loop {
-            let interruption = tokio::select! {
+            let cause = tokio::select! {
                 biased;
                 () = &mut replaced => {
-                    // The new credentials may lead to another server, where our version means nothing.
                     replaced.set(context.connection.transport().replaced());
-                    (self.resume, self.can_stream) = (None, true);
+                    // The new credentials may lead to another server, where our version means nothing.
+                    self.position = None;
+                    self.can_stream = true;
                     "the credentials were replaced".into()
                 }
                 cause = context.interrupted() => cause,
-                () = self.attempt(&mut failures) => continue,
+                never = self.follow() => match never {},
             };
-            failures = 0;
-            self.report(State::Stale, interruption);
+            self.backoff.reset();
+            self.sink.report(Status::new(cache::State::Stale, cause));
             context.usable().await;
-            // After an outage every watch wakes at once.
-            sleep(MIN_BACKOFF.mul_f32(fastrand::f32())).await;
+            sleep(Backoff::spread()).await;
         }
     }
 
-    /// Follows the server until the watch ends, then waits for as long as that deserves.
-    async fn attempt(&mut self, failures: &mut u32) {
-        let ended = {
-            let _busy = self.store.context.busy();
-            self.follow().await
-        };
-        if self
-            .watching_since
-            .take()
-            .is_some_and(|since| since.elapsed() >= SOUND_WATCH)
-        {
-            *failures = 0;
+    async fn follow(&mut self) -> Infallible {
+        let mut busy = None;
+        let mut state = self.start();
+        loop {
+            if matches!(state, State::BackingOff(_)) {
+                busy = None;
+            } else if busy.is_none() {
+                busy = Some(self.context.busy());
+            }
+            state = self.step(state).await;
         }
-        *failures = failures.saturating_add(1);
-        let (code, cause) = match ended {
-            Ok(()) => (0, "the server keeps ending the watch".into()),
-            Err(error) => {
-                self.store.count_error();
-                (error.code, error.message)
+    }
+
+    /// Does what a state stands for, and returns the next one.
+    pub(super) async fn step(&mut self, state: State) -> State {
+        match state {
+            State::StreamingList => match self.streaming_list().await {
+                Ok(watch) => State::Watching(watch),
+                Err(error) => self.after_streaming_failed(error),
+            },
+            State::PagedList => match self.paged_list().await {
+                Ok(watch) => State::Watching(watch),
+                Err(error) => self.after(error.into(), State::Resuming),
+            },
+            State::Watching(mut watch) => {
+                let Err(stop) = self.pass_on_events(&mut watch).await;
+                self.close(watch);
+                self.after(stop, State::Reopening)
+            }
+            State::Reopening(version) => match self.source.watch(&version).await {
+                Ok(reply) => State::Watching(Watch::new(reply)),
+                Err(error) => self.after(error.into(), State::Reopening),
+            },
+            State::Resuming(version) => match self.resume(&version).await {
+                Ok(watch) => State::CatchingUp(watch),
+                Err(error) => self.after(error.into(), State::Resuming),
+            },
+            State::CatchingUp(mut watch) => match self.catch_up(&mut watch).await {
+                Ok(()) => {
+                    self.sink.report(Status::SYNCED);
+                    State::Watching(watch)
+                }
+                Err(stop) => {
+                    self.close(watch);
+                    self.after(stop, State::Resuming)
+                }
+            },
+            State::BackingOff(pause) => {
+                sleep(pause).await;
+                self.start()
+            }
+        }
+    }
+
+    /// The first state, and the one after any pause.
+    pub(super) fn start(&self) -> State {
+        match &self.position {
+            Some(version) => State::Resuming(version.clone()),
+            None if self.can_stream && !self.context.policy.read().paged => State::StreamingList,
+            None => State::PagedList,
+        }
+    }
+
+    /// The state after a step has stopped. `retry` makes the one that goes on at once, where that is allowed.
+    fn after(&mut self, stop: Stop, retry: fn(String) -> State) -> State {
+        let (failure, cause) = match stop {
+            Stop::Ended => (
+                Failure::Disconnected,
+                "the server keeps ending the watch".into(),
+            ),
+            Stop::Failed(error) => {
+                let failure = Failure::of(&error);
+                self.sink.failed(failure);
+                (failure, error.to_string())
             }
         };
-
-        if matches!(code, 404 | 410 | 504) {
-            self.resume = None;
+        if failure.needs_list() {
+            self.position = None;
         }
-        if code == 404 {
-            self.store.rediscover.notify_one();
-        }
-        match code {
+        let is_first = self.backoff.is_fresh();
+        let pause = self.backoff.fail();
+        match (failure, &self.position) {
             // One broken connection, taken up again at once, is no reason to fail reads.
-            0 if *failures == 1 && self.resume.is_some() => return,
-            403 => self.report(State::Forbidden, cause),
-            404 => self.report(State::NotFound, cause),
-            400 | 405 | 422 => self.report(State::Invalid, cause),
-            _ => self.report(State::Stale, cause),
+            (Failure::Disconnected, Some(version)) if is_first => retry(version.clone()),
+            _ => {
+                self.sink.report(Status::new(failure.state(), cause));
+                State::BackingOff(pause)
+            }
         }
-        let backoff = MIN_BACKOFF
-            .saturating_mul(1 << (*failures - 1).min(10))
-            .min(MAX_BACKOFF);
-        sleep(backoff.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
     }
 
-    fn report(&mut self, state: State, cause: String) {
-        self.synced = state == State::Synced;
-        self.store.report(&self.feed, Status::new(state, cause));
+    fn close(&mut self, watch: Watch) {
+        if watch.has_worked() {
+            self.backoff.reset();
+        }
     }
 
-    async fn follow(&mut self) -> Result<(), RequestError> {
-        if let Some(version) = self.resume.as_ref().filter(|_| !self.synced) {
-            self.source.require_version(version).await?;
-        }
-        let mut watch = match &self.resume {
-            Some(version) => self.source.watch(Some(version)).await?,
-            None => self.list().await?,
-        };
-        let since = *self.watching_since.insert(Instant::now());
+    async fn streaming_list(&mut self) -> Result<Watch, StreamingError> {
+        let mut reply = self.source.streaming_list().await?;
+        self.sink.begin_list();
+        let mut pacer = Pacer::default();
         loop {
-            while let Some(event) = watch.event()? {
-                self.apply(&event);
+            while let Some(end) = reply.next_arrived(|item| take_listed(&mut self.sink, item))? {
+                if let Some(version) = end? {
+                    self.finish_list(version);
+                    return Ok(Watch::new(reply));
+                }
             }
-            let read = timeout(
-                if self.synced {
-                    self.source.patience
-                } else {
-                    CAUGHT_UP
-                },
-                watch.read(),
-            )
-            .await;
-            match read {
-                Ok(more) if !more.clone()? => return Ok(()),
-                // Bookmarks come every minute, so this connection is dead, or the resource has none.
-                Err(_) if self.synced => return Ok(()),
-                Ok(_) if self.synced || since.elapsed() < SOUND_WATCH => {}
-                _ => self.report(State::Synced, String::new()),
+            let read = pacer.read_more(&mut reply);
+            if !within(self.source.patience, "the streaming list", read).await? {
+                return Err(StreamingError::EndedEarly);
             }
         }
     }
 
-    fn apply(&mut self, event: &Event<'_>) {
-        let (Event::Stored(object) | Event::Deleted(object) | Event::Bookmark(object)) = event;
-        match event {
-            Event::Stored(_) => self.store.put(&self.feed, object, &self.shape, None),
-            Event::Deleted(_) => self.store.delete(&self.feed, object, &self.shape),
-            Event::Bookmark(_) => self.store.bookmark(&self.feed, object),
-        }
-        self.resume =
-            Some(object.text("resourceVersion").into_owned()).filter(|version| !version.is_empty());
-    }
-
-    /// Lists, and returns a watch from the end of that list.
-    async fn list(&mut self) -> Result<Watch, RequestError> {
-        if self.can_stream && !self.store.context.policy.read().paged {
-            match self.streaming_list().await {
+    /// Falls back to pages: this once after a failure that may pass, and for good after a refusal.
+    fn after_streaming_failed(&mut self, error: StreamingError) -> State {
+        let resource = &self.source.format.served.name;
+        tracing::debug!(%resource, %error, "no streaming list");
+        match error {
+            StreamingError::Request(error) => match error.status() {
                 // A paged list would get the same answer.
-                Err(
-                    error @ RequestError {
-                        code: 401 | 403 | 404 | 429,
-                        ..
-                    },
-                ) => return Err(error),
-                Err(error) => {
-                    tracing::debug!(resource = %self.store.key.resource, %error, "no streaming list; paging instead");
-                    self.can_stream = matches!(error.code, 0 | 503 | 504);
+                Some(
+                    StatusCode::UNAUTHORIZED
+                    | StatusCode::FORBIDDEN
+                    | StatusCode::NOT_FOUND
+                    | StatusCode::TOO_MANY_REQUESTS,
+                ) => {
+                    return self.after(error.into(), State::Resuming);
                 }
-                watch => return watch,
-            }
+                None | Some(StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT) => {}
+                Some(_) => self.can_stream = false,
+            },
+            StreamingError::EndedEarly => {}
+            StreamingError::Ignored => self.can_stream = false,
         }
-        let source = self
-            .store
-            .source(self.source.format.clone(), &self.feed.namespace);
-        let version = source.list(self).await?;
-        // Opening the watch first keeps a view that may list but not watch from ever counting as synced.
-        let watch = self.source.watch(Some(&version)).await?;
-        self.finish_list(version);
-        Ok(watch)
+        State::PagedList
     }
 
-    async fn streaming_list(&mut self) -> Result<Watch, RequestError> {
-        let (mut watch, patience) = (self.source.watch(None).await?, self.source.patience);
-        self.accepted();
-        loop {
-            while let Some(event) = watch.event()? {
-                match event {
-                    Event::Stored(object) => self.object(&object),
-                    Event::Bookmark(mark) if ends_list(&mark) => {
-                        self.finish_list(mark.text("resourceVersion").into_owned());
-                        return Ok(watch);
-                    }
-                    // A server that ignores the request for a list sends an ordinary watch.
-                    _ => {
-                        return Err(RequestError {
-                            code: 501,
-                            message: "the list has no end".into(),
-                        });
-                    }
-                }
-            }
-            let read = timeout(patience, watch.read()).await;
-            if !read.map_err(|_| RequestError::timed_out("the streaming list", patience))?? {
-                return Err(RequestError::broken("the streaming list ended early"));
-            }
-        }
+    async fn paged_list(&mut self) -> Result<Watch, RequestError> {
+        let sink = &mut self.sink;
+        let list = self.source.list(|listed| match listed {
+            Listed::Accepted => sink.begin_list(),
+            Listed::Object(object) => sink.listed(object),
+        });
+        let version = list.await?;
+        // Opening the watch first keeps a view that may list but not watch from ever counting as synced.
+        let reply = self.source.watch(&version).await?;
+        self.finish_list(version);
+        Ok(Watch::new(reply))
     }
 
     fn finish_list(&mut self, version: String) {
-        self.store
-            .finish_list(&self.feed, self.list_number, version.parse().unwrap_or(0));
-        (self.resume, self.synced) = (Some(version), true);
+        self.sink.finish_list(version_number(&version));
+        self.position = Some(version);
+    }
+
+    async fn resume(&mut self, version: &str) -> Result<Watch, RequestError> {
+        self.source.require_version(version).await?;
+        Ok(Watch::new(self.source.watch(version).await?))
+    }
+
+    async fn pass_on_events(&mut self, watch: &mut Watch) -> Result<Infallible, Stop> {
+        loop {
+            self.pass_on_arrived(watch)?;
+            // Bookmarks come every minute. So after this long, the connection is dead or the resource has none.
+            let read = timeout(self.source.patience, watch.reply.read_more()).await;
+            let Ok(has_more) = read else {
+                return Err(Stop::Ended);
+            };
+            if !has_more? {
+                return Err(Stop::Ended);
+            }
+        }
+    }
+
+    async fn catch_up(&mut self, watch: &mut Watch) -> Result<(), Stop> {
+        while let Ok(has_more) = timeout(CAUGHT_UP, watch.reply.read_more()).await {
+            if !has_more? {
+                return Err(Stop::Ended);
+            }
+            self.pass_on_arrived(watch)?;
+            if watch.has_worked() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn pass_on_arrived(&mut self, watch: &mut Watch) -> Result<(), RequestError> {
+        while let Some(version) = watch
+            .reply
+            .next_arrived(|item| take_event(&mut self.sink, item))?
+        {
+            self.position = Some(version?).filter(|version| !version.is_empty());
+        }
+        Ok(())
     }
 }
 
-impl Sink for Reflector {
-    fn accepted(&mut self) {
-        self.synced = false;
-        self.list_number = self.store.begin_list(&self.feed);
-    }
-
-    fn object(&mut self, object: &Scanned<'_>) {
-        self.store
-            .put(&self.feed, object, &self.shape, Some(self.list_number));
+/// Passes on an item of a streaming list. At its end, it returns the list's resourceVersion.
+fn take_listed(sink: &mut impl Sink, item: Item<'_>) -> Result<Option<String>, StreamingError> {
+    match item {
+        Item::Stored(object) => {
+            sink.listed(object);
+            Ok(None)
+        }
+        Item::Bookmark {
+            version,
+            ends_list: true,
+        } => Ok(Some(version.into())),
+        Item::Error { status, message } => Err(RequestError::refused(status, message).into()),
+        _ => Err(StreamingError::Ignored),
     }
 }
 
-fn ends_list(bookmark: &Scanned<'_>) -> bool {
-    scan::members(bookmark.field("annotations")).any(|(key, _)| key == b"k8s.io/initial-events-end")
+/// Passes on an item of a watch, and returns its resourceVersion.
+fn take_event(sink: &mut impl Sink, item: Item<'_>) -> Result<String, RequestError> {
+    let version = match item {
+        Item::Stored(object) => {
+            sink.stored(object);
+            object.resource_version()
+        }
+        Item::Deleted(object) => {
+            sink.deleted(object);
+            object.resource_version()
+        }
+        Item::Bookmark { version, .. } => {
+            sink.bookmark(version_number(&version));
+            version
+        }
+        Item::Error { status, message } => return Err(RequestError::refused(status, message)),
+        Item::EndOfPage { .. } => return Err(out_of_place()),
+    };
+    Ok(version.into())
 }

@@ -1,0 +1,107 @@
+//! What the cache asks of an encoding.
+
+use std::borrow::Cow;
+
+use http::StatusCode;
+
+use crate::cache::{
+    record::{OwnerRef, Shape},
+    scope::Detail,
+};
+
+/// What a request is answered with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ReplyKind {
+    Object,
+    /// One page of a list.
+    Page,
+    Watch,
+}
+
+/// One encoding on the wire.
+pub(crate) trait Codec: Sync {
+    /// The `Accept` header of a request.
+    fn accept(&self, kind: ReplyKind, detail: Detail) -> &'static str;
+
+    /// A decoder for one reply.
+    fn decoder(&self, kind: ReplyKind) -> Box<dyn Decoder>;
+}
+
+/// Cuts one reply into items.
+pub(crate) trait Decoder: Send {
+    /// Decodes one piece from the start of `bytes`, and returns its length. If the piece is an item,
+    /// and not just framing, it goes to `emit`.
+    ///
+    /// After [`DecodeError::Incomplete`] nothing has been emitted, and the next call has the same
+    /// bytes with more behind them.
+    fn decode(
+        &mut self,
+        bytes: &[u8],
+        emit: &mut dyn FnMut(Item<'_>),
+    ) -> Result<usize, DecodeError>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum DecodeError {
+    #[error("the reply ends in the middle of a value")]
+    Incomplete,
+    #[error("the reply is not the {0} that was asked for")]
+    Malformed(&'static str),
+}
+
+/// One thing that a reply says.
+pub(crate) enum Item<'a> {
+    /// An object as it is stored: the answer to a get, an item of a list, or an event of a watch.
+    Stored(&'a dyn RawObject),
+    /// The last state of an object that is gone, or no longer selected.
+    Deleted(&'a dyn RawObject),
+    /// A watch has sent everything up to this resourceVersion.
+    Bookmark {
+        version: Cow<'a, str>,
+        ends_list: bool,
+    },
+    /// The last item of a page. The token is empty on the last page.
+    EndOfPage {
+        version: String,
+        continue_token: String,
+    },
+    /// The last item of a watch that has failed.
+    Error { status: StatusCode, message: String },
+}
+
+/// An object in the bytes that it came in. Each method reads only what it returns.
+pub(crate) trait RawObject {
+    fn identity(&self) -> Identity<'_>;
+
+    fn resource_version(&self) -> Cow<'_, str>;
+
+    fn metadata(&self) -> Metadata;
+
+    /// Appends the JSON of as much of it as `shape` keeps.
+    fn write_json(&self, shape: &Shape, out: &mut Vec<u8>);
+}
+
+/// What tells one state of one object from any other. A field that is absent is empty.
+pub(crate) struct Identity<'a> {
+    pub namespace: Cow<'a, str>,
+    pub name: Cow<'a, str>,
+    pub uid: Cow<'a, str>,
+    /// See [`version_number`].
+    pub version: u64,
+}
+
+/// The rest of what a record keeps unpacked.
+pub(crate) struct Metadata {
+    /// Keys and values in turn, each followed by a NUL.
+    pub labels: String,
+    pub owners: Vec<OwnerRef>,
+    pub generation: i64,
+    /// In seconds since 1970.
+    pub created: i64,
+    pub deleting: bool,
+}
+
+/// A resourceVersion as a number, or 0 from the rare aggregated API whose versions are not.
+pub(crate) fn version_number(text: &str) -> u64 {
+    text.parse().unwrap_or(0)
+}

@@ -1,0 +1,25 @@
+//! One packed object and its metadata.
+//!
+//! A [`Record`] never changes once it is made: a new state of its object is a new record. Stores,
+//! indexes, change queues and users' [`Entry`]s all share it through an `Arc`.
+
+mod body;
+mod decoded;
+mod delta;
+mod entry;
+mod format;
+mod objects;
+mod packed;
+pub(super) mod scan;
+
+pub(super) use self::{
+    body::{Body, Dictionary, Standalone},
+    entry::Access,
+    format::{Format, Shape},
+    packed::Record,
+};
+pub use self::{
+    entry::{Entry, Object},
+    objects::Objects,
+    packed::OwnerRef,
+};

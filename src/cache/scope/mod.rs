@@ -1,0 +1,24 @@
+//! What to follow: namespaces, selectors, how much of each object, and the plan of watches that
+//! follows from those. Nothing here does I/O.
+
+mod coverage;
+mod detail;
+mod fields;
+mod glob;
+mod label_grammar;
+mod labels;
+mod namespaces;
+pub(super) mod plan;
+mod policy;
+mod reach;
+mod request;
+
+pub(super) use self::{coverage::Coverage, detail::Detail, namespaces::ExistingNamespace};
+pub use self::{
+    fields::FieldSelector,
+    labels::LabelSelector,
+    namespaces::Namespaces,
+    policy::Policy,
+    reach::Reach,
+    request::{Mode, Scope},
+};

@@ -1,0 +1,214 @@
+//! Runs a store's watches. A change of the store starts reflectors, and what they report can change
+//! the plan again, so both directions are here.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    shared::Store,
+    state::{Concerned, FollowUp, Origin, Replan, StoreState, WatchId},
+};
+use crate::cache::{
+    State, Status,
+    codec::RawObject,
+    record::{Format, Shape},
+    watch::{Failure, Reflector, Sink},
+};
+
+impl Store {
+    /// Changes the subscribers or what is served, and brings the watches and statuses into line.
+    pub fn reconfigure<T>(self: &Arc<Self>, change: impl FnOnce(&mut StoreState) -> T) -> T {
+        let mut state = self.state.write();
+        let result = change(&mut state);
+        self.replan(&mut state, Replan::Ordinary);
+        result
+    }
+
+    pub(super) fn replan(self: &Arc<Self>, state: &mut StoreState, occasion: Replan) {
+        state.update_coverage(&self.key.resource, &self.context.policy.read());
+        state.update_watches(occasion, &|watch, format| {
+            self.start_reflector(watch, format)
+        });
+        self.publish(state, Concerned::Everyone);
+    }
+
+    fn start_reflector(
+        self: &Arc<Self>,
+        watch: WatchId,
+        format: Format,
+    ) -> Option<AbortOnDropHandle<()>> {
+        if !self.is_open() {
+            return None;
+        }
+        let store = self.clone();
+        // The feed is made in the task, as that takes the packer and the state is locked now.
+        let run = async move {
+            let context = store.context.clone();
+            let source = store.source(format.clone(), &watch.namespace);
+            Reflector::new(context, source, Feed::new(store, watch, &format))
+                .run()
+                .await;
+        };
+        Some(AbortOnDropHandle::new(self.context.runtime.spawn(run)))
+    }
+}
+
+/// The sink through which one watch writes to its store.
+pub(crate) struct Feed {
+    store: Arc<Store>,
+    watch: WatchId,
+    shape: Arc<Shape>,
+    /// The number of the list that is under way, or was last.
+    list: u32,
+}
+
+impl Feed {
+    fn new(store: Arc<Store>, watch: WatchId, format: &Format) -> Self {
+        let shape = store.packer.lock().shape(format);
+        Self {
+            store,
+            watch,
+            shape,
+            list: 0,
+        }
+    }
+
+    /// A feed in the name of the watch with this key, for a store that runs no reflectors.
+    #[cfg(feature = "testing")]
+    pub fn by_hand(store: &Arc<Store>, key: &str) -> Option<Self> {
+        let state = store.state.read();
+        let slot = state.watches.get(key)?;
+        let watch = WatchId {
+            serial: slot.serial,
+            namespace: key.into(),
+        };
+        let format = slot.format.clone();
+        drop(state);
+        Some(Self::new(store.clone(), watch, &format))
+    }
+
+    fn follow_up(&self, state: &mut StoreState, follow_up: FollowUp) {
+        match follow_up {
+            FollowUp::Nothing => {}
+            FollowUp::Statuses => self
+                .store
+                .publish(state, Concerned::ServedBy(&self.watch.namespace)),
+            FollowUp::Watches(occasion) => self.store.replan(state, occasion),
+        }
+    }
+
+    /// Applies one event, and wakes those who wait for the watch to reach a version.
+    fn apply_event(&self, version: u64, change: impl FnOnce(&mut StoreState)) {
+        let mut state = self.store.state.write();
+        change(&mut state);
+        state.advance(&self.watch, version);
+        drop(state);
+        self.store.progressed.notify_waiters();
+    }
+
+    /// An object with no name cannot be kept, and counts as an error.
+    fn has_name(&self, name: &str) -> bool {
+        if name.is_empty() {
+            self.store.errors.fetch_add(1, Relaxed);
+        }
+        !name.is_empty()
+    }
+
+    /// Logs what is news: each new state, and each new cause until the first list.
+    fn log(&self, state: &StoreState, status: &Status) {
+        let slot = state.watches.get(&self.watch.namespace);
+        let Some(slot) =
+            slot.filter(|slot| slot.serial == self.watch.serial && slot.status != *status)
+        else {
+            return;
+        };
+        let resource = &self.store.key.resource;
+        let namespace = &self.watch.namespace;
+        if status.state == State::Synced {
+            tracing::info!(%resource, namespace, "the watch is back");
+        } else if status.state != slot.status.state || slot.listed_at.is_none() {
+            tracing::warn!(%resource, namespace, cause = status.message, "cannot watch");
+        }
+    }
+}
+
+impl Sink for Feed {
+    fn begin_list(&mut self) {
+        let mut state = self.store.state.write();
+        let follow_up = state.begin_list(&self.watch);
+        self.follow_up(&mut state, follow_up);
+        self.list = state.next_list_number();
+    }
+
+    fn listed(&mut self, object: &dyn RawObject) {
+        let identity = object.identity();
+        if !self.has_name(&identity.name) {
+            return;
+        }
+        let is_wanted =
+            self.store
+                .state
+                .read()
+                .wants_listed(&self.watch, self.list, &identity, &self.shape);
+        if is_wanted {
+            let record = Arc::new(self.store.packer.lock().pack(object, &self.shape));
+            self.store
+                .state
+                .write()
+                .put(&self.watch, &record, Origin::List(self.list));
+        }
+    }
+
+    fn finish_list(&mut self, version: u64) {
+        let mut state = self.store.state.write();
+        if state.has_listed(&self.watch) {
+            self.store.relists.fetch_add(1, Relaxed);
+        }
+        let follow_up = state.finish_list(&self.watch, self.list, version);
+        self.follow_up(&mut state, follow_up);
+    }
+
+    fn stored(&mut self, object: &dyn RawObject) {
+        let record = Arc::new(self.store.packer.lock().pack(object, &self.shape));
+        if self.has_name(record.name()) {
+            self.apply_event(record.version, |state| {
+                state.put(&self.watch, &record, Origin::Event)
+            });
+        }
+    }
+
+    fn deleted(&mut self, object: &dyn RawObject) {
+        let last = Arc::new(self.store.packer.lock().plain(object, &self.shape));
+        self.apply_event(last.version, |state| state.delete(&self.watch, &last));
+    }
+
+    /// Bookmarks come about once a minute, which also makes them the time to tidy up. One watch
+    /// does that for the whole store.
+    fn bookmark(&mut self, version: u64) {
+        let mut is_first_watch = false;
+        self.apply_event(version, |state| {
+            is_first_watch = state.watches.keys().next() == Some(&self.watch.namespace);
+            if is_first_watch {
+                state.table.forget_empty_namespaces();
+            }
+        });
+        if is_first_watch {
+            self.store.packer.lock().sweep();
+        }
+    }
+
+    fn failed(&mut self, failure: Failure) {
+        self.store.errors.fetch_add(1, Relaxed);
+        if failure == Failure::NotFound {
+            self.store.rediscover.notify_one();
+        }
+    }
+
+    fn report(&mut self, status: Status) {
+        let mut state = self.store.state.write();
+        self.log(&state, &status);
+        let follow_up = state.report(&self.watch, status);
+        self.follow_up(&mut state, follow_up);
+    }
+}

@@ -1,0 +1,124 @@
+//! One index over one table, and the orders in which records are kept.
+
+use std::{
+    borrow::Borrow,
+    cmp::Ordering,
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Weak},
+};
+
+use super::query::{Index, Indexer};
+use crate::cache::record::Record;
+
+/// A record is in `by_key` under exactly the keys that `keys` has for it, and no set there is empty.
+pub(crate) struct IndexTable {
+    /// Dead once the user has dropped the last clone of the [`Index`].
+    indexer: Weak<Indexer>,
+    by_key: HashMap<Arc<str>, BTreeSet<ByPath>>,
+    /// The keys of each record, by its address, so that removing it decodes nothing.
+    keys: HashMap<usize, Box<[Arc<str>]>>,
+}
+
+impl IndexTable {
+    pub(super) fn build<'a>(index: &Index, records: impl Iterator<Item = &'a Arc<Record>>) -> Self {
+        let mut table = Self {
+            indexer: Arc::downgrade(&index.0),
+            by_key: HashMap::new(),
+            keys: HashMap::new(),
+        };
+        for record in records {
+            table.insert(&index.0, record);
+        }
+        table
+    }
+
+    pub(super) fn is_for(&self, index: &Index) -> bool {
+        self.indexer.as_ptr() == Arc::as_ptr(&index.0)
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&BTreeSet<ByPath>> {
+        self.by_key.get(key)
+    }
+
+    /// Follows one change of the table. Returns false if the index is no longer in use.
+    pub(super) fn update(&mut self, old: Option<&Arc<Record>>, new: Option<&Arc<Record>>) -> bool {
+        let Some(indexer) = self.indexer.upgrade() else {
+            return false;
+        };
+        if let Some(old) = old {
+            self.remove(old);
+        }
+        if let Some(new) = new {
+            self.insert(&indexer, new);
+        }
+        true
+    }
+
+    fn insert(&mut self, indexer: &Indexer, record: &Arc<Record>) {
+        let keys = indexer.keys(record);
+        if keys.is_empty() {
+            return;
+        }
+        let mut shared_keys = Vec::with_capacity(keys.len());
+        for key in keys {
+            let entry = self.by_key.entry(key.into());
+            shared_keys.push(entry.key().clone());
+            entry.or_default().insert(ByPath(record.clone()));
+        }
+        self.keys
+            .insert(Arc::as_ptr(record).addr(), shared_keys.into());
+    }
+
+    fn remove(&mut self, record: &Arc<Record>) {
+        let Some(keys) = self.keys.remove(&Arc::as_ptr(record).addr()) else {
+            return;
+        };
+        for key in keys {
+            // An index function may give one key twice.
+            let Some(records) = self.by_key.get_mut(&key) else {
+                continue;
+            };
+            records.remove(&ByPath(record.clone()));
+            if records.is_empty() {
+                self.by_key.remove(&key);
+            }
+        }
+    }
+}
+
+/// Declares a record that is ordered by a key of its own, so that a set needs no copy of that key.
+macro_rules! ordered {
+    ($name:ident, |$record:ident| $key:expr) => {
+        pub(super) struct $name(pub Arc<Record>);
+
+        impl Ord for $name {
+            fn cmp(&self, other: &Self) -> Ordering {
+                let [ours, theirs] = [&self.0, &other.0].map(|$record| $key);
+                ours.cmp(&theirs)
+            }
+        }
+
+        impl PartialOrd for $name {
+            fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+                Some(self.cmp(other))
+            }
+        }
+
+        impl PartialEq for $name {
+            fn eq(&self, other: &Self) -> bool {
+                self.cmp(other).is_eq()
+            }
+        }
+
+        impl Eq for $name {}
+    };
+}
+
+ordered!(ByName, |record| record.name());
+ordered!(ByPath, |record| (&*record.namespace, record.name()));
+
+impl Borrow<str> for ByName {
+    fn borrow(&self) -> &str {
+        self.0.name()
+    }
+}

@@ -1,0 +1,205 @@
+//! What one watch does to the state: lists, events and changes of its status.
+//!
+//! A relist needs no second table. It marks each record that it meets with its own number, and at
+//! its end removes the records that lack that mark.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use tokio::time::Instant;
+
+use super::{
+    data::{StoreState, WatchId},
+    replan::Replan,
+};
+use crate::cache::{
+    State, Status,
+    codec::Identity,
+    record::{Record, Shape},
+    scope::plan::{WIDE, WideAccess},
+    store::{change_queue::Exit, subscriber::Transition},
+};
+
+/// Where a record comes from.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    /// The list of this number.
+    List(u32),
+    Event,
+}
+
+/// What has to be worked out anew after a watch's status has changed, before the lock is released.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[must_use]
+pub(crate) enum FollowUp {
+    Nothing,
+    Statuses,
+    /// The server's word on the wide watch decides which others are needed.
+    Watches(Replan),
+}
+
+impl StoreState {
+    pub fn report(&mut self, watch: &WatchId, status: Status) -> FollowUp {
+        if self.slot(watch).is_none_or(|slot| slot.status == status) {
+            return FollowUp::Nothing;
+        }
+        let state = status.state;
+        self.set_status(watch, status);
+        match state {
+            State::Synced => self.set_wide_access(watch, WideAccess::Allowed, Replan::Ordinary),
+            State::Forbidden => {
+                self.set_wide_access(watch, WideAccess::Forbidden, Replan::Ordinary)
+            }
+            _ => FollowUp::Statuses,
+        }
+    }
+
+    /// Notes that the server has accepted a list.
+    pub fn begin_list(&mut self, watch: &WatchId) -> FollowUp {
+        let Some(slot) = self.slot(watch) else {
+            return FollowUp::Nothing;
+        };
+        slot.inherited.clear();
+        // A list is no proof of the right to watch, so a refusal stands until that is open too.
+        if slot.status.state == State::Forbidden {
+            return FollowUp::Statuses;
+        }
+        self.set_status(watch, Status::new(State::Stale, "listing"));
+        self.set_wide_access(watch, WideAccess::Allowed, Replan::WideListBegins)
+    }
+
+    /// A number to mark a list's records with, which no recent list has had.
+    pub fn next_list_number(&mut self) -> u32 {
+        self.next_serial() as u32
+    }
+
+    /// Removes what the list did not hold, and marks the watch synced.
+    pub fn finish_list(&mut self, watch: &WatchId, list: u32, version: u64) -> FollowUp {
+        let Some(slot) = self.slot(watch) else {
+            return FollowUp::Nothing;
+        };
+        slot.held = Some(slot.format.clone());
+        slot.progress = version;
+        slot.listed_at = Some(Instant::now());
+        self.set_status(watch, Status::SYNCED);
+
+        let watches = &self.watches;
+        let is_ours = |namespace: &str| {
+            let key = if watches.contains_key(namespace) {
+                namespace
+            } else {
+                WIDE
+            };
+            key == watch.namespace
+        };
+        let inherited = &watches[&watch.namespace].inherited;
+        let is_newer_than_list = |record: &Record| {
+            record.version > version && inherited.contains_key(&*record.namespace)
+        };
+        let missed = self.table.extract(is_ours, |record| {
+            record.listed.load(Relaxed) != list && !is_newer_than_list(record)
+        });
+        self.announce_exits(&missed, self.exit);
+        self.set_wide_access(watch, WideAccess::Allowed, Replan::Ordinary)
+    }
+
+    /// Whether the table has ever held all of this watch's objects.
+    pub fn has_listed(&mut self, watch: &WatchId) -> bool {
+        self.slot(watch).is_some_and(|slot| slot.held.is_some())
+    }
+
+    /// Whether a listed object has to be packed and stored. If not, the record that the table has
+    /// for it gets the list's mark. This takes only the read lock, and in a relist is all that most objects need.
+    pub fn wants_listed(
+        &self,
+        watch: &WatchId,
+        list: u32,
+        object: &Identity<'_>,
+        shape: &Arc<Shape>,
+    ) -> bool {
+        if !self.writes(watch, &object.namespace) {
+            return false;
+        }
+        let known = self.table.get(&object.namespace, &object.name);
+        let known = known.filter(|known| Arc::ptr_eq(&known.shape, shape));
+        let is_known = known.is_some_and(|known| known.is_at(&object.uid, object.version));
+        if !is_known && self.is_news(&object.namespace, object.version) {
+            return true;
+        }
+        if let Some(known) = known {
+            known.listed.store(list, Relaxed);
+        }
+        false
+    }
+
+    pub fn put(&mut self, watch: &WatchId, new: &Arc<Record>, origin: Origin) {
+        if let Origin::List(number) = origin {
+            new.listed.store(number, Relaxed);
+        }
+        if self.writes(watch, &new.namespace) && self.is_news(&new.namespace, new.version) {
+            let old = self.table.put(new.clone());
+            self.announce(&Transition {
+                old: old.as_ref(),
+                new: Some(new),
+                last: None,
+                exit: Exit::Deleted,
+                listed: origin != Origin::Event,
+            });
+        }
+    }
+
+    /// `last` is the object's final state.
+    pub fn delete(&mut self, watch: &WatchId, last: &Arc<Record>) {
+        if self.writes(watch, &last.namespace) && self.is_news(&last.namespace, last.version) {
+            let old = self.table.remove(&last.namespace, last.name());
+            self.announce(&Transition {
+                old: old.as_ref(),
+                new: None,
+                last: Some(last),
+                exit: self.exit,
+                listed: false,
+            });
+        }
+    }
+
+    /// Notes that a watch has applied every change up to `version`.
+    pub fn advance(&mut self, watch: &WatchId, version: u64) {
+        if let Some(slot) = self.slot(watch) {
+            slot.progress = version;
+        }
+    }
+
+    /// Whether this watch is the one that writes to this namespace.
+    fn writes(&self, watch: &WatchId, namespace: &str) -> bool {
+        self.route(namespace)
+            .is_some_and(|slot| slot.serial == watch.serial)
+    }
+
+    /// False for a version that the namespace's earlier watch had already applied.
+    fn is_news(&self, namespace: &str, version: u64) -> bool {
+        let applied = self
+            .route(namespace)
+            .and_then(|slot| slot.inherited.get(namespace));
+        applied.is_none_or(|applied| version > *applied)
+    }
+
+    fn set_status(&mut self, watch: &WatchId, status: Status) {
+        let revision = self.next_serial();
+        if let Some(slot) = self.slot(watch) {
+            slot.status = status;
+            slot.revision = revision;
+        }
+    }
+
+    fn set_wide_access(
+        &mut self,
+        watch: &WatchId,
+        access: WideAccess,
+        occasion: Replan,
+    ) -> FollowUp {
+        if watch.namespace != WIDE || self.wide_access == access {
+            return FollowUp::Statuses;
+        }
+        self.wide_access = access;
+        FollowUp::Watches(occasion)
+    }
+}

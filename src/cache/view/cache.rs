@@ -1,0 +1,344 @@
+//! The cache as a whole: its stores, its policy, stopping and starting, and its figures.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures::{Stream, StreamExt, stream::BoxStream};
+use kube::{Api, core::DynamicObject};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::{
+    cache::{
+        Error, Policy, State, Status,
+        codec::Packer,
+        store::{Demand, Exit, Store, StoreKey, StoreState, SubscriberId},
+        watch::Context,
+    },
+    connection::{Connection, DiscoveryError, ResourceName, writes::Write},
+};
+
+/// A little more than the minute between two bookmarks.
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(75);
+
+/// The cache of one cluster. Clones share everything.
+///
+/// ```no_run
+/// use watchkeeper::{cache::{Cache, Scope}, connection::{Connection, Credentials}};
+///
+/// # async fn demo() -> Result<(), Box<dyn std::error::Error>> {
+/// let cache = Cache::new(Connection::open(Credentials::infer()).await?);
+/// let rollouts = cache.follow_resource("rollouts.argoproj.io".parse()?, Scope::all());
+/// cache.synced(std::time::Duration::from_secs(30)).await?;
+/// println!("{} rollouts", rollouts.count());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Cache(Arc<Inner>);
+
+struct Inner {
+    context: Arc<Context>,
+    /// Each has a subscriber. It is held while one joins or leaves, so that none joins a store that
+    /// is closing. [`Store`] has the order of all locks.
+    stores: Mutex<Vec<Arc<Store>>>,
+    /// Told after the status or the scope of any of their subscribers has changed, or one has left.
+    any_status_changed: watch::Sender<()>,
+}
+
+/// The figures of one resource, over all of its watches.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Objects held.
+    pub objects: usize,
+    /// Their packed size, without what they share.
+    pub bytes: usize,
+    /// Watches that are open or being retried.
+    pub watches: usize,
+    /// Whether every view of the resource can be read.
+    pub synced: bool,
+    /// Lists after the first.
+    pub relists: u64,
+    /// Failed lists and watches.
+    pub errors: u64,
+}
+
+impl Cache {
+    /// An empty, running cache. Call it inside a tokio runtime, where its watches will run.
+    pub fn new(connection: Connection) -> Self {
+        Self::with_patience(connection, DEFAULT_PATIENCE)
+    }
+
+    /// Like [`new`](Self::new), with the time that a page of a list may take and that a watch may
+    /// be silent before it is opened again. The default is 75 s.
+    pub fn with_patience(connection: Connection, patience: Duration) -> Self {
+        Self(Arc::new(Inner {
+            context: Context::new(connection, patience).into(),
+            stores: Mutex::default(),
+            any_status_changed: watch::Sender::new(()),
+        }))
+    }
+
+    /// The connection that it reads from.
+    pub fn connection(&self) -> &Connection {
+        &self.0.context.connection
+    }
+
+    /// Limits what is cached, for present and future views.
+    pub fn set_policy(&self, policy: Policy) {
+        let before = std::mem::replace(&mut *self.0.context.policy.write(), policy.clone());
+        if before != policy {
+            for store in self.stores() {
+                store.reconfigure(|_| ());
+            }
+        }
+    }
+
+    /// kube's own client for any resource, for live lists and watches, in a namespace or in all.
+    ///
+    /// # Errors
+    /// When the resource is not served, or discovery fails.
+    pub async fn api(
+        &self,
+        resource: &ResourceName,
+        namespace: Option<&str>,
+    ) -> Result<Api<DynamicObject>, DiscoveryError> {
+        let served = self.connection().discovery().resource(resource).await?;
+        let client = self.connection().client();
+        Ok(match namespace {
+            Some(namespace) if served.namespaced => {
+                Api::namespaced_with(client, namespace, &served.api_resource())
+            }
+            _ => Api::all_with(client, &served.api_resource()),
+        })
+    }
+
+    /// Waits until every view can be read, but for those from [`live_resource`](Self::live_resource).
+    ///
+    /// # Errors
+    /// When `timeout` passes first. The error names the resources that are behind, and why.
+    pub async fn synced(&self, timeout: Duration) -> Result<(), Error> {
+        let behind = || {
+            let worst = |store: Arc<Store>| {
+                Some((
+                    store.key.resource.clone(),
+                    worst_unready(&store.state.read())?,
+                ))
+            };
+            self.stores().into_iter().filter_map(worst).collect()
+        };
+        until_none_behind(timeout, self.status_changes(), behind).await
+    }
+
+    /// Yields after the status or the scope of any view has changed, but for those from
+    /// [`live_resource`](Self::live_resource). Changes in a burst are merged.
+    /// [`View::status_changes`](super::View::status_changes) wakes for just one.
+    pub fn status_changes(&self) -> BoxStream<'static, ()> {
+        crate::ticks(&self.0.any_status_changed).boxed()
+    }
+
+    /// Closes every watch and waits until they are closed. Views keep their objects and turn stale.
+    pub async fn stop(&self) {
+        let context = &self.0.context;
+        context.set_running(false);
+        let has_synced_watch = |state: &StoreState| {
+            state
+                .watches
+                .values()
+                .any(|slot| slot.status.state == State::Synced)
+        };
+        let stopped = async {
+            context.idle().await;
+            for store in self.stores() {
+                store
+                    .until(|state| !has_synced_watch(state) || !store.is_open())
+                    .await;
+            }
+        };
+        tokio::select! {
+            () = stopped => {}
+            () = context.running_is(true) => {}
+        }
+    }
+
+    /// Stops the cache when `signal` resolves.
+    pub fn stop_on(&self, signal: impl Future<Output = ()> + Send + 'static) {
+        let context = Arc::downgrade(&self.0.context);
+        // The stream ends with the cache, and so does this task.
+        let cache_dropped = self.status_changes().count();
+        self.0.context.runtime.spawn(async move {
+            tokio::select! {
+                () = signal => {}
+                _ = cache_dropped => return,
+            }
+            if let Some(context) = context.upgrade() {
+                context.set_running(false);
+            }
+        });
+    }
+
+    /// Opens the watches again after [`stop`](Self::stop). Listeners get what they missed.
+    pub fn start(&self) {
+        self.0.context.set_running(true);
+    }
+
+    /// The figures of every followed resource.
+    pub fn stats(&self) -> BTreeMap<ResourceName, Stats> {
+        let mut all = BTreeMap::new();
+        for store in self.stores() {
+            let stats = all.entry(store.key.resource.clone()).or_insert(Stats {
+                synced: true,
+                ..Stats::default()
+            });
+            stats.relists += store.relists.load(Relaxed);
+            stats.errors += store.errors.load(Relaxed);
+            let state = store.state.read();
+            stats.objects += state.table.objects();
+            stats.bytes += state.table.bytes();
+            stats.watches += state.watches.len();
+            stats.synced &= worst_unready(&state).is_none();
+        }
+        all
+    }
+
+    /// Stops, drops every object, and makes every read fail with `cause`.
+    pub(crate) async fn abandon(&self, cause: &str) {
+        self.0.context.abandoned.get_or_init(|| cause.into());
+        self.stop().await;
+        for store in self.stores() {
+            store.close();
+            store.reconfigure(|state| {
+                state.clear(Exit::Unfollowed);
+                state.served = Err(Status::new(State::Invalid, cause));
+            });
+            *store.packer.lock() = Packer::default();
+        }
+    }
+
+    /// Resolves once every view that will ever show a write does.
+    pub(crate) async fn shown(&self, write: &Write) {
+        if write.server != self.connection().transport().id() {
+            return;
+        }
+        for store in self.stores() {
+            if store.key.resource == write.resource {
+                store.shown(write).await;
+            }
+        }
+    }
+
+    fn stores(&self) -> Vec<Arc<Store>> {
+        self.0.stores.lock().clone()
+    }
+
+    fn new_store(&self, key: StoreKey) -> Arc<Store> {
+        Store::new(
+            key,
+            self.0.context.clone(),
+            Some(self.0.any_status_changed.clone()),
+        )
+    }
+
+    /// Subscribes to a store that can serve this demand, which is made if there is none.
+    pub(super) fn join(&self, key: StoreKey, demand: Demand) -> (Arc<Store>, SubscriberId) {
+        let mut stores = self.0.stores.lock();
+        let fits = |store: &&Arc<Store>| store.key == key && store.state.read().can_serve(&demand);
+        if let Some(store) = stores.iter().find(fits) {
+            let id = store.reconfigure(|state| {
+                if state.pinned.is_none() && demand.version.is_some() {
+                    store.rediscover.notify_one();
+                }
+                state.subscribe(demand)
+            });
+            return (store.clone(), id);
+        }
+        let store = self.new_store(key);
+        let id = store.reconfigure(|state| state.subscribe(demand));
+        store.open();
+        stores.push(store.clone());
+        (store, id)
+    }
+
+    /// Ends a subscription, and the store with its last one.
+    pub(super) fn leave(&self, store: &Arc<Store>, id: SubscriberId) {
+        let mut stores = self.0.stores.lock();
+        let is_unused = store.reconfigure(|state| {
+            state.subscribers.remove(&id);
+            state.subscribers.is_empty()
+        });
+        if is_unused {
+            store.close();
+            stores.retain(|other| !Arc::ptr_eq(other, store));
+        }
+        self.0.any_status_changed.send_replace(());
+    }
+
+    /// An empty store for one live view, of which the cache knows nothing. So making and dropping
+    /// such a view takes no shared lock, and wakes nobody.
+    pub(super) fn detached_store(
+        &self,
+        key: StoreKey,
+        demand: Demand,
+    ) -> (Arc<Store>, SubscriberId) {
+        let known = self.connection().discovery().known_resource(&key.resource);
+        let store = Store::new(key, self.0.context.clone(), None);
+        let id = store.reconfigure(|state| {
+            if let Some(served) = known {
+                state.served = Ok(served);
+            }
+            state.subscribe(demand)
+        });
+        store.open();
+        (store, id)
+    }
+
+    /// The store with this key, which from now on runs no watches.
+    #[cfg(feature = "testing")]
+    pub(super) fn store_to_fill(&self, key: StoreKey) -> Arc<Store> {
+        let mut stores = self.0.stores.lock();
+        if let Some(store) = stores.iter().find(|store| store.key == key) {
+            store.close();
+            return store.clone();
+        }
+        let store = self.new_store(key);
+        stores.push(store.clone());
+        store
+    }
+}
+
+/// The worst status among a store's subscribers, unless all of them can be read.
+fn worst_unready(state: &StoreState) -> Option<Status> {
+    let statuses = state
+        .subscribers
+        .values()
+        .map(|subscriber| &subscriber.assessment.status);
+    statuses
+        .filter(|status| !status.state.is_ready())
+        .max_by_key(|status| status.state)
+        .cloned()
+}
+
+/// Asks `behind` after each of the `changes`, until it names nothing.
+pub(super) async fn until_none_behind(
+    timeout: Duration,
+    mut changes: impl Stream<Item = ()> + Unpin,
+    behind: impl Fn() -> Vec<(ResourceName, Status)>,
+) -> Result<(), Error> {
+    let caught_up = async { while !behind().is_empty() && changes.next().await.is_some() {} };
+    match tokio::time::timeout(timeout, caught_up).await {
+        Ok(()) => Ok(()),
+        Err(_) => Err(Error::Timeout {
+            waited: timeout,
+            behind: behind(),
+        }),
+    }
+}
+
+impl std::fmt::Debug for Cache {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_map().entries(self.stats()).finish()
+    }
+}

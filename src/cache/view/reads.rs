@@ -1,0 +1,131 @@
+//! A view's reads. Each is answered in full or fails: from the store under one lock, or by the server.
+
+use std::sync::Arc;
+
+use super::View;
+use crate::cache::{
+    Entry, Error, Index, Object, Objects, Query, State,
+    store::{StoreState, Subscriber},
+};
+
+impl<K> View<K> {
+    /// One object from the cache, still packed.
+    ///
+    /// # Errors
+    /// When its namespace is not followed, not synced or not cached.
+    pub fn entry(&self, namespace: &str, name: &str) -> Result<Option<Entry<K>>, Error> {
+        self.handle.inspect(|state, subscriber| {
+            let namespace = state.locate(namespace);
+            self.require_readable(state, subscriber, Some(namespace))?;
+            let record = state.table.get(namespace, name);
+            Ok(record.map(|record| self.entry_of(record.clone())))
+        })
+    }
+
+    /// Objects from the cache, still packed, in order of namespace and name.
+    ///
+    /// # Errors
+    /// When a namespace that the query touches is not followed, not synced or not cached, or an
+    /// index needs more than the metadata that the view holds.
+    pub fn entries(&self, query: &Query) -> Result<Vec<Entry<K>>, Error> {
+        for (index, _) in &query.lookups {
+            self.build_index(index)?;
+        }
+        self.handle.inspect(|state, subscriber| {
+            let namespace = query
+                .namespace
+                .as_deref()
+                .map(|namespace| state.locate(namespace));
+            self.require_readable(state, subscriber, namespace)?;
+            let mut entries = Vec::new();
+            let covers = |namespace: &str| subscriber.coverage.contains(namespace);
+            state.table.select(query, namespace, covers, |record| {
+                entries.push(self.entry_of(record.clone()))
+            });
+            Ok(entries)
+        })
+    }
+
+    /// Like [`entries`](Self::entries), but asks the server if the view is uncached or live.
+    ///
+    /// # Errors
+    /// As for `entries`, or when the server does not answer.
+    pub async fn read(&self, query: &Query) -> Result<Vec<Entry<K>>, Error> {
+        if self.asks_server() {
+            // Boxed, so that the future of every cached read is not as large as that of a request.
+            Box::pin(self.list_live(query)).await
+        } else {
+            self.entries(query)
+        }
+    }
+
+    /// Like [`entry`](Self::entry), but asks the server if the view is uncached or live.
+    ///
+    /// # Errors
+    /// As for `entry`, or when the server does not answer.
+    pub async fn read_one(&self, namespace: &str, name: &str) -> Result<Option<Entry<K>>, Error> {
+        if self.asks_server() {
+            Box::pin(self.get_live(namespace, name)).await
+        } else {
+            self.entry(namespace, name)
+        }
+    }
+
+    /// Builds an index now, rather than in the first query that uses it.
+    ///
+    /// # Errors
+    /// When the index needs more than the metadata that the view holds.
+    pub fn build_index(&self, index: &Index) -> Result<(), Error> {
+        self.require_body(index.0.needs_body)?;
+        self.handle.store.build_index(index);
+        Ok(())
+    }
+
+    fn asks_server(&self) -> bool {
+        self.reads_live || !self.is_cached()
+    }
+
+    /// Fails unless the store can answer for one namespace, or without one for all.
+    fn require_readable(
+        &self,
+        state: &StoreState,
+        subscriber: &Subscriber,
+        namespace: Option<&str>,
+    ) -> Result<(), Error> {
+        let status = match namespace {
+            Some(namespace) => &state
+                .status_in(subscriber, namespace)
+                .ok_or_else(|| self.not_followed(namespace))?,
+            None => &subscriber.assessment.status,
+        };
+        // Stale outranks syncing in the overall status, and must not hide a namespace that never synced.
+        let is_whole = || namespace.is_some() || state.is_whole(subscriber);
+        match status.state {
+            State::Synced => Ok(()),
+            State::Stale if self.accepts_stale && is_whole() => Ok(()),
+            _ => Err(Error::unready(self.resource(), status)),
+        }
+    }
+}
+
+impl<K: Object> View<K> {
+    /// One object, or `None` if it does not exist.
+    ///
+    /// # Errors
+    /// As for [`read_one`](Self::read_one), or when the view holds too little for `K` or the object
+    /// does not fit it.
+    pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>, Error> {
+        self.require_body(!K::metadata_api())?;
+        let entry = self.read_one(namespace, name).await?;
+        entry.map(|entry| entry.object()).transpose()
+    }
+
+    /// The objects that a query selects. One that does not fit `K` is set aside in the result.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read), or when the view holds too little for `K`.
+    pub async fn list(&self, query: &Query) -> Result<Objects<K>, Error> {
+        self.require_body(!K::metadata_api())?;
+        Ok(Objects::decode(&self.read(query).await?))
+    }
+}

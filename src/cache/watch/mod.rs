@@ -1,0 +1,21 @@
+//! Talks to the server: lists and watches, and the reflector that keeps a [`Sink`] equal to one
+//! collection. Nothing here knows of stores or views.
+
+mod backoff;
+mod context;
+mod failure;
+mod reflector;
+#[cfg(test)]
+mod reflector_tests;
+mod reply;
+mod sink;
+mod source;
+
+pub(super) use self::{
+    backoff::Backoff,
+    context::Context,
+    failure::Failure,
+    reflector::Reflector,
+    sink::Sink,
+    source::{Listed, Source},
+};

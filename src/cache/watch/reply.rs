@@ -1,0 +1,149 @@
+//! A reply as it arrives, cut into items by a codec. It holds no more than a few objects at a time.
+
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use kube::client::Body;
+use tokio::time::{Instant, sleep_until};
+
+use crate::{
+    cache::codec::{DecodeError, Decoder, Item},
+    connection::RequestError,
+};
+
+/// A list is decoded in pieces of this size, so that few items straddle two and are scanned twice.
+const PIECE_BYTES: usize = 128 * 1024;
+/// Far above the 1.5 MiB that etcd stores, also after escaping.
+const MAX_OBJECT_MIB: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the server sent an object of more than {MAX_OBJECT_MIB} MiB")]
+struct TooLarge;
+
+pub(crate) struct Reply {
+    body: Body,
+    decoder: Box<dyn Decoder>,
+    buffer: Vec<u8>,
+    /// How much of `buffer` has been decoded.
+    decoded: usize,
+}
+
+impl Reply {
+    pub(super) fn new(body: Body, decoder: Box<dyn Decoder>) -> Self {
+        Self {
+            body,
+            decoder,
+            buffer: Vec::new(),
+            decoded: 0,
+        }
+    }
+
+    fn pending(&self) -> &[u8] {
+        &self.buffer[self.decoded..]
+    }
+
+    /// Gives the next item to `take`, or returns `None` if it has not arrived in full.
+    pub(super) fn next_arrived<T>(
+        &mut self,
+        mut take: impl FnMut(Item<'_>) -> T,
+    ) -> Result<Option<T>, RequestError> {
+        let mut taken = None;
+        while taken.is_none() {
+            match self
+                .decoder
+                .decode(&self.buffer[self.decoded..], &mut |item| {
+                    taken = Some(take(item))
+                }) {
+                Ok(length) => self.decoded += length,
+                Err(DecodeError::Incomplete) => break,
+                Err(malformed) => return Err(RequestError::bad_reply(malformed)),
+            }
+        }
+        Ok(taken)
+    }
+
+    /// Waits for the next item, which has to come, and gives it to `take`.
+    pub(super) async fn next<T>(
+        &mut self,
+        mut take: impl FnMut(Item<'_>) -> T,
+    ) -> Result<T, RequestError> {
+        loop {
+            if let Some(taken) = self.next_arrived(&mut take)? {
+                return Ok(taken);
+            }
+            // Doubling keeps a large object from being scanned again for each chunk of it.
+            let had = self.pending().len();
+            let wanted = PIECE_BYTES.max(2 * had);
+            while self.pending().len() < wanted && self.read_chunk().await? {}
+            if self.pending().len() == had {
+                return Err(RequestError::bad_reply(DecodeError::Incomplete));
+            }
+        }
+    }
+
+    /// Waits for more bytes; false when the server has ended the reply between two items. It is
+    /// safe to cancel.
+    pub(super) async fn read_more(&mut self) -> Result<bool, RequestError> {
+        let has_more = self.read_chunk().await?;
+        if !has_more && !self.pending().trim_ascii().is_empty() {
+            return Err(RequestError::bad_reply(DecodeError::Incomplete));
+        }
+        Ok(has_more)
+    }
+
+    /// Reads to the end, which lets the connection be used again.
+    pub(super) async fn finish(mut self) -> Result<(), RequestError> {
+        while self.read_chunk().await? {}
+        Ok(())
+    }
+
+    /// False at the end of the reply.
+    async fn read_chunk(&mut self) -> Result<bool, RequestError> {
+        self.buffer.drain(..self.decoded);
+        self.decoded = 0;
+        if self.buffer.is_empty() {
+            self.buffer.shrink_to(PIECE_BYTES);
+        } else if self.buffer.len() > MAX_OBJECT_MIB << 20 {
+            return Err(RequestError::bad_reply(TooLarge));
+        }
+        let Some(frame) = self.body.frame().await.transpose()? else {
+            return Ok(false);
+        };
+        if let Some(data) = frame.data_ref() {
+            self.buffer.extend_from_slice(data);
+        }
+        Ok(true)
+    }
+}
+
+/// Lets a streaming list pile up while the server is slower than we are, as waking for each object
+/// costs more than packing it.
+#[derive(Default)]
+pub(super) struct Pacer {
+    /// A bit for each of the last eight reads.
+    slow_reads: u8,
+    pause_until: Option<Instant>,
+}
+
+impl Pacer {
+    /// A read that takes longer has had to wait for the server.
+    const SLOW_READ: Duration = Duration::from_micros(100);
+    /// One slow read alone may only have been preempted, and pausing with a backlog would hold the server up.
+    const SLOW_READS_FOR_A_PAUSE: u32 = 2;
+    const PAUSE: Duration = Duration::from_millis(10);
+
+    /// Like [`Reply::read_more`], perhaps after a pause.
+    pub async fn read_more(&mut self, reply: &mut Reply) -> Result<bool, RequestError> {
+        if let Some(until) = self.pause_until.take() {
+            sleep_until(until).await;
+            self.slow_reads = 0;
+        }
+        let asked = Instant::now();
+        let has_more = reply.read_more().await?;
+        self.slow_reads = self.slow_reads << 1 | u8::from(asked.elapsed() > Self::SLOW_READ);
+        if self.slow_reads.count_ones() >= Self::SLOW_READS_FOR_A_PAUSE {
+            self.pause_until = Some(Instant::now() + Self::PAUSE);
+        }
+        Ok(has_more)
+    }
+}
