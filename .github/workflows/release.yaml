@@ -15,9 +15,6 @@ defaults:
   run:
     shell: bash
 
-env:
-  GH_TOKEN: ${{ github.token }}
-
 jobs:
   check:
     runs-on: ubuntu-24.04
@@ -42,6 +39,13 @@ jobs:
             echo "image=ghcr.io/${GITHUB_REPOSITORY,,}"
             echo "charts=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
           } >>"$GITHUB_OUTPUT"
+      - name: Run the tests, and check what earlier releases promised
+        run: |
+          RUSTUP_TOOLCHAIN=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml)
+          export RUSTUP_TOOLCHAIN
+          rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+          scripts/check-api
+          scripts/test
 
   build:
     needs: check
@@ -71,13 +75,17 @@ jobs:
           test "$(target/release/watchkeeper --version)" = "watchkeeper $VERSION"
           mkdir dist
           tar -czf "dist/watchkeeper-$VERSION-linux-$ARCH.tar.gz" LICENSE -C target/release watchkeeper
-      - name: Build and push the image
+      - name: Build the image
         run: |
           docker build --tag "$IMAGE:$VERSION-$ARCH" \
             --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
             --label "org.opencontainers.image.revision=$GITHUB_SHA" \
             --label "org.opencontainers.image.version=$VERSION" .
           test "$(docker run --rm --read-only "$IMAGE:$VERSION-$ARCH" --version)" = "watchkeeper $VERSION"
+      - name: Push the image
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           docker push "$IMAGE:$VERSION-$ARCH"
       - uses: actions/upload-artifact@v4
@@ -106,12 +114,16 @@ jobs:
           path: dist
           merge-multiple: true
       - name: Join the images under one tag
+        env:
+          GH_TOKEN: ${{ github.token }}
         run: |
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           docker buildx imagetools create --tag "$IMAGE:$VERSION" "$IMAGE:$VERSION-amd64" "$IMAGE:$VERSION-arm64"
           digest=$(docker buildx imagetools inspect "$IMAGE:$VERSION" --format '{{json .Manifest}}' | jq -r .digest)
           echo "$IMAGE:$VERSION@$digest" >dist/image.txt
       - name: Push the chart, with that image as its default
+        env:
+          GH_TOKEN: ${{ github.token }}
         run: |
           helm=$(scripts/tools.sh helm)/helm
           sed -i "s|^  repository: watchkeeper$|  repository: $IMAGE|" charts/watchkeeper/values.yaml
@@ -120,6 +132,8 @@ jobs:
           "$helm" registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           "$helm" push "dist/watchkeeper-$VERSION.tgz" "oci://$CHARTS"
       - name: Make the release
+        env:
+          GH_TOKEN: ${{ github.token }}
         run: |
           cat crds/*.yaml >dist/crds.yaml
           (cd dist && sha256sum -- *) >SHA256SUMS
