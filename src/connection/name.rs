@@ -2,10 +2,12 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use super::builtin::BUILTINS;
+use super::builtin::{BUILTINS, Builtin, Scope};
 
 /// A plural of 63 characters, a dot and a group of 253.
 const MAX_LENGTH: usize = 317;
+/// How much of a bad name an error quotes.
+const MAX_QUOTED: usize = 80;
 
 /// A resource as `plural` or `plural.group`, in lower case and without a version.
 ///
@@ -58,9 +60,20 @@ impl ResourceName {
 
     /// Whether it is in the table of resources that Kubernetes itself serves.
     pub fn is_builtin(&self) -> bool {
+        self.builtin().is_some()
+    }
+
+    /// Whether the table has it as cluster-scoped. Of other resources only discovery can tell.
+    #[cfg_attr(not(feature = "operator"), expect(dead_code))]
+    pub(crate) fn is_cluster_scoped_builtin(&self) -> bool {
+        self.builtin()
+            .is_some_and(|row| row.scope == Scope::Cluster)
+    }
+
+    fn builtin(&self) -> Option<&'static Builtin> {
         BUILTINS
             .iter()
-            .any(|row| row.plural == self.plural() && row.group == self.group())
+            .find(|row| row.plural == self.plural() && row.group == self.group())
     }
 
     /// Whether an owner reference, which any tenant can write, may cause this to be read: anything
@@ -84,19 +97,17 @@ impl FromStr for ResourceName {
             !part.is_empty() && part.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
         };
         if name.len() > MAX_LENGTH || !name.split('.').all(is_label) {
-            return Err(NameError(text.chars().take(80).collect()));
+            return Err(NameError(text.chars().take(MAX_QUOTED).collect()));
         }
-        let (word, group) = name
-            .split_once('.')
-            .map_or((&*name, None), |(word, group)| (word, Some(group)));
-        let builtin = BUILTINS.iter().find(|row| {
-            (row.plural == word || row.aliases.contains(&word))
-                && group.is_none_or(|g| g == row.group)
-        });
-        Ok(builtin.map_or_else(
-            || Self(name.as_str().into()),
-            |row| Self::new(row.group, row.plural),
-        ))
+        let spelt = Self(name.into());
+        let is_meant = |row: &&Builtin| {
+            let is_word = row.plural == spelt.plural() || row.aliases.contains(&spelt.plural());
+            is_word && (spelt.group().is_empty() || spelt.group() == row.group)
+        };
+        Ok(match BUILTINS.iter().find(is_meant) {
+            Some(row) => Self::new(row.group, row.plural),
+            None => spelt,
+        })
     }
 }
 
@@ -142,7 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn paths_and_wildcards_are_no_names() {
+    fn malformed_text_is_no_name() {
         for text in [
             "",
             "*",

@@ -1,4 +1,4 @@
-//! FollowSet.
+//! FollowSet: what the operator follows. Its doc comments become the CRD's descriptions.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Mode;
+use super::quota_mode::Mode;
 use crate::cache::{ResourceStatus, Selection};
 
 /// What to follow, in which cluster, and what to do with it.
@@ -136,17 +136,23 @@ impl Default for QuotaSpec {
     }
 }
 
+/// A `quota.grace` that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("quota.grace {0:?} is not a duration, such as 2s")]
+pub(crate) struct InvalidGrace(String);
+
 impl QuotaSpec {
-    pub(crate) fn grace(&self) -> Result<Duration, String> {
-        let parsed = self
-            .grace
-            .trim()
-            .parse::<kube::core::Duration>()
-            .ok()
-            .filter(|grace| !grace.is_negative());
-        parsed
-            .map(Duration::from)
-            .ok_or_else(|| format!("quota.grace {:?} is not a duration, such as 2s", self.grace))
+    pub(crate) fn grace(&self) -> Result<Duration, InvalidGrace> {
+        match self.grace.trim().parse::<kube::core::Duration>() {
+            Ok(grace) if !grace.is_negative() => Ok(grace.into()),
+            _ => Err(InvalidGrace(self.grace.clone())),
+        }
+    }
+}
+
+impl FollowSetSpec {
+    pub(crate) fn resolves_owners(&self) -> bool {
+        self.owners.as_ref().is_some_and(|owners| owners.enabled)
     }
 }
 

@@ -8,6 +8,8 @@ mod quota_mode;
 #[cfg(feature = "operator")]
 mod quota_rule;
 
+#[cfg(feature = "operator")]
+pub(crate) use self::follow_set::InvalidGrace;
 pub use self::quota_mode::Mode;
 #[cfg(feature = "operator")]
 pub use self::{

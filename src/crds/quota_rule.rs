@@ -1,4 +1,4 @@
-//! QuotaRule.
+//! QuotaRule: what a quota key counts. Its doc comments become the CRD's descriptions.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;

@@ -9,6 +9,7 @@
 //! let set = FollowSet::new("teams", spec);
 //! ```
 
+// Each of these uses only those before it: rules, state, admission, controllers, read_api, cli.
 mod admission;
 mod cli;
 mod controllers;

@@ -6,6 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::{Entry, OwnerRef};
 
+/// Owner references can carry a megabyte, and no real name is longer than this.
+const MAX_NAME_BYTES: usize = 253;
+
+/// The start of a tenant's text, which is the whole of any real name.
+pub(crate) fn capped(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_NAME_BYTES)]
+}
+
 /// One object. Those from owner references hold whatever text a tenant wrote there.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,13 +34,11 @@ pub struct ObjectId {
 impl ObjectId {
     /// Whichever object has this name.
     pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        let [api_version, kind, namespace, name] =
-            [api_version, kind, namespace, name].map(String::from);
         Self {
-            api_version,
-            kind,
-            namespace,
-            name,
+            api_version: api_version.into(),
+            kind: kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
             uid: String::new(),
         }
     }
@@ -53,9 +59,16 @@ impl ObjectId {
 
     /// Whether these are one object. The version does not matter, nor a UID that one of them lacks.
     pub fn is(&self, other: &Self) -> bool {
-        (self.group(), &self.kind, &self.namespace, &self.name)
-            == (other.group(), &other.kind, &other.namespace, &other.name)
-            && (self.uid == other.uid || self.uid.is_empty() || other.uid.is_empty())
+        let uids_agree = self.uid == other.uid || self.uid.is_empty() || other.uid.is_empty();
+        uids_agree
+            && self.group() == other.group()
+            && self.kind == other.kind
+            && self.namespace == other.namespace
+            && self.name == other.name
+    }
+
+    fn is_core(&self, kind: &str) -> bool {
+        self.group().is_empty() && self.kind == kind
     }
 }
 
@@ -77,13 +90,11 @@ impl<K> From<&Entry<K>> for ObjectId {
 /// `Kind.group/name`, with control characters escaped and the length capped.
 impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [kind, group, name] = [&*self.kind, self.group(), &self.name]
-            .map(|text| text[..text.floor_char_boundary(253)].escape_debug());
-        write!(
-            f,
-            "{kind}{}{group}/{name}",
-            if self.group().is_empty() { "" } else { "." }
-        )
+        write!(f, "{}", capped(&self.kind).escape_debug())?;
+        if !self.group().is_empty() {
+            write!(f, ".{}", capped(self.group()).escape_debug())?;
+        }
+        write!(f, "/{}", capped(&self.name).escape_debug())
     }
 }
 
@@ -155,24 +166,18 @@ impl Ownership {
         can_scale: impl Fn(&ObjectId) -> bool,
     ) -> Self {
         let chain: Vec<_> = [object].into_iter().chain(above).collect();
-        let is = |position: usize, kind| {
-            chain
-                .get(position)
-                .is_some_and(|id: &ObjectId| (id.group(), &*id.kind) == ("", kind))
-        };
-        let highest = chain
-            .iter()
-            .rposition(|id| is_workload_controller(id) || can_scale(id));
-        let top = chain.len() - 1;
-        let workload = if is(0, "Pod") && is(1, "Node") {
-            0
-        } else {
-            highest.unwrap_or(top)
+        let top = &chain[chain.len() - 1];
+        let workload = match &chain[..] {
+            [pod, node, ..] if pod.is_core("Pod") && node.is_core("Node") => pod,
+            _ => chain
+                .iter()
+                .rfind(|id| is_workload_controller(id) || can_scale(id))
+                .unwrap_or(top),
         };
         Self {
             state,
-            owner: chain[top].clone(),
-            workload: chain[workload].clone(),
+            owner: top.clone(),
+            workload: workload.clone(),
             chain,
         }
     }

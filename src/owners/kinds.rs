@@ -1,117 +1,252 @@
-//! The kinds that walks have met, each followed as metadata for as long as walks keep meeting it.
+//! The kinds that walks have met, each followed as metadata for as long as walks pass through it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
-use tokio::time::Instant;
+use futures::StreamExt;
+use tokio::{runtime::Handle, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::State;
+use super::{
+    agenda::{Agenda, Obstacle},
+    retention::{Extent, Purpose, Retention},
+};
 use crate::{
-    cache::{self, Cache, Mode, Reach, Scope, View},
-    connection::Served,
+    cache::{self, Cache, Change, Mode, Reach, Scope, View},
+    connection::{ResourceName, Served},
 };
 
 /// Further custom kinds are read with gets.
 const MAX_CUSTOM_KINDS: usize = 64;
 
+/// The views of the kinds that walks have met.
+///
+/// A kind that is met in both extents has a view in each. The two share their watches, and count
+/// once towards [`MAX_CUSTOM_KINDS`].
 pub(super) struct Kinds {
     cache: Cache,
-    pub reach: Reach,
-    /// Whether to watch at all.
-    watch: bool,
+    agenda: Arc<Agenda>,
+    /// Walks are also made on threads outside the runtime.
+    runtime: Handle,
+    may_watch: bool,
+    usual: Met,
+    on_demand: Met,
+}
+
+/// The kinds of one extent. Each view follows what `reach` allows for its resource.
+#[derive(Default)]
+struct Met {
+    reach: Reach,
     /// By group, then by kind.
-    met: HashMap<String, HashMap<String, Kind>>,
-    /// A kind that discovery did not know, to be asked about again.
-    pub missed: Option<(String, String)>,
+    kinds: HashMap<String, HashMap<String, Kind>>,
 }
 
 struct Kind {
-    served: Arc<Served>,
-    view: View,
-    used: Instant,
+    source: Source,
+    retention: Retention,
+    _listener: AbortOnDropHandle<()>,
+}
+
+/// Where the owners of one kind are looked up.
+#[derive(Clone)]
+pub(super) struct Source {
+    pub served: Arc<Served>,
+    /// Uncached if the kind is not to be watched.
+    pub view: View,
+}
+
+/// Why a kind has no [`Source`].
+pub(super) enum Unusable {
+    /// Discovery has not answered yet.
+    Undiscovered,
+    NotServed,
+    /// Secrets and Events, which no tenant's reference may cause to be read.
+    OffLimits,
 }
 
 impl Kinds {
-    pub fn new(cache: &Cache, reach: Reach, watch: bool) -> Self {
+    pub fn new(cache: &Cache, agenda: Arc<Agenda>, may_watch: bool) -> Self {
         Self {
             cache: cache.clone(),
-            reach,
-            watch,
-            met: HashMap::new(),
-            missed: None,
+            agenda,
+            runtime: Handle::current(),
+            may_watch,
+            usual: Met::default(),
+            on_demand: Met::default(),
         }
     }
 
-    /// The view of a kind, which is uncached if the kind is not to be watched.
-    pub fn view(&mut self, group: &str, kind: &str) -> Result<(Arc<Served>, View), State> {
-        let known = self
-            .met
-            .get_mut(group)
-            .and_then(|kinds| kinds.get_mut(kind));
-        if let Some(known) =
-            known.filter(|known| known.view.status().state != cache::State::NotFound)
+    /// The source of a kind, which is followed from now on if it was not.
+    pub fn source(
+        &mut self,
+        group: &str,
+        kind: &str,
+        purpose: Purpose,
+    ) -> Result<Source, Unusable> {
+        let extent = purpose.extent();
+        if let Some(known) = self.met(extent).get(group, kind)
+            && known.source.view.status().state != cache::State::NotFound
         {
-            known.used = Instant::now();
-            return Ok((
-                known.view.served().unwrap_or_else(|| known.served.clone()),
-                known.view.clone(),
-            ));
+            return Ok(known.meet(purpose));
         }
-        self.met.get_mut(group).map(|kinds| kinds.remove(kind));
-        let found = self.cache.connection().discovery().known_kind(group, kind);
-        let Some(Some(served)) = found else {
-            let short = |text: &str| text.chars().take(253).collect();
-            self.missed = Some((short(group), short(kind)));
-            return Err(if found.is_some() {
-                State::UnknownKind
-            } else {
-                State::Pending
-            });
+        let served = match self.cache.connection().discovery().known_kind(group, kind) {
+            Some(Some(served)) => served,
+            Some(None) => return Err(Unusable::NotServed),
+            None => return Err(Unusable::Undiscovered),
         };
         if !served.name.is_safe_on_demand() {
-            return Err(State::Forbidden);
+            return Err(Unusable::OffLimits);
         }
-        let watched = self
-            .views()
-            .filter(|view| !view.resource().is_builtin() && view.mode() != Mode::None)
-            .count();
-        let watch = self.watch
-            && served.watchable
-            && (served.name.is_builtin() || watched < MAX_CUSTOM_KINDS);
-        let scope = Scope::namespaces(self.reach.namespaces_for(&served.name)).mode(if watch {
+        // A view that is NotFound heals by itself, unless the kind came back under another plural.
+        if let Some(known) = self.met(extent).get(group, kind)
+            && known.source.served.name == served.name
+        {
+            return Ok(known.meet(purpose));
+        }
+        let followed = self.follow(served, purpose);
+        let source = followed.source.clone();
+        let in_group = self.met(extent).kinds.entry(group.into()).or_default();
+        in_group.insert(kind.into(), followed);
+        Ok(source)
+    }
+
+    /// The views of the usual extent.
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.usual.views()
+    }
+
+    /// The views of both extents.
+    pub fn all_views(&self) -> impl Iterator<Item = &View> {
+        self.usual.views().chain(self.on_demand.views())
+    }
+
+    pub fn set_reach(&mut self, extent: Extent, reach: Reach) {
+        let met = self.met(extent);
+        for view in met.views() {
+            view.set_namespaces(reach.namespaces_for(view.resource()));
+        }
+        met.reach = reach;
+    }
+
+    pub fn begin_sweep(&mut self) {
+        for kind in self.usual.kinds.values_mut().flat_map(HashMap::values_mut) {
+            kind.retention.begin_sweep();
+        }
+    }
+
+    /// Lets go of the kinds whose time is over. Returns when that of the next one is.
+    pub fn release(&mut self) -> Option<Instant> {
+        for met in [&mut self.usual, &mut self.on_demand] {
+            for in_group in met.kinds.values_mut() {
+                in_group.retain(|_, kind| !kind.retention.is_over());
+            }
+            met.kinds.retain(|_, in_group| !in_group.is_empty());
+        }
+        let left = self.usual.all().chain(self.on_demand.all());
+        left.filter_map(|kind| kind.retention.end()).min()
+    }
+
+    fn met(&mut self, extent: Extent) -> &mut Met {
+        match extent {
+            Extent::Usual => &mut self.usual,
+            Extent::OnDemand => &mut self.on_demand,
+        }
+    }
+
+    fn follow(&mut self, served: Arc<Served>, purpose: Purpose) -> Kind {
+        let is_watched = self.may_watch && served.watchable && self.has_room_for(&served.name);
+        let mode = if is_watched {
             Mode::Metadata
         } else {
             Mode::None
-        });
-        let view = self.cache.follow_resource(served.name.clone(), scope);
-        let met = Kind {
-            served: served.clone(),
-            view: view.clone(),
-            used: Instant::now(),
         };
-        self.met
-            .entry(group.into())
-            .or_default()
-            .insert(kind.into(), met);
-        Ok((served, view))
+        let namespaces = self
+            .met(purpose.extent())
+            .reach
+            .namespaces_for(&served.name);
+        let view = self.cache.follow_resource(
+            served.name.clone(),
+            Scope::namespaces(namespaces).mode(mode),
+        );
+        let listener = self
+            .runtime
+            .spawn(listen(&view, purpose.extent(), self.agenda.clone()));
+        // The upkeep task has to learn when to let go of it.
+        self.agenda.wake();
+        Kind {
+            source: Source { served, view },
+            retention: Retention::new(purpose),
+            _listener: AbortOnDropHandle::new(listener),
+        }
     }
 
-    pub fn views(&self) -> impl Iterator<Item = &View> {
-        self.met
-            .values()
-            .flat_map(HashMap::values)
-            .map(|kind| &kind.view)
+    fn has_room_for(&self, resource: &ResourceName) -> bool {
+        let others: HashSet<&ResourceName> = self
+            .all_views()
+            .filter(|view| view.mode() != Mode::None)
+            .map(View::resource)
+            .filter(|other| !other.is_builtin() && *other != resource)
+            .collect();
+        resource.is_builtin() || others.len() < MAX_CUSTOM_KINDS
+    }
+}
+
+impl Met {
+    fn get(&mut self, group: &str, kind: &str) -> Option<&mut Kind> {
+        self.kinds.get_mut(group)?.get_mut(kind)
     }
 
-    pub fn set_reach(&mut self, reach: Reach) {
-        self.views()
-            .for_each(|view| view.set_namespaces(reach.namespaces_for(view.resource())));
-        self.reach = reach;
+    fn all(&self) -> impl Iterator<Item = &Kind> {
+        self.kinds.values().flat_map(HashMap::values)
     }
 
-    pub fn release(&mut self, idle: Duration) {
-        self.met
-            .values_mut()
-            .for_each(|kinds| kinds.retain(|_, kind| kind.used.elapsed() < idle));
-        self.met.retain(|_, kinds| !kinds.is_empty());
+    fn views(&self) -> impl Iterator<Item = &View> {
+        self.all().map(|kind| &kind.source.view)
+    }
+}
+
+impl Kind {
+    fn meet(&mut self, purpose: Purpose) -> Source {
+        self.retention.renew(purpose);
+        // The served version may have changed since the kind was first met.
+        if let Some(served) = self.source.view.served() {
+            self.source.served = served;
+        }
+        self.source.clone()
+    }
+}
+
+/// Tells the agenda what the changes of one kind mean for chains. It subscribes before it returns,
+/// so nothing is missed that happens after the first read of the view.
+fn listen(view: &View, extent: Extent, agenda: Arc<Agenda>) -> impl Future<Output = ()> + use<> {
+    let view = view.clone();
+    let obstacle = Obstacle::Resource(view.resource().clone());
+    let mut statuses = view.status_changes();
+    let mut changes = view.changes();
+    async move {
+        loop {
+            let may_reroute = tokio::select! {
+                Some(()) = statuses.next() => {
+                    agenda.note_progress(&obstacle, "");
+                    // Owners that came from the watch then have to be read with gets.
+                    let state = view.status().state;
+                    state.is_failed() || state == cache::State::Uncached
+                }
+                Some(change) = changes.next() => match change {
+                    Change::Added(owner) => {
+                        agenda.note_progress(&obstacle, owner.namespace());
+                        false
+                    }
+                    Change::Updated { old, new } => old.owners() != new.owners(),
+                    Change::Deleted(_) | Change::Unfollowed(_) => true,
+                },
+                else => return,
+            };
+            if may_reroute && extent == Extent::Usual {
+                agenda.sweep_soon();
+            }
+        }
     }
 }

@@ -10,48 +10,25 @@
 //! # Ok(()) }
 //! ```
 
+mod agenda;
 mod answer;
 mod dependents;
 mod fetch;
 mod kinds;
+mod resolve;
 mod resolver;
+mod retention;
 mod stand_ins;
+mod upkeep;
 mod walk;
+mod walker;
 
-use futures::future::BoxFuture;
-
+#[cfg(feature = "operator")]
+pub(crate) use self::answer::capped;
 pub use self::{
     answer::{ObjectId, Ownership, State},
     dependents::dependents,
+    resolve::{Error, ResolveOwner},
     resolver::Resolver,
     stand_ins::{Constant, Identity, Table},
 };
-use crate::{cache, connection::DiscoveryError};
-
-/// Answers who owns what. [`Resolver`] is the real one; [`Identity`], [`Constant`] and [`Table`]
-/// stand in for it in tests.
-pub trait ResolveOwner: Send + Sync {
-    /// The owners above an object. Without a UID it is whichever object has that name.
-    fn resolve<'a>(&'a self, object: &'a ObjectId) -> BoxFuture<'a, Result<Ownership, Error>>;
-
-    /// What an object owns at any depth, nearest first.
-    fn dependents<'a>(
-        &'a self,
-        object: &'a ObjectId,
-    ) -> BoxFuture<'a, Result<Vec<ObjectId>, Error>>;
-}
-
-/// Why a walk could not start. What goes wrong further up is a [`State`] instead.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The object does not exist.
-    #[error("{0} does not exist")]
-    NotFound(Box<ObjectId>),
-    /// Its kind is not served.
-    #[error(transparent)]
-    Discovery(#[from] DiscoveryError),
-    /// It could not be read.
-    #[error(transparent)]
-    Read(#[from] cache::Error),
-}

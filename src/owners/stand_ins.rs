@@ -3,7 +3,8 @@
 use futures::future::{BoxFuture, ready};
 
 use super::{
-    Error, ObjectId, Ownership, ResolveOwner, State,
+    answer::{ObjectId, Ownership, State},
+    resolve::{Error, ResolveOwner},
     walk::{Link, walk},
 };
 use crate::cache::OwnerRef;
@@ -61,10 +62,15 @@ impl Constant {
 
 impl ResolveOwner for Constant {
     fn resolve<'a>(&'a self, object: &'a ObjectId) -> BoxFuture<'a, Result<Ownership, Error>> {
+        let above = if object.is(&self.0) {
+            None
+        } else {
+            Some(self.0.clone())
+        };
         done(Ownership::new(
             State::Resolved,
             object.clone(),
-            (!object.is(&self.0)).then(|| self.0.clone()),
+            above,
             |_| false,
         ))
     }
@@ -90,12 +96,12 @@ impl Table {
     }
 
     fn link(&self, id: &ObjectId) -> Link {
-        let reference = |owner: &ObjectId| {
-            let mut reference = OwnerRef::default();
-            (reference.kind, reference.name, reference.uid) =
-                (owner.kind.clone(), owner.name.clone(), owner.uid.clone());
-            reference.controller = true;
-            reference
+        let reference = |owner: &ObjectId| OwnerRef {
+            api_version: owner.api_version.clone(),
+            kind: owner.kind.clone(),
+            name: owner.name.clone(),
+            uid: owner.uid.clone(),
+            controller: true,
         };
         Link {
             owners: self.owner(id).map(reference).into_iter().collect(),
@@ -117,7 +123,8 @@ impl ResolveOwner for Table {
         &'a self,
         object: &'a ObjectId,
     ) -> BoxFuture<'a, Result<Vec<ObjectId>, Error>> {
-        let (mut found, mut next) = (vec![object.clone()], 0);
+        let mut found = vec![object.clone()];
+        let mut next = 0;
         while let Some(at) = found.get(next).cloned() {
             next += 1;
             for (dependent, _) in self.0.iter().filter(|(_, owner)| owner.is(&at)) {
@@ -134,23 +141,40 @@ impl ResolveOwner for Table {
 mod tests {
     use super::*;
 
+    fn pod() -> ObjectId {
+        ObjectId::new("v1", "Pod", "a", "b")
+    }
+
+    fn job() -> ObjectId {
+        ObjectId::new("batch/v1", "Job", "a", "b")
+    }
+
+    fn ring() -> Table {
+        Table::default().owned(pod(), job()).owned(job(), pod())
+    }
+
     #[tokio::test]
-    async fn stand_ins_answer_as_their_names_say() {
-        let [pod, job] = [("v1", "Pod"), ("batch/v1", "Job")]
-            .map(|(version, kind)| ObjectId::new(version, kind, "a", "b"));
-        assert_eq!(Identity.resolve(&pod).await.unwrap().owner, pod);
+    async fn under_identity_an_object_owns_itself() {
+        assert_eq!(Identity.resolve(&pod()).await.unwrap().owner, pod());
+    }
+
+    #[tokio::test]
+    async fn a_constant_owner_is_above_every_other_object() {
+        let resolver = Constant::new(job());
         assert_eq!(
-            Constant::new(job.clone())
-                .resolve(&pod)
-                .await
-                .unwrap()
-                .chain,
-            [pod.clone(), job.clone()]
+            resolver.resolve(&pod()).await.unwrap().chain,
+            [pod(), job()]
         );
-        let ring = Table::default()
-            .owned(pod.clone(), job.clone())
-            .owned(job.clone(), pod.clone());
-        assert_eq!(ring.resolve(&pod).await.unwrap().state, State::Cycle);
-        assert_eq!(ring.dependents(&pod).await.unwrap(), [job]);
+        assert_eq!(resolver.resolve(&job()).await.unwrap().chain, [job()]);
+    }
+
+    #[tokio::test]
+    async fn a_ring_in_a_table_is_a_cycle() {
+        assert_eq!(ring().resolve(&pod()).await.unwrap().state, State::Cycle);
+    }
+
+    #[tokio::test]
+    async fn an_object_in_a_ring_is_not_its_own_dependent() {
+        assert_eq!(ring().dependents(&pod()).await.unwrap(), [job()]);
     }
 }

@@ -66,6 +66,15 @@ pub(in crate::operator) struct Registration {
 }
 
 impl Registration {
+    /// Yields after the answer of `covers` may have changed.
+    pub fn changes(&self) -> futures::stream::BoxStream<'static, ()> {
+        let looks = futures::stream::repeat(LOOK);
+        Box::pin(futures::stream::select(
+            self.identity.changes(),
+            futures::StreamExt::then(looks, sleep),
+        ))
+    }
+
     pub fn covers(&self, rule: &Arc<Rule>) -> Result<bool, String> {
         self.outcome
             .lock()

@@ -143,7 +143,12 @@ async fn quotas(fleet: &OperatorState, namespace: &str) -> Result<Vec<Limits>, S
             .read(&query)
             .await
             .map_err(|error| error.to_string())?,
-        Err(cache::Error::NotFollowed { .. }) => return fleet.check_started().map(|()| Vec::new()),
+        Err(cache::Error::NotFollowed { .. }) => {
+            return fleet
+                .check_started()
+                .map(|()| Vec::new())
+                .map_err(|error| error.to_string());
+        }
         entries => entries.map_err(|error| error.to_string())?,
     };
     let quotas = entries

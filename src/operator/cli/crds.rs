@@ -1,4 +1,4 @@
-//! `watchkeeper crds`.
+//! `watchkeeper crds`: prints the CRDs, or applies them.
 
 use std::{io::Write, time::Duration};
 
@@ -8,14 +8,29 @@ use kube::{
     runtime::wait::{Condition, conditions},
 };
 
-use super::{Connect, print_yaml};
+use super::{connect::Connect, output::print_yaml};
 use crate::{
     BoxError,
+    cluster::Cluster,
     connection::{ResourceName, explain},
-    operator::{MANAGER, definitions},
+    crds::definitions,
+    operator::MANAGER,
 };
 
 const SERVED_LIMIT: Duration = Duration::from_secs(60);
+/// The chart's Job may get these two CRDs but not watch any, so it has to ask again.
+const BETWEEN_GETS: Duration = Duration::from_millis(100);
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("cannot apply the CRD {name}: {}", explain(source))]
+    Apply {
+        name: ResourceName,
+        source: Box<kube::Error>,
+    },
+    #[error("the CRD {0} is not served after a minute; see its conditions")]
+    NotServed(ResourceName),
+}
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -31,37 +46,32 @@ pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
         return print_yaml(&definitions());
     }
     let cluster = arguments.connect.cluster("").await?;
-    let api = Api::<CustomResourceDefinition>::all(cluster.client());
     for definition in definitions() {
         let name: ResourceName = definition.name_any().parse()?;
-        cluster
-            .writer(MANAGER)
-            .apply(&definition)
-            .await
-            .map_err(|error| format!("cannot apply the CRD {name}: {}", explain(&error)))?;
-        // Polled, as the chart's Job may get these two CRDs but not watch any.
-        let is_established = async || {
-            conditions::is_crd_established()
-                .matches_object(api.get(name.as_str()).await.ok().as_ref())
-        };
+        if let Err(error) = cluster.writer(MANAGER).apply(&definition).await {
+            return Err(Error::Apply {
+                name,
+                source: error.into(),
+            }
+            .into());
+        }
         let served = async {
-            while !is_established().await
-                || cluster
-                    .connection()
-                    .discovery()
-                    .resource(&name)
-                    .await
-                    .is_err()
-            {
-                tokio::time::sleep(Duration::from_millis(100)).await;
+            while !is_served(&cluster, &name).await {
+                tokio::time::sleep(BETWEEN_GETS).await;
             }
         };
-        tokio::time::timeout(SERVED_LIMIT, served)
-            .await
-            .map_err(|_| {
-                format!("the CRD {name} is not served after a minute; see its conditions")
-            })?;
+        if tokio::time::timeout(SERVED_LIMIT, served).await.is_err() {
+            return Err(Error::NotServed(name).into());
+        }
         writeln!(std::io::stdout(), "{name} applied")?;
     }
     Ok(())
+}
+
+async fn is_served(cluster: &Cluster, name: &ResourceName) -> bool {
+    let api = Api::<CustomResourceDefinition>::all(cluster.client());
+    let stored = api.get(name.as_str()).await.ok();
+    let discovery = cluster.connection().discovery();
+    conditions::is_crd_established().matches_object(stored.as_ref())
+        && discovery.resource(name).await.is_ok()
 }

@@ -1,99 +1,159 @@
 //! FollowSets and QuotaRules from files, as people save them.
 
-use std::{io::Read, path::Path};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::operator::{FollowSetSpec, QuotaRuleSpec, rules::Rule};
+use crate::{
+    cache::InvalidScope,
+    crds::{FollowSetSpec, QuotaRuleSpec},
+    operator::rules::{CompileError, Rule},
+};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
+/// Specs that are known to be valid.
 #[derive(Default)]
 pub(super) struct Manifests {
     pub sets: Vec<FollowSetSpec>,
     pub rules: Vec<QuotaRuleSpec>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {source}", path.display())]
+pub(super) struct FileError {
+    path: PathBuf,
+    source: FileFault,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum FileFault {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is larger than 16 MiB")]
+    TooLarge,
+    #[error("it is neither UTF-8 nor UTF-16 text")]
+    NotText,
+    /// The parser's error without its snippet, which might show a Secret next to the fault.
+    #[error("{0}")]
+    Yaml(String),
+    #[error(transparent)]
+    Object(#[from] ObjectError),
+    #[error("it holds no FollowSet and no QuotaRule")]
+    Empty,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the {kind} {name}: {source}")]
+pub(super) struct ObjectError {
+    kind: String,
+    /// As JSON.
+    name: String,
+    source: Box<ObjectFault>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ObjectFault {
+    #[error("that kind is neither FollowSet nor QuotaRule")]
+    UnknownKind,
+    #[error("it has no spec")]
+    NoSpec,
+    #[error(transparent)]
+    Shape(#[from] serde_json::Error),
+    #[error("spec{0} is not a field")]
+    UnknownField(String),
+    #[error(transparent)]
+    Selection(#[from] InvalidScope),
+    /// One resource of a set.
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Rule(#[from] CompileError),
+}
+
 impl Manifests {
-    /// Reads a file, or standard input for `-`. Other kinds are passed over, so `helm template` can be piped in.
-    pub fn read(&mut self, path: &Path) -> Result<(), String> {
-        let mut bytes = Vec::new();
-        let read = match path.to_str() {
-            Some("-") => std::io::stdin()
-                .take(MAX_FILE_BYTES + 1)
-                .read_to_end(&mut bytes),
-            _ => std::fs::File::open(path)
-                .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)),
+    /// Reads a file, or standard input for `-`.
+    pub fn read(&mut self, path: &Path) -> Result<(), FileError> {
+        let failed = |source| FileError {
+            path: path.into(),
+            source,
         };
-        read.map_err(|error| error.to_string())
-            .and_then(|_| self.parse(&bytes))
-            .map_err(|cause| format!("{}: {cause}", path.display()))
+        let bytes = read_bytes(path).map_err(failed)?;
+        self.parse(&bytes).map_err(failed)
     }
 
-    fn parse(&mut self, bytes: &[u8]) -> Result<(), String> {
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err("it is larger than 16 MiB".into());
+    fn parse(&mut self, bytes: &[u8]) -> Result<(), FileFault> {
+        // A byte-order mark overrides UTF-8, as for the UTF-16 that Windows PowerShell writes.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        if is_malformed {
+            return Err(FileFault::NotText);
         }
-        let before = self.sets.len() + self.rules.len();
-        // A snippet of the file might show a Secret that stands next to the fault.
-        let documents = serde_saphyr::from_multiple(&decode(bytes)?)
-            .map_err(|error| error.without_snippet().to_string())?;
-        documents
-            .into_iter()
-            .try_for_each(|document| self.take(document))?;
-        if self.sets.len() + self.rules.len() == before {
-            Err("it holds no FollowSet and no QuotaRule".into())
+        // Files that were joined with `cat` have a byte-order mark each.
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .replace("\n\u{feff}", "\n");
+        let documents: Vec<Value> = serde_saphyr::from_multiple(&text)
+            .map_err(|error| FileFault::Yaml(error.without_snippet().to_string()))?;
+        let before = self.len();
+        for document in &documents {
+            self.add(document)?;
+        }
+        if self.len() == before {
+            return Err(FileFault::Empty);
+        }
+        Ok(())
+    }
+
+    fn len(&self) -> usize {
+        self.sets.len() + self.rules.len()
+    }
+
+    /// Adds an object, or the items of a list. Other kinds are passed over, so that the output of
+    /// `helm template` can be piped in.
+    pub fn add(&mut self, document: &Value) -> Result<(), ObjectError> {
+        let spelt_kind = document["kind"].as_str().unwrap_or_default();
+        let kind = spelt_kind.trim().to_lowercase();
+        let list = if kind.ends_with("list") {
+            &document["items"]
         } else {
-            Ok(())
+            document
+        };
+        if let Value::Array(items) = list {
+            for item in items {
+                self.add(item)?;
+            }
+            return Ok(());
         }
+        self.add_object(&kind, document)
+            .map_err(|fault| ObjectError {
+                kind: spelt_kind.into(),
+                name: document["metadata"]["name"].to_string(),
+                source: fault.into(),
+            })
     }
 
-    pub fn take(&mut self, document: Value) -> Result<(), String> {
-        let kind = document["kind"]
-            .as_str()
-            .unwrap_or_default()
-            .trim()
-            .to_lowercase();
-        let items = document.as_array().or(document["items"]
-            .as_array()
-            .filter(|_| kind.ends_with("list")));
-        if let Some(items) = items {
-            return items.iter().try_for_each(|item| self.take(item.clone()));
-        }
-        let within = |cause: String| {
-            format!(
-                "the {} {}: {cause}",
-                document["kind"].as_str().unwrap_or_default(),
-                document["metadata"]["name"]
-            )
-        };
-        match &*kind {
+    fn add_object(&mut self, kind: &str, object: &Value) -> Result<(), ObjectFault> {
+        let api_version = object["apiVersion"].as_str().unwrap_or_default();
+        match kind {
             "followset" => {
-                let set: FollowSetSpec = strictly(&document["spec"]).map_err(within)?;
-                let refused = set
-                    .selection
-                    .expand()
-                    .map_err(|error| within(error.to_string()))?
-                    .refused;
-                refused
-                    .into_iter()
-                    .next()
-                    .map_or(Ok(()), |(_, status)| Err(within(status.message)))?;
+                let set: FollowSetSpec = parse_strictly(&object["spec"])?;
+                if let Some((_, status)) = set.selection.expand()?.refused.first() {
+                    return Err(ObjectFault::Refused(status.message.clone()));
+                }
                 self.sets.push(set);
             }
             "quotarule" => {
-                let rule = strictly(&document["spec"]).map_err(within)?;
-                Rule::compile(&rule).map_err(within)?;
+                let rule = parse_strictly(&object["spec"])?;
+                Rule::compile(&rule)?;
                 self.rules.push(rule);
             }
-            _ if document["apiVersion"]
-                .as_str()
-                .is_some_and(|version| version.starts_with("watchkeeper.dev/")) =>
-            {
-                return Err(within(
-                    "that kind is neither FollowSet nor QuotaRule".into(),
-                ));
+            _ if api_version.starts_with("watchkeeper.dev/") => {
+                return Err(ObjectFault::UnknownKind);
             }
             _ => {}
         }
@@ -101,61 +161,55 @@ impl Manifests {
     }
 }
 
-/// UTF-8, or the UTF-16 that Windows PowerShell writes.
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(
-            &rest
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        )
-        .ok()
+fn read_bytes(path: &Path) -> Result<Vec<u8>, FileFault> {
+    let input: Box<dyn Read> = match path.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(File::open(path)?),
     };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes.into()).ok(),
-    };
-    // Files that were joined with `cat` have a byte-order mark each.
-    Ok(text
-        .ok_or("it is neither UTF-8 nor UTF-16 text")?
-        .trim_start_matches('\u{feff}')
-        .replace("\n\u{feff}", "\n"))
+    let mut bytes = Vec::new();
+    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(FileFault::TooLarge);
+    }
+    Ok(bytes)
 }
 
 /// A misspelt field would silently change the answer. It is found by not surviving a round trip.
-fn strictly<T: DeserializeOwned + Serialize>(spec: &Value) -> Result<T, String> {
+fn parse_strictly<T: DeserializeOwned + Serialize>(spec: &Value) -> Result<T, ObjectFault> {
     if !spec.is_object() {
-        return Err("it has no spec".into());
+        return Err(ObjectFault::NoSpec);
     }
-    let parsed = T::deserialize(spec).map_err(|error| error.to_string())?;
-    let kept = serde_json::to_value(&parsed).map_err(|error| error.to_string())?;
-    lost_field(spec, &kept).map_or(Ok(parsed), |path| Err(format!("spec{path} is not a field")))
+    let parsed = T::deserialize(spec)?;
+    match lost_field(spec, &serde_json::to_value(&parsed)?) {
+        Some(path) => Err(ObjectFault::UnknownField(path)),
+        None => Ok(parsed),
+    }
 }
 
+/// The path of the first field that is in `given` and not in `kept`, such as `.resources[0].mod`.
 fn lost_field(given: &Value, kept: &Value) -> Option<String> {
-    let is_blank = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
     match given {
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .find_map(|(at, item)| Some(format!("[{at}]{}", lost_field(item, &kept[at])?))),
-        Value::Object(fields) => fields
-            .iter()
-            .filter(|(_, value)| !is_blank(value))
-            .find_map(|(name, value)| {
-                Some(format!(
-                    ".{name}{}",
-                    kept.get(name)
-                        .map_or(Some(String::new()), |kept| lost_field(value, kept))?
-                ))
-            }),
+        Value::Array(items) => items.iter().enumerate().find_map(|(position, item)| {
+            let below = lost_field(item, &kept[position])?;
+            Some(format!("[{position}]{below}"))
+        }),
+        Value::Object(fields) => {
+            let mut filled = fields.iter().filter(|(_, value)| !is_blank(value));
+            filled.find_map(|(name, value)| {
+                let below = match kept.get(name) {
+                    Some(kept) => lost_field(value, kept)?,
+                    None => String::new(),
+                };
+                Some(format!(".{name}{below}"))
+            })
+        }
         _ => None,
     }
+}
+
+/// These are left out when a spec is written, though their field exists.
+fn is_blank(value: &Value) -> bool {
+    value.is_null() || value.as_array().is_some_and(Vec::is_empty)
 }
 
 #[cfg(test)]
@@ -165,9 +219,10 @@ mod tests {
     const CLEAN: &str =
         "kind: FollowSet\nmetadata: {name: a}\nspec:\n  resources:\n  - resource: services\n";
 
-    fn sets(bytes: &[u8]) -> Result<Vec<FollowSetSpec>, String> {
+    fn sets(bytes: &[u8]) -> Result<Vec<FollowSetSpec>, FileFault> {
         let mut manifests = Manifests::default();
-        manifests.parse(bytes).map(|()| manifests.sets)
+        manifests.parse(bytes)?;
+        Ok(manifests.sets)
     }
 
     #[test]
@@ -191,6 +246,11 @@ mod tests {
     }
 
     #[test]
+    fn bytes_that_are_no_text_are_refused() {
+        assert!(matches!(sets(b"kind: \xff"), Err(FileFault::NotText)));
+    }
+
+    #[test]
     fn a_fault_is_named() {
         for (text, cause) in [
             (
@@ -209,7 +269,7 @@ mod tests {
                 "neither FollowSet nor",
             ),
         ] {
-            let error = sets(text.as_bytes()).unwrap_err();
+            let error = sets(text.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
         }
     }

@@ -1,8 +1,11 @@
-//! `watchkeeper owner`.
+//! `watchkeeper owner`: the chain of owners above one object.
 
 use std::{io::Write, process::ExitCode};
 
-use super::{Connect, EXIT_ATTENTION, EXIT_NOT_FOUND, Format, print_table};
+use super::{
+    connect::{Connect, namespace_or_default},
+    output::{EXIT_ATTENTION, EXIT_NOT_FOUND, Format, print_table},
+};
 use crate::{
     BoxError,
     owners::{Error, ObjectId, Ownership, ResolveOwner, Resolver, State},
@@ -26,35 +29,31 @@ pub(super) struct Arguments {
     connect: Connect,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("name the object as TYPE/NAME, such as pod/web-0")]
+struct NoName;
+
 pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
     let object = arguments.object.join("/");
-    let (kind, name) = object
-        .split_once('/')
-        .ok_or("name the object as TYPE/NAME, such as pod/web-0")?;
+    let (kind, name) = object.split_once('/').ok_or(NoName)?;
     let cluster = arguments.connect.cluster("").await?;
     let served = cluster.connection().discovery().search(kind).await?;
-    let namespace = arguments
-        .namespace
-        .unwrap_or_else(|| cluster.client().default_namespace().into());
-    let id = ObjectId::new(
-        &served.api_version(),
-        &served.kind,
-        if served.namespaced { &namespace } else { "" },
-        name,
-    );
+    let namespace = if served.namespaced {
+        namespace_or_default(arguments.namespace.as_deref(), &cluster)
+    } else {
+        String::new()
+    };
+    let id = ObjectId::new(&served.api_version(), &served.kind, &namespace, name);
 
     let resolver = Resolver::without_watches(cluster.cache());
     resolver.set_follow_sole_owner(arguments.follow_sole_owner);
     let answer = match resolver.resolve(&id).await {
         Err(error @ Error::NotFound(_)) => {
-            eprintln!(
-                "watchkeeper: {error}{}",
-                if served.namespaced {
-                    format!(" in the namespace {namespace}")
-                } else {
-                    String::new()
-                }
-            );
+            if served.namespaced {
+                eprintln!("watchkeeper: {error} in the namespace {namespace}");
+            } else {
+                eprintln!("watchkeeper: {error}");
+            }
             return Ok(EXIT_NOT_FOUND.into());
         }
         answer => answer?,
@@ -67,30 +66,30 @@ pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
         )?,
         Format::Text => print_table(&rows(&answer))?,
     }
-    Ok(if answer.state == State::Resolved {
-        ExitCode::SUCCESS
-    } else {
-        EXIT_ATTENTION.into()
+    Ok(match answer.state {
+        State::Resolved => ExitCode::SUCCESS,
+        _ => EXIT_ATTENTION.into(),
     })
 }
 
 fn rows(answer: &Ownership) -> Vec<Vec<String>> {
-    let row = |(depth, id): (usize, &ObjectId)| {
-        let is_top = depth + 1 == answer.chain.len();
-        let notes = [
-            (*id == answer.workload).then_some("workload"),
-            is_top.then_some("owner"),
-            (is_top && answer.state != State::Resolved).then_some(answer.state.as_str()),
-        ];
-        let branch = if depth == 0 {
-            String::new()
-        } else {
-            format!("{}└─ ", "   ".repeat(depth - 1))
+    let mut rows = Vec::new();
+    for (depth, id) in answer.chain.iter().enumerate() {
+        let mut notes = Vec::new();
+        if *id == answer.workload {
+            notes.push("workload");
+        }
+        if depth + 1 == answer.chain.len() {
+            notes.push("owner");
+            if answer.state != State::Resolved {
+                notes.push(answer.state.as_str());
+            }
+        }
+        let branch = match depth {
+            0 => String::new(),
+            _ => format!("{}└─ ", "   ".repeat(depth - 1)),
         };
-        vec![
-            format!("{branch}{id}"),
-            notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
-        ]
-    };
-    answer.chain.iter().enumerate().map(row).collect()
+        rows.push(vec![format!("{branch}{id}"), notes.join(", ")]);
+    }
+    rows
 }

@@ -1,6 +1,7 @@
-//! `watchkeeper quota`.
+//! `watchkeeper quota`: hard, recorded and actual usage, read from the server with no watch.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, HashMap},
     io::Write,
     process::ExitCode,
@@ -11,14 +12,18 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Connect, EXIT_ATTENTION, Format, print_table};
+use super::{
+    connect::{Connect, namespace_or_default},
+    output::{EXIT_ATTENTION, Format, print_table},
+};
 use crate::{
     BoxError,
     cache::{self, Mode, Query, Scope},
     cluster::Cluster,
-    operator::{QuotaRule, rules::Rule},
+    crds::QuotaRule,
+    operator::rules::Rule,
     owners::{ObjectId, Resolver},
-    quota::{Census, Doubt, Limits, Quantity, Registry, Total},
+    quota::{Balance, Census, Doubt, Limits, Quantity, Registry, Total},
 };
 
 #[derive(clap::Args)]
@@ -42,6 +47,7 @@ pub(super) struct Arguments {
     connect: Connect,
 }
 
+/// One key of one quota. Its fields are those of the JSON.
 #[derive(Serialize)]
 struct Row {
     namespace: String,
@@ -64,31 +70,75 @@ struct Share {
     usage: Quantity,
 }
 
+/// The workload of each object, by its UID.
+type Workloads<'a> = HashMap<&'a str, ObjectId>;
+
 pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
     let cluster = arguments.connect.cluster("").await?;
-    let namespace = arguments
-        .namespace
-        .unwrap_or_else(|| cluster.client().default_namespace().into());
+    let namespace = namespace_or_default(arguments.namespace.as_deref(), &cluster);
     let scope = if arguments.all_namespaces {
         Scope::all()
     } else {
         Scope::namespace(&*namespace)
     };
-    let quotas = cluster
-        .cache()
-        .follow::<ResourceQuota>(scope.mode(Mode::None))
-        .list(&Query::all())
-        .await?;
-    let quotas: Vec<Limits> = quotas.iter().map(|quota| Limits::from(&**quota)).collect();
-    let (registry, resolver) = (
-        registry(&cluster).await?,
-        Resolver::without_watches(cluster.cache()),
-    );
+    let rows = read_rows(&cluster, scope, arguments.by_workload).await?;
+    match arguments.output {
+        Format::Json => writeln!(std::io::stdout(), "{:#}", json!({"items": rows}))?,
+        Format::Text if !rows.is_empty() => print_table(&table(&rows))?,
+        Format::Text if arguments.all_namespaces => eprintln!("No quotas found."),
+        Format::Text => eprintln!("No quotas found in the namespace {namespace}."),
+    }
+    if arguments.fail_on_drift && rows.iter().any(|row| row.drift) {
+        return Ok(EXIT_ATTENTION.into());
+    }
+    Ok(ExitCode::SUCCESS)
+}
 
+/// The quotas in a scope, in order of namespace.
+pub(super) async fn read_quotas(
+    cluster: &Cluster,
+    scope: Scope,
+) -> Result<Vec<Limits>, cache::Error> {
+    let view = cluster
+        .cache()
+        .follow::<ResourceQuota>(scope.mode(Mode::None));
+    let quotas = view.list(&Query::all()).await?;
+    Ok(quotas.iter().map(|quota| Limits::from(&**quota)).collect())
+}
+
+/// The built-in evaluators, and the cluster's QuotaRules if it has them and they may be read.
+pub(super) async fn read_registry(cluster: &Cluster) -> Result<Registry, cache::Error> {
+    let minor = cluster.connection().minor_version();
+    let mut registry = Registry::builtin(minor.unwrap_or(Registry::NEWEST_MINOR));
+    let view = cluster
+        .cache()
+        .follow::<QuotaRule>(Scope::all().mode(Mode::None));
+    let rules = match view.list(&Query::all()).await {
+        Err(cache::Error::NotServed { .. } | cache::Error::Forbidden { .. }) => {
+            return Ok(registry);
+        }
+        rules => rules?,
+    };
+    for stored in rules.iter() {
+        // One that does not compile counts nothing in the operator either.
+        if let Ok(rule) = Rule::compile(&stored.spec) {
+            registry = registry.with(Arc::new(rule));
+        }
+    }
+    Ok(registry)
+}
+
+async fn read_rows(
+    cluster: &Cluster,
+    scope: Scope,
+    by_workload: bool,
+) -> Result<Vec<Row>, cache::Error> {
+    let quotas = read_quotas(cluster, scope).await?;
+    let registry = read_registry(cluster).await?;
+    let resolver = Resolver::without_watches(cluster.cache());
     if let Some(doubt) = Doubt::about(cluster.connection()) {
         eprintln!("watchkeeper: {doubt}; a drift may be only a new way of counting");
     }
-
     let mut rows = Vec::new();
     for quotas in quotas.chunk_by(|one, other| one.namespace == other.namespace) {
         let keys: Vec<&str> = quotas
@@ -97,169 +147,138 @@ pub(super) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
             .map(String::as_str)
             .collect();
         let census = Census::live(cluster.cache(), &registry, &quotas[0].namespace, &keys).await;
-        let mut workloads = HashMap::new();
-        for charge in keys
-            .iter()
-            .filter(|_| arguments.by_workload)
-            .flat_map(|key| census.charges(key).into_iter().flatten())
-        {
-            if !workloads.contains_key(charge.object.uid()) {
-                workloads.insert(
-                    charge.object.uid(),
-                    resolver.resolve_entry(&charge.object).await.workload,
-                );
-            }
-        }
-        rows.extend(
-            quotas
-                .iter()
-                .flat_map(|quota| rows_of(quota, &census, &workloads)),
-        );
-    }
-    match arguments.output {
-        Format::Json => writeln!(std::io::stdout(), "{:#}", json!({"items": rows}))?,
-        Format::Text if rows.is_empty() => eprintln!(
-            "No quotas found{}.",
-            if arguments.all_namespaces {
-                String::new()
-            } else {
-                format!(" in the namespace {namespace}")
-            }
-        ),
-        Format::Text => print_table(&table(&rows))?,
-    }
-    Ok(
-        if arguments.fail_on_drift && rows.iter().any(|row| row.drift) {
-            EXIT_ATTENTION.into()
+        let workloads = if by_workload {
+            find_workloads(&resolver, &census, &keys).await
         } else {
-            ExitCode::SUCCESS
-        },
-    )
-}
-
-/// The built-in evaluators, and the cluster's QuotaRules if it has them and they may be read.
-pub(super) async fn registry(cluster: &Cluster) -> Result<Registry, cache::Error> {
-    let builtin = Registry::builtin(
-        cluster
-            .connection()
-            .minor_version()
-            .unwrap_or(Registry::NEWEST_MINOR),
-    );
-    let rules = match cluster
-        .cache()
-        .follow::<QuotaRule>(Scope::all().mode(Mode::None))
-        .list(&Query::all())
-        .await
-    {
-        Err(cache::Error::NotServed { .. } | cache::Error::Forbidden { .. }) => return Ok(builtin),
-        rules => rules?,
-    };
-    Ok(rules
-        .iter()
-        .filter_map(|rule| Rule::compile(&rule.spec).ok())
-        .fold(builtin, |registry, rule| registry.with(Arc::new(rule))))
-}
-
-fn rows_of(quota: &Limits, census: &Census, workloads: &HashMap<&str, ObjectId>) -> Vec<Row> {
-    let mut rows = Vec::new();
-    for balance in census.balances(quota) {
-        let (mut totals, mut problem) = (
-            BTreeMap::<&ObjectId, Total<'_>>::new(),
-            balance.actual.as_ref().err().map(ToString::to_string),
-        );
-        for charge in census.charges(&balance.key).into_iter().flatten() {
-            match (&charge.usage, workloads.get(charge.object.uid())) {
-                (Err(cause), _) => drop(problem.get_or_insert_with(|| {
-                    format!("leaves out {}: {cause}", charge.object.name())
-                })),
-                (Ok(usage), Some(workload)) if quota.covers(usage) => {
-                    totals.entry(workload).or_default().add(usage, &balance.key)
-                }
-                _ => {}
+            Workloads::new()
+        };
+        for quota in quotas {
+            for balance in census.balances(quota) {
+                rows.push(row(quota, balance, &census, &workloads));
             }
         }
-        let share = |(workload, total): (&ObjectId, Total<'_>)| Share {
+    }
+    Ok(rows)
+}
+
+/// Walks from each object once, however many keys count it.
+async fn find_workloads<'a>(
+    resolver: &Resolver,
+    census: &'a Census,
+    keys: &[&str],
+) -> Workloads<'a> {
+    let mut workloads = Workloads::new();
+    for key in keys {
+        for charge in census.charges(key).into_iter().flatten() {
+            let uid = charge.object.uid();
+            if !workloads.contains_key(uid) {
+                let ownership = resolver.resolve_entry(&charge.object).await;
+                workloads.insert(uid, ownership.workload);
+            }
+        }
+    }
+    workloads
+}
+
+fn row(quota: &Limits, balance: Balance, census: &Census, workloads: &Workloads<'_>) -> Row {
+    Row {
+        namespace: quota.namespace.clone(),
+        quota: quota.name.clone(),
+        drift: balance.drifts(),
+        problem: problem(&balance, census),
+        workloads: shares(quota, &balance, census, workloads),
+        key: balance.key,
+        hard: balance.hard,
+        recorded: balance.recorded,
+        actual: balance.actual.ok(),
+    }
+}
+
+fn problem(balance: &Balance, census: &Census) -> Option<String> {
+    if let Err(cause) = &balance.actual {
+        return Some(cause.to_string());
+    }
+    census.charges(&balance.key).ok()?.find_map(|charge| {
+        let cause = charge.usage.as_ref().err()?;
+        Some(format!("leaves out {}: {cause}", charge.object.name()))
+    })
+}
+
+/// What each workload uses of one key, the largest first.
+fn shares(
+    quota: &Limits,
+    balance: &Balance,
+    census: &Census,
+    workloads: &Workloads<'_>,
+) -> Vec<Share> {
+    let mut totals = BTreeMap::<&ObjectId, Total<'_>>::new();
+    for charge in census.charges(&balance.key).into_iter().flatten() {
+        if let Ok(usage) = &charge.usage
+            && quota.covers(usage)
+            && let Some(workload) = workloads.get(charge.object.uid())
+        {
+            totals.entry(workload).or_default().add(usage, &balance.key);
+        }
+    }
+    let mut shares: Vec<Share> = totals
+        .into_iter()
+        .map(|(workload, total)| Share {
             workload: workload.clone(),
             usage: total.quantity().like(balance.hard),
-        };
-        let mut workloads: Vec<_> = totals
-            .into_iter()
-            .map(share)
-            .filter(|share| share.usage > Quantity::ZERO)
-            .collect();
-        workloads.sort_by_key(|share| std::cmp::Reverse(share.usage));
-        let (namespace, quota, drift) = (
-            quota.namespace.clone(),
-            quota.name.clone(),
-            balance.drifts(),
-        );
-        rows.push(Row {
-            namespace,
-            quota,
-            key: balance.key,
-            hard: balance.hard,
-            recorded: balance.recorded,
-            actual: balance.actual.ok(),
-            drift,
-            problem,
-            workloads,
-        });
-    }
-    rows
+        })
+        .filter(|share| share.usage > Quantity::ZERO)
+        .collect();
+    shares.sort_by_key(|share| Reverse(share.usage));
+    shares
 }
 
 fn table(rows: &[Row]) -> Vec<Vec<String>> {
+    let line = |cells: [&str; 7]| cells.map(String::from).to_vec();
     let amount = |amount: Option<Quantity>, absent: &str| {
         amount.map_or(absent.into(), |amount| amount.to_string())
     };
-    let mut table = vec![
-        [
-            "NAMESPACE",
-            "QUOTA",
-            "KEY",
-            "HARD",
-            "RECORDED",
-            "ACTUAL",
-            "",
-        ]
-        .map(String::from)
-        .to_vec(),
-    ];
+    let mut table = vec![line([
+        "NAMESPACE",
+        "QUOTA",
+        "KEY",
+        "HARD",
+        "RECORDED",
+        "ACTUAL",
+        "",
+    ])];
     for row in rows {
-        let notes = [
-            row.drift.then(|| "drift".into()),
-            row.problem
-                .as_ref()
-                .map(|problem| problem.replace(char::is_control, " ")),
-        ];
-        let (place, note) = (
-            [&row.namespace, &row.quota, &row.key].map(String::clone),
-            notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
-        );
-        table.push(
-            place
-                .into_iter()
-                .chain([
-                    row.hard.to_string(),
-                    amount(row.recorded, "-"),
-                    amount(row.actual, "unknown"),
-                    note,
-                ])
-                .collect(),
-        );
-        let share = |share: &Share| {
-            [
+        table.push(line([
+            &row.namespace,
+            &row.quota,
+            &row.key,
+            &row.hard.to_string(),
+            &amount(row.recorded, "-"),
+            &amount(row.actual, "unknown"),
+            &note(row),
+        ]));
+        for share in &row.workloads {
+            let workload = format!("  {}", share.workload);
+            table.push(line([
                 "",
                 "",
-                &format!("  {}", share.workload),
+                &workload,
                 "",
                 "",
                 &share.usage.to_string(),
-            ]
-            .map(String::from)
-            .to_vec()
-        };
-        table.extend(row.workloads.iter().map(share));
+                "",
+            ]));
+        }
     }
     table
+}
+
+fn note(row: &Row) -> String {
+    let mut notes = Vec::new();
+    if row.drift {
+        notes.push("drift".to_owned());
+    }
+    if let Some(problem) = &row.problem {
+        notes.push(problem.replace(char::is_control, " "));
+    }
+    notes.join("; ")
 }

@@ -1,5 +1,8 @@
-//! The controllers of the custom resources.
+//! The controllers of the custom resources. Every replica puts them in force, and the leader writes
+//! their status.
 
 pub(super) mod follow_sets;
 pub(super) mod quota_rules;
+pub(super) mod rule_compiler;
+mod rule_triggers;
 mod status;

@@ -1,25 +1,53 @@
 //! Errors of the read API, as Kubernetes `Status` objects.
 
-use axum::{
-    http::{StatusCode, header},
-    response::{IntoResponse, Response},
-};
+use axum::response::{IntoResponse, Response};
+use http::{HeaderName, HeaderValue, StatusCode, header};
 use serde_json::json;
 
-use super::JSON;
-use crate::cache::{Error, InvalidScope};
+use crate::{
+    cache::{Error, InvalidScope},
+    server::access::Refusal,
+};
 
+pub(super) const JSON: [(HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
+
+/// An answer other than the one that was asked for.
 #[derive(Debug, PartialEq)]
 pub(super) struct Failure {
-    pub code: u16,
+    pub code: StatusCode,
     message: String,
 }
 
 impl Failure {
-    pub fn new(code: u16, message: impl Into<String>) -> Self {
+    pub fn new(code: StatusCode, message: impl ToString) -> Self {
         Self {
             code,
-            message: message.into(),
+            message: message.to_string(),
+        }
+    }
+
+    pub fn bad_request(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn not_found(message: impl ToString) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    pub fn internal(message: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+
+    pub fn unavailable(message: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+
+    /// Kubernetes' name for the code.
+    fn reason(&self) -> String {
+        match self.code {
+            StatusCode::INTERNAL_SERVER_ERROR => "InternalError".into(),
+            StatusCode::GATEWAY_TIMEOUT => "Timeout".into(),
+            code => code.canonical_reason().unwrap_or_default().replace(' ', ""),
         }
     }
 }
@@ -28,39 +56,51 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let code = match error {
-            Error::NotFollowed { .. } | Error::NotServed { .. } => 400,
-            Error::MetadataOnly { .. } => 406,
-            Error::Decode { .. } => 500,
-            _ => 503,
+            Error::NotFollowed { .. } | Error::NotServed { .. } => StatusCode::BAD_REQUEST,
+            Error::MetadataOnly { .. } => StatusCode::NOT_ACCEPTABLE,
+            Error::Decode { .. } => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self::new(code, error.to_string())
+        Self::new(code, error)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::NoToken | Refusal::BadToken => StatusCode::UNAUTHORIZED,
+            Refusal::Impersonation => StatusCode::BAD_REQUEST,
+            Refusal::TooMany { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Refusal::Forbidden { .. } => StatusCode::FORBIDDEN,
+            Refusal::Unavailable(_) | Refusal::BadReply => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(code, refusal)
     }
 }
 
 impl From<InvalidScope> for Failure {
     fn from(error: InvalidScope) -> Self {
-        Self::new(400, error.to_string())
+        Self::bad_request(error)
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let code = StatusCode::from_u16(self.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let reason = match self.code {
-            500 => "InternalError".into(),
-            504 => "Timeout".into(),
-            _ => code.canonical_reason().unwrap_or_default().replace(' ', ""),
-        };
         let status = json!({
-            "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
-            "message": self.message, "reason": reason, "code": self.code,
+            "kind": "Status",
+            "apiVersion": "v1",
+            "metadata": {},
+            "status": "Failure",
+            "message": self.message,
+            "reason": self.reason(),
+            "code": self.code.as_u16(),
         });
-        (
-            code,
-            JSON,
-            (self.code == 429).then_some([(header::RETRY_AFTER, "1")]),
-            status.to_string(),
-        )
-            .into_response()
+        let mut response = (self.code, JSON, status.to_string()).into_response();
+        if self.code == StatusCode::TOO_MANY_REQUESTS {
+            response
+                .headers_mut()
+                .insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
     }
 }

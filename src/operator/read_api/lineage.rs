@@ -1,101 +1,103 @@
 //! `/owner` and `/dependents`, as far as the caller could have found them in the cluster.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeSet, sync::Arc};
 
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use super::{
-    Failure, JSON,
-    access::{Action, Caller},
-};
+use super::failure::{Failure, JSON};
 use crate::{
-    cache::{self, Entry},
+    cache::{self, Entry, View},
+    connection::Served,
     operator::state::ClusterState,
     owners::{self, ObjectId, Ownership, State},
+    server::access::{Action, Caller},
 };
 
 pub(super) async fn owner(
-    site: &ClusterState,
+    cluster: &ClusterState,
     caller: &Caller,
     object: &Entry,
 ) -> Result<Response, Failure> {
-    let mut answer = site.api_resolver.resolve_entry(object).await;
-    let discovery = site.cluster.connection().discovery();
-    let served = |id: &ObjectId| discovery.known_kind(id.group(), &id.kind).flatten();
-    for (position, id) in answer.chain.iter().enumerate().skip(1) {
-        let is_visible = match served(id) {
-            Some(served) => {
-                site.reviewer
-                    .allows(
-                        caller,
-                        &Action::Read {
-                            resource: &served.name,
-                            namespace: &id.namespace,
-                            name: Some(&id.name),
-                        },
-                    )
-                    .await?
-            }
-            None => answer.state == State::UnknownKind && id == &answer.owner,
-        };
-        if !is_visible {
-            // The reference to this one is in an object that the caller may read, so it stays.
-            let can_scale = |id: &ObjectId| served(id).is_some_and(|served| served.scalable);
-            let (object, above) = (answer.chain[0].clone(), answer.chain[1..=position].to_vec());
-            answer = Ownership::new(State::Forbidden, object, above, can_scale);
-            break;
-        }
+    let mut answer = cluster.resolver.resolve_on_demand(object).await;
+    if let Some(hidden) = first_hidden(cluster, caller, &answer).await? {
+        // The reference to this one is in an object that the caller may read, so it stays.
+        let above = answer.chain[1..=hidden].to_vec();
+        let can_scale = |id: &ObjectId| served(cluster, id).is_some_and(|served| served.scalable);
+        answer = Ownership::new(State::Forbidden, answer.chain[0].clone(), above, can_scale);
     }
     Ok((JSON, json!(answer).to_string()).into_response())
 }
 
+/// The position in the chain of the first owner that the caller may not get.
+async fn first_hidden(
+    cluster: &ClusterState,
+    caller: &Caller,
+    answer: &Ownership,
+) -> Result<Option<usize>, Failure> {
+    for (position, id) in answer.chain.iter().enumerate().skip(1) {
+        let is_visible = match served(cluster, id) {
+            Some(served) => {
+                let get = Action::Read {
+                    resource: &served.name,
+                    namespace: &id.namespace,
+                    name: Some(&id.name),
+                };
+                cluster.reviewer.allows(caller, &get).await?
+            }
+            None => answer.state == State::UnknownKind && *id == answer.owner,
+        };
+        if !is_visible {
+            return Ok(Some(position));
+        }
+    }
+    Ok(None)
+}
+
+fn served(cluster: &ClusterState, id: &ObjectId) -> Option<Arc<Served>> {
+    let discovery = cluster.cluster.connection().discovery();
+    discovery.known_kind(id.group(), &id.kind)?
+}
+
 pub(super) async fn dependents(
-    site: &ClusterState,
+    cluster: &ClusterState,
     caller: &Caller,
     object: &Entry,
 ) -> Result<Response, Failure> {
+    let namespace = object.namespace();
     let mut visible = Vec::new();
-    for view in site.views() {
-        if site
-            .reviewer
-            .allows(
-                caller,
-                &Action::Read {
-                    resource: view.resource(),
-                    namespace: object.namespace(),
-                    name: None,
-                },
-            )
-            .await?
-        {
+    for view in cluster.views() {
+        let list = Action::Read {
+            resource: view.resource(),
+            namespace,
+            name: None,
+        };
+        if cluster.reviewer.allows(caller, &list).await? {
             visible.push(view);
         }
     }
-    let mut whole = BTreeMap::<String, bool>::new();
-    for view in visible.iter().filter(|view| {
-        object.namespace().is_empty() || view.served().is_none_or(|served| served.namespaced)
-    }) {
-        let status = match object.namespace() {
-            "" => Some(view.status()).filter(|_| view.follows_everywhere()),
-            namespace => view.status_in(namespace),
-        };
-
-        *whole.entry(view.resource().to_string()).or_default() |= !view.is_narrowed()
-            && status.is_some_and(|status| status.state == cache::State::Synced);
-    }
-    let searched: Vec<_> = whole
-        .into_iter()
-        .filter_map(|(resource, is_whole)| is_whole.then_some(resource))
+    let searched: BTreeSet<String> = visible
+        .iter()
+        .filter(|view| holds_every_dependent(view, namespace))
+        .map(|view| view.resource().to_string())
         .collect();
     let id = ObjectId::from(object);
-    let found = tokio::task::spawn_blocking(move || owners::dependents(&id, &visible)).await;
-    let items = found
-        .map_err(|_| Failure::new(500, "the walk failed"))?
-        .map_err(|error| Failure::new(503, error.to_string()))?;
-    Ok((
-        JSON,
-        json!({"items": items, "searched": searched}).to_string(),
-    )
-        .into_response())
+    let items = tokio::task::spawn_blocking(move || owners::dependents(&id, &visible))
+        .await
+        .map_err(|_| Failure::internal("the walk failed"))?
+        .map_err(Failure::unavailable)?;
+    let answer = json!({"items": items, "searched": searched});
+    Ok((JSON, answer.to_string()).into_response())
+}
+
+/// Whether a view has all objects of its resource that an owner in `namespace` could own.
+fn holds_every_dependent(view: &View, namespace: &str) -> bool {
+    let is_cluster_scoped = view.served().is_some_and(|served| !served.namespaced);
+    let status = match namespace {
+        "" if view.follows_everywhere() => Some(view.status()),
+        "" => None,
+        _ if is_cluster_scoped => None,
+        namespace => view.status_in(namespace),
+    };
+    !view.is_narrowed() && status.is_some_and(|status| status.state == cache::State::Synced)
 }

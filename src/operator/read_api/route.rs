@@ -2,11 +2,12 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::Failure;
-use crate::connection::ResourceName;
+use super::failure::Failure;
+use crate::connection::{ResourceName, is_object_name};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Route {
+    /// The path in the cluster.
     Discovery(String),
     Objects(Target),
 }
@@ -16,70 +17,72 @@ pub(super) struct Target {
     pub resource: ResourceName,
     pub version: String,
     /// Empty for all namespaces, or for a cluster-scoped resource.
+    /// `None` for a list.
     pub namespace: String,
+    /// `None` for a list.
     pub name: Option<String>,
+    /// What follows the name, such as `owner`.
     pub relation: Option<String>,
 }
 
 /// The cluster that a path names, if any, and the rest.
 pub(super) fn parse(path: &str) -> Result<(Option<String>, Route), Failure> {
-    let unknown = || Failure::new(404, "the read API has no such path");
+    let unknown = || Failure::not_found("the read API has no such path");
     let decoded: Vec<_> = path
         .trim_matches('/')
         .split('/')
         .map(|segment| percent_decode_str(segment).decode_utf8_lossy())
         .collect();
     let segments: Vec<&str> = decoded.iter().map(|segment| &**segment).collect();
-    if !segments
-        .iter()
-        .copied()
-        .all(crate::connection::is_object_name)
-    {
+    if !segments.iter().copied().all(is_object_name) {
         return Err(unknown());
     }
     let (cluster, segments) = match &segments[..] {
         ["clusters", name, rest @ ..] => (Some(name.to_string()), rest),
         all => (None, all),
     };
-    let is_plain = |segment: &&str| {
-        segment
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
-    };
-    let (group, version, rest) = match segments {
+    Ok((cluster, route(segments).ok_or_else(unknown)?))
+}
+
+fn route(segments: &[&str]) -> Option<Route> {
+    match segments {
         ["version" | "api" | "apis"] | ["api" | "apis", _] | ["apis", _, _]
-            if segments.iter().all(is_plain) =>
+            if segments.iter().copied().all(is_plain) =>
         {
-            return Ok((
-                cluster,
-                Route::Discovery(format!("/{}", segments.join("/"))),
-            ));
+            Some(Route::Discovery(format!("/{}", segments.join("/"))))
         }
-        ["api", version, rest @ ..] => ("", version, rest),
-        ["apis", group, version, rest @ ..] => (*group, version, rest),
-        _ => return Err(unknown()),
-    };
-    let (namespace, rest) = match rest {
-        ["namespaces", _, "owner" | "dependents"] if group.is_empty() => ("", rest),
+        ["api", version, rest @ ..] => target("", version, rest).map(Route::Objects),
+        ["apis", group, version, rest @ ..] => target(group, version, rest).map(Route::Objects),
+        _ => None,
+    }
+}
+
+/// Whether it means the same in the URL that is passed on to the cluster.
+fn is_plain(segment: &str) -> bool {
+    segment
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
+}
+
+fn target(group: &str, version: &str, segments: &[&str]) -> Option<Target> {
+    let (namespace, rest) = match segments {
+        // These are about the Namespace itself.
+        ["namespaces", _, "owner" | "dependents"] if group.is_empty() => ("", segments),
         ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
-        _ => ("", rest),
+        _ => ("", segments),
     };
+    let plural = rest.first()?;
     // A dot in the plural would smuggle in another group.
-    let Some(plural) = rest
-        .first()
-        .filter(|plural| rest.len() <= 3 && !plural.contains('.'))
-    else {
-        return Err(unknown());
-    };
-    let [name, relation] = [1, 2].map(|position| rest.get(position).map(ToString::to_string));
-    let target = Target {
+    if rest.len() > 3 || plural.contains('.') {
+        return None;
+    }
+    Some(Target {
         resource: ResourceName::new(group, plural),
-        version: version.to_string(),
+        version: version.into(),
         namespace: namespace.into(),
-        name,
-        relation,
-    };
-    Ok((cluster, Route::Objects(target)))
+        name: rest.get(1).map(ToString::to_string),
+        relation: rest.get(2).map(ToString::to_string),
+    })
 }
 
 #[cfg(test)]
@@ -87,29 +90,20 @@ mod tests {
     use super::*;
 
     fn brief(path: &str) -> String {
-        match parse(path) {
-            Ok((cluster, Route::Discovery(path))) => {
-                format!("{}|{path}", cluster.unwrap_or_default())
-            }
-            Ok((
-                cluster,
-                Route::Objects(Target {
-                    resource,
-                    namespace,
-                    name,
-                    relation,
-                    ..
-                }),
-            )) => [
-                cluster,
-                Some(resource.to_string()),
-                Some(namespace),
-                name,
-                relation,
-            ]
-            .map(Option::unwrap_or_default)
-            .join("|"),
-            Err(failure) => failure.code.to_string(),
+        let (cluster, route) = match parse(path) {
+            Ok(parsed) => parsed,
+            Err(failure) => return failure.code.as_str().into(),
+        };
+        let cluster = cluster.unwrap_or_default();
+        match route {
+            Route::Discovery(path) => format!("{cluster}|{path}"),
+            Route::Objects(target) => format!(
+                "{cluster}|{}|{}|{}|{}",
+                target.resource,
+                target.namespace,
+                target.name.unwrap_or_default(),
+                target.relation.unwrap_or_default()
+            ),
         }
     }
 

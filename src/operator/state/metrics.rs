@@ -1,35 +1,42 @@
 //! Owner and quota series, written from the cache while a scrape is answered.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use super::{ClusterState, OperatorState};
+use super::{cluster::ClusterState, operator::OperatorState};
 use crate::{
     cache::{Entry, Query, State, View},
     controller::Exposition,
-    owners::{self, ObjectId, Resolver},
+    owners::{self, ObjectId, Resolver, capped},
     quota::{Balance, Census, Limits, Quantity},
 };
 
-/// Owner references can carry a megabyte, and no real name is longer than this.
-const MAX_LABEL_BYTES: usize = 253;
-
-/// Group, kind and name.
-pub(in crate::operator) type Labels = [String; 3];
-
+/// Which of the families that grow with the cluster are written.
 #[derive(Clone, Copy)]
 pub(in crate::operator) struct Series {
     pub pods: bool,
     pub workloads: bool,
 }
 
-pub(in crate::operator) fn write(fleet: &OperatorState, series: Series, out: &mut Exposition<'_>) {
-    let sites = fleet.sites();
+/// One quota at the time of the scrape.
+struct Quota<'a> {
+    cluster: &'a ClusterState,
+    limits: Arc<Limits>,
+    balances: Vec<Balance>,
+}
+
+pub(in crate::operator) fn write(state: &OperatorState, series: Series, out: &mut Exposition<'_>) {
+    let clusters = state.clusters_in_use();
     if series.pods {
         out.gauge(
             "watchkeeper_pod_owner_info",
             "The top-level owner and the workload of each pod.",
         );
-        sites.iter().for_each(|site| write_owners(site, out));
+        for cluster in &clusters {
+            write_owners(cluster, out);
+        }
     }
     if series.workloads {
         out.gauge(
@@ -38,106 +45,120 @@ pub(in crate::operator) fn write(fleet: &OperatorState, series: Series, out: &mu
         );
     }
     // A family's series have to stay together, and the few of each quota are cheap to hold back.
-    let mut quotas = Vec::<(&ClusterState, Arc<Limits>, Vec<Balance>)>::new();
-    for site in &sites {
-        for namespace in readable_namespaces(site.accountant.quotas()) {
-            let limits = site.accountant.limits(&namespace);
-            let census = site.accountant.census(
-                &namespace,
-                limits
-                    .iter()
-                    .flat_map(|quota| quota.hard.keys())
-                    .map(String::as_str),
-            );
+    let mut quotas = Vec::new();
+    for cluster in &clusters {
+        for namespace in readable_namespaces(cluster.accountant.quotas()) {
+            let all_limits = cluster.accountant.limits(&namespace);
+            let keys: BTreeSet<&str> = all_limits
+                .iter()
+                .flat_map(|limits| limits.hard.keys())
+                .map(String::as_str)
+                .collect();
+            let census = cluster.accountant.census(&namespace, keys.iter().copied());
             if series.workloads {
-                write_workloads(site, &namespace, &limits, &census, out);
+                write_workloads(cluster, &namespace, &keys, &census, out);
             }
-            quotas.extend(
-                limits
-                    .into_iter()
-                    .map(|quota| (&**site, quota.clone(), census.balances(&quota))),
-            );
+            for limits in all_limits {
+                let balances = census.balances(&limits);
+                quotas.push(Quota {
+                    cluster,
+                    limits,
+                    balances,
+                });
+            }
         }
     }
-    let mut family =
-        |name: &str, help, value: &dyn Fn(&ClusterState, &Limits, &Balance) -> Option<f64>| {
-            let name = format!("watchkeeper_quota_{name}");
-            if name.ends_with("_total") {
-                out.counter(&name, help)
-            } else {
-                out.gauge(&name, help)
-            }
-            for (site, quota, balances) in &quotas {
-                for (key, value) in balances
-                    .iter()
-                    .filter_map(|balance| Some((&balance.key, value(site, quota, balance)?)))
-                {
-                    out.sample(
-                        &[
-                            ("cluster", site.cluster.name()),
-                            ("namespace", &quota.namespace),
-                            ("resourcequota", &quota.name),
-                            ("resource", key),
-                        ],
-                        value,
-                    );
-                }
-            }
-        };
-    family("hard", "The limit of a quota key.", &|_, _, balance| {
-        Some(balance.hard.to_f64())
-    });
-    family(
-        "recorded",
-        "The usage in the quota's status.",
-        &|_, _, balance| balance.recorded.map(Quantity::to_f64),
-    );
-    family(
-        "actual",
-        "The usage of the stored objects. Absent while unknown.",
-        &|_, _, balance| Some(balance.actual.as_ref().ok()?.to_f64()),
-    );
-    family(
-        "replenishments_total",
-        "Corrections of the recorded usage.",
-        &|site, quota, balance| Some(site.accountant.replenishments(quota, &balance.key) as f64),
-    );
+    write_quotas(&quotas, out);
 }
 
 /// None until the view has synced. After that, a namespace that is new or forbidden hides no other.
 fn readable_namespaces<K>(view: &View<K>) -> Vec<String> {
-    let is_ready = |namespace: &String| {
+    if !view.has_settled() {
+        return Vec::new();
+    }
+    let mut namespaces = view.namespaces();
+    namespaces.retain(|namespace| {
         view.status_in(namespace)
             .is_some_and(|status| status.state == State::Synced)
-    };
-    if view.has_settled() {
-        view.namespaces().into_iter().filter(is_ready).collect()
-    } else {
-        Vec::new()
+    });
+    namespaces
+}
+
+fn write_quotas(quotas: &[Quota<'_>], out: &mut Exposition<'_>) {
+    out.gauge("watchkeeper_quota_hard", "The limit of a quota key.");
+    write_each_key(quotas, out, |_, balance| Some(balance.hard.to_f64()));
+
+    out.gauge(
+        "watchkeeper_quota_recorded",
+        "The usage in the quota's status.",
+    );
+    write_each_key(quotas, out, |_, balance| {
+        balance.recorded.map(Quantity::to_f64)
+    });
+
+    out.gauge(
+        "watchkeeper_quota_actual",
+        "The usage of the stored objects. Absent while unknown.",
+    );
+    write_each_key(quotas, out, |_, balance| {
+        Some(balance.actual.as_ref().ok()?.to_f64())
+    });
+
+    out.counter(
+        "watchkeeper_quota_replenishments_total",
+        "Corrections of the recorded usage.",
+    );
+    write_each_key(quotas, out, |quota, balance| {
+        let accountant = &quota.cluster.accountant;
+        Some(accountant.replenishments(&quota.limits, &balance.key) as f64)
+    });
+}
+
+fn write_each_key(
+    quotas: &[Quota<'_>],
+    out: &mut Exposition<'_>,
+    value: impl Fn(&Quota<'_>, &Balance) -> Option<f64>,
+) {
+    for quota in quotas {
+        for balance in &quota.balances {
+            let Some(value) = value(quota, balance) else {
+                continue;
+            };
+            let labels = [
+                ("cluster", quota.cluster.cluster.name()),
+                ("namespace", &quota.limits.namespace),
+                ("resourcequota", &quota.limits.name),
+                ("resource", &balance.key),
+            ];
+            out.sample(&labels, value);
+        }
     }
 }
 
-fn write_owners(site: &ClusterState, out: &mut Exposition<'_>) {
-    for namespace in readable_namespaces(&site.pods) {
-        let mut chains = Chains::new(&site.resolver);
-        for pod in site
-            .pods
-            .entries(&Query::namespace(&*namespace))
-            .unwrap_or_default()
-        {
-            let (state, [owner_group, owner_kind, owner_name], [group, kind, name]) =
-                chains.of(&pod);
+fn write_owners(cluster: &ClusterState, out: &mut Exposition<'_>) {
+    for namespace in readable_namespaces(&cluster.pods) {
+        // A namespace that has lost its watch since is left out, like one that had before.
+        let Ok(pods) = cluster.pods.entries(&Query::namespace(&*namespace)) else {
+            continue;
+        };
+        let mut chains = Chains::new(&cluster.resolver);
+        for pod in pods {
+            let Chain {
+                state,
+                owner,
+                workload,
+            } = chains.of(&pod);
             let labels = [
-                ("cluster", site.cluster.name()),
+                ("cluster", cluster.cluster.name()),
                 ("namespace", &namespace),
                 ("pod", pod.name()),
                 ("state", state.as_str()),
-                ("owner_group", owner_group),
-                ("owner_kind", owner_kind),
-                ("owner_name", owner_name),
-                ("workload_group", group),
-                ("workload_kind", kind),
-                ("workload_name", name),
+                ("owner_group", &owner.group),
+                ("owner_kind", &owner.kind),
+                ("owner_name", &owner.name),
+                ("workload_group", &workload.group),
+                ("workload_kind", &workload.kind),
+                ("workload_name", &workload.name),
             ];
             out.sample(&labels, 1);
         }
@@ -145,65 +166,39 @@ fn write_owners(site: &ClusterState, out: &mut Exposition<'_>) {
 }
 
 fn write_workloads(
-    site: &ClusterState,
+    cluster: &ClusterState,
     namespace: &str,
-    limits: &[Arc<Limits>],
+    keys: &BTreeSet<&str>,
     census: &Census,
     out: &mut Exposition<'_>,
 ) {
-    let mut keys: Vec<&str> = limits
-        .iter()
-        .flat_map(|quota| quota.hard.keys())
-        .map(String::as_str)
-        .collect();
-    keys.sort_unstable();
-    keys.dedup();
-    let (mut chains, mut workloads) = (Chains::new(&site.resolver), Vec::<Labels>::new());
-    // Keys of pods all list the same objects, so each pod is placed once.
-    let mut placed = Vec::<(&Entry, usize)>::new();
+    let mut workloads = Workloads::new(&cluster.resolver);
     for key in keys {
-        let pods = census
-            .charges(key)
-            .into_iter()
-            .flatten()
-            .filter(|charge| charge.object.served().name.as_str() == "pods");
+        // A key whose usage is unknown has no series.
+        let Ok(charges) = census.charges(key) else {
+            continue;
+        };
         let mut totals = BTreeMap::<usize, Quantity>::new();
-        for (position, charge) in pods.enumerate() {
-            if !placed
-                .get(position)
-                .is_some_and(|(pod, _)| std::ptr::eq(*pod, &charge.object))
+        for charge in charges {
+            if let Ok(usage) = &charge.usage
+                && charge.object.served().name.as_str() == "pods"
             {
-                let workload = &chains.of(&charge.object).2;
-                if workloads.last() != Some(workload) {
-                    workloads.push(workload.clone());
-                }
-                placed.truncate(position);
-                placed.push((&charge.object, workloads.len() - 1));
+                *totals
+                    .entry(workloads.number_of(&charge.object))
+                    .or_default() += usage.amount(key);
             }
-            *totals.entry(placed[position].1).or_default() += charge
-                .usage
-                .as_ref()
-                .map_or(Quantity::ZERO, |usage| usage.amount(key));
         }
-        let mut merged = BTreeMap::<&Labels, Quantity>::new();
-        totals.into_iter().for_each(|(workload, total)| {
-            *merged.entry(&workloads[workload]).or_default() += total
-        });
-        for ([group, kind, name], total) in merged
-            .into_iter()
-            .filter(|(_, total)| *total != Quantity::ZERO)
-        {
-            let workload = [
-                ("workload_group", &**group),
-                ("workload_kind", kind),
-                ("workload_name", name),
-            ];
+        totals.retain(|_, total| *total != Quantity::ZERO);
+        for (workload, number) in &workloads.numbers {
+            let Some(total) = totals.get(number) else {
+                continue;
+            };
             let labels = [
-                ("cluster", site.cluster.name()),
+                ("cluster", cluster.cluster.name()),
                 ("namespace", namespace),
-                workload[0],
-                workload[1],
-                workload[2],
+                ("workload_group", &workload.group),
+                ("workload_kind", &workload.kind),
+                ("workload_name", &workload.name),
                 ("resource", key),
             ];
             out.sample(&labels, total.to_f64());
@@ -211,42 +206,105 @@ fn write_workloads(
     }
 }
 
+/// The workloads of one namespace, numbered as they are met. A pod is placed once, however many
+/// keys count it.
+struct Workloads<'a> {
+    chains: Chains<'a>,
+    numbers: BTreeMap<Labels, usize>,
+    /// By the pod's UID.
+    placed: HashMap<&'a str, usize>,
+}
+
+impl<'a> Workloads<'a> {
+    fn new(resolver: &'a Resolver) -> Self {
+        Self {
+            chains: Chains::new(resolver),
+            numbers: BTreeMap::new(),
+            placed: HashMap::new(),
+        }
+    }
+
+    fn number_of(&mut self, pod: &'a Entry) -> usize {
+        if let Some(number) = self.placed.get(pod.uid()) {
+            return *number;
+        }
+        let workload = &self.chains.of(pod).workload;
+        if !self.numbers.contains_key(workload) {
+            self.numbers.insert(workload.clone(), self.numbers.len());
+        }
+        let number = self.numbers[workload];
+        self.placed.insert(pod.uid(), number);
+        number
+    }
+}
+
+/// An object as label values.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Labels {
+    group: String,
+    kind: String,
+    name: String,
+}
+
+impl From<&ObjectId> for Labels {
+    fn from(id: &ObjectId) -> Self {
+        Self {
+            group: capped(id.group()).into(),
+            kind: capped(&id.kind).into(),
+            name: capped(&id.name).into(),
+        }
+    }
+}
+
+/// What the metrics say of the chain above a pod.
+struct Chain {
+    state: owners::State,
+    owner: Labels,
+    workload: Labels,
+}
+
 /// Resolves the pods of one namespace. Siblings are neighbours, and share one walk.
 struct Chains<'a> {
     resolver: &'a Resolver,
-    /// The pod that `answer` came from, if its siblings would get the same.
-    model: Option<Entry>,
-    answer: (owners::State, Labels, Labels),
+    last: Option<Chain>,
+    /// The pod that `last` came from, if its siblings would get the same.
+    sibling: Option<Entry>,
 }
 
 impl<'a> Chains<'a> {
     fn new(resolver: &'a Resolver) -> Self {
         Self {
             resolver,
-            model: None,
-            answer: (owners::State::Pending, Labels::default(), Labels::default()),
+            last: None,
+            sibling: None,
         }
     }
 
-    /// The state, the owner and the workload.
-    fn of(&mut self, pod: &Entry) -> &(owners::State, Labels, Labels) {
-        if !self
-            .model
+    fn of(&mut self, pod: &Entry) -> &Chain {
+        let is_sibling = self
+            .sibling
             .as_ref()
-            .is_some_and(|model| model.owners() == pod.owners())
-        {
-            let found = self.resolver.resolve_cached(pod);
-            let is_shared = found.workload != found.chain[0] && found.state != owners::State::Cycle;
-            (self.model, self.answer) = (
-                is_shared.then(|| pod.clone()),
-                (found.state, labels(&found.owner), labels(&found.workload)),
-            );
-        }
-        &self.answer
+            .is_some_and(|sibling| sibling.owners() == pod.owners());
+        let chain = match self.last.take() {
+            Some(last) if is_sibling => last,
+            _ => self.walk(pod),
+        };
+        self.last.insert(chain)
     }
-}
 
-fn labels(id: &ObjectId) -> Labels {
-    [id.group(), &id.kind, &id.name]
-        .map(|text| text[..text.floor_char_boundary(MAX_LABEL_BYTES)].into())
+    fn walk(&mut self, pod: &Entry) -> Chain {
+        let found = self.resolver.resolve_cached(pod);
+        let depends_on_pod =
+            found.workload == found.chain[0] || found.state == owners::State::Cycle;
+        self.sibling = if depends_on_pod {
+            None
+        } else {
+            Some(pod.clone())
+        };
+        Chain {
+            state: found.state,
+            owner: Labels::from(&found.owner),
+            workload: Labels::from(&found.workload),
+        }
+    }
 }

@@ -1,10 +1,15 @@
-//! What the operator holds: for each cluster, and over all of them.
+//! What the operator holds, for each cluster and over all of them, and the metrics that show it.
+//!
+//! Locks are taken in this order: `OperatorState::remote`, `ClusterState::members`, then those of
+//! the resolver or the accountant, then the cache's. None is held across an `await`.
 
 mod cluster;
 pub(super) mod metrics;
+mod notices;
 mod operator;
 
 pub(super) use self::{
-    cluster::{ClusterState, resolves_owners},
-    operator::OperatorState,
+    cluster::ClusterState,
+    notices::state_changes,
+    operator::{OperatorState, Options},
 };

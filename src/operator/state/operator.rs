@@ -5,148 +5,187 @@ use std::{
     sync::Arc,
 };
 
-use futures::{StreamExt, channel::mpsc, stream::BoxStream};
+use futures::{
+    StreamExt,
+    channel::mpsc,
+    stream::{self, BoxStream},
+};
 use parking_lot::Mutex;
-use serde::Serialize;
 use tokio::sync::watch;
 
-use crate::operator::{
-    FollowSet, MANAGER, QuotaRule,
-    rules::{Compiled, Rule},
-    state::ClusterState,
-};
+use super::{cluster::ClusterState, notices::Notices};
 use crate::{
     cache::{self, LabelSelector, Query, Scope, View},
-    cluster::{Cluster, ClusterKey, Clusters, Secrets, Writable},
-    connection::{ResourceName, explain},
-    controller::Leadership,
+    cluster::{Cluster, ClusterKey, Clusters, Secrets},
+    connection::ResourceName,
+    controller::{Key, Leadership},
+    crds::{FollowSet, QuotaRule},
+    operator::rules::{Compiled, Rule},
     quota::Evaluator,
 };
 
+/// What the flags say about the state.
+pub(in crate::operator) struct Options<'a> {
+    /// Where the Secrets with kubeconfigs are.
+    pub namespace: &'a str,
+    /// The labels of this operator's own FollowSets and QuotaRules.
+    pub selector: LabelSelector,
+    /// Whether quota usage is reported by workload.
+    pub by_workload: bool,
+}
+
+/// What the controllers, the webhook and the read API share.
+///
+/// The FollowSet controller applies and withdraws sets, one at a time, and one task sets the rules.
+/// The admission path reads only `local`, `rules` and `applied`. Nothing else is locked while one
+/// of the last two is, so no admission waits for a compiler or for a remote cluster.
 pub(in crate::operator) struct OperatorState {
     pub clusters: Clusters,
     pub local: Arc<ClusterState>,
     pub leadership: Leadership,
     pub follow_sets: View<FollowSet>,
     pub quota_rules: View<QuotaRule>,
-    /// The FollowSets that this replica has dealt with at least once.
-    pub seen: Mutex<BTreeSet<String>>,
-    remote: Mutex<Vec<Arc<ClusterState>>>,
-    /// What every accountant counts by. Locked before `remote`.
-    evaluators: Mutex<Vec<Arc<dyn Evaluator>>>,
+    /// The FollowSets that this replica has tried to apply at least once.
+    applied: Mutex<BTreeSet<String>>,
+    remote: Mutex<Remote>,
     rules: watch::Sender<Result<Compiled, cache::Error>>,
     by_workload: bool,
-    notices: mpsc::Sender<()>,
-    pub sets_changed: watch::Sender<()>,
+    notices: Notices,
+}
+
+/// The other clusters. Whenever this is unlocked, each one's accountant has `evaluators`.
+#[derive(Default)]
+struct Remote {
+    states: Vec<Arc<ClusterState>>,
+    evaluators: Vec<Arc<dyn Evaluator>>,
+}
+
+/// Why a replica does not know yet what it has to do.
+#[derive(Debug, thiserror::Error)]
+pub(in crate::operator) enum NotStarted {
+    #[error(transparent)]
+    Unreadable(#[from] cache::Error),
+    #[error("the FollowSet {0} has not been applied yet")]
+    NotApplied(String),
 }
 
 impl OperatorState {
-    /// `notices` is told when the status of a view changes in any cluster.
+    /// `statuses` is sent each FollowSet whose status may have changed.
     pub fn new(
         local: &Cluster,
-        namespace: &str,
-        selector: &LabelSelector,
         leadership: Leadership,
-        by_workload: bool,
-        notices: mpsc::Sender<()>,
+        options: Options<'_>,
+        statuses: mpsc::UnboundedSender<Key>,
     ) -> Self {
-        let own = || Scope::all().labels(selector.clone());
+        let Options {
+            namespace,
+            selector,
+            by_workload,
+        } = options;
+        let own = Scope::all().labels(selector);
+        let notices = Notices {
+            statuses,
+            sets: watch::Sender::new(()),
+        };
+        let not_compiled = cache::Error::NotSynced {
+            resource: ResourceName::of::<QuotaRule>(),
+            cause: "starting".into(),
+        };
         Self {
             clusters: Clusters::builder()
                 .local(local)
                 .factory(Secrets::new(local, namespace))
                 .build(),
-            local: ClusterState::new(local, leadership.clone(), by_workload, notices.clone())
-                .into(),
+            local: Arc::new(ClusterState::new(
+                local,
+                leadership.clone(),
+                by_workload,
+                notices.clone(),
+            )),
             leadership,
-            follow_sets: local.cache().follow(own()),
-            quota_rules: local.cache().follow(own()),
-            seen: Mutex::default(),
+            follow_sets: local.cache().follow(own.clone()),
+            quota_rules: local.cache().follow(own),
+            applied: Mutex::default(),
             remote: Mutex::default(),
-            evaluators: Mutex::default(),
-            rules: watch::Sender::new(Err(cache::Error::NotSynced {
-                resource: ResourceName::of::<QuotaRule>(),
-                cause: "starting".into(),
-            })),
+            rules: watch::Sender::new(Err(not_compiled)),
             by_workload,
             notices,
-            sets_changed: watch::Sender::new(()),
         }
     }
 
-    /// The site of a cluster of the map, set up if this is the first time that it is asked for.
-    pub fn site(&self, cluster: &Cluster) -> Arc<ClusterState> {
-        let evaluators = self.evaluators.lock();
+    /// The state of a cluster of the map, set up if this is the first time that it is asked for.
+    pub fn state_of(&self, cluster: &Cluster) -> Arc<ClusterState> {
+        if self.local.cluster == *cluster {
+            return self.local.clone();
+        }
         let mut remote = self.remote.lock();
-        let known = remote
-            .iter()
-            .chain([&self.local])
-            .find(|site| site.cluster == *cluster)
-            .cloned();
-        known.unwrap_or_else(|| {
-            let site = Arc::new(ClusterState::new(
-                cluster,
-                self.leadership.clone(),
-                self.by_workload,
-                self.notices.clone(),
-            ));
-            site.accountant.set_evaluators(evaluators.clone());
-            remote.push(site.clone());
-            site
-        })
-    }
-
-    /// Writes the status of a FollowSet or a QuotaRule, if this replica leads.
-    pub async fn write_status(
-        &self,
-        object: &impl Writable,
-        status: impl Serialize,
-    ) -> Result<(), String> {
-        let writer = self.local.cluster.writer(MANAGER);
-        match self
-            .leadership
-            .while_leading(writer.patch_status(object, status))
-            .await
-        {
-            Some(Err(error)) => Err(format!("cannot write the status: {}", explain(&error))),
-            _ => Ok(()),
+        if let Some(known) = remote.states.iter().find(|state| state.cluster == *cluster) {
+            return known.clone();
         }
+        let state = Arc::new(ClusterState::new(
+            cluster,
+            self.leadership.clone(),
+            self.by_workload,
+            self.notices.clone(),
+        ));
+        state.accountant.set_evaluators(remote.evaluators.clone());
+        remote.states.push(state.clone());
+        state
     }
 
-    /// The sites in use, one for each cluster name.
-    pub fn sites(&self) -> Vec<Arc<ClusterState>> {
+    /// The local cluster and the others that have a FollowSet, one for each name, in its order.
+    pub fn clusters_in_use(&self) -> Vec<Arc<ClusterState>> {
         let remote = self.remote.lock();
-        let sites = remote
-            .iter()
-            .filter(|site| !site.is_unused())
-            .chain([&self.local]);
-        sites
-            .map(|site| (site.cluster.name(), site.clone()))
-            .collect::<BTreeMap<_, _>>()
-            .into_values()
-            .collect()
+        let in_use = remote.states.iter().filter(|state| !state.is_unused());
+        let by_name: BTreeMap<_, _> = in_use
+            .chain([&self.local])
+            .map(|state| (state.cluster.name(), state))
+            .collect();
+        by_name.into_values().cloned().collect()
     }
 
-    /// Takes a FollowSet out of every site but `keep`, and drops the clusters that nothing uses now.
+    pub fn is_local(&self, state: &ClusterState) -> bool {
+        state.cluster == self.local.cluster
+    }
+
+    /// Takes a FollowSet out of every cluster but `keep`, and drops the clusters that nothing uses now.
     pub async fn withdraw(&self, name: &str, keep: Option<&Cluster>) {
-        let remote = self.remote.lock().clone();
-        remote
-            .iter()
-            .chain([&self.local])
-            .filter(|site| Some(&site.cluster) != keep)
-            .for_each(|site| site.remove(name));
-        self.remote.lock().retain(|site| !site.is_unused());
+        let remote = self.remote.lock().states.clone();
+        for state in remote.iter().chain([&self.local]) {
+            if Some(&state.cluster) != keep {
+                state.remove(name);
+            }
+        }
+        self.remote.lock().states.retain(|state| !state.is_unused());
         for (key, cluster) in self.clusters.all() {
-            if key != ClusterKey::Local
-                && !self
-                    .remote
-                    .lock()
-                    .iter()
-                    .any(|site| site.cluster == cluster)
-            {
+            if key != ClusterKey::Local && !self.has_remote(&cluster) {
                 self.clusters.remove(&key).await;
             }
         }
+    }
+
+    fn has_remote(&self, cluster: &Cluster) -> bool {
+        let remote = self.remote.lock();
+        remote.states.iter().any(|state| state.cluster == *cluster)
+    }
+
+    /// Notes that a FollowSet has been dealt with, however that went.
+    pub fn note_applied(&self, name: &str) {
+        let is_first = self.applied.lock().insert(name.into());
+        if is_first {
+            self.notices.sets.send_replace(());
+        }
+    }
+
+    pub fn note_deleted(&self, name: &str) {
+        self.applied.lock().remove(name);
+        self.notices.sets.send_replace(());
+    }
+
+    /// Yields after a FollowSet was applied, changed or withdrawn, or their view has changed its status.
+    pub fn follow_set_changes(&self) -> BoxStream<'static, ()> {
+        let applied = crate::ticks(&self.notices.sets);
+        stream::select(applied, self.follow_sets.status_changes()).boxed()
     }
 
     /// The rules in force. It compiles nothing, and waits for nothing.
@@ -162,40 +201,27 @@ impl OperatorState {
         crate::ticks(&self.rules).boxed()
     }
 
-    /// Yields after a FollowSet was applied or withdrawn, or their view has changed its status.
-    #[allow(dead_code)]
-    pub fn follow_set_changes(&self) -> BoxStream<'static, ()> {
-        let applied = crate::ticks(&self.sets_changed);
-        futures::stream::select(applied, self.follow_sets.status_changes()).boxed()
-    }
-
     /// Puts rules in force. The accountants get them first, so that whoever sees a rule in
-    /// [`rules`](Self::rules) finds a view for it.
+    /// [`rules`](Self::rules) finds a view for it. After an error they count by the last ones.
     pub fn set_rules(&self, rules: Result<Compiled, cache::Error>) {
         if let Ok(rules) = &rules {
-            let mut evaluators = self.evaluators.lock();
-            *evaluators = rules.working().map(Rule::evaluator).collect();
-            let remote = self.remote.lock().clone();
-            for state in remote.iter().chain([&self.local]) {
-                state.accountant.set_evaluators(evaluators.clone());
+            let mut remote = self.remote.lock();
+            remote.evaluators = rules.working().map(Rule::evaluator).collect();
+            for state in remote.states.iter().chain([&self.local]) {
+                state.accountant.set_evaluators(remote.evaluators.clone());
             }
         }
         self.rules.send_modify(|current| *current = rules);
     }
 
-    /// Fails until the rules are compiled and every FollowSet has been dealt with, however that went.
-    pub fn check_started(&self) -> Result<(), String> {
-        self.rules().map_err(|error| error.to_string())?;
-        let sets = self
-            .follow_sets
-            .accept_stale()
-            .entries(&Query::all())
-            .map_err(|error| error.to_string())?;
-        let seen = self.seen.lock();
-        sets.iter()
-            .find(|set| !seen.contains(set.name()))
-            .map_or(Ok(()), |set| {
-                Err(format!("the FollowSet {set} has not been applied yet"))
-            })
+    /// Fails until the rules are compiled and every FollowSet has been dealt with.
+    pub fn check_started(&self) -> Result<(), NotStarted> {
+        self.rules()?;
+        let sets = self.follow_sets.accept_stale().entries(&Query::all())?;
+        let applied = self.applied.lock();
+        match sets.iter().find(|set| !applied.contains(set.name())) {
+            Some(set) => Err(NotStarted::NotApplied(set.to_string())),
+            None => Ok(()),
+        }
     }
 }

@@ -8,10 +8,10 @@ use rcgen::{
     KeyUsagePurpose,
 };
 
-use super::provider;
-use crate::BoxError;
+use super::error::Error;
 
-const DAY: i64 = 24 * 3600;
+const HOUR: i64 = 3600;
+const DAY: i64 = 24 * HOUR;
 const CERTIFICATE_LIFE: i64 = 90 * DAY;
 const CERTIFICATE_RENEWAL: i64 = 60 * DAY;
 const AUTHORITY_LIFE: i64 = 3650 * DAY;
@@ -19,114 +19,100 @@ const AUTHORITY_RENEWAL: i64 = 3000 * DAY;
 /// The API server quotes a webhook's URL to the user when a call fails, so a token does not last.
 const TOKEN_RENEWAL: i64 = 300;
 
+/// The Secret's data. Replicas of different releases share it, so its keys never change.
 pub(super) type Data = BTreeMap<String, String>;
 
-fn is_due(data: &Data, stamp: &str, seconds: i64, now: Timestamp) -> bool {
-    let issued = data
-        .get(stamp)
-        .and_then(|text| text.parse::<Timestamp>().ok());
-    issued.is_none_or(|issued| now.duration_since(issued).as_secs() >= seconds)
+/// The tokens that the webhook accepts. The next one is shared a whole period before it is used,
+/// so every replica knows it by then.
+pub(super) struct Tokens {
+    previous: String,
+    pub current: String,
+    next: String,
 }
 
-pub(super) fn tokens(data: &Data) -> Vec<String> {
-    data.get("tokens")
-        .into_iter()
-        .flat_map(|tokens| tokens.split_whitespace())
-        .map(String::from)
-        .collect()
+impl Tokens {
+    fn stored(data: &Data) -> Option<Self> {
+        let [previous, current, next] = words(data, "tokens").try_into().ok()?;
+        Some(Self {
+            previous,
+            current,
+            next,
+        })
+    }
+
+    pub fn all(&self) -> [&str; 3] {
+        [&self.previous, &self.current, &self.next]
+    }
 }
 
-/// The next token is shared a whole period before it is used, so every replica knows it by then.
+#[allow(
+    deprecated,
+    reason = "kube's client uses ring, and one cryptography library is enough"
+)]
+pub(super) fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Moves the tokens on if they are due, and the API server is known to use the current one.
 pub(super) fn renew_tokens(
     data: &mut Data,
     registered: Option<&str>,
     now: Timestamp,
-) -> Result<(), BoxError> {
-    let mut tokens = tokens(data);
-    if tokens.len() == 3
-        && (registered != Some(&tokens[1]) || !is_due(data, "tokens-issued", TOKEN_RENEWAL, now))
-    {
-        return Ok(());
-    }
-    tokens = if tokens.len() == 3 {
-        tokens.split_off(1)
-    } else {
-        Vec::new()
+) -> Result<Tokens, Error> {
+    let is_due = is_due(data, "tokens-issued", TOKEN_RENEWAL, now);
+    let tokens = match Tokens::stored(data) {
+        Some(stored) if !is_due || registered != Some(&stored.current) => return Ok(stored),
+        Some(stored) => Tokens {
+            previous: stored.current,
+            current: stored.next,
+            next: random_token()?,
+        },
+        None => Tokens {
+            previous: random_token()?,
+            current: random_token()?,
+            next: random_token()?,
+        },
     };
-    while tokens.len() < 3 {
-        let mut random = [0; 16];
-        provider()
-            .secure_random
-            .fill(&mut random)
-            .map_err(|_| "the system gives no random numbers")?;
-        tokens.push(format!("{:032x}", u128::from_le_bytes(random)));
-    }
-    data.extend([
-        ("tokens".into(), tokens.join(" ")),
-        ("tokens-issued".into(), now.to_string()),
-    ]);
-    Ok(())
+    data.insert("tokens".into(), tokens.all().join(" "));
+    data.insert("tokens-issued".into(), now.to_string());
+    Ok(tokens)
 }
 
+fn random_token() -> Result<String, Error> {
+    let mut random = [0; 16];
+    provider()
+        .secure_random
+        .fill(&mut random)
+        .map_err(|_| Error::NoRandomness)?;
+    Ok(format!("{:032x}", u128::from_le_bytes(random)))
+}
+
+/// Issues a certificate if the stored one is due or lacks one of `names`, and likewise an authority.
 pub(super) fn renew_certificate(
     data: &mut Data,
     names: &[String],
     now: Timestamp,
-) -> Result<(), BoxError> {
-    let has_authority = |data: &Data| {
-        data.contains_key("ca.crt")
-            && data
-                .get("ca.key")
-                .is_some_and(|key| KeyPair::from_pem(key).is_ok())
-    };
-    if !has_authority(data) || is_due(data, "ca-issued", AUTHORITY_LIFE - CERTIFICATE_LIFE, now) {
+) -> Result<(), Error> {
+    let expires_first = is_due(data, "ca-issued", AUTHORITY_LIFE - CERTIFICATE_LIFE, now);
+    if !has_authority(data) || expires_first {
         renew_authority(data, now)?;
         data.remove("tls-issued");
     }
-    // Names are only added, or replicas with different flags would undo each other during a rollout.
-    let mut known: Vec<String> = data
-        .get("tls-names")
-        .into_iter()
-        .flat_map(|names| names.split_whitespace())
-        .map(String::from)
-        .collect();
-    if is_due(data, "tls-issued", CERTIFICATE_RENEWAL, now)
-        || !data.contains_key("tls.key")
-        || !data.contains_key("tls.crt")
-    {
-        known.clear();
-    } else if names.iter().all(|name| known.contains(name)) {
-        return Ok(());
+    let is_current = data.contains_key("tls.key")
+        && data.contains_key("tls.crt")
+        && !is_due(data, "tls-issued", CERTIFICATE_RENEWAL, now);
+    let mut all_names = names.to_vec();
+    if is_current {
+        let stored_names = words(data, "tls-names");
+        if names.iter().all(|name| stored_names.contains(name)) {
+            return Ok(());
+        }
+        // Names are only added, or replicas with different flags would undo each other in a rollout.
+        all_names.extend(stored_names);
     }
-    known.extend(names.iter().cloned());
-    known.sort();
-    known.dedup();
-    let mut params = valid_for(
-        CertificateParams::new(known.clone())?,
-        "watchkeeper",
-        CERTIFICATE_LIFE,
-        now,
-    );
-    (
-        params.extended_key_usages,
-        params.use_authority_key_identifier_extension,
-    ) = (vec![ExtendedKeyUsagePurpose::ServerAuth], true);
-    let (key, issuer) = (
-        KeyPair::generate()?,
-        Issuer::new(authority(now), KeyPair::from_pem(&data["ca.key"])?),
-    );
-    let parts = [
-        params.signed_by(&key, &issuer)?.pem(),
-        key.serialize_pem(),
-        known.join(" "),
-        now.to_string(),
-    ];
-    data.extend(
-        ["tls.crt", "tls.key", "tls-names", "tls-issued"]
-            .map(String::from)
-            .into_iter()
-            .zip(parts),
-    );
+    all_names.sort();
+    all_names.dedup();
+    issue_certificate(data, &all_names, now)?;
     // After the certificate, so that clients have until the next one to pick up the new authority.
     if is_due(data, "ca-issued", AUTHORITY_RENEWAL, now) {
         renew_authority(data, now)?;
@@ -134,22 +120,44 @@ pub(super) fn renew_certificate(
     Ok(())
 }
 
-fn renew_authority(data: &mut Data, now: Timestamp) -> Result<(), BoxError> {
-    let key = KeyPair::generate()?;
-    let previous = data
-        .get("ca.crt")
-        .and_then(|bundle| bundle.split_inclusive("-----END CERTIFICATE-----\n").next());
-    let parts = [
-        authority(now).self_signed(&key)?.pem() + previous.unwrap_or_default(),
-        key.serialize_pem(),
-        now.to_string(),
-    ];
-    data.extend(
-        ["ca.crt", "ca.key", "ca-issued"]
-            .map(String::from)
-            .into_iter()
-            .zip(parts),
+fn has_authority(data: &Data) -> bool {
+    let has_key = data
+        .get("ca.key")
+        .is_some_and(|key| KeyPair::from_pem(key).is_ok());
+    has_key && data.contains_key("ca.crt")
+}
+
+/// `data` has to hold an authority.
+fn issue_certificate(data: &mut Data, names: &[String], now: Timestamp) -> Result<(), Error> {
+    let mut params = valid_for(
+        CertificateParams::new(names)?,
+        "watchkeeper",
+        CERTIFICATE_LIFE,
+        now,
     );
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    params.use_authority_key_identifier_extension = true;
+    let key = KeyPair::generate()?;
+    let issuer = Issuer::new(authority(now), KeyPair::from_pem(&data["ca.key"])?);
+    data.insert("tls.crt".into(), params.signed_by(&key, &issuer)?.pem());
+    data.insert("tls.key".into(), key.serialize_pem());
+    data.insert("tls-names".into(), names.join(" "));
+    data.insert("tls-issued".into(), now.to_string());
+    Ok(())
+}
+
+/// The bundle keeps the authority before it, which has signed the certificate that is in use.
+fn renew_authority(data: &mut Data, now: Timestamp) -> Result<(), Error> {
+    let key = KeyPair::generate()?;
+    let mut bundle = authority(now).self_signed(&key)?.pem();
+    if let Some(stored) = data.get("ca.crt")
+        && let Some(previous) = stored.split_inclusive("-----END CERTIFICATE-----\n").next()
+    {
+        bundle.push_str(previous);
+    }
+    data.insert("ca.crt".into(), bundle);
+    data.insert("ca.key".into(), key.serialize_pem());
+    data.insert("ca-issued".into(), now.to_string());
     Ok(())
 }
 
@@ -160,10 +168,8 @@ fn authority(now: Timestamp) -> CertificateParams {
         AUTHORITY_LIFE,
         now,
     );
-    (params.is_ca, params.key_usages) = (
-        IsCa::Ca(BasicConstraints::Constrained(0)),
-        vec![KeyUsagePurpose::KeyCertSign],
-    );
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     params
 }
 
@@ -174,15 +180,31 @@ fn valid_for(
     now: Timestamp,
 ) -> CertificateParams {
     let at = |offset| SystemTime::from(now + SignedDuration::from_secs(offset)).into();
-    (params.not_before, params.not_after) = (at(-3600), at(seconds));
+    // A client's clock may be behind.
+    params.not_before = at(-HOUR);
+    params.not_after = at(seconds);
     params.distinguished_name.push(DnType::CommonName, name);
     params
 }
 
+/// Whether the time under `stamp` is this long ago, or missing.
+fn is_due(data: &Data, stamp: &str, seconds: i64, now: Timestamp) -> bool {
+    let issued = data
+        .get(stamp)
+        .and_then(|text| text.parse::<Timestamp>().ok());
+    issued.is_none_or(|issued| now.duration_since(issued).as_secs() >= seconds)
+}
+
+fn words(data: &Data, key: &str) -> Vec<String> {
+    let text = data.get(key).map_or("", String::as_str);
+    text.split_whitespace().map(String::from).collect()
+}
+
 #[cfg(test)]
 mod tests {
-    use std::{sync::Arc, time::Duration};
+    use std::{fs, path::Path, sync::Arc, time::Duration};
 
+    use k8s_openapi::api::core::v1::Secret;
     use rustls::{
         RootCertStore,
         client::{WebPkiServerVerifier, danger::ServerCertVerifier},
@@ -197,10 +219,8 @@ mod tests {
             .add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten());
         let verifier =
             WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::new(provider()));
-        let (leaf, time) = (
-            CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap(),
-            Duration::from_secs(now.as_second() as u64),
-        );
+        let leaf = CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap();
+        let time = Duration::from_secs(now.as_second() as u64);
         verifier
             .build()
             .unwrap()
@@ -216,7 +236,9 @@ mod tests {
 
     #[test]
     fn a_client_whose_bundle_is_ten_days_old_trusts_the_certificate_for_twenty_years() {
-        let (mut data, mut now, names) = (Data::new(), Timestamp::now(), ["a.svc".to_owned()]);
+        let mut data = Data::new();
+        let mut now = Timestamp::now();
+        let names = ["a.svc".to_owned()];
         renew_certificate(&mut data, &names, now).unwrap();
         let first = data.clone();
         for _ in 0..730 {
@@ -228,18 +250,74 @@ mod tests {
         assert!(!is_trusted(&data["tls.crt"], &first["ca.crt"], now));
     }
 
+    /// The data of each Secret with a certificate that a release has left in a cluster.
+    fn released_secrets() -> Vec<Data> {
+        let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/releases");
+        let mut secrets = Vec::new();
+        for release in fs::read_dir(releases).unwrap() {
+            let release = release.unwrap().path();
+            if !release.is_dir() {
+                continue;
+            }
+            let json = fs::read(release.join("stored.json")).unwrap();
+            for stored in serde_json::from_slice::<Vec<serde_json::Value>>(&json).unwrap() {
+                if stored["object"]["data"]["tls-issued"].is_string() {
+                    let secret: Secret = serde_json::from_value(stored["object"].clone()).unwrap();
+                    let parts = secret.data.unwrap().into_iter();
+                    secrets.push(
+                        parts
+                            .map(|(name, bytes)| (name, String::from_utf8(bytes.0).unwrap()))
+                            .collect(),
+                    );
+                }
+            }
+        }
+        secrets
+    }
+
     #[test]
-    fn tokens_move_on_only_when_due_and_registered() {
-        let (mut data, now) = (Data::new(), Timestamp::now());
-        renew_tokens(&mut data, None, now).unwrap();
-        let (first, later) = (
-            tokens(&data),
-            now + SignedDuration::from_secs(TOKEN_RENEWAL),
-        );
-        renew_tokens(&mut data, Some(&first[1]), now).unwrap();
-        renew_tokens(&mut data, None, later).unwrap();
-        assert_eq!(tokens(&data), first);
-        renew_tokens(&mut data, Some(&first[1]), later).unwrap();
-        assert_eq!(tokens(&data)[..2], first[1..]);
+    fn the_certificate_of_a_release_is_left_as_it_is() {
+        let secrets = released_secrets();
+        assert!(!secrets.is_empty());
+        for stored in secrets {
+            let issued: Timestamp = stored["tls-issued"].parse().unwrap();
+            let names = words(&stored, "tls-names");
+            let mut data = stored.clone();
+            renew_certificate(&mut data, &names, issued + SignedDuration::from_secs(DAY)).unwrap();
+            assert!(data == stored, "it was renewed");
+        }
+    }
+
+    /// The tokens before and after a renewal this many seconds after they were issued.
+    fn renewed_after(seconds: i64, is_registered: bool) -> [Tokens; 2] {
+        let mut data = Data::new();
+        let now = Timestamp::now();
+        let before = renew_tokens(&mut data, None, now).unwrap();
+        let registered = is_registered.then_some(before.current.as_str());
+        renew_tokens(
+            &mut data,
+            registered,
+            now + SignedDuration::from_secs(seconds),
+        )
+        .unwrap();
+        [before, Tokens::stored(&data).unwrap()]
+    }
+
+    #[test]
+    fn tokens_stay_until_they_are_due() {
+        let [before, after] = renewed_after(TOKEN_RENEWAL - 1, true);
+        assert_eq!(after.all(), before.all());
+    }
+
+    #[test]
+    fn tokens_stay_until_the_current_one_is_registered() {
+        let [before, after] = renewed_after(TOKEN_RENEWAL, false);
+        assert_eq!(after.all(), before.all());
+    }
+
+    #[test]
+    fn tokens_move_on_by_one() {
+        let [before, after] = renewed_after(TOKEN_RENEWAL, true);
+        assert_eq!(after.all()[..2], before.all()[1..]);
     }
 }

@@ -25,6 +25,7 @@ const IDLE: Duration = Duration::from_secs(100);
 /// A connection is asked to close after this, and cut after `LAST_RESPONSE` more.
 const CONNECTION_LIFE: Duration = Duration::from_secs(600);
 const LAST_RESPONSE: Duration = Duration::from_secs(60);
+const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 /// Serves until `stop`, and then until the requests under way are answered.
 pub(crate) async fn serve(
@@ -35,28 +36,40 @@ pub(crate) async fn serve(
 ) {
     let mut connections = JoinSet::new();
     loop {
-        tokio::select! {
+        let accepted = tokio::select! {
             () = stop.cancelled() => break,
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((socket, _)) => drop(connections.spawn(converse(socket, config.clone().into(), routes.clone(), stop.clone()))),
-                // Out of file descriptors, most likely.
-                Err(_) => sleep(Duration::from_millis(100)).await,
-            },
+            Some(_) = connections.join_next() => continue,
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
+        };
+        match accepted {
+            Ok((socket, _)) => {
+                let acceptor = TlsAcceptor::from(config.clone());
+                connections.spawn(serve_connection(
+                    socket,
+                    acceptor,
+                    routes.clone(),
+                    stop.clone(),
+                ));
+            }
+            // Out of file descriptors, most likely.
+            Err(_) => sleep(AFTER_FAILED_ACCEPT).await,
         }
     }
     drop(listener);
     connections.join_all().await;
 }
 
-async fn converse(
+async fn serve_connection(
     socket: TcpStream,
     acceptor: TlsAcceptor,
     routes: Router,
     stop: CancellationToken,
 ) {
     let _ = socket.set_nodelay(true);
-    let Ok(Ok(stream)) = timeout(HANDSHAKE, acceptor.accept(socket)).await else {
+    let Ok(handshake) = timeout(HANDSHAKE, acceptor.accept(socket)).await else {
+        return;
+    };
+    let Ok(stream) = handshake else {
         return;
     };
     let mut builder = http1::Builder::new();

@@ -1,21 +1,19 @@
-//! `watchkeeper rbac`.
+//! `watchkeeper rbac`: the least RBAC for some FollowSets and QuotaRules.
 
+mod derive;
 mod grants;
+mod survey;
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::path::PathBuf;
 
-use k8s_openapi::api::core::v1::ResourceQuota;
-
-use self::grants::{Grants, Survey};
-use super::{Connect, manifests::Manifests, print_yaml, quota::registry};
+use self::survey::Survey;
+use super::{connect::Connect, manifests::Manifests, output::print_yaml};
 use crate::{
     BoxError,
-    cache::{Mode, Namespaces, Query, Scope},
+    cache::{self, Query, Scope},
     cluster::Cluster,
     connection::ResourceName,
-    operator::{FollowSet, QuotaRule},
-    owners::Resolver,
-    quota::Limits,
+    crds::{FollowSet, QuotaRule},
 };
 
 #[derive(clap::Args)]
@@ -38,111 +36,38 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
-    let (mut manifests, mut survey) = (Manifests::default(), Survey::default());
-    arguments
-        .filename
-        .iter()
-        .try_for_each(|path| manifests.read(path))?;
+    let mut manifests = Manifests::default();
+    for path in &arguments.filename {
+        manifests.read(path)?;
+    }
+    let mut survey = Survey::default();
     if arguments.from_cluster {
         let cluster = arguments.connect.cluster("").await?;
-        for resource in [
-            ResourceName::of::<FollowSet>(),
-            ResourceName::of::<QuotaRule>(),
-        ]
-        .into_iter()
-        .filter(|_| arguments.filename.is_empty())
-        {
-            for entry in cluster
-                .cache()
-                .live_resource(resource, Scope::all())
-                .read(&Query::all())
-                .await?
-            {
-                // One bad object in the cluster is no reason to print nothing for the others.
-                manifests
-                    .take(entry.decode()?)
-                    .unwrap_or_else(|cause| eprintln!("watchkeeper: leaving out {cause}"));
-            }
+        if arguments.filename.is_empty() {
+            manifests = stored_manifests(&cluster).await?;
         }
-        survey = look_around(&cluster, &manifests).await?;
+        survey = Survey::of(&cluster, &manifests.sets).await?;
     }
-    let Arguments {
-        namespace,
-        service_account,
-        ..
-    } = &arguments;
-    let grants = Grants::new(&manifests.sets, &manifests.rules, &survey, namespace)?;
-    print_yaml(&grants.manifests(
-        &format!("{service_account}.{namespace}.follow"),
-        namespace,
-        service_account,
-    ))
+    let namespace = &arguments.namespace;
+    let account = &arguments.service_account;
+    let grants = derive::grants(&manifests, &survey, namespace)?;
+    let role = format!("{account}.{namespace}.follow");
+    print_yaml(&grants.manifests(&role, namespace, account))
 }
 
-async fn look_around(cluster: &Cluster, manifests: &Manifests) -> Result<Survey, BoxError> {
-    let (cache, discovery, mut survey) = (
-        cluster.cache(),
-        cluster.connection().discovery(),
-        Survey::default(),
-    );
-    let mut pods = cache
-        .live_resource(
-            ResourceName::new("", "pods"),
-            Scope::all().mode(Mode::Metadata),
-        )
-        .read(&Query::all())
-        .await?;
-    pods.dedup_by(|one, other| one.owners() == other.owners());
-    let resolver = Resolver::new(cache, Namespaces::all().into());
-    resolver.set_follow_sole_owner(
-        manifests
-            .sets
-            .iter()
-            .filter_map(|set| set.owners.as_ref())
-            .any(|owners| owners.follow_sole_owner),
-    );
-    for pod in &pods {
-        let chain = resolver.resolve_entry(pod).await.chain;
-        let kinds = chain
-            .iter()
-            .filter_map(|id| Some(discovery.known_kind(id.group(), &id.kind)??.name.clone()));
-        survey
-            .owner_kinds
-            .extend(kinds.filter(ResourceName::is_safe_on_demand));
-    }
-
-    let (registry, quotas) = (
-        registry(cluster).await?,
-        cache
-            .follow::<ResourceQuota>(Scope::all().mode(Mode::None))
-            .list(&Query::all())
-            .await?,
-    );
-    let keys: BTreeSet<String> = quotas
-        .iter()
-        .flat_map(|quota| Limits::from(&**quota).hard.into_keys())
-        .collect();
-    survey.counted = Some(
-        keys.iter()
-            .flat_map(|key| registry.resources_for_key(key))
-            .collect(),
-    );
-
-    let followed = manifests
-        .sets
-        .iter()
-        .filter_map(|set| set.selection.expand().ok())
-        .flat_map(|expanded| expanded.scopes);
-    for resource in followed
-        .map(|(resource, _)| resource)
-        .chain(survey.owner_kinds.clone())
-    {
-        match discovery.resource(&resource).await {
-            Ok(served) => survey
-                .cluster_scoped
-                .extend((!served.namespaced).then_some(resource)),
-            Err(error) => eprintln!("watchkeeper: {error}"),
+async fn stored_manifests(cluster: &Cluster) -> Result<Manifests, cache::Error> {
+    let mut manifests = Manifests::default();
+    for resource in [
+        ResourceName::of::<FollowSet>(),
+        ResourceName::of::<QuotaRule>(),
+    ] {
+        let view = cluster.cache().live_resource(resource, Scope::all());
+        for entry in view.read(&Query::all()).await? {
+            // One bad object in the cluster is no reason to print nothing for the others.
+            if let Err(error) = manifests.add(&entry.decode()?) {
+                eprintln!("watchkeeper: leaving out {error}");
+            }
         }
     }
-    Ok(survey)
+    Ok(manifests)
 }

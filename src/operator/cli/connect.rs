@@ -1,0 +1,49 @@
+//! The flags that say which cluster a command talks to.
+
+use std::path::PathBuf;
+
+use crate::{
+    BoxError,
+    cache::Cache,
+    cluster::Cluster,
+    connection::{Connection, Credentials, Health},
+};
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{0}; renew them, or choose another kubeconfig or context")]
+    Unauthorized(String),
+    #[error("{0}; check that it runs, and the kubeconfig and context")]
+    Unreachable(String),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Connect {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, env = "WATCHKEEPER_KUBECONFIG")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, env = "WATCHKEEPER_CONTEXT")]
+    context: Option<String>,
+}
+
+impl Connect {
+    /// The cluster, once it is known to answer.
+    pub async fn cluster(&self, name: &str) -> Result<Cluster, BoxError> {
+        let credentials = match (self.kubeconfig.as_deref(), self.context.as_deref()) {
+            (None, None) => Credentials::infer(),
+            (path, context) => Credentials::kubeconfig(path, context),
+        };
+        let connection = Connection::open(credentials).await?;
+        match connection.check().await {
+            Health::Unauthorized(cause) => Err(Error::Unauthorized(cause).into()),
+            Health::Unreachable(cause) => Err(Error::Unreachable(cause).into()),
+            Health::Unknown | Health::Up => Ok(Cluster::new(name, Cache::new(connection))),
+        }
+    }
+}
+
+/// The namespace that a flag gives, or else the context's or the pod's.
+pub(super) fn namespace_or_default(flag: Option<&str>, cluster: &Cluster) -> String {
+    flag.unwrap_or(cluster.client().default_namespace()).into()
+}

@@ -1,0 +1,96 @@
+//! Parses the arguments, runs one command, and turns its result into an exit code.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use super::{crds, owner, quota, rbac, run};
+use crate::BoxError;
+
+/// Each thread costs memory, and the work seldom fills more.
+const MAX_THREADS: usize = 4;
+
+/// Names each pod's top-level owner, gives back leaked quota, and puts quota on custom resources
+#[derive(Parser)]
+#[command(name = "watchkeeper", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the operator
+    Run(Box<run::Arguments>),
+    /// Show the chain of owners above an object
+    #[command(
+        after_help = "Exits with 0 for a resolved chain, 3 for any other state, 4 if the object does not exist, and 1 on an error."
+    )]
+    Owner(owner::Arguments),
+    /// Show hard, recorded and actual quota usage
+    Quota(quota::Arguments),
+    /// Print the least RBAC for FollowSets and QuotaRules
+    Rbac(rbac::Arguments),
+    /// Print the CRDs, or apply them
+    Crds(crds::Arguments),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs the `watchkeeper` command with this process's arguments.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     watchkeeper::operator::main()
+/// }
+/// ```
+pub fn main() -> ExitCode {
+    match execute(Cli::parse().command) {
+        Ok(code) => code,
+        // The reader, such as `head`, has what it wanted.
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("watchkeeper: {}", error.to_string().replace('\n', " "));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn is_broken_pipe(error: &BoxError) -> bool {
+    let error = error.downcast_ref::<io::Error>();
+    error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn execute(command: Command) -> Result<ExitCode, BoxError> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(cores.clamp(2, MAX_THREADS))
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(dispatch(command));
+    // A blocking task that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+async fn dispatch(command: Command) -> Result<ExitCode, BoxError> {
+    match command {
+        Command::Owner(arguments) => return owner::run(arguments).await,
+        Command::Quota(arguments) => return quota::run(arguments).await,
+        Command::Rbac(arguments) => rbac::run(arguments).await?,
+        Command::Crds(arguments) => crds::run(arguments).await?,
+        Command::Run(arguments) => run::run(*arguments).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "watchkeeper", &mut script);
+            io::stdout().write_all(&script)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,395 @@
+//! From FollowSets and QuotaRules to the permissions that they need. Nothing here does I/O.
+
+use std::collections::BTreeSet;
+
+use super::{
+    grants::{EVERYWHERE, Grants, Target},
+    survey::Survey,
+};
+use crate::{
+    cache::{InvalidScope, Namespaces, Preset, Reach},
+    connection::ResourceName,
+    crds::{Enforcement, FollowSet, FollowSetSpec, Mode, QuotaRule, QuotaSpec},
+    operator::{
+        cli::manifests::Manifests,
+        rules::{CompileError, Rule},
+    },
+};
+
+const READ: &[&str] = &["get", "list", "watch"];
+/// What quota counts when it is not known which keys the cluster's quotas have.
+const USUALLY_COUNTED: [(&str, &str); 5] = [
+    ("", "pods"),
+    ("", "services"),
+    ("", "persistentvolumeclaims"),
+    ("resource.k8s.io", "resourceclaims"),
+    ("resource.k8s.io", "deviceclasses"),
+];
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Set(#[from] InvalidScope),
+    #[error(transparent)]
+    Rule(#[from] CompileError),
+}
+
+/// `namespace` is the operator's own.
+pub(super) fn grants(
+    manifests: &Manifests,
+    survey: &Survey,
+    namespace: &str,
+) -> Result<Grants, Error> {
+    let rules = manifests.rules.iter().map(Rule::compile);
+    let rules: Vec<Rule> = rules.collect::<Result<_, _>>()?;
+    let mut needs = Needs {
+        grants: Grants::default(),
+        rules: &rules,
+        survey,
+    };
+    for own in [
+        ResourceName::of::<FollowSet>(),
+        ResourceName::of::<QuotaRule>(),
+    ] {
+        needs.grants.add(EVERYWHERE, Target::all(&own), READ);
+        needs
+            .grants
+            .add(EVERYWHERE, Target::status(&own), &["patch"]);
+    }
+    for set in &manifests.sets {
+        match &set.cluster {
+            // Everything else happens in that cluster, with the rights of its kubeconfig.
+            Some(cluster) => {
+                let secret = Target::one(&core("secrets"), &cluster.kubeconfig_secret_ref.name);
+                needs.grants.add(namespace, secret, &["get"]);
+            }
+            None => needs.add_set(set)?,
+        }
+    }
+    Ok(needs.grants)
+}
+
+/// The grants so far, and what they are derived from beside the sets.
+struct Needs<'a> {
+    grants: Grants,
+    rules: &'a [Rule],
+    survey: &'a Survey,
+}
+
+impl Needs<'_> {
+    fn add_set(&mut self, set: &FollowSetSpec) -> Result<(), InvalidScope> {
+        let expanded = set.selection.expand()?;
+        for (resource, scope) in &expanded.scopes {
+            self.add_read(resource, scope.covered_namespaces());
+        }
+        // Quota reports usage by workload, so it walks owners too.
+        if set.resolves_owners() || set.quota.is_some() {
+            self.add_owners(&expanded.reach);
+        }
+        if let Some(quota) = &set.quota {
+            self.add_counting(&expanded.reach);
+            self.add_quota_writes(quota, &expanded.reach);
+            self.add_enforcement();
+        }
+        Ok(())
+    }
+
+    fn add_owners(&mut self, reach: &Reach) {
+        let mut kinds = self.survey.owner_kinds.clone();
+        kinds.extend(Preset::Workloads.resources());
+        // Nodes own static pods. A set of named namespaces is kept to Roles, and so does without.
+        let nodes = core("nodes");
+        if reach.namespaces_for(&nodes).exact_names().is_none() {
+            kinds.insert(nodes);
+        }
+        for kind in &kinds {
+            self.add_read(kind, &reach.namespaces_for(kind));
+        }
+    }
+
+    fn add_counting(&mut self, reach: &Reach) {
+        let mut resources = match &self.survey.counted {
+            Some(counted) => counted.clone(),
+            None => BTreeSet::from(
+                USUALLY_COUNTED.map(|(group, plural)| ResourceName::new(group, plural)),
+            ),
+        };
+        resources.extend(self.rules.iter().map(|rule| rule.resource.clone()));
+        resources.insert(core("resourcequotas"));
+        for resource in &resources {
+            self.add_read(resource, &reach.namespaces_for(resource));
+        }
+    }
+
+    fn add_quota_writes(&mut self, quota: &QuotaSpec, reach: &Reach) {
+        let quotas = core("resourcequotas");
+        let namespaces = reach.namespaces_for(&quotas);
+        let events = ResourceName::new("events.k8s.io", "events");
+        self.add_in(&namespaces, &Target::all(&events), &["create", "patch"]);
+        // The usage of a rule's key is published in either mode.
+        if quota.mode == Mode::Replenish || !self.rules.is_empty() {
+            self.add_in(&namespaces, &Target::status(&quotas), &["update"]);
+        }
+    }
+
+    /// The webhook learns from the CRD which field the scale subresource sets.
+    fn add_enforcement(&mut self) {
+        let definitions = ResourceName::new("apiextensions.k8s.io", "customresourcedefinitions");
+        for rule in self.rules {
+            if rule.enforcement != Enforcement::Report && !rule.resource.is_builtin() {
+                let definition = Target::one(&definitions, rule.resource.as_str());
+                self.grants.add(EVERYWHERE, definition, &["get"]);
+            }
+        }
+    }
+
+    fn add_read(&mut self, resource: &ResourceName, namespaces: &Namespaces) {
+        if namespaces.is_none() {
+            return;
+        }
+        let target = Target::all(resource);
+        if resource.is_cluster_scoped_builtin() || self.survey.cluster_scoped.contains(resource) {
+            self.grants.add(EVERYWHERE, target, READ);
+            self.add_namespace_list(namespaces);
+        } else {
+            self.add_in(namespaces, &target, READ);
+        }
+    }
+
+    /// RBAC knows namespaces only by name, so any other choice of them takes a ClusterRole.
+    fn add_in(&mut self, namespaces: &Namespaces, target: &Target, verbs: &[&'static str]) {
+        for place in namespaces.exact_names().unwrap_or([EVERYWHERE].into()) {
+            self.grants.add(place, target.clone(), verbs);
+        }
+        self.add_namespace_list(namespaces);
+    }
+
+    fn add_namespace_list(&mut self, namespaces: &Namespaces) {
+        if namespaces.needs_namespace_list() {
+            self.grants
+                .add(EVERYWHERE, Target::all(&core("namespaces")), READ);
+        }
+    }
+}
+
+fn core(plural: &str) -> ResourceName {
+    ResourceName::new("", plural)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    const SHOP: &str = "namespaces: {include: [shop]}";
+    const NOWHERE: [&str; 0] = [];
+
+    /// The printed Roles.
+    struct Roles(Vec<Value>);
+
+    impl Roles {
+        fn surveyed(set: &str, rules: &[&str], survey: &Survey) -> Self {
+            let manifests = Manifests {
+                sets: vec![serde_saphyr::from_str(&format!("{{{set}}}")).unwrap()],
+                rules: rules
+                    .iter()
+                    .map(|rule| {
+                        serde_saphyr::from_str(&format!("{{key: x.io/k, {rule}}}")).unwrap()
+                    })
+                    .collect(),
+            };
+            let grants = grants(&manifests, survey, "home").unwrap();
+            Self(grants.manifests("role", "home", "account"))
+        }
+
+        fn of(set: &str, rules: &[&str]) -> Self {
+            Self::surveyed(set, rules, &Survey::default())
+        }
+
+        /// Each grant on a resource, as `PLACE VERBS [NAME]`. The cluster's place is `*`.
+        fn on(&self, resource: &str) -> Vec<String> {
+            let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+            let words = |list: &Value| -> Vec<String> {
+                serde_json::from_value(list.clone()).unwrap_or_default()
+            };
+            let mut found = Vec::new();
+            for role in &self.0 {
+                let place = role["metadata"]["namespace"].as_str().unwrap_or("*");
+                for rule in role["rules"].as_array().into_iter().flatten() {
+                    if rule["apiGroups"][0] == group
+                        && words(&rule["resources"]).contains(&plural.into())
+                    {
+                        let mut parts = vec![place.into(), words(&rule["verbs"]).join(",")];
+                        parts.extend(words(&rule["resourceNames"]));
+                        found.push(parts.join(" "));
+                    }
+                }
+            }
+            found
+        }
+    }
+
+    fn names(name: &str) -> BTreeSet<ResourceName> {
+        [name.parse().unwrap()].into()
+    }
+
+    #[test]
+    fn the_operator_always_gets_its_own_resources() {
+        let roles = Roles::of(SHOP, &[]);
+        for plural in ["followsets", "quotarules"] {
+            assert_eq!(
+                roles.on(&format!("{plural}.watchkeeper.dev")),
+                ["* get,list,watch"]
+            );
+            assert_eq!(
+                roles.on(&format!("{plural}/status.watchkeeper.dev")),
+                ["* patch"]
+            );
+        }
+    }
+
+    #[test]
+    fn named_namespaces_take_only_roles() {
+        let roles = Roles::of(
+            "namespaces: {include: [a, b]}, resources: [{resource: svc}]",
+            &[],
+        );
+        assert_eq!(
+            roles.on("services"),
+            ["a get,list,watch", "b get,list,watch"]
+        );
+        assert_eq!(roles.on("namespaces"), NOWHERE);
+        assert_eq!(roles.on("pods"), NOWHERE);
+    }
+
+    #[test]
+    fn a_glob_takes_a_cluster_role_with_the_list_of_namespaces() {
+        let roles = Roles::of(
+            "namespaces: {include: ['team-*']}, resources: [{resource: svc}]",
+            &[],
+        );
+        assert_eq!(roles.on("services"), ["* get,list,watch"]);
+        assert_eq!(roles.on("namespaces"), ["* get,list,watch"]);
+    }
+
+    #[test]
+    fn a_cluster_scoped_builtin_takes_a_cluster_role() {
+        let roles = Roles::of(&format!("{SHOP}, resources: [{{resource: pv}}]"), &[]);
+        assert_eq!(roles.on("persistentvolumes"), ["* get,list,watch"]);
+    }
+
+    #[test]
+    fn a_custom_resource_is_namespaced_unless_the_survey_says_otherwise() {
+        let set = format!("{SHOP}, resources: [{{resource: nodes.x.io}}]");
+        assert_eq!(
+            Roles::of(&set, &[]).on("nodes.x.io"),
+            ["shop get,list,watch"]
+        );
+        let survey = Survey {
+            cluster_scoped: names("nodes.x.io"),
+            ..Survey::default()
+        };
+        assert_eq!(
+            Roles::surveyed(&set, &[], &survey).on("nodes.x.io"),
+            ["* get,list,watch"]
+        );
+    }
+
+    #[test]
+    fn a_remote_set_takes_only_its_secret() {
+        let roles = Roles::of(
+            "cluster: {name: eu, kubeconfigSecretRef: {name: eu-key}}, owners: {}",
+            &[],
+        );
+        assert_eq!(roles.on("secrets"), ["home get eu-key"]);
+        assert_eq!(roles.on("pods"), NOWHERE);
+    }
+
+    #[test]
+    fn owners_take_the_workloads_only_while_enabled() {
+        let on = Roles::of(&format!("{SHOP}, owners: {{}}"), &[]);
+        assert_eq!(on.on("replicasets.apps"), ["shop get,list,watch"]);
+        let off = Roles::of(&format!("{SHOP}, owners: {{enabled: false}}"), &[]);
+        assert_eq!(off.on("replicasets.apps"), NOWHERE);
+    }
+
+    #[test]
+    fn owners_take_the_kinds_that_the_survey_found() {
+        let survey = Survey {
+            owner_kinds: names("rollouts.x.io"),
+            ..Survey::default()
+        };
+        let roles = Roles::surveyed(&format!("{SHOP}, owners: {{}}"), &[], &survey);
+        assert_eq!(roles.on("rollouts.x.io"), ["shop get,list,watch"]);
+    }
+
+    #[test]
+    fn owners_take_nodes_only_beyond_named_namespaces() {
+        assert_eq!(
+            Roles::of("owners: {}", &[]).on("nodes"),
+            ["* get,list,watch"]
+        );
+        assert_eq!(
+            Roles::of(&format!("{SHOP}, owners: {{}}"), &[]).on("nodes"),
+            NOWHERE
+        );
+    }
+
+    #[test]
+    fn an_excluded_resource_is_granted_nowhere() {
+        let roles = Roles::of("quota: {}, excludeResources: [jobs, deviceclasses]", &[]);
+        assert_eq!(roles.on("jobs.batch"), NOWHERE);
+        assert_eq!(roles.on("deviceclasses.resource.k8s.io"), NOWHERE);
+    }
+
+    #[test]
+    fn report_mode_writes_nothing_but_events() {
+        let roles = Roles::of(&format!("{SHOP}, quota: {{}}"), &[]);
+        assert_eq!(roles.on("resourcequotas"), ["shop get,list,watch"]);
+        assert_eq!(roles.on("events.events.k8s.io"), ["shop create,patch"]);
+        assert_eq!(roles.on("resourcequotas/status"), NOWHERE);
+    }
+
+    #[test]
+    fn replenish_mode_updates_the_status_of_quotas() {
+        let roles = Roles::of(&format!("{SHOP}, quota: {{mode: Replenish}}"), &[]);
+        assert_eq!(roles.on("resourcequotas/status"), ["shop update"]);
+    }
+
+    #[test]
+    fn what_the_survey_found_counted_replaces_the_usual() {
+        let set = format!("{SHOP}, quota: {{}}");
+        assert_eq!(Roles::of(&set, &[]).on("services"), ["shop get,list,watch"]);
+        let survey = Survey {
+            counted: Some(names("configmaps")),
+            ..Survey::default()
+        };
+        let roles = Roles::surveyed(&set, &[], &survey);
+        assert_eq!(roles.on("configmaps"), ["shop get,list,watch"]);
+        assert_eq!(roles.on("services"), NOWHERE);
+    }
+
+    #[test]
+    fn a_rule_counts_only_where_quota_is_on() {
+        let rule = ["resource: things.x.io"];
+        let on = Roles::of(&format!("{SHOP}, quota: {{}}"), &rule);
+        assert_eq!(on.on("things.x.io"), ["shop get,list,watch"]);
+        assert_eq!(on.on("resourcequotas/status"), ["shop update"]);
+        assert_eq!(Roles::of(SHOP, &rule).on("things.x.io"), NOWHERE);
+    }
+
+    #[test]
+    fn only_an_enforced_rule_on_a_custom_resource_takes_its_definition() {
+        let rules = [
+            "resource: warned.x.io, enforcement: Warn",
+            "resource: reported.x.io",
+            "resource: pods, enforcement: Deny",
+        ];
+        let roles = Roles::of(&format!("{SHOP}, quota: {{}}"), &rules);
+        assert_eq!(
+            roles.on("customresourcedefinitions.apiextensions.k8s.io"),
+            ["* get warned.x.io"]
+        );
+    }
+}

@@ -1,0 +1,131 @@
+//! The two TLS listeners, of the read API and of the webhook, and what runs beside them.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use axum::Router;
+use kube::Api;
+use tokio::{net::TcpListener, task::JoinSet, time};
+use tokio_util::sync::CancellationToken;
+
+use super::arguments::Arguments;
+use crate::{
+    BoxError,
+    controller::{self, Runtime, listen},
+    operator::{
+        admission::{self, Address, Registration, Reserver},
+        read_api,
+        state::OperatorState,
+    },
+    server::tls::{self, Identity},
+};
+
+/// A Service goes on sending requests for a moment after its pod is told to stop.
+const ENDPOINT_LAG: Duration = Duration::from_secs(2);
+const LAST_REQUESTS: Duration = Duration::from_secs(3);
+
+/// Bound before anything else is done, so that a bad address fails at once.
+pub(super) struct Sockets {
+    api: Option<TcpListener>,
+    webhook: Option<TcpListener>,
+}
+
+#[derive(Default)]
+pub(super) struct Listeners {
+    /// There while the webhook is on.
+    pub registration: Option<Arc<Registration>>,
+    servers: JoinSet<()>,
+    stop: CancellationToken,
+    /// The tasks that keep the certificate and the webhook's configuration up to date.
+    upkeep: JoinSet<()>,
+}
+
+impl Sockets {
+    pub async fn bind(arguments: &Arguments) -> Result<Self, controller::Error> {
+        let bind = async |address: Option<&str>| match address {
+            Some(address) => listen(address).await.map(Some),
+            None => Ok(None),
+        };
+        Ok(Self {
+            api: bind(arguments.api_addr.as_deref()).await?,
+            webhook: bind(arguments.webhook_addr.as_deref()).await?,
+        })
+    }
+}
+
+impl Listeners {
+    pub async fn start(
+        sockets: Sockets,
+        arguments: &Arguments,
+        namespace: &str,
+        state: &Arc<OperatorState>,
+        runtime: &Runtime,
+    ) -> Result<Self, BoxError> {
+        let mut listeners = Self::default();
+        if sockets.api.is_none() && sockets.webhook.is_none() {
+            return Ok(listeners);
+        }
+        let source = tls::Source {
+            secrets: Api::namespaced(state.local.cluster.client(), namespace),
+            secret_name: format!("{}-tls", arguments.name),
+            names: arguments.certificate_names(namespace),
+            directory: arguments.tls_cert_dir.clone(),
+        };
+        let identity = Arc::new(Identity::load(&source).await?);
+        listeners.upkeep.spawn(identity.clone().keep_fresh(source));
+
+        if let Some(socket) = sockets.api {
+            listeners.serve(socket, &identity, None, read_api::routes(state.clone()))?;
+        }
+        if let Some(socket) = sockets.webhook {
+            let address = match &arguments.webhook_url {
+                Some(url) => Address::Url(url.to_string()),
+                None => Address::Service,
+            };
+            let reserver = Arc::new(Reserver::new(state.clone(), &arguments.name, namespace));
+            let routes = admission::routes(state.clone(), reserver.clone(), identity.clone());
+            listeners.serve(
+                socket,
+                &identity,
+                arguments.webhook_client_ca.as_deref(),
+                routes,
+            )?;
+            let registration = Arc::new(Registration {
+                instance: arguments.name.clone(),
+                namespace: namespace.into(),
+                address,
+                identity,
+                outcome: Ok(Vec::new()).into(),
+            });
+            runtime.add(reserver.tidier()?)?;
+            listeners.registration = Some(registration.clone());
+            listeners
+                .upkeep
+                .spawn(registration.run(state.clone(), reserver));
+        }
+        Ok(listeners)
+    }
+
+    fn serve(
+        &mut self,
+        socket: TcpListener,
+        identity: &Arc<Identity>,
+        client_ca: Option<&Path>,
+        routes: Router,
+    ) -> Result<(), BoxError> {
+        let config = identity.server_config(client_ca)?;
+        self.servers
+            .spawn(tls::serve(socket, config, routes, self.stop.clone()));
+        Ok(())
+    }
+
+    /// Stops taking connections, and gives the requests under way a moment to be answered.
+    pub async fn drain(&mut self) {
+        if self.servers.is_empty() {
+            return;
+        }
+        time::sleep(ENDPOINT_LAG).await;
+        self.stop.cancel();
+        let servers = std::mem::take(&mut self.servers);
+        let _ = time::timeout(LAST_REQUESTS, servers.join_all()).await;
+    }
+}

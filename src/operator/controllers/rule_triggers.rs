@@ -1,0 +1,133 @@
+//! Says when the status of a QuotaRule has to be worked out again.
+//!
+//! A new state of a rule's view does so at once. A change of an object only bears on
+//! `invalidObjects`, which takes a look at all of them, so those changes are gathered for a while.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    Stream, StreamExt,
+    stream::{self, BoxStream, SelectAll},
+};
+use tokio::time::{Instant, sleep_until};
+
+use super::status::all_keys;
+use crate::{
+    controller::Key,
+    operator::state::{OperatorState, state_changes},
+};
+
+const GATHER: Duration = Duration::from_secs(5);
+/// The accountant hears of a change when we do, and may take this long to count it.
+const ACCOUNTANT_LAG: Duration = Duration::from_secs(1);
+
+enum Event {
+    /// The view of this rule has a new state.
+    State(Key),
+    /// Objects, quotas, a stored status, or a view's status in some namespace.
+    Contents,
+}
+
+struct Triggers {
+    state: Arc<OperatorState>,
+    /// Yields when there may be other views to listen to.
+    setup_changes: BoxStream<'static, ()>,
+    /// It holds the views of the rules, so it is replaced whenever those are.
+    events: SelectAll<BoxStream<'static, Event>>,
+    gathering: Option<Gathering>,
+}
+
+struct Gathering {
+    until: Instant,
+    last_change: Instant,
+}
+
+/// The rules to reconcile, as their status may have changed.
+pub(super) fn keys(state: Arc<OperatorState>) -> impl Stream<Item = Key> + Send {
+    let triggers = Triggers {
+        setup_changes: stream::select(state.rule_changes(), state.follow_set_changes()).boxed(),
+        events: subscribe(&state),
+        state,
+        gathering: None,
+    };
+    let batches = stream::unfold(triggers, |mut triggers| async move {
+        let keys = triggers.next().await;
+        Some((stream::iter(keys), triggers))
+    });
+    batches.flatten()
+}
+
+impl Triggers {
+    async fn next(&mut self) -> Vec<Key> {
+        loop {
+            let due = self.gathering.as_ref().map(|gathering| gathering.until);
+            tokio::select! {
+                _ = self.setup_changes.next() => {
+                    self.events = subscribe(&self.state);
+                    break;
+                }
+                Some(event) = self.events.next() => match event {
+                    Event::State(key) => return vec![key],
+                    Event::Contents => self.gather(),
+                },
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
+                    self.end_gathering();
+                    break;
+                }
+            }
+        }
+        all_keys(&self.state.quota_rules)
+    }
+
+    fn gather(&mut self) {
+        let now = Instant::now();
+        let until = match &self.gathering {
+            Some(gathering) => gathering.until,
+            None => now + GATHER,
+        };
+        self.gathering = Some(Gathering {
+            until,
+            last_change: now,
+        });
+    }
+
+    fn end_gathering(&mut self) {
+        if let Some(ended) = self.gathering.take()
+            && ended.last_change.elapsed() < ACCOUNTANT_LAG
+        {
+            self.gather();
+        }
+    }
+}
+
+fn subscribe(state: &OperatorState) -> SelectAll<BoxStream<'static, Event>> {
+    let mut events = SelectAll::new();
+    events.push(contents(state.quota_rules.changes()));
+    let Ok(rules) = state.rules() else {
+        return events;
+    };
+    if rules.working().next().is_none() {
+        return events;
+    }
+    for cluster in state.clusters_in_use() {
+        events.push(contents(cluster.accountant.quotas().changes()));
+        for (name, rule) in rules.by_name() {
+            let Some(view) = cluster.accountant.view(&rule.evaluator()) else {
+                continue;
+            };
+            let key = Key::new("", name);
+            events.push(
+                state_changes(&view)
+                    .map(move |()| Event::State(key.clone()))
+                    .boxed(),
+            );
+            events.push(contents(view.status_changes()));
+            events.push(contents(view.changes()));
+        }
+    }
+    events
+}
+
+fn contents(changes: impl Stream + Send + 'static) -> BoxStream<'static, Event> {
+    changes.map(|_| Event::Contents).boxed()
+}
