@@ -3,7 +3,10 @@
 //! A new state of a rule's view does so at once. A change of an object only bears on
 //! `invalidObjects`, which takes a look at all of them, so those changes are gathered for a while.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures::{
     Stream, StreamExt,
@@ -14,7 +17,7 @@ use tokio::time::{Instant, sleep_until};
 use super::status::all_keys;
 use crate::{
     controller::Key,
-    operator::state::{OperatorState, state_changes},
+    operator::state::{ClusterState, OperatorState, state_changes},
 };
 
 const GATHER: Duration = Duration::from_secs(5);
@@ -30,10 +33,12 @@ enum Event {
 
 struct Triggers {
     state: Arc<OperatorState>,
-    /// Yields when there may be other views to listen to.
-    setup_changes: BoxStream<'static, ()>,
+    rule_changes: BoxStream<'static, ()>,
+    set_changes: BoxStream<'static, ()>,
     /// It holds the views of the rules, so it is replaced whenever those are.
     events: SelectAll<BoxStream<'static, Event>>,
+    /// The clusters that `events` come from.
+    clusters: Vec<Weak<ClusterState>>,
     gathering: Option<Gathering>,
 }
 
@@ -44,12 +49,15 @@ struct Gathering {
 
 /// The rules to reconcile, as their status may have changed.
 pub(super) fn keys(state: Arc<OperatorState>) -> impl Stream<Item = Key> + Send {
-    let triggers = Triggers {
-        setup_changes: stream::select(state.rule_changes(), state.follow_set_changes()).boxed(),
-        events: subscribe(&state),
+    let mut triggers = Triggers {
+        rule_changes: state.rule_changes(),
+        set_changes: state.follow_set_changes(),
+        events: SelectAll::new(),
+        clusters: Vec::new(),
         state,
         gathering: None,
     };
+    triggers.subscribe();
     let batches = stream::unfold(triggers, |mut triggers| async move {
         let keys = triggers.next().await;
         Some((stream::iter(keys), triggers))
@@ -62,8 +70,15 @@ impl Triggers {
         loop {
             let due = self.gathering.as_ref().map(|gathering| gathering.until);
             tokio::select! {
-                _ = self.setup_changes.next() => {
-                    self.events = subscribe(&self.state);
+                _ = self.rule_changes.next() => {
+                    self.subscribe();
+                    break;
+                }
+                _ = self.set_changes.next() => {
+                    // To subscribe is to be told of every object again, which most edits do not need.
+                    if self.has_other_clusters() {
+                        self.subscribe();
+                    }
                     break;
                 }
                 Some(event) = self.events.next() => match event {
@@ -77,6 +92,18 @@ impl Triggers {
             }
         }
         all_keys(&self.state.quota_rules)
+    }
+
+    fn subscribe(&mut self) {
+        let clusters = self.state.clusters_in_use();
+        self.events = events(&self.state, &clusters);
+        self.clusters = clusters.iter().map(Arc::downgrade).collect();
+    }
+
+    fn has_other_clusters(&self) -> bool {
+        let in_use = self.state.clusters_in_use();
+        let subscribed = self.clusters.iter().map(Weak::as_ptr);
+        !subscribed.eq(in_use.iter().map(Arc::as_ptr))
     }
 
     fn gather(&mut self) {
@@ -100,7 +127,10 @@ impl Triggers {
     }
 }
 
-fn subscribe(state: &OperatorState) -> SelectAll<BoxStream<'static, Event>> {
+fn events(
+    state: &OperatorState,
+    clusters: &[Arc<ClusterState>],
+) -> SelectAll<BoxStream<'static, Event>> {
     let mut events = SelectAll::new();
     events.push(contents(state.quota_rules.changes()));
     let Ok(rules) = state.rules() else {
@@ -109,7 +139,7 @@ fn subscribe(state: &OperatorState) -> SelectAll<BoxStream<'static, Event>> {
     if rules.working().next().is_none() {
         return events;
     }
-    for cluster in state.clusters_in_use() {
+    for cluster in clusters {
         events.push(contents(cluster.accountant.quotas().changes()));
         for (name, rule) in rules.by_name() {
             let Some(view) = cluster.accountant.view(&rule.evaluator()) else {
