@@ -119,6 +119,11 @@ async fn pods_of_the_real_controllers_get_their_owner_and_workload() {
     )
     .await;
 
+    // The write of the new count would be taken for a request of a scrape.
+    eventually("the set's status counts every pod", async || {
+        home.get("followsets", "chains").await["status"]["resources"][0]["objects"] == 8
+    })
+    .await;
     let reads = || proxy.count(&["/chains/"]);
     let before = reads();
     steadily(seconds(3), "scrapes cost no request", async || {
