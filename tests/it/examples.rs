@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use tokio::sync::{Mutex, MutexGuard};
 use watchkeeper::testing::{Process, free_port};
 
 use crate::support::*;
@@ -23,152 +24,214 @@ fn start(plane: &ControlPlane, name: &str, argument: &str) -> Process {
         example(name).display().to_string(),
         argument.into(),
     ];
-    Process::spawn(
-        "env".as_ref(),
-        arguments,
-        &plane.directory().join(format!("{name}.log")),
-    )
-    .unwrap()
+    let log = plane
+        .directory()
+        .join(format!("{name}-{}.log", fastrand::u64(..)));
+    Process::spawn("env".as_ref(), arguments, &log).unwrap()
 }
 
-#[tokio::test]
-async fn the_minimal_operator_leads_reconciles_and_serves_metrics() {
-    let (plane, admin, port) = (
-        shared().await,
-        Admin::new(shared().await, "greeting").await,
-        free_port().unwrap(),
-    );
-    let mut operator = start(plane, "minimal", &format!("127.0.0.1:{port}"));
-    admin
-        .put("greetings.example.com", "g", "spec: {to: world}")
-        .await;
-    eventually("it greets", async || {
-        equal(
-            admin.get("greetings.example.com", "g").await["status"]["text"].clone(),
-            "Hello, world!",
-        )
-    })
-    .await;
-    assert_eq!(
-        series(
-            &text(&plain(port), "/metrics").await,
-            "leader_election_master_status",
-            &["name='greeter'"]
-        ),
-        [1.0]
-    );
-    operator.signal("TERM").unwrap();
-    assert_eq!(
-        eventually("it has exited", async || operator.exit_code()).await,
-        0
-    );
+/// The minimal operator, and an object that it has reconciled.
+struct Minimal {
+    process: Process,
+    port: u16,
+    _turn: MutexGuard<'static, ()>,
 }
 
-#[tokio::test]
-async fn the_website_operator_keeps_its_child_its_status_and_its_finalizer() {
-    let (plane, admin, sites) = (
-        shared().await,
-        Admin::new(shared().await, "website").await,
-        "websites.example.com",
-    );
-    let _operator = start(plane, "website", "127.0.0.1:0");
-    let site = admin
-        .put(sites, "blog", "spec: {content: pages, replicas: 1}")
-        .await;
-    let ready = async |field: &str, wanted: &str| {
-        eventually("the condition follows", async || {
-            equal(
-                admin.get(sites, "blog").await["status"]["conditions"][0][field].clone(),
-                wanted,
-            )
-        })
-        .await;
-    };
-    ready("reason", "NoContent").await;
-    for text in ["first", "second"] {
-        let version = admin
-            .put("configmaps", "pages", json!({"data": {"index.html": text}}))
-            .await["metadata"]["resourceVersion"]
-            .clone();
-        let rolled = async || {
-            admin.get("deployments", "blog").await["spec"]["template"]["metadata"]["annotations"]["example.com/content-version"].clone()
-        };
-        eventually("it is rolled out", async || {
-            equal(rolled().await, version.clone())
-        })
-        .await;
+impl Minimal {
+    async fn start(namespace: &str) -> Self {
+        // Two of them would compete for one Lease.
+        static TURN: Mutex<()> = Mutex::const_new(());
+        let turn = TURN.lock().await;
+        let admin = Admin::shared(namespace).await;
+        let port = free_port().unwrap();
+        let process = start(shared().await, "minimal", &format!("127.0.0.1:{port}"));
+        let greetings = "greetings.example.com";
+        admin.put(greetings, "g", "spec: {to: world}").await;
+        admin
+            .comes_to_have(greetings, "g", "/status/text", "Hello, world!")
+            .await;
+        Self {
+            process,
+            port,
+            _turn: turn,
+        }
     }
-    assert_eq!(
-        admin.get("deployments", "blog").await["metadata"]["ownerReferences"][0]["uid"],
-        site["metadata"]["uid"]
+
+    /// Sends SIGTERM, on which it gives up its Lease, and returns the exit code.
+    async fn terminate(mut self) -> i32 {
+        self.process.signal("TERM").unwrap();
+        eventually("it has exited", async || self.process.exit_code()).await
+    }
+}
+
+#[tokio::test]
+async fn the_minimal_operator_reconciles_as_the_leader() {
+    let minimal = Minimal::start("greeting").await;
+    let metrics = text(&plain(minimal.port), "/metrics").await;
+    let leads = series(
+        &metrics,
+        "leader_election_master_status",
+        &["name='greeter'"],
     );
-    admin
-        .patch(
-            "deployments",
-            "blog/status",
-            "status: {replicas: 1, readyReplicas: 1}",
-        )
-        .await
-        .unwrap();
-    ready("status", "True").await;
-    admin.delete(sites, "blog").await;
+    assert_eq!(leads, [1.0]);
+    minimal.terminate().await;
+}
+
+#[tokio::test]
+async fn the_minimal_operator_exits_cleanly_on_sigterm() {
+    let minimal = Minimal::start("farewell").await;
+    assert_eq!(minimal.terminate().await, 0);
+}
+
+const WEBSITES: &str = "websites.example.com";
+
+/// The website operator, and the Website `blog`, whose content does not exist yet.
+struct Website {
+    admin: Admin,
+    blog: Value,
+    _process: Process,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Website {
+    async fn start(namespace: &str) -> Self {
+        // Each of them would reconcile the other's Websites.
+        static TURN: Mutex<()> = Mutex::const_new(());
+        let turn = TURN.lock().await;
+        let admin = Admin::shared(namespace).await;
+        let process = start(shared().await, "website", "127.0.0.1:0");
+        let blog = admin
+            .put(WEBSITES, "blog", "spec: {content: pages, replicas: 1}")
+            .await;
+        Self {
+            admin,
+            blog,
+            _process: process,
+            _turn: turn,
+        }
+    }
+
+    async fn condition_has(&self, field: &str, value: &str) {
+        let pointer = format!("/status/conditions/0/{field}");
+        self.admin
+            .comes_to_have(WEBSITES, "blog", &pointer, value)
+            .await;
+    }
+
+    /// Sets the content, and waits until the Deployment has its version.
+    async fn publish(&self, text: &str) {
+        let body = json!({"data": {"index.html": text}});
+        let pages = self.admin.put("configmaps", "pages", body).await;
+        let version = pages["metadata"]["resourceVersion"].as_str().unwrap();
+        let pointer = "/spec/template/metadata/annotations/example.com~1content-version";
+        self.admin
+            .comes_to_have("deployments", "blog", pointer, version)
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_website_says_that_its_content_is_missing() {
+    let website = Website::start("website-empty").await;
+    website.condition_has("reason", "NoContent").await;
+}
+
+#[tokio::test]
+async fn a_website_rolls_out_each_version_of_its_content() {
+    let website = Website::start("website-content").await;
+    website.condition_has("reason", "NoContent").await;
+    website.publish("first").await;
+    website.publish("second").await;
+}
+
+#[tokio::test]
+async fn a_website_is_ready_when_the_deployment_that_it_owns_is() {
+    let website = Website::start("website-ready").await;
+    website.publish("first").await;
+    let deployment = website.admin.get("deployments", "blog").await;
+    let owner = &items(&deployment["metadata"]["ownerReferences"])[0];
+    assert_eq!(owner["uid"], website.blog["metadata"]["uid"]);
+    website.condition_has("status", "False").await;
+    let status = "status: {replicas: 1, readyReplicas: 1}";
+    website
+        .admin
+        .merge("deployments", "blog/status", status)
+        .await;
+    website.condition_has("status", "True").await;
+}
+
+#[tokio::test]
+async fn a_website_is_retired_before_it_goes() {
+    let website = Website::start("website-retired").await;
+    let admin = &website.admin;
+    website.publish("first").await;
+    admin.delete(WEBSITES, "blog").await;
     eventually("it is gone", async || {
-        admin.get(sites, "blog").await.is_null()
+        admin.get(WEBSITES, "blog").await.is_null()
     })
     .await;
     assert_eq!(admin.events("Retired").await, ["The site is offline"]);
 }
 
-#[tokio::test]
-async fn the_reader_and_the_fleet_report_what_they_see() {
-    let (plane, admin) = (shared().await, Admin::new(shared().await, "reported").await);
-    let (reader, fleet) = (start(plane, "reader", ""), start(plane, "fleet", "default"));
-    admin
-        .put(
-            "pods",
-            "p",
-            "spec: {containers: [{name: c, image: i}], volumes: [{name: v, configMap: {name: m}}]}",
-        )
-        .await;
-    eventually("the reader has seen it", async || {
-        reader.log().contains("Added(Pod reported/p@")
-    })
-    .await;
-    eventually("the fleet has seen it", async || {
-        fleet
-            .log()
-            .contains("default: reported/m is mounted by 1 pods")
-    })
-    .await;
+/// Waits until an example has printed `line` about a pod that mounts a map.
+async fn assert_reports(name: &str, argument: &str, line: &str) {
+    let admin = Admin::shared(&format!("seen-by-{name}")).await;
+    let process = start(shared().await, name, argument);
+    let pod =
+        "spec: {containers: [{name: c, image: i}], volumes: [{name: v, configMap: {name: m}}]}";
+    admin.put("pods", "p", pod).await;
+    eventually(line, async || containing(process.log(), line)).await;
 }
 
 #[tokio::test]
-async fn a_control_plane_leaves_no_process_or_file_after_a_panic_or_a_signal() {
-    let is_gone = async |directory: &Path| {
-        let processes = run("ps", "/dev/null", &words("-A -ww -o args")).await.ok();
-        !directory.exists() && !processes.contains(directory.to_str().unwrap())
-    };
+async fn the_reader_reports_a_new_pod() {
+    assert_reports("reader", "", "Added(Pod seen-by-reader/p@").await;
+}
+
+#[tokio::test]
+async fn the_fleet_reports_a_mounted_map() {
+    let line = "default: seen-by-fleet/m is mounted by 1 pods";
+    assert_reports("fleet", "default", line).await;
+}
+
+/// Whether a control plane's directory is gone, and every process that names it.
+async fn is_gone(directory: &Path) -> bool {
+    let processes = offline("ps", "-A -ww -o args").await;
+    !directory.exists() && !processes.contains(directory.to_str().unwrap())
+}
+
+#[tokio::test]
+async fn a_control_plane_leaves_nothing_after_a_panic() {
     let plane = ControlPlane::start().await.unwrap();
     let directory = plane.directory().to_owned();
-    assert!(!is_gone(&directory).await);
+    assert_contains(
+        offline("ps", "-A -ww -o args").await,
+        directory.to_str().unwrap(),
+    );
     let doomed = std::thread::spawn(move || {
         let _plane = plane;
         std::panic::resume_unwind(Box::new("on purpose"))
     });
-    assert!(doomed.join().is_err() && is_gone(&directory).await);
+    assert!(doomed.join().is_err());
+    assert!(is_gone(&directory).await);
+}
 
+#[tokio::test]
+async fn a_control_plane_leaves_nothing_after_a_signal() {
     for signal in ["INT", "KILL"] {
-        let (scratch, logs) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let scratch = tempfile::tempdir().unwrap();
+        let log = tempfile::NamedTempFile::new().unwrap();
         let arguments = [
             format!("TMPDIR={}", scratch.path().display()),
             example("demo").display().to_string(),
         ];
-        let mut demo = Process::spawn("env".as_ref(), arguments, &logs.path().join("log")).unwrap();
-        let started = async || {
-            Some(std::fs::read_dir(&scratch).ok()?.next()?.ok()?.path())
-                .filter(|path| path.join("kube-apiserver.log").exists())
-        };
-        let directory = eventually("its servers are starting", started).await;
+        let mut demo = Process::spawn("env".as_ref(), arguments, log.path()).unwrap();
+        let directory = eventually("its servers are starting", async || {
+            let directories = std::fs::read_dir(&scratch).unwrap();
+            let mut paths = directories.map(|entry| entry.unwrap().path());
+            paths.find(|path| path.join("kube-apiserver.log").exists())
+        })
+        .await;
         demo.signal(signal).unwrap();
         eventually("nothing is left", async || is_gone(&directory).await).await;
     }

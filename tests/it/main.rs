@@ -2,11 +2,14 @@
 
 mod cache;
 mod chart;
+mod cli;
 mod clusters;
 mod connection;
 mod controller;
 mod examples;
+mod faults;
 mod operator;
+mod owners;
 mod parsers;
 mod quota;
 mod release;

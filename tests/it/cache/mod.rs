@@ -1,5 +1,11 @@
 //! The cache, as a library.
 
+mod connecting;
+mod discovery;
+mod listening;
+mod live;
+mod queries;
 mod reads;
 mod scopes;
+mod sets;
 mod truth;

@@ -2,245 +2,225 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use watchkeeper::{
-    cache::{Error, Mode, NamespaceFilter, Namespaces, Query, Scope, Selection, Sets, State},
+    cache::{Error, Mode, NamespaceFilter, Namespaces, Scope, State, View},
     cluster::Cluster,
 };
 
 use crate::support::*;
 
-async fn namespaces_with_a_map(names: &[&str]) -> Admin {
-    let admin = Admin::new(shared().await, names[0]).await;
+/// Gives each namespace a map of its own name, and returns the administrator of the first.
+pub async fn namespaces_with_a_map(names: &[&str]) -> Admin {
+    let admin = Admin::shared(names[0]).await;
     for name in names {
         admin.within(name).await.put("configmaps", name, "{}").await;
     }
     admin
 }
 
+fn numbered(prefix: &str, count: usize) -> Vec<String> {
+    (0..count).map(|n| format!("{prefix}-{n}")).collect()
+}
+
+/// A cluster whose account may list and watch maps in the administrator's namespace alone.
+async fn with_a_role(admin: &Admin) -> Cluster {
+    let plane = shared().await;
+    admin.grant(false, &["list,watch:configmaps"]).await;
+    let token = admin.token(plane, &[]).await;
+    Cluster::connect(plane.endpoint().token(&token))
+        .await
+        .unwrap()
+}
+
+async fn comes_to_read(maps: &View<ConfigMap>, namespace: &str) {
+    eventually("the allowed namespace is read", async || {
+        maps.entry(namespace, namespace).ok()?
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn a_namespace_that_stays_is_not_listed_again() {
     namespaces_with_a_map(&["move-a", "move-b", "move-c"]).await;
-    let proxy = Proxy::start(shared().await).await;
-    let maps = proxy
-        .cluster()
-        .await
-        .cache()
-        .follow::<ConfigMap>(Scope::namespaces(Namespaces::named(["move-a", "move-b"])));
-    maps.synced(MINUTE).await.unwrap();
-    let (mut changes, before) = (maps.changes(), proxy.count(&["move-b"]));
+    let proxy = Proxy::shared().await;
+    let cluster = proxy.cluster().await;
+    let scope = Scope::namespaces(Namespaces::named(["move-a", "move-b"]));
+    let maps = synced(cluster.cache().follow::<ConfigMap>(scope)).await;
+    let mut changes = maps.changes();
+    eventually("it is watched", async || {
+        proxy.count(&["move-b", "watch=true"]) > 0
+    })
+    .await;
+    let before = proxy.count(&["move-b"]);
+
     maps.set_namespaces(Namespaces::named(["move-b", "move-c"]));
     assert_eq!(
         next(&mut changes, 4).await[2..],
         ["Unfollowed move-a", "Added move-c"]
     );
     assert_eq!(proxy.count(&["move-b"]), before);
-    assert!(matches!(
-        maps.entry("move-a", "move-a"),
-        Err(Error::NotFollowed { .. })
-    ));
+    let left = maps.entry("move-a", "move-a");
+    assert!(matches!(left, Err(Error::NotFollowed { .. })));
 }
 
-#[tokio::test]
-async fn labelling_a_namespace_brings_it_in_and_unlabelling_takes_it_out() {
-    let admin = namespaces_with_a_map(&["glob-a", "glob-b", "glob-sandbox", "not-glob"]).await;
-    let label = async |name: &str, tier: Value| {
-        admin
-            .patch(
-                "namespaces",
-                name,
-                json!({"metadata": {"labels": {"tier": tier}}}),
-            )
-            .await
-            .unwrap()
-    };
-    for name in ["glob-a", "glob-sandbox", "not-glob"] {
-        label(name, "team".into()).await;
-    }
+async fn set_tier(admin: &Admin, namespace: &str, tier: Option<&str>) {
+    let patch = json!({"metadata": {"labels": {"tier": tier}}});
+    admin.merge("namespaces", namespace, patch).await;
+}
+
+/// The maps in the namespaces `PREFIX-*` of the tier `team`, but for sandboxes.
+async fn maps_of_teams(admin: &Admin, prefix: &str) -> View<ConfigMap> {
     let selector =
         "{matchLabels: {tier: team}, matchExpressions: [{key: x, operator: DoesNotExist}]}";
-    let filter =
-        json!({"include": ["glob-*"], "exclude": ["*-sandbox"], "selector": yaml(selector)});
-    let teams =
-        Namespaces::try_from(&serde_json::from_value::<NamespaceFilter>(filter).unwrap()).unwrap();
-    let maps = admin
-        .cluster
-        .cache()
-        .follow::<ConfigMap>(Scope::namespaces(teams));
-    maps.synced(MINUTE).await.unwrap();
-    assert_eq!(names(&maps), ["glob-a/glob-a"]);
-
-    let mut changes = maps.changes();
-    label("glob-b", "team".into()).await;
-    assert_eq!(next(&mut changes, 2).await[1], "Added glob-b");
-    label("glob-a", Value::Null).await;
-    assert_eq!(next(&mut changes, 1).await, ["Unfollowed glob-a"]);
+    let filter = json!({
+        "include": [format!("{prefix}-*")],
+        "exclude": ["*-sandbox"],
+        "selector": yaml(selector),
+    });
+    let filter: NamespaceFilter = serde_json::from_value(filter).unwrap();
+    let scope = Scope::namespaces(Namespaces::try_from(&filter).unwrap());
+    synced(admin.cache().follow(scope)).await
 }
 
 #[tokio::test]
-async fn a_thousand_namespaces_cost_one_watch_but_named_secrets_never_go_cluster_wide() {
-    let admin = namespaces_with_a_map(&["crowd-7", "beside-the-crowd"]).await;
-    let proxy = Proxy::start(shared().await).await;
-    let (cluster, crowd) = (proxy.cluster().await, |count| {
-        Scope::namespaces(Namespaces::named((0..count).map(|n| format!("crowd-{n}"))))
-    });
-    let (maps, _secrets) = (
-        cluster.cache().follow::<ConfigMap>(crowd(1000)),
-        cluster
-            .cache()
-            .follow::<Secret>(crowd(40).mode(Mode::Metadata)),
-    );
-    cluster.cache().synced(MINUTE).await.unwrap();
-    assert_eq!(names(&maps), ["crowd-7/crowd-7"]);
-    assert_eq!(
-        (
-            cluster.cache().stats()[maps.resource()].watches,
-            proxy.count(&["/namespaces/", "configmaps"])
-        ),
-        (1, 0)
-    );
+async fn a_namespace_has_to_pass_every_part_of_a_filter() {
+    let admin = namespaces_with_a_map(&["glob-a", "glob-b", "glob-sandbox", "not-glob"]).await;
+    for name in ["glob-a", "glob-sandbox", "not-glob"] {
+        set_tier(&admin, name, Some("team")).await;
+    }
+    let maps = maps_of_teams(&admin, "glob").await;
+    assert_eq!(names(&maps), ["glob-a/glob-a"]);
+}
 
-    let names: Vec<_> = (0..40).map(|n| format!("labelled-crowd-{n}")).collect();
-    for name in &names {
+#[tokio::test]
+async fn labelling_a_namespace_brings_it_in() {
+    let admin = namespaces_with_a_map(&["joining-a"]).await;
+    let maps = maps_of_teams(&admin, "joining").await;
+    assert!(names(&maps).is_empty());
+    let mut changes = maps.changes();
+    set_tier(&admin, "joining-a", Some("team")).await;
+    assert_eq!(next(&mut changes, 1).await, ["Added joining-a"]);
+}
+
+#[tokio::test]
+async fn unlabelling_a_namespace_takes_it_out() {
+    let admin = namespaces_with_a_map(&["leaving-a"]).await;
+    set_tier(&admin, "leaving-a", Some("team")).await;
+    let maps = maps_of_teams(&admin, "leaving").await;
+    let mut changes = maps.changes();
+    set_tier(&admin, "leaving-a", None).await;
+    assert_eq!(
+        next(&mut changes, 2).await,
+        ["Added leaving-a", "Unfollowed leaving-a"]
+    );
+}
+
+#[tokio::test]
+async fn a_thousand_namespaces_cost_one_watch() {
+    namespaces_with_a_map(&["crowd-7", "beside-the-crowd"]).await;
+    let proxy = Proxy::shared().await;
+    let cluster = proxy.cluster().await;
+    let crowd = Scope::namespaces(Namespaces::named(numbered("crowd", 1000)));
+    let maps = synced(cluster.cache().follow::<ConfigMap>(crowd)).await;
+    assert_eq!(names(&maps), ["crowd-7/crowd-7"]);
+    assert_eq!(cluster.cache().stats()[maps.resource()].watches, 1);
+    assert!(proxy.count(&["/api/v1/configmaps"]) > 0);
+    assert_eq!(proxy.count(&["/namespaces/", "configmaps"]), 0);
+}
+
+#[tokio::test]
+async fn secrets_of_named_namespaces_never_go_cluster_wide() {
+    let admin = Admin::shared("default").await;
+    let labelled = numbered("labelled-crowd", 40);
+    for name in &labelled {
         admin
             .put("namespaces", name, "metadata: {labels: {crowd: x}}")
             .await;
     }
-    let labelled = Namespaces::named(names).labelled("crowd".parse().unwrap());
-    let more = cluster
-        .cache()
-        .follow::<Secret>(Scope::namespaces(labelled).mode(Mode::Metadata));
-    more.synced(MINUTE).await.unwrap();
+    let proxy = Proxy::shared().await;
+    let cluster = proxy.cluster().await;
+    let follow = |namespaces| {
+        cluster
+            .cache()
+            .follow::<Secret>(Scope::namespaces(namespaces).mode(Mode::Metadata))
+    };
+    let by_name = synced(follow(Namespaces::named(numbered("crowd", 40)))).await;
+    let _by_label = synced(follow(
+        Namespaces::named(labelled).labelled("crowd".parse().unwrap()),
+    ))
+    .await;
     eventually("each has its watch", async || {
-        equal(cluster.cache().stats()[more.resource()].watches, 80)
+        equal(cluster.cache().stats()[by_name.resource()].watches, 80)
     })
     .await;
+    assert!(proxy.count(&["/api/v1/namespaces/", "/secrets"]) >= 80);
     assert_eq!(proxy.count(&["/api/v1/secrets"]), 0);
 }
 
-#[tokio::test]
-async fn roles_are_enough_and_a_forbidden_namespace_is_reported_and_heals() {
-    let (plane, admin) = (
-        shared().await,
-        namespaces_with_a_map(&["allowed", "refused"]).await,
-    );
-    admin.grant(false, &["list,watch:configmaps"]).await;
-    let cluster = Cluster::connect(plane.endpoint().token(&admin.token(plane, &[]).await))
-        .await
-        .unwrap();
-    let maps = cluster
-        .cache()
-        .follow::<ConfigMap>(Scope::namespaces(Namespaces::named(["allowed", "refused"])));
-    let everywhere = cluster.cache().follow::<ConfigMap>(Scope::all());
-    reaches(&everywhere, State::Forbidden).await;
-    eventually("the allowed namespace is read", async || {
-        maps.entry("allowed", "allowed").ok()?
-    })
-    .await;
-    eventually("the other is forbidden", async || {
-        matches!(maps.entry("refused", "x"), Err(Error::Forbidden { .. }))
-    })
-    .await;
-    let timeout = cluster
-        .cache()
-        .synced(seconds(0))
-        .await
-        .unwrap_err()
-        .to_string();
-    assert!(
-        timeout.contains("configmaps is Forbidden") && timeout.contains("cannot watch"),
-        "{timeout}"
-    );
+/// Views of an account that has a Role in `PREFIX-allowed` and none in `PREFIX-refused`.
+struct PartlyForbidden {
+    admin: Admin,
+    cluster: Cluster,
+    both: View<ConfigMap>,
+    everywhere: View<ConfigMap>,
+}
 
-    admin.grant(true, &["list,watch:configmaps"]).await;
+impl PartlyForbidden {
+    async fn new(prefix: &str) -> Self {
+        let allowed = format!("{prefix}-allowed");
+        let refused = format!("{prefix}-refused");
+        let admin = namespaces_with_a_map(&[&allowed, &refused]).await;
+        let cluster = with_a_role(&admin).await;
+        let scope = Scope::namespaces(Namespaces::named([&*allowed, &*refused]));
+        let both = cluster.cache().follow(scope);
+        let everywhere = cluster.cache().follow(Scope::all());
+        reaches(&everywhere, State::Forbidden).await;
+        eventually("one namespace is forbidden", async || {
+            matches!(both.entry(&refused, "x"), Err(Error::Forbidden { .. }))
+        })
+        .await;
+        Self {
+            admin,
+            cluster,
+            both,
+            everywhere,
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_role_is_enough_for_its_namespace_beside_a_forbidden_one() {
+    let scene = PartlyForbidden::new("role").await;
+    comes_to_read(&scene.both, "role-allowed").await;
+}
+
+#[tokio::test]
+async fn a_wait_for_a_forbidden_view_says_what_is_forbidden() {
+    let scene = PartlyForbidden::new("told").await;
+    let timeout = scene.cluster.cache().synced(seconds(0)).await.unwrap_err();
+    assert_contains(timeout.to_string(), "configmaps is Forbidden");
+    assert_contains(timeout.to_string(), "cannot watch");
+}
+
+#[tokio::test]
+async fn forbidden_views_heal_when_the_right_is_granted() {
+    let scene = PartlyForbidden::new("heal").await;
+    scene.admin.grant(true, &["list,watch:configmaps"]).await;
     within(seconds(30), "both views have healed", async || {
-        cluster.cache().synced(seconds(0)).await
+        scene.cluster.cache().synced(seconds(0)).await
     })
     .await;
-    assert_eq!(names(&maps), ["allowed/allowed", "refused/refused"]);
-    assert!(everywhere.entry("allowed", "allowed").unwrap().is_some());
+    assert_eq!(
+        names(&scene.both),
+        ["heal-allowed/heal-allowed", "heal-refused/heal-refused"]
+    );
+    let entry = scene.everywhere.entry("heal-allowed", "heal-allowed");
+    assert!(entry.unwrap().is_some());
 }
 
 #[tokio::test]
 async fn too_many_namespaces_for_a_forbidden_cluster_wide_watch_get_their_own() {
-    let (plane, admin) = (shared().await, namespaces_with_a_map(&["modest"]).await);
-    admin.grant(false, &["list,watch:configmaps"]).await;
-    let cluster = Cluster::connect(plane.endpoint().token(&admin.token(plane, &[]).await))
-        .await
-        .unwrap();
-    let many = Namespaces::named(
-        (0..40)
-            .map(|n| format!("modest-{n}"))
-            .chain(["modest".into()]),
-    );
-    let maps = cluster.cache().follow::<ConfigMap>(Scope::namespaces(many));
-    eventually("the allowed namespace is read", async || {
-        maps.entry("modest", "modest").ok()?
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn overlapping_sets_only_add() {
-    let admin = namespaces_with_a_map(&["sets-a", "sets-b"]).await;
-    let sets = Sets::new(admin.cluster.cache());
-    let apply = |name, text| {
-        sets.apply(
-            name,
-            &serde_json::from_value::<Selection>(yaml(text)).unwrap(),
-        )
-        .unwrap()
-    };
-    apply(
-        "light",
-        "{namespaces: {include: [sets-*]}, resources: [{resource: cm, cache: Metadata}, {resource: svc, cache: None}]}",
-    );
-    apply(
-        "full",
-        "{namespaces: {include: [sets-b]}, resources: [{resource: ConfigMap, namespaces: {include: [sets-a]}}, {resource: svc}], excludeResources: [services]}",
-    );
-    apply(
-        "narrow",
-        "resources: [{resource: configmaps, fieldSelector: metadata.name=sets-b}, {resource: nodes, fieldSelector: spec.nonsense=1}]",
-    );
-    let rows = |name| {
-        sets.status(name)
-            .iter()
-            .map(|row| format!("{} {} {}", row.resource, row.state, row.objects))
-            .collect::<Vec<_>>()
-    };
-    eventually("light has synced", async || {
-        equal(
-            rows("light"),
-            ["configmaps Synced 2", "services Uncached 0"],
-        )
-    })
-    .await;
-    eventually("full has synced", async || {
-        equal(rows("full"), ["configmaps Synced 1"])
-    })
-    .await;
-    eventually("narrow has synced", async || {
-        equal(rows("narrow"), ["configmaps Synced 1", "nodes Invalid 0"])
-    })
-    .await;
-
-    let read = async |namespace| {
-        sets.view::<ConfigMap>(Some(namespace))?
-            .list(&Query::namespace(namespace))
-            .await
-            .map(|list| list.len())
-    };
-    assert_eq!(read("sets-a").await, Ok(1));
-    assert!(matches!(
-        read("sets-b").await,
-        Err(Error::MetadataOnly { .. })
-    ));
-    assert!(matches!(
-        read("default").await,
-        Err(Error::NotFollowed { .. })
-    ));
-    sets.remove("full");
-    assert!(matches!(
-        read("sets-a").await,
-        Err(Error::MetadataOnly { .. })
-    ));
+    let admin = namespaces_with_a_map(&["modest-7"]).await;
+    let cluster = with_a_role(&admin).await;
+    let many = Scope::namespaces(Namespaces::named(numbered("modest", 41)));
+    comes_to_read(&cluster.cache().follow(many), "modest-7").await;
 }

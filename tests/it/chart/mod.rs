@@ -1,3 +1,8 @@
 //! The Helm chart.
 
-pub mod values;
+mod installs;
+mod values;
+
+/// The flags that turn on everything that needs no other project's CRDs.
+const EVERYTHING: &str = "--set webhook.enabled=true,api.enabled=true,networkPolicy.enabled=true \
+    --set dashboard.enabled=true,quota.mode=Replenish";

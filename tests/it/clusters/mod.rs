@@ -1,3 +1,4 @@
-//! Many clusters from one process.
+//! Many clusters from one process, in the library and in the operator.
 
+mod factories;
 mod remote;

@@ -1,4 +1,8 @@
 //! Controllers and their runtime, as a library.
 
 mod election;
-pub mod reconciles;
+mod outcomes;
+mod scene;
+mod sources;
+mod waiting;
+mod writes;

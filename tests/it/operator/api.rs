@@ -1,92 +1,109 @@
 //! The read API.
 
-use base64::Engine;
-use watchkeeper::{
-    connection::{Connection, Endpoint},
-    testing::free_port,
-};
+use http::StatusCode;
+use watchkeeper::testing::free_port;
 
-use crate::{operator::owners::TEMPLATE, support::*};
+use crate::support::{api::get, *};
 
-pub async fn secret_part(home: &Admin, key: &str) -> String {
-    let secret = home.get("secrets", "watchkeeper-tls").await;
-    String::from_utf8(
-        base64::engine::general_purpose::STANDARD
-            .decode(secret["data"][key].as_str().unwrap())
-            .unwrap(),
-    )
-    .unwrap()
+const FOLLOWED: &str = "presets: [Workloads], resources: [{resource: secrets}, {resource: nodes}, \
+    {resource: services, labelSelector: app=web}, {resource: configmaps, cache: None}]";
+const WEB_POD: &str = "
+metadata: {labels: {app: web}}
+spec: {nodeName: n1, containers: [{name: c, image: i}]}";
+
+/// An operator that serves the read API.
+struct Replica {
+    operator: Operator,
+    port: u16,
 }
 
-async fn endpoint(home: &Admin, port: u16, token: &str) -> Endpoint {
-    Endpoint::new(format!("https://127.0.0.1:{port}"))
-        .certificate_authority(secret_part(home, "ca.crt").await)
-        .token(token)
+impl Replica {
+    async fn start(home: &Admin, proxy: &Proxy, flags: &str) -> Self {
+        let port = free_port().unwrap();
+        let flags = format!("--api-addr=127.0.0.1:{port} {flags}");
+        let operator = Operator::through(shared().await, proxy.endpoint(), home, &flags).await;
+        Self { operator, port }
+    }
 }
 
-pub async fn client(home: &Admin, port: u16, token: &str) -> kube::Client {
-    Connection::open(endpoint(home, port, token).await.into())
-        .await
-        .unwrap()
-        .client()
+/// A namespace with a Deployment, two pods and a Secret, which every replica has cached.
+struct Scene {
+    plane: &'static ControlPlane,
+    home: Admin,
+    proxy: Proxy,
+    replicas: Vec<Replica>,
 }
 
-pub async fn get(client: &kube::Client, path: &str) -> (u16, Value) {
-    let (code, body) = fetch(client, http::Request::get(path), "").await.unwrap();
-    (code, serde_json::from_slice(&body).unwrap())
-}
+impl Scene {
+    async fn new(name: &str) -> Self {
+        Self::with_replicas(name, 1).await
+    }
 
-async fn arrange(home: &Admin) {
-    let deployment = home
-        .put("deployments", "web", TEMPLATE.replace("NAME", "web"))
+    /// They start together, and so race to create the certificate.
+    async fn with_replicas(name: &str, count: usize) -> Self {
+        let home = Admin::shared(name).await;
+        let set = home.replica_set().await;
+        home.put("pods", "web-1-a", child_of(&set, WEB_POD)).await;
+        home.put("pods", "other", POD).await;
+        home.put("secrets", "s", "stringData: {k: hunter2}").await;
+        home.declare_here(FOLLOWED).await;
+        let proxy = Proxy::shared().await;
+        let starts = (0..count).map(|_| Replica::start(&home, &proxy, ""));
+        let replicas = futures::future::join_all(starts).await;
+        home.set_is(name, "Synced").await;
+        Self {
+            plane: shared().await,
+            home,
+            proxy,
+            replicas,
+        }
+    }
+
+    /// The path of something in the core group and in this namespace.
+    fn core(&self, rest: &str) -> String {
+        format!("/api/v1/namespaces/{}/{rest}", self.home.namespace)
+    }
+
+    async fn client(&self, token: &str) -> kube::Client {
+        api::client(&self.home, self.replicas[0].port, token).await
+    }
+
+    async fn admin(&self) -> kube::Client {
+        self.client(self.plane.token()).await
+    }
+
+    /// Lets the namespace's account read pods and get Deployments, and returns its token.
+    async fn tenant_token(&self) -> String {
+        self.home
+            .grant(false, &["get,list:pods", "get:deployments.apps"])
+            .await;
+        self.home.token(self.plane, &[]).await
+    }
+
+    /// A client of that account, once its rights are in effect.
+    async fn tenant(&self) -> kube::Client {
+        let client = self.client(&self.tenant_token().await).await;
+        self.comes_to_answer(&client, StatusCode::OK).await;
+        client
+    }
+
+    /// Waits until a request for a pod gets this status.
+    async fn comes_to_answer(&self, client: &kube::Client, expected: StatusCode) {
+        let pod = self.core("pods/web-1-a");
+        eventually(&format!("the answer is {expected}"), async || {
+            let reply = fetch(client, http::Request::get(&pod), "").await;
+            equal(reply.map_err(|error| error.to_string())?.0, expected)
+        })
         .await;
-    let set = home
-        .put(
-            "replicasets",
-            "web-1",
-            under(reference(&deployment), &TEMPLATE.replace("NAME", "web")),
-        )
-        .await;
-    home.put(
-        "pods",
-        "web-1-a",
-        under(
-            reference(&set),
-            "{metadata: {labels: {app: web}}, spec: {nodeName: n1, containers: [{name: c, image: i}]}}",
-        ),
-    )
-    .await;
-    home.put("pods", "other", POD).await;
-    home.put("secrets", "s", "stringData: {k: hunter2}").await;
-    let resources = "[{resource: secrets}, {resource: nodes}, {resource: services, labelSelector: app=web}, {resource: configmaps, cache: None}]";
-    let spec = format!(
-        "{{namespaces: {{include: [{}]}}, presets: [Workloads], resources: {resources}}}",
-        home.namespace
-    );
-    home.declare("followsets", &home.namespace, spec).await;
-    home.set_is(&home.namespace, "Synced").await;
+    }
 }
 
 #[tokio::test]
-async fn kubectl_reads_the_cache_and_never_gets_a_silent_part() {
-    let (plane, home, port) = (
-        shared().await,
-        Admin::new(shared().await, "reading").await,
-        free_port().unwrap(),
-    );
-    let proxy = Proxy::start(plane).await;
-    let _operator = Operator::through(
-        plane,
-        proxy.endpoint(),
-        &home,
-        &format!("--api-addr=127.0.0.1:{port}"),
-    )
-    .await;
-    arrange(&home).await;
-    home.put("configmaps", "live", "{}").await;
-    let kubeconfig = plane
-        .write_kubeconfig("reading", endpoint(&home, port, plane.token()).await)
-        .unwrap();
+async fn kubectl_reads_the_cache() {
+    let scene = Scene::new("reading").await;
+    scene.home.put("configmaps", "live", "{}").await;
+    let endpoint = api::endpoint(&scene.home, scene.replicas[0].port, scene.plane.token()).await;
+    let kubeconfig = scene.plane.write_kubeconfig("reading", endpoint).unwrap();
     for (arguments, expected) in [
         ("pods", "pod/other pod/web-1-a"),
         ("po -l app=web", "pod/web-1-a"),
@@ -99,220 +116,197 @@ async fn kubectl_reads_the_cache_and_never_gets_a_silent_part() {
         ("cm", "configmap/live"),
         ("svc -l app=web,x", ""),
     ] {
-        assert_eq!(
-            words(
-                &run(
-                    "kubectl",
-                    &kubeconfig,
-                    &words(&format!("-n reading get -o name {arguments}"))
-                )
-                .await
-                .ok()
-            )
-            .join(" "),
-            expected
-        );
+        let line = format!("-n reading get -o name {arguments}");
+        let found = run("kubectl", &kubeconfig, &words(&line)).await.ok();
+        assert_eq!(words(&found), words(expected), "{arguments}");
     }
+}
 
-    let client = client(&home, port, plane.token()).await;
+#[tokio::test]
+async fn what_cannot_be_answered_in_full_is_refused_with_its_cause() {
+    let scene = Scene::new("refusing").await;
+    let client = scene.admin().await;
+    let here = |rest| scene.core(rest);
+    let too_long = format!("/api/v1/pods?x={}", "y".repeat(17_000));
     for (path, code, cause) in [
-        ("/api/v1/namespaces/reading/pods/absent", 404, "not found"),
-        ("/api/v1/pods", 400, "not followed in all namespaces"),
+        (here("pods/absent"), 404, "not found"),
+        ("/api/v1/pods".into(), 400, "not followed in all namespaces"),
         (
-            "/api/v1/namespaces/default/pods/x",
+            "/api/v1/namespaces/default/pods/x".into(),
             400,
             "not followed in the namespace",
         ),
+        (here("limitranges"), 400, "not followed"),
+        (here("services"), 400, "only under a selector"),
+        (here("services/x"), 400, "only under a selector"),
+        (here("secrets/s"), 406, "metadata only"),
+        (here("nodes"), 404, "no such path"),
+        (here("pods?watch=true"), 405, "does not watch"),
         (
-            "/api/v1/namespaces/reading/limitranges",
-            400,
-            "not followed",
-        ),
-        (
-            "/api/v1/namespaces/reading/services",
-            400,
-            "only under a selector",
-        ),
-        (
-            "/api/v1/namespaces/reading/services/x",
-            400,
-            "only under a selector",
-        ),
-        ("/api/v1/namespaces/reading/secrets/s", 406, "metadata only"),
-        ("/api/v1/namespaces/reading/nodes", 404, "no such path"),
-        (
-            "/api/v1/namespaces/reading/pods?watch=true",
-            405,
-            "does not watch",
-        ),
-        (
-            "/api/v1/namespaces/reading/pods?fieldSelector=spec.x=1",
+            here("pods?fieldSelector=spec.x=1"),
             400,
             "cannot be selected",
         ),
+        (here("pods?labelSelector=a,"), 400, "bad label selector"),
         (
-            "/api/v1/namespaces/reading/pods?labelSelector=a,",
-            400,
-            "bad label selector",
+            "/clusters/nowhere/api/v1/pods".into(),
+            404,
+            "no cluster named",
         ),
-        ("/clusters/nowhere/api/v1/pods", 404, "no cluster named"),
-        (
-            &format!("/api/v1/pods?x={}", "y".repeat(17_000)),
-            414,
-            "longer than",
-        ),
+        (too_long, 414, "longer than"),
     ] {
-        let (found, status) = get(&client, path).await;
-        assert!(
-            found == code
-                && status["kind"] == "Status"
-                && status["message"].as_str().unwrap().contains(cause),
-            "{path:.80}: {status}"
-        );
+        let (found, status) = get(&client, &path).await;
+        assert_eq!(found, code, "{path:.80}: {status}");
+        assert_eq!(status["kind"], "Status", "{path:.80}");
+        assert_contains(status["message"].as_str().unwrap(), cause);
     }
-    let metadata = http::Request::get("/api/v1/namespaces/reading/secrets").header(
-        "accept",
-        "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
-    );
-    let list: Value =
-        serde_json::from_slice(&fetch(&client, metadata, "").await.unwrap().1).unwrap();
-    assert_eq!(
-        (
-            &list["items"][0]["metadata"]["name"],
-            &list["items"][0]["data"]
-        ),
-        (&json!("s"), &Value::Null)
-    );
+}
 
-    proxy.fail("/pods", Fault::Status(500), usize::MAX);
-    proxy.strike(Blow::Cut);
-    eventually("a stale list is refused", async || {
-        equal(get(&client, "/api/v1/namespaces/reading/pods").await.0, 503)
+#[tokio::test]
+async fn secrets_are_listed_as_metadata() {
+    let scene = Scene::new("secret-list").await;
+    let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+    let request = http::Request::get(scene.core("secrets")).header("accept", accept);
+    let (_, body) = fetch(&scene.admin().await, request, "").await.unwrap();
+    let list: Value = serde_json::from_slice(&body).unwrap();
+    assert_eq!(list["items"][0]["metadata"]["name"], "s");
+    assert!(list["items"][0]["data"].is_null());
+    assert_lacks(list.to_string(), "aHVudGVyMg");
+}
+
+#[tokio::test]
+async fn a_stale_list_is_refused() {
+    let scene = Scene::new("stale-list").await;
+    let client = scene.admin().await;
+    let pods = scene.core("pods");
+    assert_eq!(get(&client, &pods).await.0, StatusCode::OK);
+    scene.proxy.fail("/pods", Fault::Status(500), usize::MAX);
+    scene.proxy.strike(Blow::Cut);
+    eventually("it is refused", async || {
+        equal(get(&client, &pods).await.0, StatusCode::SERVICE_UNAVAILABLE)
     })
     .await;
 }
 
 #[tokio::test]
-async fn a_caller_sees_only_what_the_cluster_would_show_them() {
-    let (plane, home, ports) = (
-        shared().await,
-        Admin::new(shared().await, "guarded").await,
-        [(); 2].map(|()| free_port().unwrap()),
-    );
-    let flags = ports.map(|port| format!("--api-addr=127.0.0.1:{port}"));
-    let operators = tokio::join!(
-        Operator::start(plane, &home, &flags[0]),
-        Operator::start(plane, &home, &flags[1])
-    );
-    arrange(&home).await;
-    home.grant(false, &["get,list:pods", "get:deployments.apps"])
-        .await;
-    let (pod, deployment) = (
-        "/api/v1/namespaces/guarded/pods/web-1-a",
-        "/apis/apps/v1/namespaces/guarded/deployments/web",
-    );
-    let token = home.token(plane, &[]).await;
+async fn every_replica_takes_only_tokens_that_are_meant_for_it() {
+    let scene = Scene::with_replicas("guarded", 2).await;
+    let Scene { plane, home, .. } = &scene;
     for (token, code) in [
-        ("", 401),
-        ("wrong", 401),
-        (&home.token(plane, &["other"]).await, 401),
-        (&home.token(plane, &["watchkeeper"]).await, 200),
-        (&token, 200),
+        (scene.tenant_token().await, StatusCode::OK),
+        (home.token(plane, &["watchkeeper"]).await, StatusCode::OK),
+        (
+            home.token(plane, &["other"]).await,
+            StatusCode::UNAUTHORIZED,
+        ),
+        ("wrong".into(), StatusCode::UNAUTHORIZED),
+        (String::new(), StatusCode::UNAUTHORIZED),
     ] {
-        // Both replicas have to present a certificate from the one authority.
-        for port in ports {
-            let client = client(&home, port, token).await;
-            eventually("the answer is right", async || {
-                equal(get(&client, pod).await.0, code)
-            })
-            .await;
+        // Both have to present a certificate from the one authority.
+        for replica in &scene.replicas {
+            let client = api::client(home, replica.port, &token).await;
+            scene.comes_to_answer(&client, code).await;
         }
     }
+}
 
-    let (tenant, admin) = (
-        client(&home, ports[0], &token).await,
-        client(&home, ports[0], plane.token()).await,
-    );
+#[tokio::test]
+async fn a_caller_is_refused_what_the_cluster_would_refuse_them() {
+    let scene = Scene::new("limited").await;
+    let tenant = scene.tenant().await;
     for path in [
-        "/apis/apps/v1/namespaces/guarded/deployments",
+        "/apis/apps/v1/namespaces/limited/deployments",
         "/api/v1/namespaces/default/pods",
         "/api/v1/nodes",
-        "/api/v1/namespaces/guarded/secrets/s/owner",
+        "/api/v1/namespaces/limited/secrets/s/owner",
     ] {
-        assert_eq!(get(&tenant, path).await.0, 403, "{path}");
+        assert_eq!(get(&tenant, path).await.0, StatusCode::FORBIDDEN, "{path}");
     }
-    let kinds = |list: &Value| {
-        list.as_array()
-            .unwrap()
-            .iter()
-            .map(|id| id["kind"].as_str().unwrap())
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    for (client, state, chain, dependents) in [
-        (
-            &admin,
-            "resolved",
-            "Pod ReplicaSet Deployment",
-            "ReplicaSet Pod",
-        ),
-        (&tenant, "forbidden", "Pod ReplicaSet", ""),
-    ] {
-        let answer = get(client, &format!("{pod}/owner")).await.1;
-        assert_eq!(
-            (answer["state"].as_str().unwrap(), &*kinds(&answer["chain"])),
-            (state, chain)
-        );
-        assert_eq!(
-            kinds(&get(client, &format!("{deployment}/dependents")).await.1["items"]),
-            dependents
-        );
-    }
-    assert!(!operators.0.process.log().contains(&token));
+}
 
-    home.grant(false, &[]).await;
-    eventually("a right that was taken away is gone", async || {
-        equal(get(&tenant, pod).await.0, 403)
-    })
-    .await;
-    let authority = secret_part(&home, "ca.crt").await;
+fn kinds(list: &Value) -> Vec<&str> {
+    let ids = list.as_array().unwrap();
+    ids.iter().map(|id| id["kind"].as_str().unwrap()).collect()
+}
+
+#[tokio::test]
+async fn a_chain_of_owners_ends_where_the_callers_rights_do() {
+    let scene = Scene::new("chained").await;
+    let path = scene.core("pods/web-1-a/owner");
+    let (_, whole) = get(&scene.admin().await, &path).await;
+    assert_eq!(whole["state"], "resolved");
+    assert_eq!(kinds(&whole["chain"]), ["Pod", "ReplicaSet", "Deployment"]);
+    let (_, part) = get(&scene.tenant().await, &path).await;
+    assert_eq!(part["state"], "forbidden");
+    assert_eq!(kinds(&part["chain"]), ["Pod", "ReplicaSet"]);
+}
+
+#[tokio::test]
+async fn dependents_end_where_the_callers_rights_do() {
+    let scene = Scene::new("depended").await;
+    let path = "/apis/apps/v1/namespaces/depended/deployments/web/dependents";
+    let (_, all) = get(&scene.admin().await, path).await;
+    assert_eq!(kinds(&all["items"]), ["ReplicaSet", "Pod"]);
+    let (_, none) = get(&scene.tenant().await, path).await;
+    assert_eq!(none["items"], json!([]));
+}
+
+#[tokio::test]
+async fn a_callers_token_is_never_logged() {
+    let scene = Scene::new("discreet").await;
+    let token = scene.tenant_token().await;
+    let client = scene.client(&token).await;
+    scene.comes_to_answer(&client, StatusCode::OK).await;
+    assert_eq!(get(&client, "/api/v1/nodes").await.0, StatusCode::FORBIDDEN);
+    get(&client, &scene.core("pods/web-1-a/owner")).await;
+    assert_lacks(scene.replicas[0].operator.process.log(), &token);
+}
+
+#[tokio::test]
+async fn a_right_that_is_taken_away_is_gone() {
+    let scene = Scene::new("revoked").await;
+    let tenant = scene.tenant().await;
+    scene.home.grant(false, &[]).await;
+    scene.comes_to_answer(&tenant, StatusCode::FORBIDDEN).await;
+}
+
+#[tokio::test]
+async fn every_replica_serves_a_new_certificate_when_the_secret_is_deleted() {
+    let scene = Scene::with_replicas("reissued", 2).await;
+    let home = &scene.home;
+    let authority = api::secret_part(home, "ca.crt").await;
     home.delete("secrets", "watchkeeper-tls").await;
     eventually("the Secret is back", async || {
         home.get("secrets", "watchkeeper-tls").await.is_object()
     })
     .await;
-    assert_ne!(secret_part(&home, "ca.crt").await, authority);
-    for port in ports {
-        let client = client(&home, port, plane.token()).await;
-        eventually("the new certificate is served", async || {
-            fetch(&client, http::Request::get(pod), "").await
-        })
-        .await;
+    assert_ne!(api::secret_part(home, "ca.crt").await, authority);
+    for replica in &scene.replicas {
+        let client = api::client(home, replica.port, scene.plane.token()).await;
+        scene.comes_to_answer(&client, StatusCode::OK).await;
     }
 }
 
 #[tokio::test]
 async fn a_certificate_of_the_users_own_is_served() {
-    let (plane, home, port) = (
-        shared().await,
-        Admin::new(shared().await, "own-certificate").await,
-        free_port().unwrap(),
-    );
-    let _operator = Operator::start(
-        plane,
-        &home,
-        &format!(
-            "--api-addr=127.0.0.1:{port} --tls-cert-dir={}",
-            plane.directory().display()
-        ),
-    )
-    .await;
-    let endpoint = Endpoint::new(format!("https://127.0.0.1:{port}"))
-        .certificate_authority(std::fs::read(plane.directory().join("tls.crt")).unwrap());
-    let client = Connection::open(endpoint.token(plane.token()).into())
-        .await
-        .unwrap()
-        .client();
+    let plane = shared().await;
+    let home = Admin::shared("own-certificate").await;
+    let proxy = Proxy::shared().await;
+    let flags = format!("--tls-cert-dir={}", plane.directory().display());
+    let replica = Replica::start(&home, &proxy, &flags).await;
+    let endpoint = loopback(replica.port).certificate_authority(certificate_of(plane));
+    let client = api::connect(endpoint.token(plane.token())).await;
     assert_eq!(get(&client, "/version").await.1["major"], "1");
-    assert_eq!(text(&plain(port), "/version").await, "");
+}
+
+#[tokio::test]
+async fn plain_http_gets_no_answer() {
+    let scene = Scene::new("plain-http").await;
+    assert_eq!(
+        get(&scene.admin().await, "/version").await.0,
+        StatusCode::OK
+    );
+    let request = http::Request::get("/version");
+    let reply = fetch(&plain(scene.replicas[0].port), request, "").await;
+    assert!(reply.is_err(), "{reply:?}");
 }

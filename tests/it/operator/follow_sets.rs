@@ -1,128 +1,147 @@
 //! The operator and its FollowSets.
 
-use watchkeeper::{connection::Endpoint, testing::free_port};
-
 use crate::support::*;
 
+/// Each resource of a FollowSet's status, with its state and its number of objects.
 fn rows(status: &Value) -> Vec<String> {
-    status["resources"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|row| {
-            format!("{} {} {}", row["resource"], row["state"], row["objects"]).replace('"', "")
-        })
-        .collect()
+    let row = |row: &Value| {
+        format!("{} {} {}", row["resource"], row["state"], row["objects"]).replace('"', "")
+    };
+    items(&status["resources"]).iter().map(row).collect()
+}
+
+/// An operator, and a resource with one object that no other test watches.
+struct Scene {
+    home: Admin,
+    operator: Operator,
+    apples: String,
+}
+
+impl Scene {
+    async fn new(name: &str) -> Self {
+        let home = Admin::shared(name).await;
+        let apples = format!("apples.{name}.test");
+        home.crd(&apples, "").await;
+        home.put(&apples, "a", "{}").await;
+        let operator = Operator::start(shared().await, &home, "").await;
+        Self {
+            home,
+            operator,
+            apples,
+        }
+    }
+
+    /// Declares the scene's set, and returns its status once it is Ready for this reason.
+    async fn follow(&self, resources: Value, reason: &str) -> Value {
+        let name = &self.home.namespace;
+        self.home
+            .declare("followsets", name, json!({"resources": resources}))
+            .await;
+        self.home.set_is(name, reason).await
+    }
+
+    async fn follow_apples(&self) {
+        self.follow(json!([{"resource": self.apples}]), "Synced")
+            .await;
+        self.home.comes_to_watch(&self.apples, 1).await;
+    }
+
+    async fn follow_a_misspelt_resource(&self) -> Value {
+        let misspelt = self.apples.replace("apples", "aples");
+        let resources = json!([{"resource": self.apples}, {"resource": misspelt}]);
+        self.follow(resources, "NotFound").await
+    }
 }
 
 #[tokio::test]
-async fn creating_editing_and_deleting_a_set_starts_and_stops_watches() {
-    let (plane, home) = (
-        shared().await,
-        Admin::new(shared().await, "lifecycle").await,
-    );
-    home.crd("apples.lifecycle.test", "").await;
-    home.crd("pears.lifecycle.test", "").await;
-    home.put("apples.lifecycle.test", "a", "{}").await;
-    let watches = async |wanted: [f64; 2]| {
-        eventually("the watches follow", async || {
-            equal(
-                [
-                    home.watches("apples.lifecycle.test").await,
-                    home.watches("pears.lifecycle.test").await,
-                ],
-                wanted,
-            )
-        })
-        .await
-    };
-    home.declare(
-        "followsets",
-        "fruit",
-        "resources: [{resource: ' Apples.lifecycle.test'}, {resource: svc, cache: None}]",
-    )
-    .await;
-    assert_eq!(
-        home.get("followsets.watchkeeper.dev", "fruit").await["status"]["observedGeneration"],
-        -1
-    );
-    let mut operator = Operator::start(plane, &home, "--log-format=json").await;
-    assert_eq!(
-        rows(&home.set_is("fruit", "Synced").await),
-        ["apples.lifecycle.test Synced 1", "services Uncached 0"]
-    );
-    watches([1.0, 0.0]).await;
-    operator
-        .shows(
-            "watchkeeper_cache_objects",
-            &["cluster=''", "resource='apples.lifecycle.test'"],
-            &[1.0],
-        )
-        .await;
+async fn a_set_that_no_operator_has_seen_says_so() {
+    let home = Admin::shared("unseen").await;
+    home.declare_here("presets: [Workloads]").await;
+    let set = home.get(SETS, "unseen").await;
+    assert_eq!(set["status"]["observedGeneration"], -1);
+}
 
-    home.declare(
-        "followsets",
-        "fruit",
-        "resources: [{resource: pears.lifecycle.test}, {resource: aples.lifecycle.test}]",
-    )
-    .await;
-    let status = home.set_is("fruit", "NotFound").await;
-    assert!(
-        status["conditions"][2]["message"]
-            .as_str()
-            .unwrap()
-            .contains("did you mean apples.lifecycle.test?"),
-        "{status}"
+#[tokio::test]
+async fn creating_a_set_starts_its_watches() {
+    let scene = Scene::new("created").await;
+    let resources = yaml("[{resource: ' Apples.created.test'}, {resource: svc, cache: None}]");
+    let status = scene.follow(resources, "Synced").await;
+    assert_eq!(
+        rows(&status),
+        ["apples.created.test Synced 1", "services Uncached 0"]
     );
+    scene.home.comes_to_watch(&scene.apples, 1).await;
+    let labels = ["cluster=''", "resource='apples.created.test'"];
+    scene
+        .operator
+        .shows("watchkeeper_cache_objects", &labels, &[1.0])
+        .await;
+}
+
+#[tokio::test]
+async fn editing_a_set_moves_its_watches() {
+    let scene = Scene::new("edited").await;
+    let pears = "pears.edited.test";
+    scene.home.crd(pears, "").await;
+    scene.follow_apples().await;
+    scene.home.comes_to_watch(pears, 0).await;
+    scene.follow(json!([{"resource": pears}]), "Synced").await;
+    scene.home.comes_to_watch(pears, 1).await;
+    scene.home.comes_to_watch(&scene.apples, 0).await;
+}
+
+#[tokio::test]
+async fn deleting_a_set_stops_its_watches() {
+    let scene = Scene::new("deleted").await;
+    scene.follow_apples().await;
+    scene.home.delete(SETS, "deleted").await;
+    scene.home.comes_to_watch(&scene.apples, 0).await;
+}
+
+#[tokio::test]
+async fn a_misspelt_resource_gets_a_suggestion() {
+    let scene = Scene::new("suggested").await;
+    let status = scene.follow_a_misspelt_resource().await;
+    let message = status["conditions"][2]["message"].as_str().unwrap();
+    assert_contains(message, "did you mean apples.suggested.test?");
+}
+
+#[tokio::test]
+async fn a_missing_resource_stops_nothing_else() {
+    let scene = Scene::new("partial").await;
+    scene.follow_a_misspelt_resource().await;
     eventually("the rest works", async || {
-        equal(
-            rows(&home.set_is("fruit", "NotFound").await)[1].clone(),
-            "pears.lifecycle.test Synced 0",
-        )
+        let status = scene.home.set_is("partial", "NotFound").await;
+        equal(&rows(&status)[1], "apples.partial.test Synced 1")
     })
     .await;
-    watches([0.0, 1.0]).await;
-    assert_eq!(
-        [
-            operator.get("/readyz").await,
-            operator.get("/healthz").await
-        ],
-        ["ok\n", "ok\n"]
-    );
-    let table = run("kubectl", plane.kubeconfig(), &words("get followset fruit"))
-        .await
-        .ok();
-    assert!(
-        table.contains("READY") && table.contains("False   NotFound"),
-        "{table}"
-    );
-    assert!(
-        run(
-            "kubectl",
-            plane.kubeconfig(),
-            &words("explain followset.spec.quota.grace")
-        )
-        .await
-        .ok()
-        .contains("How long a drift")
-    );
-
-    home.delete("followsets.watchkeeper.dev", "fruit").await;
-    watches([0.0, 0.0]).await;
-    assert_eq!(operator.terminate().await, 0);
-    let log = operator.process.log();
-    assert!(
-        log.contains("shutting down")
-            && log
-                .lines()
-                .all(|line| serde_json::from_str::<Value>(line).is_ok()),
-        "{log}"
-    );
+    assert_eq!(scene.operator.get("/readyz").await, "ok\n");
+    assert_eq!(scene.operator.get("/healthz").await, "ok\n");
 }
 
 #[tokio::test]
-async fn a_blank_or_oversized_set_is_refused_and_never_widens_the_scope() {
-    let (plane, home) = (shared().await, Admin::new(shared().await, "blanks").await);
+async fn kubectl_shows_why_a_set_is_not_ready() {
+    let scene = Scene::new("tabled").await;
+    scene.follow_a_misspelt_resource().await;
+    let table = kubectl(shared().await, "get followset tabled").await;
+    assert_contains(&table, "READY");
+    assert_contains(&table, "False   NotFound");
+}
+
+#[tokio::test]
+async fn kubectl_explains_a_field() {
+    let kubeconfig = shared().await.kubeconfig();
+    let arguments = words("explain followset.spec.quota.grace");
+    eventually("the schema is published", async || {
+        let ran = run("kubectl", &kubeconfig, &arguments).await;
+        containing(ran.out + &ran.err, "How long a drift")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_schema_refuses_a_blank_or_oversized_set() {
+    let home = Admin::shared("blanks").await;
     let many = json!({"resources": vec![json!({"resource": "pods"}); 257]}).to_string();
     for (spec, cause) in [
         ("namespaces: {}", "at least 1 properties"),
@@ -140,52 +159,29 @@ async fn a_blank_or_oversized_set_is_refused_and_never_widens_the_scope() {
         (&many, "at most 256"),
     ] {
         let refusal = home
-            .create(
-                "followsets.watchkeeper.dev",
-                "blank",
-                json!({"spec": yaml(spec)}),
-            )
-            .await
-            .unwrap_err();
-        assert!(refusal.contains(cause), "{spec}: {refusal}");
+            .create(SETS, "blank", json!({"spec": yaml(spec)}))
+            .await;
+        assert_contains(refusal.unwrap_err(), cause);
     }
-    let _operator = Operator::start(plane, &home, "").await;
-    let body = "{metadata: {labels: {test: blanks}}, spec: {presets: [Workloads], namespaces: {include: null, exclude: [a]}}}";
-    home.create("followsets.watchkeeper.dev", "blank", body)
-        .await
-        .unwrap();
-    assert!(rows(&home.set_is("blank", "Invalid").await).is_empty());
 }
 
 #[tokio::test]
-async fn what_keeps_the_operator_from_starting_is_one_clear_line() {
-    let (plane, bare) = (shared().await, ControlPlane::start().await.unwrap());
-    let closed = plane
-        .write_kubeconfig(
-            "closed",
-            Endpoint::new(format!("https://127.0.0.1:{}", free_port().unwrap())),
-        )
-        .unwrap();
-    for (kubeconfig, port, advice) in [
-        (plane.directory().join("absent"), 0, "set KUBECONFIG"),
-        (closed, 0, "cannot reach the API server 127.0.0.1"),
-        (plane.kubeconfig(), plane.port(), "choose another address"),
-        (bare.kubeconfig(), 0, "run `watchkeeper crds --apply`"),
-    ] {
-        let ran = run(
-            BINARY,
-            kubeconfig,
-            &["run", &format!("--metrics-addr=127.0.0.1:{port}")],
-        )
-        .await;
-        assert!(
-            ran.code == 1 && ran.err.lines().count() == 1 && ran.err.contains(advice),
-            "{}",
-            ran.err
-        );
-    }
-    run(BINARY, bare.kubeconfig(), &words("crds --apply"))
-        .await
-        .ok();
-    Operator::start(&bare, &Admin::new(&bare, "default").await, "").await;
+async fn a_blank_list_of_namespaces_never_widens_the_scope() {
+    let home = Admin::shared("widened").await;
+    let proxy = Proxy::shared().await;
+    let _operator = Operator::through(shared().await, proxy.endpoint(), &home, "").await;
+    let body = "
+metadata: {labels: {test: widened}}
+spec: {presets: [Workloads], namespaces: {include: null, exclude: [a]}}";
+    home.create(SETS, "widened", body).await.unwrap();
+    home.set_is("widened", "Invalid").await;
+    steadily(seconds(1), "no pods are asked for", async || {
+        proxy.count(&["/pods"]) == 0
+    })
+    .await;
+
+    let mended = "spec: {namespaces: {include: [widened]}}";
+    home.merge(SETS, "widened", mended).await;
+    home.set_is("widened", "Synced").await;
+    assert!(proxy.count(&["/pods"]) > 0);
 }

@@ -1,8 +1,6 @@
-//! The operator's binary.
+//! The running operator: its FollowSets, its read API and its metrics.
 
-pub mod api;
-mod cli;
-mod faults;
+mod api;
 mod follow_sets;
 mod monitoring;
-pub mod owners;
+mod starting;

@@ -1,7 +1,10 @@
 //! Counting, replenishing and enforcing quota.
 
 mod enforcement;
+mod in_its_place;
+mod leaks;
 mod quota_oracle;
 mod quota_versions;
-pub mod replenish;
-pub mod rules;
+mod rules;
+mod seeded;
+mod webhook;

@@ -4,11 +4,7 @@ use std::collections::BTreeSet;
 
 use watchkeeper::testing::free_port;
 
-use crate::{
-    operator::api,
-    quota::replenish::SIZED_POD,
-    support::{releases::assert_kept, *},
-};
+use crate::support::{releases::assert_kept, *};
 
 /// Adds a line for each field of a JSON schema, with its type, default and allowed values. An
 /// object's required fields are one line, so that a further one counts as a change.

@@ -9,7 +9,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use watchkeeper::operator::{FollowSetSpec, QuotaRuleSpec};
 
-use crate::{quota::rules::RULES, support::*};
+use crate::support::*;
 
 const SETS: &str = "followsets.watchkeeper.dev";
 const RESERVATIONS: &str = "watchkeeper-reservations-tenant";

@@ -8,15 +8,9 @@ use super::*;
 pub async fn restricted_namespace(plane: &ControlPlane) -> Admin {
     let home = Admin::new(plane, "watchkeeper").await;
     let labels = "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}";
-    home.patch("namespaces", "watchkeeper", labels)
-        .await
-        .unwrap();
-    assert!(
-        home.create("pods", "lax", POD)
-            .await
-            .unwrap_err()
-            .contains("violates PodSecurity")
-    );
+    home.merge("namespaces", "watchkeeper", labels).await;
+    let refusal = home.create("pods", "lax", POD).await.unwrap_err();
+    assert_contains(refusal, "violates PodSecurity");
     home
 }
 
@@ -87,7 +81,7 @@ pub async fn run_deployment(plane: &ControlPlane, home: &Admin, name: &str) -> O
         .await
 }
 
-/// Like [`run_deployment`], and the API server calls the webhook directly, as no Service leads to it.
+/// Like [`run_deployment`]. The API server calls the webhook directly, as no Service leads to it.
 pub async fn run_deployment_with_webhook(
     plane: &ControlPlane,
     home: &Admin,

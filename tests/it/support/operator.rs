@@ -1,7 +1,5 @@
 //! The real binary, as a child process.
 
-use std::fmt::Display;
-
 use watchkeeper::{
     connection::Endpoint,
     testing::{Process, free_port},
@@ -11,8 +9,10 @@ use super::*;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_watchkeeper");
 
+/// An operator that is ready. It is killed when dropped.
 pub struct Operator {
     pub process: Process,
+    /// Where it serves metrics and probes.
     pub port: u16,
 }
 
@@ -22,6 +22,7 @@ impl Operator {
         Self::through(plane, plane.endpoint(), home, flags).await
     }
 
+    /// Like [`Operator::start`], through a proxy or with other credentials.
     pub async fn through(
         plane: &ControlPlane,
         endpoint: Endpoint,
@@ -29,14 +30,8 @@ impl Operator {
         flags: &str,
     ) -> Self {
         let name = &home.namespace;
-        Self::with_arguments(
-            plane,
-            endpoint,
-            &words(&format!(
-                "run --namespace={name} --selector=test={name} {flags}"
-            )),
-        )
-        .await
+        let line = format!("run --namespace={name} --selector=test={name} {flags}");
+        Self::with_arguments(plane, endpoint, &words(&line)).await
     }
 
     /// With exactly these arguments, but for a kubeconfig and a loopback address for metrics.
@@ -46,7 +41,9 @@ impl Operator {
         arguments: &[&str],
     ) -> Self {
         let port = free_port().unwrap();
-        let kubeconfig = plane.write_kubeconfig(&port.to_string(), endpoint).unwrap();
+        // A later operator may get the same port.
+        let name = format!("operator-{}", fastrand::u64(..));
+        let kubeconfig = plane.write_kubeconfig(&name, endpoint).unwrap();
         let own = [
             format!("--kubeconfig={}", kubeconfig.display()),
             format!("--metrics-addr=127.0.0.1:{port}"),
@@ -56,20 +53,15 @@ impl Operator {
             .copied()
             .filter(|flag| !flag.starts_with("--metrics-addr"))
             .chain(own.iter().map(String::as_str));
-        let process = Process::spawn(
-            BINARY.as_ref(),
-            arguments,
-            &plane.directory().join(format!("{port}.log")),
-        )
-        .unwrap();
+        let log = plane.directory().join(format!("{name}.log"));
+        let process = Process::spawn(BINARY.as_ref(), arguments, &log).unwrap();
         let operator = Self { process, port };
-        eventually("the operator is ready", async || {
-            equal(operator.get("/readyz").await, "ok\n")
-        })
-        .await;
+        let ready = async || try_text(&plain(port), "/readyz").await;
+        assert_eq!(eventually("the operator is ready", ready).await, "ok\n");
         operator
     }
 
+    /// The body of a 200.
     pub async fn get(&self, path: &str) -> String {
         text(&plain(self.port), path).await
     }
@@ -78,27 +70,38 @@ impl Operator {
         series(&self.get("/metrics").await, family, parts)
     }
 
-    /// Waits until exactly these values are exported.
+    /// Waits until exactly these values are exported. For none, see [`Operator::loses`].
     pub async fn shows(&self, family: &str, parts: &[&str], values: &[f64]) {
+        assert!(!values.is_empty(), "a misspelt name has no series either");
+        self.comes_to_export(family, parts, values).await;
+    }
+
+    /// Waits until there are such series, then for `cause`, and then until there are none.
+    pub async fn loses(&self, family: &str, parts: &[&str], cause: impl Future) {
+        eventually(&format!("there is {family} {parts:?}"), async || {
+            !self.series(family, parts).await.is_empty()
+        })
+        .await;
+        cause.await;
+        self.comes_to_export(family, parts, &[]).await;
+    }
+
+    async fn comes_to_export(&self, family: &str, parts: &[&str], values: &[f64]) {
         eventually(&format!("{family} {parts:?} is {values:?}"), async || {
             let metrics = self.get("/metrics").await;
-            let all = || {
-                metrics
-                    .lines()
-                    .filter(|line| line.starts_with(family))
-                    .take(30)
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            };
-            if !metrics.is_empty() && series(&metrics, family, parts) == values {
-                Ok(())
-            } else {
-                Err(format!("{:.6000}", all()))
+            if series(&metrics, family, parts) == values {
+                return Ok(());
             }
+            let lines = metrics.lines().filter(|line| line.starts_with(family));
+            Err(format!(
+                "{:.6000}",
+                lines.take(30).collect::<Vec<_>>().join("\n")
+            ))
         })
         .await;
     }
 
+    /// Sends SIGTERM, and returns the exit code.
     pub async fn terminate(&mut self) -> i32 {
         self.process.signal("TERM").unwrap();
         eventually("the operator has exited", async || self.process.exit_code()).await
@@ -109,25 +112,8 @@ impl Drop for Operator {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.process.log();
-            eprintln!(
-                "the operator's log ends:\n{}",
-                &log[log.floor_char_boundary(log.len().saturating_sub(3000))..]
-            );
+            let start = log.floor_char_boundary(log.len().saturating_sub(3000));
+            eprintln!("the operator's log ends:\n{}", &log[start..]);
         }
-    }
-}
-
-impl Admin {
-    /// A FollowSet or QuotaRule for the operator that lives in this namespace.
-    pub async fn declare(&self, resource: &str, name: &str, spec: impl Display) {
-        let body = json!({"metadata": {"labels": {"test": self.namespace}}, "spec": yaml(&spec.to_string())});
-        self.put(&format!("{resource}.watchkeeper.dev"), name, body)
-            .await;
-    }
-
-    /// Waits until a FollowSet's Ready condition has this reason, and returns its status.
-    pub async fn set_is(&self, name: &str, reason: &str) -> Value {
-        self.condition("followsets.watchkeeper.dev", name, "Ready", reason)
-            .await
     }
 }

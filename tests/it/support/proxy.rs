@@ -1,4 +1,4 @@
-//! A plain HTTP proxy on loopback in front of a test's API server, which does things wrong on request.
+//! A plain HTTP proxy on loopback, before a test's API server, that does things wrong on request.
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
@@ -8,6 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
+use http::{StatusCode, request::Parts};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::{
@@ -45,13 +46,45 @@ pub enum Blow {
     Expire,
 }
 
+/// A fault for the next requests whose line contains a text.
+struct Planned {
+    text: String,
+    fault: Fault,
+    times: usize,
+}
+
+/// The test and every request lock this briefly, and hold no other lock meanwhile.
 #[derive(Default)]
 struct Rules {
-    /// Text in the request line, the fault, and how many more times.
-    faults: Vec<(String, Fault, usize)>,
-    delay: (String, Duration),
+    faults: Vec<Planned>,
+    /// The events of watches whose line contains this text are late by `delay`.
+    delayed: String,
+    delay: Duration,
     token: Option<String>,
+    /// The line of every request so far.
     log: Vec<String>,
+}
+
+impl Rules {
+    /// Notes a request, replaces its token, and says which fault it meets.
+    fn admit(&mut self, line: &str, head: &mut Parts) -> Option<Fault> {
+        self.log.push(line.into());
+        if let Some(token) = &self.token {
+            head.headers.insert("authorization", token.parse().unwrap());
+        }
+        let mut faults = self.faults.iter_mut();
+        let planned = faults.find(|planned| planned.times > 0 && line.contains(&planned.text))?;
+        planned.times -= 1;
+        Some(planned.fault)
+    }
+
+    fn delay_of(&self, line: &str) -> Duration {
+        if line.contains(&self.delayed) {
+            self.delay
+        } else {
+            Duration::ZERO
+        }
+    }
 }
 
 pub struct Proxy {
@@ -64,38 +97,21 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn start(plane: &ControlPlane) -> Self {
-        let ca = std::fs::read(plane.directory().join("tls.crt")).unwrap();
-        let anonymous =
-            Endpoint::new(format!("https://127.0.0.1:{}", plane.port())).certificate_authority(ca);
-        let kubeconfig = kube::config::Kubeconfig::read_from(
-            plane
-                .write_kubeconfig(&format!("proxy-{}", fastrand::u64(..)), anonymous)
-                .unwrap(),
-        );
-        let mut config = kube::Config::try_from(kubeconfig.unwrap()).unwrap();
-        config.default_retry = false;
-        let (upstream, rules, blows) = (
-            kube::Client::try_from(config).unwrap(),
-            Arc::<Mutex<Rules>>::default(),
-            broadcast::Sender::new(64),
-        );
+        let upstream = anonymous_client(plane);
+        let rules = Arc::<Mutex<Rules>>::default();
+        let blows = broadcast::Sender::new(64);
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (port, shared) = (
-            listener.local_addr().unwrap().port(),
-            (rules.clone(), blows.clone()),
-        );
-        let service = tower::service_fn(move |request| {
-            let forwarding = forward(
-                upstream.clone(),
-                shared.0.clone(),
-                shared.1.subscribe(),
-                request,
-            );
-            async { Ok::<_, Infallible>(forwarding.await) }
+        let port = listener.local_addr().unwrap().port();
+        let service = tower::service_fn({
+            let rules = rules.clone();
+            let blows = blows.clone();
+            move |request| {
+                let reply = forward(upstream.clone(), rules.clone(), blows.subscribe(), request);
+                async { Ok::<_, Infallible>(reply.await) }
+            }
         });
-        let server = tokio::spawn(
-            axum::serve(listener, axum::Router::new().fallback_service(service)).into_future(),
-        );
+        let router = axum::Router::new().fallback_service(service);
+        let server = tokio::spawn(axum::serve(listener, router).into_future());
         Self {
             port,
             token: plane.token().into(),
@@ -103,6 +119,11 @@ impl Proxy {
             blows,
             _server: AbortOnDropHandle::new(server),
         }
+    }
+
+    /// A proxy before the [`shared`] control plane.
+    pub async fn shared() -> Self {
+        Self::start(shared().await).await
     }
 
     pub fn port(&self) -> u16 {
@@ -119,12 +140,19 @@ impl Proxy {
 
     /// The next `times` requests whose line contains `text` meet this fault.
     pub fn fail(&self, text: &str, fault: Fault, times: usize) {
-        self.rules.lock().faults.push((text.into(), fault, times));
+        let planned = Planned {
+            text: text.into(),
+            fault,
+            times,
+        };
+        self.rules.lock().faults.push(planned);
     }
 
     /// Makes the events of watches whose line contains `text` arrive this late.
     pub fn delay(&self, text: &str, delay: Duration) {
-        self.rules.lock().delay = (text.into(), delay);
+        let mut rules = self.rules.lock();
+        rules.delayed = text.into();
+        rules.delay = delay;
     }
 
     /// Sends this token instead of the caller's.
@@ -138,6 +166,7 @@ impl Proxy {
     }
 
     pub fn strike(&self, blow: Blow) {
+        // It fails when no request is open, and then there is nothing to strike.
         let _ = self.blows.send(blow);
     }
 
@@ -160,107 +189,135 @@ impl Proxy {
     }
 }
 
-fn status(code: u16) -> Value {
-    json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "message": format!("injected {code}")})
+/// A client that adds no credentials to the caller's.
+fn anonymous_client(plane: &ControlPlane) -> kube::Client {
+    let endpoint = loopback(plane.port()).certificate_authority(certificate_of(plane));
+    let name = format!("proxy-{}", fastrand::u64(..));
+    let path = plane.write_kubeconfig(&name, endpoint).unwrap();
+    let kubeconfig = kube::config::Kubeconfig::read_from(path).unwrap();
+    let mut config = kube::Config::try_from(kubeconfig).unwrap();
+    config.default_retry = false;
+    config.try_into().unwrap()
+}
+
+fn status(code: StatusCode) -> Value {
+    json!({
+        "kind": "Status",
+        "apiVersion": "v1",
+        "status": "Failure",
+        "code": code.as_u16(),
+        "message": format!("injected {}", code.as_u16()),
+    })
+}
+
+fn refusal(code: StatusCode) -> Response {
+    (code, [("retry-after", "1")], status(code).to_string()).into_response()
 }
 
 async fn forward(
     upstream: kube::Client,
     rules: Arc<Mutex<Rules>>,
-    mut blows: broadcast::Receiver<Blow>,
+    blows: broadcast::Receiver<Blow>,
     request: Request,
 ) -> Response {
     let (mut head, body) = request.into_parts();
     let line = format!("{} {}", head.method, head.uri);
-    let fault = {
-        let mut rules = rules.lock();
-        rules.log.push(line.clone());
-        rules
-            .token
-            .iter()
-            .for_each(|token| drop(head.headers.insert("authorization", token.parse().unwrap())));
-        rules
-            .faults
-            .iter_mut()
-            .find(|(text, _, times)| *times > 0 && line.contains(&**text))
-            .map(|(_, fault, times)| (*fault, *times -= 1).0)
-    };
-    let refuse = |code: u16| {
-        (
-            http::StatusCode::from_u16(code).unwrap(),
-            [("retry-after", "1")],
-            status(code).to_string(),
-        )
-            .into_response()
-    };
+    let fault = rules.lock().admit(&line, &mut head);
     match fault {
-        Some(Fault::Status(code)) => return refuse(code),
+        Some(Fault::Status(code)) => return refusal(StatusCode::from_u16(code).unwrap()),
         Some(Fault::Silence) => std::future::pending().await,
         Some(Fault::Reply(body)) => return body.into_response(),
-        Some(Fault::PlainJson) => drop(
+        Some(Fault::PlainJson) => {
             head.headers
-                .insert("accept", "application/json".parse().unwrap()),
-        ),
+                .insert("accept", "application/json".parse().unwrap());
+        }
         Some(Fault::OnlyPlainJson) if head.headers["accept"] != "application/json" => {
-            return refuse(406);
+            return refusal(StatusCode::NOT_ACCEPTABLE);
         }
         _ => {}
     }
     head.headers.remove("host");
-    let body = body
-        .collect()
-        .await
-        .map(|body| body.to_bytes())
-        .unwrap_or_default();
-    let Ok(reply) = upstream
-        .send(http::Request::from_parts(head, body.into()))
-        .await
-    else {
-        return refuse(502);
+    let Ok(body) = body.collect().await else {
+        return refusal(StatusCode::BAD_REQUEST);
     };
-    let (mut head, mut body) = reply.into_parts();
+    let request = http::Request::from_parts(head, body.to_bytes().into());
+    let Ok(reply) = upstream.send(request).await else {
+        return refusal(StatusCode::BAD_GATEWAY);
+    };
+    let (mut head, body) = reply.into_parts();
+    let mut body = Body::new(body);
     if fault == Some(Fault::Truncate) {
         head.headers.remove("content-length");
-        let first = tokio::time::timeout(seconds(1), body.frame())
-            .await
-            .ok()
-            .flatten()
-            .and_then(|frame| frame.ok()?.into_data().ok())
-            .unwrap_or_default();
-        return Response::from_parts(head, first.slice(..first.len() / 2).into());
+        body = half_a_chunk(body).await.into();
+    } else if line.contains("watch=true") {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        tokio::spawn(relay_watch(body, line, rules, blows, sender));
+        body = when_due(receiver);
     }
-    if !line.contains("watch=true") {
-        return Response::from_parts(head, Body::new(body));
-    }
+    Response::from_parts(head, body)
+}
 
-    let (sender, receiver) = mpsc::unbounded_channel::<(Instant, io::Result<Bytes>)>();
-    tokio::spawn(async move {
-        let mut partial = Vec::new();
-        loop {
-            let last = tokio::select! {
-                biased;
-                () = sender.closed() => return,
-                Ok(blow) = blows.recv() => match blow {
-                    Blow::Freeze => return sender.closed().await,
-                    Blow::Cut => Err(io::Error::other("cut")),
-                    Blow::Expire => Ok(format!("{}\n", json!({"type": "ERROR", "object": status(410)})).into()),
-                },
-                frame = body.frame() => {
-                    let Some(Ok(frame)) = frame else { return };
-                    partial.extend_from_slice(&frame.into_data().unwrap_or_default());
-                    let lines: Vec<u8> = partial.drain(..partial.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1)).collect();
-                    let (text, delay) = rules.lock().delay.clone();
-                    let _ = sender.send((Instant::now() + if line.contains(&text) { delay } else { Duration::ZERO }, Ok(lines.into())));
-                    continue;
-                }
-            };
-            return drop(sender.send((Instant::now(), last)));
+async fn next_chunk(body: &mut Body) -> Option<Bytes> {
+    body.frame().await?.ok()?.into_data().ok()
+}
+
+/// Empty for a quiet watch.
+async fn half_a_chunk(mut body: Body) -> Bytes {
+    match tokio::time::timeout(seconds(1), next_chunk(&mut body)).await {
+        Ok(Some(chunk)) => chunk.slice(..chunk.len() / 2),
+        _ => Bytes::new(),
+    }
+}
+
+/// A part of a watch's reply, and when to pass it on.
+struct Delayed {
+    due: Instant,
+    chunk: io::Result<Bytes>,
+}
+
+/// Passes on whole lines, so that a blow never falls in the middle of an event.
+async fn relay_watch(
+    mut body: Body,
+    line: String,
+    rules: Arc<Mutex<Rules>>,
+    mut blows: broadcast::Receiver<Blow>,
+    sender: mpsc::UnboundedSender<Delayed>,
+) {
+    let send = |delay, chunk| {
+        let due = Instant::now() + delay;
+        // It fails when the caller has gone, which the loop notices next.
+        let _ = sender.send(Delayed { due, chunk });
+    };
+    let mut pending = Vec::new();
+    let blow = loop {
+        let chunk = tokio::select! {
+            biased;
+            () = sender.closed() => return,
+            Ok(blow) = blows.recv() => break blow,
+            chunk = next_chunk(&mut body) => chunk,
+        };
+        let Some(chunk) = chunk else { return };
+        pending.extend_from_slice(&chunk);
+        if let Some(end) = pending.iter().rposition(|byte| *byte == b'\n') {
+            let lines: Vec<u8> = pending.drain(..=end).collect();
+            let delay = rules.lock().delay_of(&line);
+            send(delay, Ok(lines.into()));
         }
-    });
-    let late = futures::stream::unfold(receiver, |mut receiver| async {
-        let (due, chunk) = receiver.recv().await?;
+    };
+    match blow {
+        Blow::Freeze => sender.closed().await,
+        Blow::Cut => send(Duration::ZERO, Err(io::Error::other("cut"))),
+        Blow::Expire => {
+            let event = json!({"type": "ERROR", "object": status(StatusCode::GONE)});
+            send(Duration::ZERO, Ok(format!("{event}\n").into()));
+        }
+    }
+}
+
+fn when_due(receiver: mpsc::UnboundedReceiver<Delayed>) -> Body {
+    Body::from_stream(futures::stream::unfold(receiver, |mut receiver| async {
+        let Delayed { due, chunk } = receiver.recv().await?;
         sleep_until(due).await;
         Some((chunk, receiver))
-    });
-    Response::from_parts(head, Body::from_stream(late))
+    }))
 }

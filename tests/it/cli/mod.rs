@@ -1,0 +1,5 @@
+//! The commands that need no operator, and the files that are generated from the code.
+
+mod commands;
+mod generated;
+mod rbac;

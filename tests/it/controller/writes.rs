@@ -1,0 +1,166 @@
+//! A controller's own writes, and the writer's helpers.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use kube::{Api, ResourceExt, api::Patch};
+use watchkeeper::{
+    BoxError,
+    cache::{Query, View},
+    cluster::{Writer, condition},
+    controller::{Action, Controller},
+};
+
+use super::scene::Scene;
+use crate::support::*;
+
+struct Children {
+    api: Api<Secret>,
+    /// A namespace that no view follows, so no watch will ever show a write there.
+    elsewhere: Api<Secret>,
+    view: View<Secret>,
+    log: Log,
+}
+
+/// Creates three children one by one, then deletes them one by one, as fast as it may.
+async fn cycle_children(_: Arc<ConfigMap>, children: Arc<Children>) -> Result<Action, BoxError> {
+    let Children {
+        api,
+        elsewhere,
+        view,
+        log,
+    } = &*children;
+    let found = view.list(&Query::all()).await?;
+    let turn = log.lines().len();
+    log.note(found.len().to_string());
+    let child = serde_json::from_value(json!({"metadata": {"generateName": "child-"}}))?;
+    elsewhere.create(&Default::default(), &child).await?;
+    if turn < 3 {
+        api.create(&Default::default(), &child).await?;
+    } else if turn < 6 {
+        api.delete(&found[0].name_any(), &Default::default())
+            .await?;
+    } else {
+        return Ok(Action::await_change());
+    }
+    Ok(Action::requeue(Duration::ZERO))
+}
+
+#[tokio::test]
+async fn with_a_late_watch_a_controller_sees_the_children_that_it_wrote() {
+    let scene = Scene::new("own-writes").await;
+    scene.admin.within("own-writes-elsewhere").await;
+    scene.proxy.delay("secrets", seconds(2));
+    let children = Children {
+        api: Api::namespaced(scene.cluster.client(), "own-writes"),
+        elsewhere: Api::namespaced(scene.cluster.client(), "own-writes-elsewhere"),
+        view: scene.cache().follow(scene.admin.here()),
+        log: scene.log.clone(),
+    };
+    let controller = Controller::new("own", &scene.maps()).reads(&children.view);
+    let job = controller.reconcile(cycle_children, Arc::new(children));
+    scene.runtime.add(job).unwrap();
+    scene.admin.put("configmaps", "parent", "{}").await;
+    eventually("it has finished", async || {
+        equal(scene.log.lines().len(), 7)
+    })
+    .await;
+    assert_eq!(scene.log.lines().concat(), "0123210");
+}
+
+/// What the first reconciles find in a map to which each adds an `x`, while its watch is late.
+async fn turns_seen(namespace: &str, delay: Duration, count: usize) -> Vec<String> {
+    let scene = Scene::new(namespace).await;
+    scene
+        .admin
+        .put("configmaps", "counter", "data: {turns: ''}")
+        .await;
+    let maps = synced(scene.maps()).await;
+    scene.proxy.delay("configmaps", delay);
+    let reconcile = async |map: Arc<ConfigMap>, context: Arc<(Api<ConfigMap>, Log)>| {
+        let (api, log) = &*context;
+        let turns = &map.data.as_ref().unwrap()["turns"];
+        log.note(turns);
+        let patch = Patch::Merge(json!({"data": {"turns": format!("{turns}x")}}));
+        api.patch("counter", &Default::default(), &patch).await?;
+        Ok::<_, kube::Error>(Action::requeue(Duration::ZERO))
+    };
+    let api = Api::namespaced(scene.cluster.client(), namespace);
+    let context = Arc::new((api, scene.log.clone()));
+    let job = Controller::new("patch", &maps).reconcile(reconcile, context);
+    scene.runtime.add(job).unwrap();
+    eventually("it has gone on", async || scene.log.lines().len() >= count).await;
+    scene.log.lines()[..count].to_vec()
+}
+
+#[tokio::test]
+async fn a_patch_is_seen_by_the_next_reconcile() {
+    assert_eq!(
+        turns_seen("own-patch", seconds(2), 3).await,
+        ["", "x", "xx"]
+    );
+}
+
+#[tokio::test]
+async fn the_wait_for_a_patch_is_bounded() {
+    assert_eq!(turns_seen("lost-patch", 10 * MINUTE, 2).await, ["", ""]);
+}
+
+/// A writer, and a Service that it has created.
+struct Written {
+    admin: Admin,
+    writer: Writer,
+    manifest: Service,
+    created: Service,
+}
+
+impl Written {
+    async fn new(namespace: &str) -> Self {
+        let admin = Admin::shared(namespace).await;
+        let writer = admin.cluster.writer("test");
+        let manifest = json!({
+            "metadata": {"name": "s", "namespace": namespace},
+            "spec": {"ports": [{"port": 1}]},
+        });
+        let manifest: Service = serde_json::from_value(manifest).unwrap();
+        let created = writer.create(&manifest).await.unwrap();
+        Self {
+            admin,
+            writer,
+            manifest,
+            created,
+        }
+    }
+
+    async fn set(&self, service: &Service, kind: &str) -> kube::Result<Service> {
+        let condition = condition(service, kind, true, "Because", "");
+        self.writer.set_condition(service, condition).await
+    }
+}
+
+#[tokio::test]
+async fn a_condition_is_written_only_when_it_changes() {
+    let scene = Written::new("writer-same").await;
+    let ready = scene.set(&scene.created, "Ready").await.unwrap();
+    assert_ne!(ready.resource_version(), scene.created.resource_version());
+    let again = scene.set(&ready, "Ready").await.unwrap();
+    assert_eq!(again.resource_version(), ready.resource_version());
+}
+
+#[tokio::test]
+async fn a_condition_set_on_an_old_version_is_a_conflict() {
+    let scene = Written::new("writer-old").await;
+    scene.set(&scene.created, "Ready").await.unwrap();
+    let late = scene.set(&scene.created, "Other").await;
+    assert!(matches!(late, Err(kube::Error::Api(status)) if status.is_conflict()));
+}
+
+#[tokio::test]
+async fn a_delete_spares_a_successor_of_the_same_name() {
+    let scene = Written::new("writer-delete").await;
+    scene.writer.delete(&scene.created).await.unwrap();
+    assert!(scene.admin.get("services", "s").await.is_null());
+    scene.writer.apply(&scene.manifest).await.unwrap();
+    scene.writer.delete(&scene.created).await.unwrap();
+    assert!(scene.admin.get("services", "s").await.is_object());
+}

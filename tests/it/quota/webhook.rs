@@ -1,0 +1,163 @@
+//! The scene of the tests of enforcement: replicas of the webhook behind a stand-in for a Service.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::task::AbortOnDropHandle;
+use watchkeeper::{connection::Endpoint, testing::free_port};
+
+use crate::support::*;
+
+/// Passes each connection to the next of some ports on loopback.
+pub struct Service {
+    pub port: u16,
+    pub backends: Arc<Mutex<Vec<u16>>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Service {
+    async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let backends = Arc::<Mutex<Vec<u16>>>::default();
+        let known = backends.clone();
+        let task = tokio::spawn(async move {
+            for turn in 0.. {
+                let (caller, _) = listener.accept().await.unwrap();
+                let backends = known.lock();
+                if !backends.is_empty() {
+                    tokio::spawn(splice(caller, backends[turn % backends.len()]));
+                }
+            }
+        });
+        Self {
+            port,
+            backends,
+            _task: AbortOnDropHandle::new(task),
+        }
+    }
+}
+
+/// A failure closes the caller's connection, as a Service would.
+async fn splice(mut caller: TcpStream, port: u16) -> std::io::Result<()> {
+    let mut backend = TcpStream::connect(("127.0.0.1", port)).await?;
+    tokio::io::copy_bidirectional(&mut caller, &mut backend).await?;
+    Ok(())
+}
+
+/// An operator's home and a tenant's namespace, both under a quota, and a resource of their own.
+pub struct Scene {
+    pub plane: &'static ControlPlane,
+    pub home: Admin,
+    pub tenant: Admin,
+    pub resource: String,
+    pub service: Service,
+}
+
+impl Scene {
+    /// It follows every namespace whose name starts with `name`.
+    pub async fn new(name: &str, hard: &str) -> Self {
+        let home = Admin::shared(name).await;
+        let tenant = home.within(&format!("{name}-tenant")).await;
+        let resource = format!("databases.{name}.test");
+        home.crd(&resource, "scale").await;
+        let spec = json!({"namespaces": {"include": [format!("{name}*")]}, "quota": {}});
+        home.declare("followsets", name, spec).await;
+        home.limit(hard).await;
+        tenant.limit(hard).await;
+        Self {
+            plane: shared().await,
+            home,
+            tenant,
+            resource,
+            service: Service::start().await,
+        }
+    }
+
+    /// With one replica, which enforces `x.test/instances`.
+    pub async fn enforcing(name: &str, hard: &str) -> (Self, Operator) {
+        let scene = Self::new(name, hard).await;
+        let operator = scene.replica(scene.plane.endpoint(), "").await;
+        scene.enforce_instances().await;
+        (scene, operator)
+    }
+
+    pub async fn replica(&self, endpoint: Endpoint, more: &str) -> Operator {
+        let port = free_port().unwrap();
+        let url = format!("https://127.0.0.1:{}", self.service.port);
+        let flags = format!("--webhook-addr=127.0.0.1:{port} --webhook-url={url} {more}");
+        let operator = Operator::through(self.plane, endpoint, &self.home, &flags).await;
+        self.service.backends.lock().push(port);
+        operator
+    }
+
+    /// Declares a rule for `x.test/KEY`, and waits until it is enforced.
+    pub async fn rule(&self, key: &str, enforcement: &str, field: &str, expression: &str) {
+        let name = format!("{}-{key}", self.home.namespace);
+        let spec = json!({
+            "key": format!("x.test/{key}"),
+            "resource": self.resource,
+            "enforcement": enforcement,
+            field: expression,
+        });
+        self.home.declare("quotarules", &name, spec).await;
+        self.home
+            .condition(RULES, &name, "Enforced", "Enforced")
+            .await;
+    }
+
+    /// Declares the rule for `x.test/instances`, and waits until the API server calls the webhook.
+    pub async fn enforce_instances(&self) {
+        self.rule("instances", "Deny", "sum", "object.spec.instances")
+            .await;
+        self.comes_to_answer("{instances: 999}", "exceeded quota")
+            .await;
+    }
+
+    /// Waits until kubectl's output for a dry run, which also shows warnings, has `part`.
+    pub async fn comes_to_answer(&self, spec: &str, part: &str) -> String {
+        let (_, group) = self.resource.split_once('.').unwrap();
+        let manifest = json!({
+            "apiVersion": format!("{group}/v1"),
+            "kind": "Database",
+            "metadata": {"name": "dry", "namespace": self.tenant.namespace},
+            "spec": yaml(spec),
+        });
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, manifest.to_string()).unwrap();
+        let line = format!(
+            "create --validate=false --dry-run=server -f {}",
+            file.path().display()
+        );
+        eventually(&format!("a dry run says {part}"), async || {
+            let ran = run("kubectl", self.plane.kubeconfig(), &words(&line)).await;
+            let output = ran.out + &ran.err;
+            containing(&output, part).map(|()| output)
+        })
+        .await
+    }
+
+    pub async fn create(&self, name: &str, spec: &str) -> Result<Value, String> {
+        self.tenant
+            .create(&self.resource, name, format!("spec: {spec}"))
+            .await
+    }
+
+    pub async fn change(&self, name: &str, patch: &str) -> Result<Value, String> {
+        self.tenant.patch(&self.resource, name, patch).await
+    }
+
+    /// The secret parts of the webhook's path, of which the second is the one in use.
+    pub async fn path_tokens(&self) -> Vec<String> {
+        let tokens = api::secret_part(&self.home, "tokens").await;
+        let tokens: Vec<String> = tokens.split_whitespace().map(String::from).collect();
+        assert!(tokens.len() >= 2);
+        tokens
+    }
+
+    /// A client that trusts the webhook, and has no credentials.
+    pub async fn stranger(&self) -> kube::Client {
+        api::client(&self.home, self.service.port, "").await
+    }
+}

@@ -1,0 +1,47 @@
+//! Control planes. One takes about ten seconds of CPU to start, so most tests share one.
+
+use tokio::sync::OnceCell;
+
+use super::*;
+
+/// A control plane with our CRDs and no controller manager. Its etcd can serve streaming lists.
+///
+/// Tests run on it in parallel, so each keeps to its own namespaces and cluster-scoped names. A
+/// test that counts the server's watches needs a CRD of its own.
+pub async fn shared() -> &'static ControlPlane {
+    static PLANE: OnceCell<ControlPlane> = OnceCell::const_new();
+    PLANE.get_or_init(|| own(None)).await
+}
+
+/// Like [`shared`], with the controller manager's workload controllers.
+pub async fn managed() -> &'static ControlPlane {
+    const CONTROLLERS: &str =
+        "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,resourcequota";
+    static PLANE: OnceCell<ControlPlane> = OnceCell::const_new();
+    PLANE.get_or_init(|| own(Some(CONTROLLERS))).await
+}
+
+/// A control plane with our CRDs, for a test that changes what others would see.
+pub async fn own(controllers: Option<&str>) -> ControlPlane {
+    let builder = ControlPlane::builder()
+        .etcd("etcd-3.5")
+        .api_server_flag("--allow-privileged");
+    let plane = builder.start().await.unwrap();
+    if let Some(controllers) = controllers {
+        // Its resync would release a leak in the middle of a test.
+        let flags = [
+            &format!("--controllers={controllers}"),
+            "--resource-quota-sync-period=1h",
+        ];
+        plane.start_controller_manager(&flags).unwrap();
+    }
+    for definition in watchkeeper::operator::definitions() {
+        plane.apply(&json!(definition).to_string()).await.unwrap();
+    }
+    plane
+}
+
+/// The certificate of a control plane, which is its own authority.
+pub fn certificate_of(plane: &ControlPlane) -> Vec<u8> {
+    std::fs::read(plane.directory().join("tls.crt")).unwrap()
+}
