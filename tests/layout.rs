@@ -16,7 +16,10 @@ const LAYERS: [(&str, &str); 5] = [
     ),
     ("cache", "status scope record codec watch store view sets"),
     ("controller", "leader metrics reconcile runtime"),
-    ("quota", "evaluators census replenish enforce"),
+    (
+        "quota",
+        "values evaluators census replenish enforce accountant",
+    ),
     ("operator", "rules state admission controllers read_api cli"),
 ];
 const MAX_FOLDER_ENTRIES: usize = 13;

@@ -77,6 +77,16 @@ impl Leadership {
         }
     }
 
+    /// Waits until this replica leads.
+    #[cfg(feature = "operator")]
+    pub(crate) async fn elected(&self) {
+        let mut terms = self.0.subscribe();
+        while !self.is_leader() {
+            // It cannot fail, as `self` is a sender.
+            let _ = terms.changed().await;
+        }
+    }
+
     /// The present term, unless it has lapsed.
     pub(super) fn term(&self) -> Option<Term> {
         let latest = *self.0.borrow();

@@ -1,305 +1,231 @@
-//! Keeps the webhook configuration as narrow as the rules and quotas allow.
+//! Keeps the stored webhook configuration equal to what the rules and quotas need.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
 };
-
-use k8s_openapi::{ByteString, api::admissionregistration::v1::ValidatingWebhookConfiguration};
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use kube::{
     Api,
     api::{Patch, PatchParams, PostParams},
 };
-use parking_lot::Mutex;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
-use tokio::time::{Instant, sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout},
+};
 
-use super::Reserver;
+use super::configuration::{Address, Installation};
 use crate::{
-    connection::{ResourceName, Served, explain},
-    operator::{Enforcement, MANAGER, rules::Rule, state::OperatorState},
-    quota::Usage,
+    cache::Status,
+    connection::explain,
+    operator::{MANAGER, rules::Rule, state::OperatorState},
     server::tls::Identity,
 };
 
-const LOOK: Duration = Duration::from_millis(500);
+/// Changes come in bursts, and each write makes every API server rebuild its webhooks.
+const SETTLE: Duration = Duration::from_millis(500);
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// The configuration is written again this often, which mends it if someone has changed it.
 const REASSERT: Duration = Duration::from_secs(30);
+const WRITE_DEADLINE: Duration = Duration::from_secs(30);
 
-/// CEL that is true when a write changes something that a rule may read. One that only touches
-/// finalizers never reaches the webhook, and so passes while that is down.
-fn changes_content(reads_owners: bool) -> String {
-    let mut tests = vec![
-        "oldObject == null || size(object) != size(oldObject)".to_owned(),
-        "object.exists(k, k != 'metadata' && (!(k in oldObject) || object[k] != oldObject[k]))"
-            .into(),
-    ];
-    for field in ["labels", "annotations"]
-        .into_iter()
-        .chain(reads_owners.then_some("ownerReferences"))
-    {
-        let [new, old] = ["object", "oldObject"].map(|side| format!("{side}.metadata.{field}"));
-        tests.push(format!(
-            "has({new}) != has({old}) || (has({new}) && {new} != {old})"
-        ));
-    }
-    tests.join(" || ")
+/// Why the stored configuration may not be what the rules need.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+enum Failure {
+    #[error("resourcequotas is {0}")]
+    NoQuotas(Status),
+    /// Only text is kept, as the error itself may quote the token.
+    #[error("cannot write the webhook configuration: {0}")]
+    Write(String),
 }
 
-/// How the API server reaches the webhook.
-pub(in crate::operator) enum Address {
-    /// The chart's Service. The chart then owns the configuration, and it is only ever patched.
-    Service,
-    Url(String),
+#[derive(Debug, thiserror::Error)]
+enum WriteError {
+    #[error("{}", explain(.0))]
+    Server(#[from] kube::Error),
+    #[error(transparent)]
+    Encode(#[from] serde_json::Error),
+    #[error("the API server is silent")]
+    Silent,
 }
 
+/// The rules that the stored configuration enforces.
+type Outcome = Result<Vec<Arc<Rule>>, Failure>;
+
+/// Our last write in this term as the leader.
+struct Written {
+    webhooks: Value,
+    at: Instant,
+}
+
+/// What to do after one look.
+enum Next {
+    AwaitChange,
+    Retry,
+}
+
+/// Only the leader writes the configuration, and only there does `outcome` mean anything.
 pub(in crate::operator) struct Registration {
-    pub instance: String,
-    pub namespace: String,
-    pub address: Address,
-    pub identity: Arc<Identity>,
-    /// The rules that the stored configuration enforces, or why it could not be written.
-    pub outcome: Mutex<Result<Vec<Arc<Rule>>, String>>,
+    state: Arc<OperatorState>,
+    identity: Arc<Identity>,
+    installation: Installation,
+    outcome: watch::Sender<Outcome>,
 }
 
 impl Registration {
-    /// Yields after the answer of `covers` may have changed.
-    pub fn changes(&self) -> futures::stream::BoxStream<'static, ()> {
-        let looks = futures::stream::repeat(LOOK);
-        Box::pin(futures::stream::select(
-            self.identity.changes(),
-            futures::StreamExt::then(looks, sleep),
-        ))
+    pub(super) fn new(
+        state: Arc<OperatorState>,
+        identity: Arc<Identity>,
+        installation: Installation,
+    ) -> Self {
+        Self {
+            state,
+            identity,
+            installation,
+            outcome: watch::Sender::new(Ok(Vec::new())),
+        }
     }
 
+    /// Whether the stored configuration enforces a rule. The error is the message for the rule's status.
     pub fn covers(&self, rule: &Arc<Rule>) -> Result<bool, String> {
-        self.outcome
-            .lock()
-            .as_ref()
-            .map(|rules| rules.iter().any(|known| Arc::ptr_eq(known, rule)))
-            .map_err(String::clone)
+        match &*self.outcome.borrow() {
+            Ok(rules) => Ok(rules.iter().any(|known| Arc::ptr_eq(known, rule))),
+            Err(failure) => Err(failure.to_string()),
+        }
     }
 
-    pub async fn run(self: Arc<Self>, fleet: Arc<OperatorState>, desk: Arc<Reserver>) {
-        let mut written = None::<(Value, Instant)>;
-        let mut listeners = Vec::<(Arc<Rule>, AbortOnDropHandle<()>)>::new();
+    /// Yields after an answer of [`covers`](Self::covers) may have changed.
+    pub fn changes(&self) -> BoxStream<'static, ()> {
+        crate::ticks(&self.outcome).boxed()
+    }
+
+    pub(super) async fn run(&self) {
+        let leadership = &self.state.leadership;
         loop {
-            sleep(LOOK).await;
-            let Ok(rules) = fleet.rules() else { continue };
-            let rules: Vec<Arc<Rule>> = rules.enforcing().cloned().collect();
-            listeners.retain(|(known, _)| rules.iter().any(|rule| Arc::ptr_eq(rule, known)));
-            for rule in &rules {
-                if let Some(view) = fleet
-                    .local
-                    .accountant
-                    .view(&rule.evaluator())
-                    .filter(|_| !listeners.iter().any(|(known, _)| Arc::ptr_eq(rule, known)))
-                {
-                    listeners.push((
-                        rule.clone(),
-                        AbortOnDropHandle::new(tokio::spawn(desk.clone().note_deletes(view))),
-                    ));
-                }
-            }
-            let (token, quotas) = (self.identity.token(), fleet.local.accountant.quotas());
-            // Without the quotas, the stored configuration is better than an empty one.
-            if quotas.status().state.is_failed() && quotas.count() == 0 {
-                *self.outcome.lock() = Err(format!("resourcequotas is {}", quotas.status()));
-                continue;
-            }
-            let Some(webhooks) = fleet
-                .leadership
-                .is_leader()
-                .then(|| self.webhooks(&fleet, &rules, &token))
-                .flatten()
-            else {
-                written = None;
-                continue;
-            };
-            if written
-                .as_ref()
-                .is_none_or(|(known, at)| *known != webhooks || at.elapsed() > REASSERT)
-            {
-                let write = timeout(REASSERT, self.write(&fleet, &webhooks));
-                let Some(result) = fleet.leadership.while_leading(write).await else {
-                    continue;
-                };
-                if let Err(cause) =
-                    result.unwrap_or_else(|_| Err("the API server is silent".into()))
-                {
-                    // A refusal may quote the path.
-                    let cause = format!(
-                        "cannot write the webhook configuration: {}",
-                        cause.replace(&token, "TOKEN")
-                    );
-                    if std::mem::replace(&mut *self.outcome.lock(), Err(cause.clone()))
-                        .err()
-                        .as_ref()
-                        != Some(&cause)
-                    {
-                        tracing::warn!("{cause}");
-                    }
-                    sleep(4 * LOOK).await;
-                    continue;
-                }
-                written = Some((webhooks, Instant::now()));
-            }
-            self.identity.mark_registered(token);
-            *self.outcome.lock() = Ok(rules);
+            leadership.elected().await;
+            leadership.while_leading(self.keep_registered()).await;
         }
     }
 
-    /// `None` while too little is known: a replica that has just started must not drop what it has not seen yet.
-    fn webhooks(&self, fleet: &OperatorState, rules: &[Arc<Rule>], token: &str) -> Option<Value> {
-        let (accountant, mut webhooks) = (&fleet.local.accountant, Vec::new());
-        let is_settled = |state: crate::cache::State| state.is_ready() || state.is_failed();
-        if fleet.check_started().is_err() {
-            return None;
+    async fn keep_registered(&self) {
+        // Each merges the changes since it was last read, so a burst costs one look.
+        let mut changes = stream::select_all([
+            self.state.rule_changes(),
+            self.state.follow_set_changes(),
+            self.state.local.accountant.coverage_changes(),
+            self.identity.changes(),
+        ])
+        .ready_chunks(16);
+        let mut written = None;
+        loop {
+            sleep(SETTLE).await;
+            match self.look(&mut written).await {
+                Next::Retry => sleep(AFTER_FAILURE).await,
+                Next::AwaitChange => {
+                    let reassert_at = written.as_ref().map(|written| written.at + REASSERT);
+                    tokio::select! {
+                        _ = changes.next() => {}
+                        Some(()) = futures::future::OptionFuture::from(reassert_at.map(sleep_until)) => {}
+                    }
+                }
+            }
         }
-        let state = accountant.quotas().status().state;
-        if !is_settled(state) || (state.is_failed() && !accountant.quotas().has_settled()) {
-            return None;
+    }
+
+    /// Writes the configuration if it is due. `written` is left empty while too little is known.
+    async fn look(&self, written: &mut Option<Written>) -> Next {
+        let last = written.take();
+        let accountant = &self.state.local.accountant;
+        let Ok(compiled) = self.state.rules() else {
+            return Next::AwaitChange;
+        };
+        // Without the quotas, the stored configuration is better than an empty one.
+        let status = accountant.quotas().status();
+        if status.state.is_failed() && accountant.quotas().count() == 0 {
+            self.set_outcome(Err(Failure::NoQuotas(status)));
+            return Next::AwaitChange;
         }
-        let mut targets =
-            BTreeMap::<&ResourceName, (Arc<Served>, BTreeMap<String, Enforcement>)>::new();
-        for namespace in accountant
-            .quotas()
-            .namespaces()
-            .into_iter()
-            .filter(|name| *name != self.namespace && name != "kube-system")
+        if self.state.check_started().is_err() {
+            return Next::AwaitChange;
+        }
+        let rules: Vec<Arc<Rule>> = compiled.enforcing().cloned().collect();
+        let Some(targets) = self.installation.targets(accountant, &rules) else {
+            return Next::AwaitChange;
+        };
+
+        let token = self.identity.token();
+        let webhooks = self
+            .installation
+            .webhooks(&targets, &token, self.identity.authorities());
+        if let Some(last) = last
+            && last.webhooks == webhooks
+            && last.at.elapsed() < REASSERT
         {
-            let quotas = accountant.limits(&namespace);
-            if quotas.is_empty() {
-                return None;
-            }
-            let is_limited = |rule: &&Arc<Rule>| {
-                quotas.iter().any(|quota| {
-                    quota.hard.contains_key(&rule.key) && quota.covers(&Usage::default())
-                })
-            };
-            for rule in rules.iter().filter(is_limited) {
-                let view = accountant.view(&rule.evaluator())?;
-                match view.served() {
-                    None if !is_settled(view.status().state) => return None,
-                    Some(served) if served.namespaced && view.status_in(&namespace).is_some() => {
-                        let level = targets
-                            .entry(&rule.resource)
-                            .or_insert((served, BTreeMap::new()))
-                            .1
-                            .entry(namespace.clone())
-                            .or_default();
-                        *level = rule.enforcement.max(*level);
-                    }
-                    _ => {}
-                }
-            }
+            *written = Some(last);
+        } else if let Err(error) = self.write(&webhooks).await {
+            self.note_failed_write(&error, &token);
+            return Next::Retry;
+        } else {
+            *written = Some(Written {
+                webhooks,
+                at: Instant::now(),
+            });
         }
-        for (served, levels) in targets.values() {
-            let reads_owners = rules
-                .iter()
-                .any(|rule| rule.resource == served.name && rule.reads_owners());
-            for level in [Enforcement::Deny, Enforcement::Warn] {
-                let namespaces: BTreeSet<_> = levels
-                    .iter()
-                    .filter(|(_, here)| **here == level)
-                    .map(|(name, _)| &**name)
-                    .collect();
-                webhooks.extend(
-                    (!namespaces.is_empty())
-                        .then(|| self.webhook(served, level, &namespaces, token, reads_owners)),
-                );
-            }
-        }
-        Some(webhooks.into())
+        self.identity.mark_registered(token);
+        self.set_outcome(Ok(rules));
+        Next::AwaitChange
     }
 
-    fn webhook(
-        &self,
-        served: &Served,
-        level: Enforcement,
-        namespaces: &BTreeSet<&str>,
-        token: &str,
-        reads_owners: bool,
-    ) -> Value {
-        let (path, plural) = (format!("/validate/{token}"), served.name.plural());
-        let mut client = match &self.address {
-            Address::Service => {
-                json!({"service": {"namespace": self.namespace, "name": self.instance, "path": path, "port": 443}})
-            }
-            Address::Url(url) => json!({"url": format!("{}{path}", url.trim_end_matches('/'))}),
-        };
-        client["caBundle"] = json!(ByteString(self.identity.authorities()));
-        let mut resources = vec![plural.to_owned()];
-        resources.extend(served.scalable.then(|| format!("{plural}/scale")));
-        if served.name.as_str() == "pods" {
-            resources.extend(["pods/resize", "pods/ephemeralcontainers"].map(String::from));
+    fn note_failed_write(&self, error: &WriteError, token: &str) {
+        // A refusal may quote the path.
+        let failure = Failure::Write(error.to_string().replace(token, "TOKEN"));
+        if self.set_outcome(Err(failure.clone())) {
+            tracing::warn!("{failure}");
         }
-        let label = if served.name.as_str().len() <= 200 {
-            served.name.to_string()
-        } else {
-            format!("{:.32x}", Sha256::digest(served.name.as_str()))
-        };
-        json!({
-            "name": format!("{label}.{}.watchkeeper.dev", if level == Enforcement::Deny { "deny" } else { "warn" }),
-            "clientConfig": client,
-            "rules": [{
-                "operations": ["CREATE", "UPDATE"],
-                "apiGroups": [served.name.group()],
-                // With matchPolicy Equivalent, every version arrives as the one that is counted.
-                "apiVersions": [served.version],
-                "resources": resources,
-                "scope": "Namespaced",
-            }],
-            "matchPolicy": "Equivalent",
-            "namespaceSelector": {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}]},
-            "matchConditions": [{"name": "changes-content", "expression": changes_content(reads_owners)}],
-            "failurePolicy": if level == Enforcement::Deny { "Fail" } else { "Ignore" },
-            "sideEffects": "NoneOnDryRun",
-            "timeoutSeconds": 10,
-            "admissionReviewVersions": ["v1"],
+    }
+
+    /// Returns whether it is news.
+    fn set_outcome(&self, new: Outcome) -> bool {
+        self.outcome.send_if_modified(|outcome| {
+            let is_same = match (&*outcome, &new) {
+                (Ok(old), Ok(new)) => old.iter().map(Arc::as_ptr).eq(new.iter().map(Arc::as_ptr)),
+                (Err(old), Err(new)) => old == new,
+                _ => false,
+            };
+            *outcome = new;
+            !is_same
         })
     }
 
-    async fn write(&self, fleet: &OperatorState, webhooks: &Value) -> Result<(), String> {
-        let (api, name) = (
-            Api::<ValidatingWebhookConfiguration>::all(fleet.local.cluster.client()),
-            format!("{}.{}", self.instance, self.namespace),
-        );
-        let (body, manager) = (
-            json!({"metadata": {"name": name}, "webhooks": webhooks}),
-            Some(MANAGER.to_owned()),
-        );
-        // A merge patch cannot create, so an uninstalled configuration stays away.
-        let written = match api
-            .patch(
-                &name,
-                &PatchParams {
-                    field_manager: manager.clone(),
-                    ..PatchParams::default()
-                },
-                &Patch::Merge(&body),
-            )
-            .await
-        {
-            Err(kube::Error::Api(status))
-                if status.is_not_found() && matches!(self.address, Address::Url(_)) =>
-            {
-                let configuration =
-                    serde_json::from_value(body).map_err(|error| error.to_string())?;
-                api.create(
-                    &PostParams {
-                        field_manager: manager,
-                        ..PostParams::default()
-                    },
-                    &configuration,
-                )
-                .await
-            }
-            patched => patched,
+    async fn write(&self, webhooks: &Value) -> Result<(), WriteError> {
+        let written = timeout(WRITE_DEADLINE, self.patch_or_create(webhooks)).await;
+        written.unwrap_or(Err(WriteError::Silent))
+    }
+
+    async fn patch_or_create(&self, webhooks: &Value) -> Result<(), WriteError> {
+        let api = Api::<ValidatingWebhookConfiguration>::all(self.state.local.cluster.client());
+        let name = self.installation.configuration_name();
+        let body = json!({"metadata": {"name": name}, "webhooks": webhooks});
+        let params = PatchParams {
+            field_manager: Some(MANAGER.into()),
+            ..PatchParams::default()
         };
-        written.map(drop).map_err(|error| explain(&error))
+        // A merge patch cannot create, so the configuration of an uninstalled chart stays away.
+        let may_create = matches!(self.installation.address, Address::Url(_));
+        match api.patch(&name, &params, &Patch::Merge(&body)).await {
+            Ok(_) => Ok(()),
+            Err(kube::Error::Api(status)) if status.is_not_found() && may_create => {
+                let params = PostParams {
+                    field_manager: Some(MANAGER.into()),
+                    ..PostParams::default()
+                };
+                api.create(&params, &serde_json::from_value(body)?).await?;
+                Ok(())
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 }

@@ -1,210 +1,156 @@
-//! From one admission request to its answer.
+//! kube's AdmissionReview, around objects that are left as they came.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::Api;
+use http::StatusCode;
+use kube::{
+    Resource,
+    core::{
+        DynamicObject, DynamicResourceScope, ObjectMeta,
+        admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
+    },
+};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{DEADLINE, Reserver, request::ChargeRequest};
-use crate::{
-    cache::{self, Mode, Query, Scope},
-    cluster::Cluster,
-    connection::{ResourceName, explain},
-    operator::{Enforcement, rules::Rule, state::OperatorState},
-    quota::{Limits, Usage},
-};
+use crate::quota::enforce::Decision;
 
+pub(super) type Request = AdmissionRequest<RawObject>;
+
+/// An object's JSON, not decoded yet.
+///
+/// As a `DynamicObject` it would lose the fields of its metadata that k8s-openapi does not know,
+/// which a rule may read. And one that is too deep to decode would fail the whole review, where
+/// it should get an answer that says so, or pass if no rule concerns it.
 #[derive(Deserialize)]
-pub(super) struct Review {
-    pub request: Request,
+#[serde(transparent)]
+pub(super) struct RawObject {
+    json: Box<RawValue>,
+    /// Always empty. kube's review asks for a [`Resource`], and never reads it as one.
+    #[serde(skip)]
+    unread: ObjectMeta,
 }
 
-#[derive(Deserialize, Default)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Request {
-    pub uid: String,
-    resource: Resource,
-    sub_resource: String,
-    namespace: String,
-    name: String,
-    dry_run: bool,
-    // Left raw, so that an object which is too deep to decode gets an answer that says so.
-    object: Option<Box<RawValue>>,
-    old_object: Option<Box<RawValue>>,
-}
+impl Resource for RawObject {
+    type DynamicType = ();
+    type Scope = DynamicResourceScope;
 
-#[derive(Deserialize, Default)]
-#[serde(default)]
-struct Resource {
-    group: String,
-    resource: String,
-}
+    fn kind((): &()) -> Cow<'_, str> {
+        Cow::default()
+    }
 
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Decision {
-    pub refusal: Option<String>,
-    pub warnings: Vec<String>,
-}
+    fn group((): &()) -> Cow<'_, str> {
+        Cow::default()
+    }
 
-impl Decision {
-    pub fn object(&mut self, enforcement: Enforcement, message: String) {
-        match enforcement {
-            Enforcement::Deny => drop(self.refusal.get_or_insert(message)),
-            _ => self.warnings.push(message),
-        }
+    fn version((): &()) -> Cow<'_, str> {
+        Cow::default()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        Cow::default()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.unread
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.unread
     }
 }
 
-pub(super) async fn decide(
-    fleet: &OperatorState,
-    desk: &Arc<Reserver>,
-    request: &Request,
-) -> Decision {
-    // Until it is known which rules apply, a failure has to count as one under Deny.
-    let mut strictest = Enforcement::Deny;
-    let decided =
-        tokio::time::timeout(DEADLINE, try_decide(fleet, desk, request, &mut strictest)).await;
-    decided
-        .unwrap_or_else(|_| Err("it took too long".into()))
-        .unwrap_or_else(|cause| {
-            let mut decision = Decision::default();
-            decision.object(strictest, format!("cannot check quota: {cause}"));
-            decision
-        })
+/// Null where the request has no such object.
+pub(super) fn decode(object: Option<&RawObject>) -> Result<Value, serde_json::Error> {
+    match object {
+        Some(object) => serde_json::from_str(object.json.get()),
+        None => Ok(Value::Null),
+    }
 }
 
-async fn try_decide(
-    fleet: &OperatorState,
-    desk: &Arc<Reserver>,
-    request: &Request,
-    strictest: &mut Enforcement,
-) -> Result<Decision, String> {
-    let resource = ResourceName::new(&request.resource.group, &request.resource.resource);
-    let all = fleet.rules().map_err(|error| error.to_string())?;
-    let mut rules: Vec<&Arc<Rule>> = all
-        .enforcing()
-        .filter(|rule| rule.resource == resource)
-        .collect();
-    let level = |rules: &[&Arc<Rule>]| {
-        rules
-            .iter()
-            .map(|rule| rule.enforcement)
-            .max()
-            .unwrap_or_default()
-    };
-    *strictest = level(&rules);
-    let quotas = quotas(fleet, &request.namespace).await?;
-    rules.retain(|rule| {
-        quotas
-            .iter()
-            .any(|quota| quota.hard.contains_key(&rule.key))
-    });
-    *strictest = level(&rules);
-    if rules.is_empty() {
-        return Ok(Decision::default());
+/// `None` for anything but an AdmissionReview with a request.
+pub(super) fn parse(body: &[u8]) -> Option<Request> {
+    let review: AdmissionReview<RawObject> = serde_json::from_slice(body).ok()?;
+    review.try_into().ok()
+}
+
+pub(super) fn answer(request: &Request, decision: Decision) -> AdmissionReview<DynamicObject> {
+    let mut response = AdmissionResponse::from(request);
+    response.warnings = Some(decision.warnings);
+    if let Some(message) = decision.refusal {
+        response = response.deny(message);
+        response.result.code = StatusCode::FORBIDDEN.as_u16();
+        response.result.reason = "Forbidden".into();
+    }
+    response.into_review()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn request(object: &str) -> Request {
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "newer": 1, "request": {
+            "uid": "u", "operation": "CREATE", "userInfo": {}, "newer": 1,
+            "kind": {"group": "", "version": "v1", "kind": "ConfigMap"},
+            "resource": {"group": "", "version": "v1", "resource": "configmaps"},
+            "object": "OBJECT", "oldObject": null,
+        }});
+        parse(review.to_string().replace("\"OBJECT\"", object).as_bytes()).unwrap()
     }
 
-    let parse = |raw: &Option<Box<RawValue>>| {
-        serde_json::from_str(raw.as_deref().map_or("null", RawValue::get))
-            .map_err(|error| error.to_string())
-    };
-    let (mut old, mut new): (Value, Value) = (parse(&request.old_object)?, parse(&request.object)?);
-    let metadata = if old.is_null() {
-        new["metadata"].clone()
-    } else {
-        old["metadata"].clone()
-    };
-    if request.sub_resource == "scale" {
-        let [before, after] =
-            [&old, &new].map(|scale| scale["spec"]["replicas"].as_i64().unwrap_or(0));
-        (old, new) = match scaled(&fleet.local.cluster, &resource, request, after).await {
-            Err(_) if after <= before => return Ok(Decision::default()),
-            scaled => scaled?,
+    #[test]
+    fn an_object_keeps_every_field() {
+        let object =
+            json!({"metadata": {"newer": 1, "creationTimestamp": null}, "spec": {"n": u64::MAX}});
+        let request = request(&object.to_string());
+        assert_eq!(decode(request.object.as_ref()).unwrap(), object);
+        assert_eq!(decode(request.old_object.as_ref()).unwrap(), Value::Null);
+    }
+
+    #[test]
+    fn an_object_that_is_too_deep_fails_only_when_it_is_decoded() {
+        let request = request(&format!(
+            "{{\"spec\": {}{}}}",
+            "[".repeat(5000),
+            "]".repeat(5000)
+        ));
+        let error = decode(request.object.as_ref()).unwrap_err();
+        assert!(error.to_string().contains("recursion limit"), "{error}");
+    }
+
+    #[test]
+    fn a_review_without_a_request_is_not_taken() {
+        assert!(
+            parse(br#"{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}"#).is_none()
+        );
+    }
+
+    #[test]
+    fn a_refusal_is_answered_as_forbidden() {
+        let decision = Decision {
+            refusal: Some("full".into()),
+            warnings: vec!["nearly".into()],
         };
+        assert_eq!(
+            json!(answer(&request("{}"), decision)),
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": {
+                "uid": "u", "allowed": false, "warnings": ["nearly"],
+                "status": {"code": 403, "reason": "Forbidden", "message": "full"},
+            }})
+        );
     }
-    let (claim, mut decision) =
-        ChargeRequest::new(&rules, &metadata, &old, new, quotas, request.dry_run);
-    if decision.refusal.is_none() && !claim.reservation.charges.is_empty() {
-        let verdict = desk.submit(&request.namespace, Some(claim)).await?;
-        decision.refusal = verdict.refusal;
-        decision.warnings.extend(verdict.warnings);
-    }
-    Ok(decision)
-}
 
-/// The quotas of a namespace that a rule's key can count in: those without scopes.
-async fn quotas(fleet: &OperatorState, namespace: &str) -> Result<Vec<Limits>, String> {
-    let (view, query) = (fleet.local.accountant.quotas(), Query::namespace(namespace));
-    let entries = match view.entries(&query) {
-        Err(cache::Error::NotSynced { .. } | cache::Error::Stale { .. }) => view
-            .live()
-            .read(&query)
-            .await
-            .map_err(|error| error.to_string())?,
-        Err(cache::Error::NotFollowed { .. }) => {
-            return fleet
-                .check_started()
-                .map(|()| Vec::new())
-                .map_err(|error| error.to_string());
-        }
-        entries => entries.map_err(|error| error.to_string())?,
-    };
-    let quotas = entries
-        .iter()
-        .map(|entry| Ok(Limits::from(&*entry.object()?)))
-        .collect::<Result<Vec<_>, cache::Error>>();
-    Ok(quotas
-        .map_err(|error| error.to_string())?
-        .into_iter()
-        .filter(|quota| quota.covers(&Usage::default()))
-        .collect())
-}
-
-/// The object behind a scale request, as it is and as it would be.
-async fn scaled(
-    cluster: &Cluster,
-    resource: &ResourceName,
-    request: &Request,
-    replicas: i64,
-) -> Result<(Value, Value), String> {
-    let view = cluster.cache().live_resource(
-        resource.clone(),
-        Scope::namespace(&*request.namespace).mode(Mode::Full),
-    );
-    let entry = view
-        .read_one(&request.namespace, &request.name)
-        .await
-        .map_err(|error| error.to_string())?
-        .ok_or("the object is gone")?;
-    let old: Value = entry.decode().map_err(|error| error.to_string())?;
-    let path = if resource.is_builtin() {
-        ".spec.replicas".into()
-    } else {
-        let definition = Api::<CustomResourceDefinition>::all(cluster.client())
-            .get(resource.as_str())
-            .await;
-        let versions = definition
-            .map_err(|error| format!("scaling needs the CRD: {}", explain(&error)))?
-            .spec
-            .versions;
-        let version = versions
-            .into_iter()
-            .find(|version| version.name == entry.served().version);
-        version
-            .and_then(|version| version.subresources?.scale)
-            .ok_or("the CRD has no scale subresource")?
-            .spec_replicas_path
-    };
-    let mut new = old.clone();
-    let mut slot = &mut new;
-    for field in path.split('.').skip(1) {
-        if !slot.is_object() {
-            *slot = Value::Null;
-        }
-        slot = &mut slot[field];
+    #[test]
+    fn a_warning_does_not_refuse() {
+        let decision = Decision {
+            refusal: None,
+            warnings: vec!["nearly".into()],
+        };
+        let response = answer(&request("{}"), decision).response.unwrap();
+        assert!(response.allowed);
+        assert_eq!(response.warnings.unwrap(), ["nearly"]);
     }
-    *slot = replicas.into();
-    Ok((old, new))
 }

@@ -185,7 +185,7 @@ fn row(quota: &Limits, balance: Balance, census: &Census, workloads: &Workloads<
         namespace: quota.namespace.clone(),
         quota: quota.name.clone(),
         drift: balance.drifts(),
-        problem: problem(&balance, census),
+        problem: problem(quota, &balance, census),
         workloads: shares(quota, &balance, census, workloads),
         key: balance.key,
         hard: balance.hard,
@@ -194,14 +194,17 @@ fn row(quota: &Limits, balance: Balance, census: &Census, workloads: &Workloads<
     }
 }
 
-fn problem(balance: &Balance, census: &Census) -> Option<String> {
+fn problem(quota: &Limits, balance: &Balance, census: &Census) -> Option<String> {
     if let Err(cause) = &balance.actual {
         return Some(cause.to_string());
     }
-    census.charges(&balance.key).ok()?.find_map(|charge| {
-        let cause = charge.usage.as_ref().err()?;
-        Some(format!("leaves out {}: {cause}", charge.object.name()))
-    })
+    census
+        .charges_within(quota, &balance.key)
+        .ok()?
+        .find_map(|charge| {
+            let cause = charge.usage.as_ref().err()?;
+            Some(format!("leaves out {}: {cause}", charge.object.name()))
+        })
 }
 
 /// What each workload uses of one key, the largest first.
@@ -212,9 +215,12 @@ fn shares(
     workloads: &Workloads<'_>,
 ) -> Vec<Share> {
     let mut totals = BTreeMap::<&ObjectId, Total<'_>>::new();
-    for charge in census.charges(&balance.key).into_iter().flatten() {
+    for charge in census
+        .charges_within(quota, &balance.key)
+        .into_iter()
+        .flatten()
+    {
         if let Ok(usage) = &charge.usage
-            && quota.covers(usage)
             && let Some(workload) = workloads.get(charge.object.uid())
         {
             totals.entry(workload).or_default().add(usage, &balance.key);

@@ -11,5 +11,5 @@ mod operator;
 pub(super) use self::{
     cluster::ClusterState,
     notices::state_changes,
-    operator::{OperatorState, Options},
+    operator::{NotStarted, OperatorState, Options},
 };

@@ -9,87 +9,13 @@
 //! This is the one usage that depends on other objects. Evaluators say what each pod and claim is by
 //! itself, and [`share_of_claims`] puts them together. Nothing here does I/O.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
-use serde::Deserialize;
-
-use crate::quota::{
-    Charge, Quantity, Unknown, Usage,
-    evaluators::{BY_CLASS_PREFIX, CLAIM_COUNT, DEVICES_SUFFIX},
-};
+use super::evaluator::Charge;
 use crate::{
-    cache::{self, Entry},
-    connection::ResourceName,
+    cache::Entry,
+    quota::values::{ClaimLink, DeviceClasses, Quantity, Unknown, Usage, keys::DEVICES_SUFFIX},
 };
-
-/// What an object says about the claim that the scheduler has made for a pod's extended resources.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(in crate::quota) enum ClaimLink {
-    /// A pod's status names it.
-    Names { claim: String },
-    /// A claim says that it is this one.
-    MadeFor { pod: String, uid: String },
-}
-
-/// A cluster's device classes, each with its extended resource name if it has one.
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
-pub(in crate::quota) struct DeviceClasses(BTreeMap<String, Option<String>>);
-
-impl DeviceClasses {
-    pub fn resource() -> ResourceName {
-        ResourceName::new("resource.k8s.io", "deviceclasses")
-    }
-
-    pub fn decode(entries: &[Entry]) -> Result<Arc<Self>, cache::Error> {
-        #[derive(Deserialize, Default)]
-        #[serde(default)]
-        struct Class {
-            spec: Spec,
-        }
-        #[derive(Deserialize, Default)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Spec {
-            extended_resource_name: Option<String>,
-        }
-        let mut classes = BTreeMap::new();
-        for entry in entries {
-            classes.insert(
-                entry.name().into(),
-                entry.decode::<Class>()?.spec.extended_resource_name,
-            );
-        }
-        Ok(Arc::new(Self(classes)))
-    }
-
-    /// The classes whose devices count towards a key.
-    fn behind<'a>(&'a self, key: &'a str) -> Vec<&'a str> {
-        let Some(resource) = key.strip_prefix("requests.") else {
-            return Vec::new();
-        };
-        if let Some(class) = resource.strip_prefix(BY_CLASS_PREFIX) {
-            return vec![class];
-        }
-        let named = self
-            .0
-            .iter()
-            .filter(|(_, name)| name.as_deref() == Some(resource));
-        named.map(|(class, _)| class.as_str()).collect()
-    }
-
-    /// Whether this key makes Kubernetes look at claims for its quota. Once it looks, they count
-    /// towards every key of that quota, also that of a class which does not exist.
-    pub fn brings_in_claims(&self, key: &str) -> bool {
-        key == CLAIM_COUNT
-            || key.ends_with(DEVICES_SUFFIX)
-            || self
-                .behind(key)
-                .into_iter()
-                .any(|class| self.0.contains_key(class))
-    }
-}
 
 /// Each claim of a namespace, with what it adds to an extended key beyond what the pods do.
 pub(in crate::quota) fn share_of_claims(
@@ -105,7 +31,8 @@ pub(in crate::quota) fn share_of_claims(
         .collect();
     let owners = Owners::new(claims, pods);
     let share = |claim: &Charge| {
-        let devices = devices(claim.usage.as_ref().map_err(Unknown::clone)?, &device_keys)?;
+        let usage = claim.usage.as_ref().map_err(Unknown::clone)?;
+        let devices = devices(usage, &device_keys)?;
         let counted_with_pod = owners
             .of(claim)
             .map_or(Quantity::ZERO, |pod| pod.amount(key));
@@ -153,22 +80,22 @@ fn link(charge: &Charge) -> Option<&ClaimLink> {
 
 impl<'a> Owners<'a> {
     fn new(claims: &'a [Charge], pods: &'a [Charge]) -> Self {
-        let mut oldest_claims = HashMap::new();
+        let mut oldest_claims = HashMap::<&str, &Entry>::new();
         for claim in claims {
             if let Some(ClaimLink::MadeFor { uid, .. }) = link(claim) {
-                let oldest: &mut &Entry =
-                    oldest_claims.entry(uid.as_str()).or_insert(&claim.object);
-                if (claim.object.created(), claim.object.name()) < (oldest.created(), oldest.name())
-                {
-                    *oldest = &claim.object;
-                }
+                let oldest = oldest_claims.entry(uid).or_insert(&claim.object);
+                *oldest = std::cmp::min_by_key(*oldest, &claim.object, |claim| {
+                    (claim.created(), claim.name())
+                });
             }
         }
-        let owners = pods
+        let pods = pods
             .iter()
-            .filter(|pod| oldest_claims.contains_key(pod.object.uid()));
+            .filter(|pod| oldest_claims.contains_key(pod.object.uid()))
+            .map(|pod| (pod.object.uid(), pod))
+            .collect();
         Self {
-            pods: owners.map(|pod| (pod.object.uid(), pod)).collect(),
+            pods,
             oldest_claims,
         }
     }
@@ -179,45 +106,143 @@ impl<'a> Owners<'a> {
         let Some(ClaimLink::MadeFor { pod: name, uid }) = link(claim) else {
             return None;
         };
-        let pod = self
-            .pods
-            .get(uid.as_str())
-            .filter(|pod| pod.object.name() == name)?;
+        let pod = self.pods.get(uid.as_str())?;
         let own_claim = match link(pod) {
             Some(ClaimLink::Names { claim }) => claim,
             _ => self.oldest_claims.get(uid.as_str())?.name(),
         };
-        if own_claim == claim.object.name() {
-            pod.usage.as_deref().ok()
-        } else {
-            None
+        if pod.object.name() != name || own_claim != claim.object.name() {
+            return None;
         }
+        pod.usage.as_deref().ok()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use k8s_openapi::api::{
+        core::v1::Pod,
+        resource::v1::{DeviceClass, ResourceClaim},
+    };
 
-    fn claim(devices: &[(&str, i64)]) -> Usage {
+    use super::*;
+    use crate::quota::tests::entry;
+
+    const KEY: &str = "requests.x.io/gpu";
+
+    /// The classes `old` and `new`, which both stand behind [`KEY`].
+    fn classes() -> Arc<DeviceClasses> {
+        let classes = ["old", "new"].map(|name| {
+            entry::<DeviceClass>(&format!(
+                "{{metadata: {{name: {name}, namespace: ''}}, spec: {{extendedResourceName: x.io/gpu}}}}"
+            ))
+        });
+        DeviceClasses::decode(&classes).unwrap()
+    }
+
+    fn claim(name: &str, year: u32, devices: &[(&str, i64)]) -> Charge {
         let mut usage = Usage::default();
         for (class, count) in devices {
-            usage.add(*class, *count);
+            usage.add(format!("{class}{DEVICES_SUFFIX}"), *count);
         }
-        usage
+        let yaml =
+            format!("metadata: {{name: {name}, creationTimestamp: '{year}-01-01T00:00:00Z'}}");
+        Charge {
+            object: entry::<ResourceClaim>(&yaml),
+            usage: Ok(usage.into()),
+        }
+    }
+
+    fn linked(mut charge: Charge, link: ClaimLink) -> Charge {
+        Arc::make_mut(charge.usage.as_mut().unwrap()).claim_link = Some(link.into());
+        charge
+    }
+
+    /// A claim for three devices that says it was made for this pod.
+    fn made_for(pod: &str, uid: &str, name: &str, year: u32) -> Charge {
+        let link = ClaimLink::MadeFor {
+            pod: pod.into(),
+            uid: uid.into(),
+        };
+        linked(claim(name, year, &[("new", 3)]), link)
+    }
+
+    /// The pod `p`, with the UID `u`.
+    fn pod(requests: i64) -> Charge {
+        let mut usage = Usage::default();
+        usage.add(KEY, requests);
+        Charge {
+            object: entry::<Pod>("metadata: {name: p, uid: u}"),
+            usage: Ok(usage.into()),
+        }
+    }
+
+    fn shares(claims: &[Charge], pods: &[Charge]) -> Vec<String> {
+        let text = |share: &Charge| match &share.usage {
+            Ok(usage) => usage.amount(KEY).to_string(),
+            Err(_) => "unknown".into(),
+        };
+        share_of_claims(KEY, claims, pods, &classes())
+            .iter()
+            .map(text)
+            .collect()
     }
 
     #[test]
-    fn a_claim_on_two_classes_of_one_name_is_unknown_only_where_kubernetes_would_toss_a_coin() {
-        let keys = ["old".to_owned(), "new".to_owned()];
+    fn a_claim_counts_its_devices_of_the_classes_behind_the_key() {
+        let claims = [
+            claim("a", 2020, &[("new", 2), ("other", 5)]),
+            claim("b", 2020, &[("other", 5)]),
+        ];
+        assert_eq!(shares(&claims, &[]), ["2", "0"]);
+    }
+
+    #[test]
+    fn a_claim_on_two_classes_of_one_name_is_unknown_only_where_the_numbers_differ() {
+        let claims = [
+            claim("a", 2020, &[("old", 2), ("new", 2)]),
+            claim("b", 2020, &[("old", 1), ("new", 2)]),
+        ];
+        assert_eq!(shares(&claims, &[]), ["2", "unknown"]);
+    }
+
+    #[test]
+    fn the_share_of_an_unreadable_claim_is_unknown() {
+        let mut claim = claim("a", 2020, &[]);
+        claim.usage = Err(Unknown::because("unreadable"));
+        assert_eq!(shares(&[claim], &[]), ["unknown"]);
+    }
+
+    #[test]
+    fn a_claim_that_was_made_for_a_pod_counts_only_what_it_has_beyond_the_pod() {
+        let claims = [made_for("p", "u", "a", 2020)];
+        assert_eq!(shares(&claims, &[pod(2)]), ["1"]);
+        assert_eq!(shares(&claims, &[pod(5)]), ["0"]);
+    }
+
+    #[test]
+    fn a_claim_for_a_pod_of_another_name_or_uid_counts_in_full() {
         assert_eq!(
-            devices(&claim(&[("new", 2), ("other", 5)]), &keys),
-            Ok(2.into())
+            shares(&[made_for("other", "u", "a", 2020)], &[pod(2)]),
+            ["3"]
         );
         assert_eq!(
-            devices(&claim(&[("old", 2), ("new", 2)]), &keys),
-            Ok(2.into())
+            shares(&[made_for("p", "other", "a", 2020)], &[pod(2)]),
+            ["3"]
         );
-        assert!(devices(&claim(&[("old", 1), ("new", 2)]), &keys).is_err());
+    }
+
+    #[test]
+    fn of_several_claims_a_pod_has_the_oldest_with_the_first_name() {
+        let claims = [("a", 2021), ("c", 2020), ("b", 2020), ("d", 2020)]
+            .map(|(name, year)| made_for("p", "u", name, year));
+        assert_eq!(shares(&claims, &[pod(2)]), ["3", "3", "1", "3"]);
+    }
+
+    #[test]
+    fn the_claim_that_a_pods_status_names_wins_over_the_oldest() {
+        let claims = [made_for("p", "u", "a", 2020), made_for("p", "u", "b", 2021)];
+        let pod = linked(pod(2), ClaimLink::Names { claim: "b".into() });
+        assert_eq!(shares(&claims, &[pod]), ["3", "1"]);
     }
 }

@@ -5,62 +5,47 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::quota::{
-    Usage,
-    evaluators::extended::DeviceClasses,
-    evaluators::{self, Builtin, ObjectCount},
+use super::{
+    devices::Devices,
+    evaluator::Evaluator,
+    object_count::ObjectCount,
+    pods::Pods,
+    services::Services,
+    versions::{self, Counting},
+    volume_claims::VolumeClaims,
 };
-use crate::{BoxError, cache::Entry, connection::ResourceName};
+use crate::{connection::ResourceName, quota::values::DeviceClasses};
 
-/// Says what the objects of one resource use.
-///
-/// ```
-/// use watchkeeper::{BoxError, cache::Entry, connection::ResourceName, k8s_openapi::jiff::Timestamp};
-/// use watchkeeper::quota::{Evaluator, Registry, Usage};
-///
-/// struct IngressHosts;
-///
-/// impl Evaluator for IngressHosts {
-///     fn resource(&self) -> ResourceName {
-///         ResourceName::new("networking.k8s.io", "ingresses")
-///     }
-///
-///     fn counts(&self, key: &str) -> bool {
-///         key == "example.com/hosts"
-///     }
-///
-///     fn usage(&self, object: &Entry, _: Timestamp) -> Result<Usage, BoxError> {
-///         let ingress: watchkeeper::k8s_openapi::api::networking::v1::Ingress = object.decode()?;
-///         let mut usage = Usage::default();
-///         for rule in ingress.spec.and_then(|spec| spec.rules).unwrap_or_default() {
-///             usage.add_distinct("example.com/hosts", rule.host.unwrap_or_default());
-///         }
-///         Ok(usage)
-///     }
-/// }
-///
-/// let registry = Registry::builtin(34).with(std::sync::Arc::new(IngressHosts));
-/// assert_eq!(registry.for_key("example.com/hosts").len(), 1);
-/// ```
-pub trait Evaluator: Send + Sync + 'static {
-    /// The namespaced resource whose objects it looks at.
-    fn resource(&self) -> ResourceName;
+/// The evaluators of one version of Kubernetes.
+#[derive(Clone)]
+pub(in crate::quota) struct Builtin {
+    counting: Counting,
+    /// These two are named because extended keys are counted from both together.
+    pub pods: Arc<dyn Evaluator>,
+    pub devices: Arc<dyn Evaluator>,
+    others: Vec<Arc<dyn Evaluator>>,
+}
 
-    /// Whether it adds to a key. Several evaluators may add to one.
-    fn counts(&self, key: &str) -> bool;
+impl Builtin {
+    fn new(minor: u32) -> Self {
+        let counting = Counting::of(minor);
+        Self {
+            counting,
+            pods: Arc::new(Pods { counting }),
+            devices: Arc::new(Devices { counting }),
+            others: vec![Arc::new(Services), Arc::new(VolumeClaims)],
+        }
+    }
 
-    /// What an object uses at the time `now`, which is all that the answer may depend on.
-    ///
-    /// # Errors
-    /// When that cannot be told.
-    fn usage(&self, object: &Entry, now: Timestamp) -> Result<Usage, BoxError>;
+    fn all(&self) -> impl Iterator<Item = &Arc<dyn Evaluator>> {
+        [&self.pods, &self.devices].into_iter().chain(&self.others)
+    }
 
-    /// Whether `usage` reads more than metadata. Default: it does.
-    fn needs_body(&self) -> bool {
-        true
+    /// Whether device claims add to this key as an extended resource.
+    pub fn is_fed_by_claims(&self, key: &str) -> bool {
+        self.counting.is_fed_by_claims(key)
     }
 }
 
@@ -72,18 +57,26 @@ pub trait Evaluator: Send + Sync + 'static {
 pub struct NoEvaluator(ResourceName);
 
 /// Evaluators, built-in and your own. It also has one for every `count/RESOURCE` key.
+///
+/// ```
+/// use watchkeeper::quota::Registry;
+///
+/// let evaluators = Registry::builtin(34).for_key("requests.cpu");
+/// assert_eq!(evaluators[0].resource().as_str(), "pods");
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Registry {
     pub(in crate::quota) builtin: Builtin,
     pub(in crate::quota) added: Vec<Arc<dyn Evaluator>>,
     /// Kept so that a key always gets the same evaluator, which is what views are shared by.
-    counters: Arc<Mutex<BTreeMap<ResourceName, Weak<ObjectCount>>>>,
+    /// Clones share it. Nothing else is locked while it is held.
+    object_counts: Arc<Mutex<BTreeMap<ResourceName, Weak<ObjectCount>>>>,
 }
 
 impl Registry {
     /// The newest minor version of Kubernetes whose way of counting is known. It rises with releases.
-    pub const NEWEST_MINOR: u32 = evaluators::NEWEST_MINOR;
+    pub const NEWEST_MINOR: u32 = versions::NEWEST_MINOR;
 
     /// The evaluators of Kubernetes 1.`minor`. A version after [`NEWEST_MINOR`](Self::NEWEST_MINOR)
     /// gets the evaluators of that one.
@@ -91,7 +84,7 @@ impl Registry {
         Self {
             builtin: Builtin::new(minor),
             added: Vec::new(),
-            counters: Arc::default(),
+            object_counts: Arc::default(),
         }
     }
 
@@ -108,15 +101,23 @@ impl Registry {
             .filter(|evaluator| evaluator.counts(key))
             .cloned()
             .collect();
-        if let Some(resource) = ObjectCount::resource_of(key).filter(|_| found.is_empty()) {
-            let mut counters = self.counters.lock();
-            counters.retain(|_, counter| counter.strong_count() > 0);
-            let known = counters.get(&resource).and_then(Weak::upgrade);
-            let counter = known.unwrap_or_else(|| Arc::new(ObjectCount(resource.clone())));
-            counters.insert(resource, Arc::downgrade(&counter));
-            found.push(counter);
+        if found.is_empty()
+            && let Some(resource) = ObjectCount::resource_of(key)
+        {
+            found.push(self.object_count(resource));
         }
         found
+    }
+
+    fn object_count(&self, resource: ResourceName) -> Arc<ObjectCount> {
+        let mut known = self.object_counts.lock();
+        known.retain(|_, evaluator| evaluator.strong_count() > 0);
+        if let Some(evaluator) = known.get(&resource).and_then(Weak::upgrade) {
+            return evaluator;
+        }
+        let evaluator = Arc::new(ObjectCount(resource.clone()));
+        known.insert(resource, Arc::downgrade(&evaluator));
+        evaluator
     }
 
     /// The resources that have to be read to count a key: those of its evaluators, and for an extended
@@ -164,17 +165,6 @@ impl std::fmt::Debug for Registry {
             .entries(self.all().map(|evaluator| evaluator.resource()))
             .finish()
     }
-}
-
-/// Whether Kubernetes gives a key a meaning of its own, so that its admission may charge it.
-pub fn is_kubernetes_key(key: &str) -> bool {
-    let Some((domain, _)) = key.split_once('/') else {
-        return true;
-    };
-    domain == "count"
-        || domain.starts_with("requests.")
-        || domain.ends_with(".storageclass.storage.k8s.io")
-        || domain.ends_with(".deviceclass.resource.k8s.io")
 }
 
 #[cfg(test)]
@@ -237,5 +227,41 @@ mod tests {
                 .to_string()
                 .contains("no evaluator is registered for widgets.x.io")
         );
+    }
+
+    #[test]
+    fn a_resource_leads_to_its_own_evaluator() {
+        let services = ResourceName::new("", "services");
+        let found = Registry::builtin(34).for_resource(&services).unwrap();
+        assert_eq!(found.len(), 1);
+        assert!(found[0].counts("services.nodeports"));
+    }
+
+    #[test]
+    fn a_count_key_keeps_its_evaluator_while_that_is_held() {
+        let registry = Registry::builtin(34);
+        let first = registry.for_key("secrets");
+        assert!(Arc::ptr_eq(
+            &first[0],
+            &registry.for_key("count/secrets")[0]
+        ));
+    }
+
+    #[test]
+    fn a_count_key_that_nobody_holds_is_forgotten() {
+        let registry = Registry::builtin(34);
+        registry.for_key("secrets");
+        registry.for_key("configmaps");
+        assert_eq!(registry.object_counts.lock().len(), 1);
+    }
+
+    #[test]
+    fn a_count_key_with_an_evaluator_of_its_own_gets_no_second() {
+        assert_eq!(Registry::builtin(34).for_key("count/pods").len(), 1);
+    }
+
+    #[test]
+    fn a_registry_prints_its_resources() {
+        assert!(format!("{:?}", Registry::builtin(34)).contains("services"));
     }
 }

@@ -1,16 +1,24 @@
 //! Volume claims and their storage, in all and by storage class.
 
-use k8s_openapi::{api::core::v1::PersistentVolumeClaim, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::{
+        PersistentVolumeClaim, PersistentVolumeClaimSpec, PersistentVolumeClaimStatus,
+    },
+    jiff::Timestamp,
+};
 use kube::ResourceExt;
 
+use super::evaluator::Evaluator;
 use crate::{
     BoxError,
     cache::Entry,
     connection::ResourceName,
-    quota::{Evaluator, Quantity, Usage},
+    quota::values::{Quantity, QuantityError, Usage},
 };
 
+/// Between a storage class's name and one of its keys.
 const BY_CLASS: &str = ".storageclass.storage.k8s.io/";
+/// It wins over `spec.storageClassName`.
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 pub(super) struct VolumeClaims;
@@ -27,50 +35,159 @@ impl Evaluator for VolumeClaims {
     }
 
     fn usage(&self, object: &Entry, _: Timestamp) -> Result<Usage, BoxError> {
-        let claim: PersistentVolumeClaim = object.decode()?;
-        let annotated = claim.annotations().get(CLASS_ANNOTATION).cloned();
-        let (spec, status) = (
-            claim.spec.unwrap_or_default(),
-            claim.status.unwrap_or_default(),
-        );
-        let mut storage = Quantity::ZERO;
-        for amounts in [
-            spec.resources.and_then(|resources| resources.requests),
-            status.allocated_resources,
-        ] {
-            if let Some(amount) = amounts.unwrap_or_default().get("storage") {
-                storage = storage.max(amount.0.parse::<Quantity>()?.ceil());
-            }
-        }
+        let mut claim: PersistentVolumeClaim = object.decode()?;
+        let spec = claim.spec.take().unwrap_or_default();
+        let status = claim.status.take().unwrap_or_default();
+        let storage = storage(&spec, &status)?;
 
         let mut usage = Usage::default();
         usage.add("count/persistentvolumeclaims", 1);
-        let class = annotated
-            .or(spec.storage_class_name)
-            .filter(|class| !class.is_empty());
-        for prefix in [String::new()]
-            .into_iter()
-            .chain(class.map(|class| class + BY_CLASS))
+        usage.add("persistentvolumeclaims", 1);
+        usage.add("requests.storage", storage);
+        let annotated = claim.annotations().get(CLASS_ANNOTATION);
+        if let Some(class) = annotated.or(spec.storage_class_name.as_ref())
+            && !class.is_empty()
         {
-            usage.add(format!("{prefix}persistentvolumeclaims"), 1);
-            usage.add(format!("{prefix}requests.storage"), storage);
+            usage.add(format!("{class}{BY_CLASS}persistentvolumeclaims"), 1);
+            usage.add(format!("{class}{BY_CLASS}requests.storage"), storage);
         }
-        let target = status
-            .modify_volume_status
-            .and_then(|modifying| modifying.target_volume_attributes_class_name);
-        let attributes = [
-            spec.volume_attributes_class_name,
-            status.current_volume_attributes_class_name,
-            target,
-        ];
-        usage.scopes.insert(
-            "VolumeAttributesClass",
-            attributes
-                .into_iter()
-                .flatten()
-                .filter(|name| !name.is_empty())
-                .collect(),
-        );
+        usage
+            .scopes
+            .insert("VolumeAttributesClass", attributes_classes(spec, status));
         Ok(usage)
+    }
+}
+
+/// The larger of what is requested and what is allocated, in whole bytes.
+fn storage(
+    spec: &PersistentVolumeClaimSpec,
+    status: &PersistentVolumeClaimStatus,
+) -> Result<Quantity, QuantityError> {
+    let requested = spec
+        .resources
+        .as_ref()
+        .and_then(|resources| resources.requests.as_ref());
+    let mut largest = Quantity::ZERO;
+    for amounts in requested.into_iter().chain(&status.allocated_resources) {
+        if let Some(amount) = amounts.get("storage") {
+            largest = largest.max(amount.0.parse::<Quantity>()?.ceil());
+        }
+    }
+    Ok(largest)
+}
+
+/// A claim is in the class that it asks for, the one that it has, and the one that it is moving to.
+fn attributes_classes(
+    spec: PersistentVolumeClaimSpec,
+    status: PersistentVolumeClaimStatus,
+) -> Vec<String> {
+    let target = status
+        .modify_volume_status
+        .and_then(|modifying| modifying.target_volume_attributes_class_name);
+    let classes = [
+        spec.volume_attributes_class_name,
+        status.current_volume_attributes_class_name,
+        target,
+    ];
+    classes
+        .into_iter()
+        .flatten()
+        .filter(|name| !name.is_empty())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::quota::tests::{amounts, charge, quantity};
+
+    fn usage(yaml: &str) -> Arc<Usage> {
+        charge::<PersistentVolumeClaim>(&VolumeClaims, yaml)
+            .usage
+            .unwrap()
+    }
+
+    #[test]
+    fn a_claim_counts_in_its_storage_class_too() {
+        let claim = "spec: {storageClassName: fast, resources: {requests: {storage: 1Gi}}}";
+        assert_eq!(
+            amounts(&usage(claim)),
+            "count/persistentvolumeclaims=1 fast.storageclass.storage.k8s.io/persistentvolumeclaims=1 \
+             fast.storageclass.storage.k8s.io/requests.storage=1Gi persistentvolumeclaims=1 requests.storage=1Gi"
+        );
+    }
+
+    #[test]
+    fn an_empty_storage_class_is_none() {
+        assert_eq!(
+            amounts(&usage("spec: {storageClassName: ''}")),
+            "count/persistentvolumeclaims=1 persistentvolumeclaims=1 requests.storage=0"
+        );
+    }
+
+    #[test]
+    fn the_annotation_wins_over_the_storage_class_name() {
+        let claim = format!(
+            "{{metadata: {{annotations: {{{CLASS_ANNOTATION}: old}}}}, spec: {{storageClassName: new}}}}"
+        );
+        let usage = usage(&claim);
+        let count = |class| usage.amount(&format!("{class}{BY_CLASS}persistentvolumeclaims"));
+        assert_eq!(["old", "new"].map(count), [1.into(), 0.into()]);
+    }
+
+    #[test]
+    fn storage_is_the_larger_amount_in_whole_bytes() {
+        for (requested, allocated, expected) in [
+            ("2Gi", "1Gi", "2Gi"),
+            ("1Gi", "3Gi", "3Gi"),
+            ("1500m", "1m", "2"),
+        ] {
+            let claim = format!(
+                "spec: {{resources: {{requests: {{storage: {requested}}}}}}}\n\
+                 status: {{allocatedResources: {{storage: {allocated}}}}}"
+            );
+            assert_eq!(usage(&claim).amount("requests.storage"), quantity(expected));
+        }
+    }
+
+    #[test]
+    fn storage_that_is_too_large_is_unknown() {
+        let claim = "spec: {resources: {requests: {storage: '1e40'}}}";
+        assert!(
+            charge::<PersistentVolumeClaim>(&VolumeClaims, claim)
+                .usage
+                .is_err()
+        );
+    }
+
+    #[test]
+    fn a_claim_is_in_every_attributes_class_that_it_names() {
+        let moving = "spec: {volumeAttributesClassName: a}
+status: {currentVolumeAttributesClassName: b, modifyVolumeStatus: {status: Pending, targetVolumeAttributesClassName: c}}";
+        assert_eq!(
+            usage(moving).scopes["VolumeAttributesClass"],
+            ["a", "b", "c"]
+        );
+        let unnamed = usage("spec: {volumeAttributesClassName: ''}");
+        assert!(unnamed.scopes["VolumeAttributesClass"].is_empty());
+    }
+
+    #[test]
+    fn only_the_keys_of_volume_claims_are_counted() {
+        for (key, expected) in [
+            ("count/persistentvolumeclaims", true),
+            ("persistentvolumeclaims", true),
+            ("requests.storage", true),
+            ("fast.storageclass.storage.k8s.io/requests.storage", true),
+            (
+                "fast.storageclass.storage.k8s.io/count/persistentvolumeclaims",
+                false,
+            ),
+            ("limits.storage", false),
+        ] {
+            assert_eq!(VolumeClaims.counts(key), expected, "{key}");
+        }
     }
 }

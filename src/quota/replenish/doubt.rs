@@ -1,7 +1,9 @@
 //! Whether a server is known to count quota as we do.
 
-use crate::connection::{Connection, Health};
-use crate::quota::evaluators::{NEWEST_MINOR, count_alike};
+use crate::{
+    connection::{Connection, Health},
+    quota::evaluators::{NEWEST_MINOR, count_alike},
+};
 
 /// Why a server's own controller may count differently from the built-in evaluators. While there is
 /// a doubt, Replenish corrects only counts of objects unless its [`Zone`](crate::quota::Zone) opts in.
@@ -37,8 +39,10 @@ impl Doubt {
     }
 
     fn about_version(minor: u32, emulated: Option<u32>) -> Option<Self> {
+        if minor > NEWEST_MINOR {
+            return Some(Self::NewerKubernetes(minor));
+        }
         match emulated {
-            _ if minor > NEWEST_MINOR => Some(Self::NewerKubernetes(minor)),
             Some(emulated) if !count_alike(minor, emulated) => {
                 Some(Self::EmulatedVersion(emulated))
             }

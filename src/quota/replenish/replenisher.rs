@@ -1,261 +1,228 @@
-//! The reconciler of one quota: count, wait out the grace period, confirm, write.
+//! The reconciler of one quota: count, propose, confirm, write. The folder's `mod.rs` says why the
+//! last three must come in this order.
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{
-    api::core::v1::ResourceQuota, apimachinery::pkg::api::resource, jiff::Timestamp,
-};
+use k8s_openapi::{api::core::v1::ResourceQuota, jiff::Timestamp};
 use kube::{Api, api::PostParams};
 use tokio::time::Instant;
 
-use crate::quota::{
-    Balance, Census, Limits, Mode, Quantity,
-    accountant::Shared,
-    is_kubernetes_key,
-    replenish::in_flight::correction,
-    replenish::state::{Due, next_hard},
-    replenish::zone::Terms,
-    values::limits::Amounts,
+use super::{
+    events::announce,
+    in_flight::correction,
+    state::Proposal,
+    status::{StatusChange, next_hard, to_publish},
+    table::QuotaTable,
+    zone::{Terms, Zones},
 };
 use crate::{
-    BoxError,
-    cache::Entry,
+    cache,
+    cluster::{Cluster, Writer},
     connection::explain,
-    controller::{Action, Key},
+    controller::{Action, Key, Leadership},
+    crds::Mode,
+    quota::{
+        census::{Balance, Census, Counter},
+        values::{Amounts, Limits},
+    },
 };
 
-/// After a conflict, or when the cache showed a drift that the server does not have.
-const SOON: Duration = Duration::from_millis(250);
-const LATE_CACHE: Duration = Duration::from_secs(2);
-/// Each write can make Kubernetes' admission lose a race, and it tries only a few times.
-const PUBLISH_EVERY: Duration = Duration::from_millis(500);
+const AFTER_CONFLICT: Duration = Duration::from_millis(250);
+/// The cache showed a drift that the server does not have, or the server did not answer.
+const AFTER_UNCONFIRMED: Duration = Duration::from_secs(2);
+/// A usage changes just after its time, not at it.
+const JUST_AFTER: Duration = Duration::from_millis(25);
 
-pub(in crate::quota) async fn reconcile(key: Key, shared: Arc<Shared>) -> Result<Action, BoxError> {
-    let Some(limits) = shared.with_book(&key, |book| book.limits.clone()) else {
-        return Ok(Action::await_change());
-    };
-    // Set before counting, so that a view that syncs during the count is not missed.
-    shared.with_book(&key, |book| book.has_unknown = true);
-    let Some(terms) = shared.terms(&key.namespace) else {
-        return Ok(Action::await_change());
-    };
-    let census = shared.census(&key.namespace, limits.hard.keys().map(String::as_str));
-    let balances = census.balances(&limits);
-    let unbroken_since = shared.quotas.unbroken_since(&key.namespace);
+#[derive(Debug, thiserror::Error)]
+pub(in crate::quota) enum Error {
+    #[error(transparent)]
+    Decode(#[from] cache::Error),
+    #[error("cannot write the quota's status: {}", explain(.0))]
+    Write(#[source] kube::Error),
+}
 
-    // What is in flight has to be taken together with the quota's version, and before the objects are read.
-    let snapshot = shared.with_book(&key, |book| {
-        book.has_unknown = balances.iter().any(|balance| balance.actual.is_err());
-        Arc::ptr_eq(&book.limits, &limits).then(|| {
-            let mut due = book.due(&balances, terms.grace, unbroken_since, Instant::now());
-            due.keys.retain(|key, _| {
-                terms.mode_for(&limits, key) == Mode::Replenish || !book.reported.contains_key(key)
-            });
-            (book.entry.clone(), due)
+enum Written {
+    Done,
+    /// The quota no longer has the version that the proposal is based on.
+    Outdated,
+}
+
+/// Has no state of its own: what lasts from one reconcile to the next is in the table.
+pub(in crate::quota) struct Replenisher {
+    pub cluster: Cluster,
+    pub leadership: Leadership,
+    /// The field manager of the writes.
+    pub manager: String,
+    pub writer: Writer,
+    pub zones: Arc<Zones>,
+    pub table: Arc<QuotaTable>,
+    pub counter: Arc<Counter>,
+}
+
+impl Replenisher {
+    /// Every replica counts and times the drifts, so that a new leader can go on at once.
+    pub async fn reconcile(&self, key: &Key) -> Result<Action, Error> {
+        let Some(limits) = self.table.begin_count(key) else {
+            return Ok(Action::await_change());
+        };
+        let Some(terms) = self.zones.terms(&key.namespace) else {
+            return Ok(Action::await_change());
+        };
+        // The cached count only tells where to look. No key of Kubernetes' own is written from it.
+        let census = self
+            .counter
+            .census(&key.namespace, limits.hard.keys().map(String::as_str));
+        let balances = census.balances(&limits);
+        let Some(proposal) = self.propose(&limits, &balances, terms) else {
+            return Ok(Action::await_change());
+        };
+
+        let correcting = self.correct(&proposal, &balances, terms);
+        let Some(outcome) = self.leadership.while_leading(correcting).await else {
+            return Ok(Action::await_change());
+        };
+        let waits = [outcome?, proposal.again_in, until_usage_changes(&census)];
+        Ok(match waits.into_iter().flatten().min() {
+            Some(wait) => Action::requeue(wait),
+            None => Action::await_change(),
         })
-    });
-    // Otherwise the quota has just changed, which brings another reconcile.
-    let Some(Some((entry, due))) = snapshot else {
-        return Ok(Action::await_change());
-    };
+    }
 
-    let turn = Turn {
-        shared: &shared,
-        key: &key,
-        entry,
-        limits: &limits,
-        balances: &balances,
-    };
-    let Some(retry) = shared
-        .leadership
-        .while_leading(turn.act(terms, &due))
-        .await
-        .transpose()?
-    else {
-        return Ok(Action::await_change());
-    };
-    let expiry = census.changes_at().map(|at| {
-        at.duration_since(Timestamp::now())
-            .try_into()
-            .unwrap_or(Duration::ZERO)
-            + SOON / 10
-    });
-    Ok([retry, due.again_in, expiry]
-        .into_iter()
-        .flatten()
-        .min()
-        .map_or(Action::await_change(), Action::requeue))
-}
+    /// Step 1: takes the quota's version and what is in flight, under one lock. `None` if the
+    /// quota has changed since it was counted, which brings another reconcile.
+    fn propose(
+        &self,
+        counted: &Arc<Limits>,
+        balances: &[Balance],
+        terms: Terms,
+    ) -> Option<Proposal> {
+        let unbroken_since = self.zones.quotas().unbroken_since(&counted.namespace);
+        let has_unknown = balances.iter().any(|balance| balance.actual.is_err());
+        self.table.with_state(counted, |state| {
+            state.awaits_views = has_unknown || unbroken_since.is_none();
+            if !Arc::ptr_eq(state.limits(), counted) {
+                return None;
+            }
+            Some(state.propose(balances, terms, unbroken_since, Instant::now()))
+        })?
+    }
 
-struct Turn<'a> {
-    shared: &'a Shared,
-    key: &'a Key,
-    entry: Entry<ResourceQuota>,
-    limits: &'a Limits,
-    balances: &'a [Balance],
-}
-
-impl Turn<'_> {
-    /// Returns when to try again, if it has to.
-    async fn act(&self, terms: Terms, due: &Due) -> Result<Option<Duration>, BoxError> {
-        let confirmed = self.confirm(due).await;
-        let mut retry = (confirmed.len() < due.keys.len()).then_some(LATE_CACHE);
-        // Nobody else counts the other keys and admission never charges them, so they are just published.
-        let foreign = self
-            .balances
-            .iter()
-            .filter(|balance| balance.drifts() && !is_kubernetes_key(&balance.key));
-        let mut used: Amounts = foreign
-            .filter_map(|b| Some((b.key.clone(), b.actual.as_ref().ok()?.recordable(&b.key))))
-            .collect();
-        let published = self
-            .shared
-            .with_book(self.key, |book| book.published)
-            .flatten();
-        if let Some(wait) = published
-            .and_then(|at| PUBLISH_EVERY.checked_sub(at.elapsed()))
-            .filter(|_| !used.is_empty())
-        {
-            (used, retry) = (Amounts::new(), Some(wait));
-        } else if !used.is_empty() {
-            self.shared
-                .with_book(self.key, |book| book.published = Some(Instant::now()));
+    /// Takes steps 2 and 3, and raises the Events. Returns when to try again, if it has to.
+    async fn correct(
+        &self,
+        proposal: &Proposal,
+        balances: &[Balance],
+        terms: Terms,
+    ) -> Result<Option<Duration>, Error> {
+        let limits = &*proposal.limits;
+        let confirmed = self.confirm(proposal).await;
+        let mut retry = None;
+        if confirmed.len() < proposal.due.len() {
+            retry = Some(AFTER_UNCONFIRMED);
         }
-        let (corrected, reported): (Amounts, Amounts) = confirmed
+        let (corrected, only_reported): (Amounts, Amounts) = confirmed
             .into_iter()
-            .partition(|(key, _)| terms.mode_for(self.limits, key) == Mode::Replenish);
-        used.extend(corrected.clone());
-        let mut hard = None;
-        if terms.mode == Mode::Replenish {
-            hard = Some(next_hard(self.limits, &used))
-                .filter(|hard| due.hard && *hard != self.limits.enforced);
+            .partition(|(key, _)| terms.mode_for(limits, key) == Mode::Replenish);
+
+        let mut change = StatusChange {
+            used: to_publish(balances),
+            hard: None,
+        };
+        if !change.used.is_empty()
+            && let Some(wait) = self.wait_to_publish(limits)
+        {
+            change.used.clear();
+            retry = Some(wait);
         }
-        if (!used.is_empty() || hard.is_some()) && !self.write(&used, hard).await? {
-            return Ok(Some(SOON));
+        change.used.extend(corrected.clone());
+        if terms.mode == Mode::Replenish && proposal.is_hard_due {
+            change.hard = next_hard(limits, &change.used);
         }
-        for (mode, amounts) in [(Mode::Replenish, corrected), (Mode::Report, reported)] {
-            if !amounts.is_empty() {
-                self.announce(mode, &amounts).await?;
+        if !change.is_empty()
+            && let Written::Outdated = self.write(proposal, &change).await?
+        {
+            return Ok(Some(AFTER_CONFLICT));
+        }
+
+        for (mode, corrections) in [(Mode::Replenish, corrected), (Mode::Report, only_reported)] {
+            if !corrections.is_empty() {
+                self.note_handled(limits, mode, &corrections);
+                announce(&self.writer, proposal, balances, mode, &corrections).await?;
             }
         }
         Ok(retry)
     }
 
-    /// The corrections that hold against a consistent read of the objects.
-    async fn confirm(&self, due: &Due) -> Amounts {
-        let keys: Vec<&str> = due.keys.keys().map(String::as_str).collect();
-        let census = Census::live(
-            self.shared.cluster.cache(),
-            &self.shared.registry(),
-            &self.key.namespace,
-            &keys,
-        )
-        .await;
-        let confirm = |(key, in_flight): (&String, &Option<Quantity>)| {
-            let actual = census.total(self.limits, key).inspect_err(|cause| {
-                tracing::warn!(key, cause = cause.to_string(), "cannot confirm a drift")
-            });
-            let value = correction(
-                self.limits.recorded.get(key).copied(),
-                actual.ok()?.quantity(),
-                *in_flight,
-            )?;
-            Some((key.clone(), value.like(*self.limits.hard.get(key)?)))
-        };
-        due.keys.iter().filter_map(confirm).collect()
+    /// Step 2: the corrections that hold against a consistent read of the objects. As it needs a
+    /// proposal, the read cannot begin before what is in flight has been taken.
+    async fn confirm(&self, proposal: &Proposal) -> Amounts {
+        let limits = &*proposal.limits;
+        let keys: Vec<&str> = proposal.due.keys().map(String::as_str).collect();
+        let registry = self.counter.registry();
+        let census = Census::live(self.cluster.cache(), &registry, &limits.namespace, &keys).await;
+
+        let mut confirmed = Amounts::new();
+        for (key, in_flight) in &proposal.due {
+            let actual = match census.total(limits, key) {
+                Ok(total) => total.quantity(),
+                Err(cause) => {
+                    tracing::warn!(key, cause = cause.to_string(), "cannot confirm a drift");
+                    continue;
+                }
+            };
+            let recorded = limits.recorded.get(key).copied();
+            if let Some(value) = correction(recorded, actual, *in_flight)
+                && let Some(hard) = limits.hard.get(key)
+            {
+                confirmed.insert(key.clone(), value.like(*hard));
+            }
+        }
+        confirmed
     }
 
-    /// False if the quota has changed since the event that this turn is based on.
-    async fn write(&self, used: &Amounts, hard: Option<Amounts>) -> Result<bool, BoxError> {
-        let text = |(key, amount): (&String, &Quantity)| {
-            (key.clone(), resource::Quantity(amount.to_string()))
-        };
-        self.shared
-            .with_book(self.key, |book| book.written = used.clone());
-        let mut quota: ResourceQuota = self.entry.decode()?;
-        let wanted = quota
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.hard.clone())
-            .unwrap_or_default();
-        let status = quota.status.get_or_insert_default();
-        let (status_used, status_hard) = (
-            status.used.get_or_insert_default(),
-            status.hard.get_or_insert_default(),
-        );
-        status_used.extend(used.iter().map(text));
-        if let Some(hard) = hard {
-            status_used.retain(|key, _| wanted.contains_key(key) || !status_hard.contains_key(key));
-            status_hard.retain(|key, _| wanted.contains_key(key));
-            status_hard.extend(hard.iter().map(text));
-        }
-        let api =
-            Api::<ResourceQuota>::namespaced(self.shared.cluster.client(), &self.key.namespace);
+    /// Step 3: replaces the status of the proposal's own version of the quota. That carries its
+    /// resourceVersion, so the server refuses the write if anything has been charged since.
+    async fn write(&self, proposal: &Proposal, change: &StatusChange) -> Result<Written, Error> {
+        let limits = &*proposal.limits;
+        self.table
+            .with_state(limits, |state| state.note_writing(&change.used));
+        let mut quota: ResourceQuota = proposal.quota.decode()?;
+        change.apply_to(&mut quota);
+
+        let api = Api::<ResourceQuota>::namespaced(self.cluster.client(), &limits.namespace);
         let params = PostParams {
-            field_manager: Some(self.shared.manager.clone()),
+            field_manager: Some(self.manager.clone()),
             ..PostParams::default()
         };
-        match api.replace_status(&self.key.name, &params, &quota).await {
-            Ok(_) => Ok(true),
+        match api.replace_status(&limits.name, &params, &quota).await {
+            Ok(_) => Ok(Written::Done),
             Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {
-                Ok(false)
+                Ok(Written::Outdated)
             }
-            Err(error) => {
-                Err(format!("cannot write the quota's status: {}", explain(&error)).into())
-            }
+            Err(error) => Err(Error::Write(error)),
         }
     }
 
-    async fn announce(&self, mode: Mode, corrected: &Amounts) -> Result<(), BoxError> {
-        let recorded = |key: &String| self.limits.recorded.get(key).copied();
-        self.shared.with_book(self.key, |book| {
-            for key in corrected.keys() {
+    fn wait_to_publish(&self, quota: &Limits) -> Option<Duration> {
+        self.table
+            .with_state(quota, |state| state.wait_to_publish(Instant::now()))?
+    }
+
+    fn note_handled(&self, quota: &Limits, mode: Mode, corrections: &Amounts) {
+        self.table.with_state(quota, |state| {
+            for key in corrections.keys() {
                 match mode {
-                    Mode::Replenish => *book.replenishments.entry(key.clone()).or_default() += 1,
-                    Mode::Report => book.reported.extend([(key.clone(), recorded(key))]),
+                    Mode::Replenish => state.note_replenished(key),
+                    Mode::Report => state.note_reported(key, quota.recorded.get(key).copied()),
                 }
             }
         });
-        let line = |(key, new): (&String, &Quantity)| {
-            let old = recorded(key).map_or("nothing".into(), |old| old.to_string());
-            let actual = self
-                .balances
-                .iter()
-                .find(|balance| balance.key == *key)
-                .and_then(|balance| balance.actual.as_ref().ok());
-            match mode {
-                Mode::Replenish => format!("{key} from {old} to {new}"),
-                Mode::Report => format!(
-                    "{key} has {old} recorded and {} in use",
-                    actual.unwrap_or(new)
-                ),
-            }
-        };
-        let (changes, quota) = (
-            corrected.iter().map(line).collect::<Vec<_>>().join(", "),
-            self.entry.object()?,
-        );
-        let writer = &self.shared.writer;
-        let raised = match mode {
-            Mode::Replenish => {
-                writer
-                    .event(&*quota, "Replenished", &format!("Corrected {changes}"))
-                    .await
-            }
-            Mode::Report => {
-                writer
-                    .warning(
-                        &*quota,
-                        "QuotaDrift",
-                        &format!("Usage has drifted: {changes}"),
-                    )
-                    .await
-            }
-        };
-        tracing::info!(?mode, changes, "recorded usage was wrong");
-        if let Err(error) = raised {
-            tracing::warn!(error = explain(&error), "cannot raise an Event");
-        }
-        Ok(())
     }
+}
+
+/// How long until an object's usage changes with no event to say so.
+fn until_usage_changes(census: &Census) -> Option<Duration> {
+    let left = census.changes_at()?.duration_since(Timestamp::now());
+    // It fails to convert if the time has passed already.
+    Some(Duration::try_from(left).unwrap_or(Duration::ZERO) + JUST_AFTER)
 }

@@ -1,19 +1,25 @@
-//! A seeded model of admission, late watches and restarts, against which the ledger must be safe.
+//! A seeded model of admission, late watches and restarts, against which corrections must be safe.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::quota::{
-    Quantity,
-    replenish::in_flight::{InFlightCharges, correction},
-};
+use super::in_flight::{InFlightCharges, Opening, correction};
+use crate::quota::values::Quantity;
 
 const HARD: i64 = 12;
 /// Time moves in tenths of a second.
 const SECOND: u64 = 10;
 const BUSY_UNTIL: u64 = 200 * SECOND;
 const END: u64 = BUSY_UNTIL + 130 * SECOND;
+
+/// An object as its watch first shows it.
+struct Created {
+    uid: u64,
+    /// Its creationTimestamp: whole seconds, by the server's clock.
+    stamp: u64,
+    size: i64,
+}
 
 /// A write that admission has charged. An update lands only on the size that it was made against.
 struct Write {
@@ -30,8 +36,8 @@ struct Server {
     /// Every value that `status.used` has had. The position is the resourceVersion.
     used: Vec<i64>,
     sizes: BTreeMap<u64, i64>,
-    /// UID, creationTimestamp and first size, in the order of the watch.
-    created: Vec<(u64, u64, i64)>,
+    /// In the order of the watch.
+    created: Vec<Created>,
     writes: Vec<Write>,
 }
 
@@ -54,7 +60,9 @@ impl Server {
         let size = rng.i64(1..4);
         let charge = (size - from.unwrap_or(0)).max(0);
         if self.used() + charge <= HARD {
-            self.used.extend((charge > 0).then(|| self.used() + charge));
+            if charge > 0 {
+                self.used.push(self.used() + charge);
+            }
             let takes = if rng.u8(..4) == 0 {
                 rng.u64(..34 * SECOND)
             } else {
@@ -72,44 +80,134 @@ impl Server {
     }
 
     fn land(&mut self, tick: u64, clock_lead: u64) {
-        for write in self
-            .writes
-            .extract_if(.., |write| write.ends <= tick)
-            .filter(|write| !write.fails)
-        {
-            if self.sizes.get(&write.uid).copied() == write.from {
-                self.sizes.insert(write.uid, write.size);
+        for write in self.writes.extract_if(.., |write| write.ends <= tick) {
+            if write.fails || self.sizes.get(&write.uid).copied() != write.from {
+                continue;
+            }
+            self.sizes.insert(write.uid, write.size);
+            if write.from.is_none() {
                 let stamp = (write.began + clock_lead) / SECOND * SECOND;
-                self.created.extend(
-                    write
-                        .from
-                        .is_none()
-                        .then_some((write.uid, stamp, write.size)),
-                );
+                self.created.push(Created {
+                    uid: write.uid,
+                    stamp,
+                    size: write.size,
+                });
             }
         }
     }
 }
 
-/// Returns whether the limit was ever overshot, and whether all leaks were given back in the end.
-fn run(seed: u64, trust_the_list: bool) -> (bool, bool) {
-    let (mut rng, origin) = (
-        fastrand::Rng::with_seed(seed),
-        Instant::now() + Duration::from_secs(1000),
-    );
-    let time = |tick: u64| origin + Duration::from_millis(tick * 100);
-    let (pace, clock_lead, restart) = (rng.u64(2..40), rng.u64(..=SECOND), rng.u64(..BUSY_UNTIL));
+/// What the controller takes to be in flight.
+#[derive(Clone, Copy)]
+enum Method {
+    BoundInFlight,
+    TrustTheList,
+}
+
+/// How far a correction has come. The server moves on between the steps.
+enum Step {
+    Idle,
+    Proposed {
+        version: usize,
+        in_flight: Option<Quantity>,
+    },
+    Confirmed {
+        version: usize,
+        value: Quantity,
+    },
+}
+
+/// The replenisher, with watches that may be late.
+struct Controller {
+    origin: Instant,
+    started: Instant,
+    charges: InFlightCharges,
+    versions_seen: usize,
+    objects_seen: usize,
+    step: Step,
+}
+
+fn time(origin: Instant, tick: u64) -> Instant {
+    origin + Duration::from_millis(tick * 1000 / SECOND)
+}
+
+impl Controller {
+    fn start(server: &Server, origin: Instant, tick: u64) -> Self {
+        let started = time(origin, tick);
+        Self {
+            origin,
+            started,
+            charges: InFlightCharges::open(server.used().into(), started, Opening::FoundInForce),
+            versions_seen: server.used.len(),
+            objects_seen: 0,
+            step: Step::Idle,
+        }
+    }
+
+    fn watch_quota(&mut self, server: &Server, now: Instant) {
+        for used in &server.used[self.versions_seen..] {
+            self.charges.record((*used).into(), now);
+        }
+        self.versions_seen = server.used.len();
+    }
+
+    fn watch_objects(&mut self, server: &Server) {
+        for object in &server.created[self.objects_seen..] {
+            let earliest = time(self.origin, object.stamp) - Duration::from_secs(1);
+            self.charges
+                .arrive(&object.uid.to_string(), earliest, object.size.into());
+        }
+        self.objects_seen = server.created.len();
+    }
+
+    fn take_step(&mut self, server: &mut Server, method: Method, now: Instant) {
+        self.step = match self.step {
+            Step::Idle => Step::Proposed {
+                version: self.versions_seen,
+                in_flight: match method {
+                    Method::BoundInFlight => self.charges.in_flight(now, now, self.started),
+                    Method::TrustTheList => Some(Quantity::ZERO),
+                },
+            },
+            Step::Proposed { version, in_flight } => {
+                let recorded = Some(server.used[version - 1].into());
+                match correction(recorded, server.actual().into(), in_flight) {
+                    Some(value) => Step::Confirmed { version, value },
+                    None => Step::Idle,
+                }
+            }
+            Step::Confirmed { version, value } => {
+                if version == server.used.len() {
+                    server.used.push(value.to_f64() as i64);
+                }
+                Step::Idle
+            }
+        };
+    }
+}
+
+struct Outcome {
+    overshot: bool,
+    /// Whether all leaks were given back in the end.
+    released: bool,
+}
+
+fn run(seed: u64, method: Method) -> Outcome {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let origin = Instant::now() + Duration::from_secs(1000);
+    let pace = rng.u64(2..40);
+    let clock_lead = rng.u64(..=SECOND);
+    let restart = rng.u64(..BUSY_UNTIL);
     let mut server = Server {
         used: vec![0],
         ..Server::default()
     };
-    let (mut ledger, mut since) = (InFlightCharges::open(0.into(), time(0), false), time(0));
-    let (mut quota_seen, mut objects_seen, mut stalled_until) = (1, 0, [0, 0]);
-    // A correction is computed at one moment and written at a later one.
-    let (mut reading, mut writing) = (None::<(usize, Option<Quantity>)>, None::<(usize, Quantity)>);
+    let mut controller = Controller::start(&server, origin, 0);
+    // The watch of the quota, and that of the objects.
+    let mut stalled_until = [0, 0];
     let mut overshot = false;
     for tick in 1..END {
-        let now = time(tick);
+        let now = time(origin, tick);
         if tick < BUSY_UNTIL && rng.u64(..pace) == 0 {
             server.act(tick, &mut rng);
         }
@@ -117,84 +215,67 @@ fn run(seed: u64, trust_the_list: bool) -> (bool, bool) {
         overshot |= server.actual() > HARD;
 
         if tick == restart {
-            (ledger, since, quota_seen) = (
-                InFlightCharges::open(server.used().into(), now, false),
-                now,
-                server.used.len(),
-            );
-            (reading, writing) = (None, None);
+            controller = Controller::start(&server, origin, tick);
         }
         if tick < BUSY_UNTIL && rng.u64(..300) == 0 {
             stalled_until[rng.usize(..2)] = tick + rng.u64(..60 * SECOND);
         }
         if tick >= stalled_until[0] {
-            server.used[quota_seen..]
-                .iter()
-                .for_each(|used| ledger.record((*used).into(), now));
-            quota_seen = server.used.len();
+            controller.watch_quota(&server, now);
         }
         if tick >= stalled_until[1] {
-            for (uid, stamp, size) in &server.created[objects_seen..] {
-                ledger.arrive(
-                    &uid.to_string(),
-                    time(*stamp) - Duration::from_secs(1),
-                    (*size).into(),
-                );
-            }
-            objects_seen = server.created.len();
+            controller.watch_objects(&server);
         }
-
-        if rng.bool() {
-            continue;
-        } else if let Some((version, value)) = writing.take() {
-            server
-                .used
-                .extend((version == server.used.len()).then(|| value.to_f64() as i64));
-        } else if let Some((version, in_flight)) = reading.take() {
-            let recorded = Some(server.used[version - 1].into());
-            writing = correction(recorded, server.actual().into(), in_flight)
-                .map(|value| (version, value));
-        } else {
-            reading = Some((
-                quota_seen,
-                if trust_the_list {
-                    Some(0.into())
-                } else {
-                    ledger.in_flight(now, now, since)
-                },
-            ));
+        if !rng.bool() {
+            controller.take_step(&mut server, method, now);
         }
     }
-    (overshot, server.used() == server.actual())
+    Outcome {
+        overshot,
+        released: server.used() == server.actual(),
+    }
+}
+
+/// By seed. The runs are slow, so two tests share them.
+static OUTCOMES: LazyLock<Vec<Outcome>> = LazyLock::new(|| {
+    (0..1000)
+        .map(|seed| run(seed, Method::BoundInFlight))
+        .collect()
+});
+
+#[test]
+fn no_correction_lets_the_limit_be_overshot() {
+    let failing_seed = OUTCOMES.iter().position(|outcome| outcome.overshot);
+    assert_eq!(failing_seed, None);
 }
 
 #[test]
-fn no_correction_lets_the_limit_be_overshot_and_every_leak_is_released() {
-    for seed in 0..1000 {
-        assert_eq!(run(seed, false), (false, true), "seed {seed}");
-    }
+fn every_leak_is_released_in_the_end() {
+    let failing_seed = OUTCOMES.iter().position(|outcome| !outcome.released);
+    assert_eq!(failing_seed, None);
 }
 
 #[test]
 fn the_model_catches_a_controller_that_trusts_a_consistent_list() {
-    assert!((0..20).any(|seed| run(seed, true).0));
+    assert!((0..20).any(|seed| run(seed, Method::TrustTheList).overshot));
 }
 
 #[test]
 fn a_leak_is_released_in_time_amid_steady_creates() {
     let origin = Instant::now() + Duration::from_secs(1000);
     let at = |seconds: f64| origin + Duration::from_secs_f64(seconds);
-    let (mut ledger, mut used) = (InFlightCharges::open(0.into(), at(0.0), false), 2);
-    ledger.record(used.into(), at(100.0));
+    let mut charges = InFlightCharges::open(0.into(), at(0.0), Opening::FoundInForce);
+    let mut used = 2;
+    charges.record(used.into(), at(100.0));
     for create in (0..14).map(|n| 100.4 + 3.0 * f64::from(n)) {
         used += 1;
-        ledger.record(used.into(), at(create));
-        ledger.arrive(&create.to_string(), at(create.floor() - 1.0), 1.into());
+        charges.record(used.into(), at(create));
+        charges.arrive(&create.to_string(), at(create.floor() - 1.0), 1.into());
     }
-    let in_flight = |seconds| ledger.in_flight(at(seconds), at(seconds), at(0.0));
+    let in_flight = |seconds| charges.in_flight(at(seconds), at(seconds), at(0.0));
     assert_eq!(
         [in_flight(139.9), in_flight(140.0), in_flight(140.4)],
         [2, 1, 0].map(|amount| Some(amount.into()))
     );
-    assert_eq!(ledger.in_flight(at(150.0), at(150.0), at(111.0)), None);
+    assert_eq!(charges.in_flight(at(150.0), at(150.0), at(111.0)), None);
 }

@@ -1,198 +1,288 @@
-//! Takes the changes of quotas and of counted objects into the books, and asks for the recounts
-//! that they make necessary.
+//! The state of every quota. It takes in the changes of quotas and of counted objects, and asks
+//! for the recounts that they make necessary.
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Weak},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use futures::StreamExt;
+use futures::{StreamExt, channel::mpsc};
 use k8s_openapi::{api::core::v1::ResourceQuota, jiff::Timestamp};
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
 
-use crate::quota::{
-    Doubt, Limits, Usage,
-    accountant::{Shared, concerns},
-    census::usage_cache::UsageCache,
-    replenish::state::QuotaState,
-};
+use super::state::QuotaState;
 use crate::{
     cache::{Change, Changes},
     connection::Connection,
+    controller::Key,
+    quota::{
+        census::{KeysByNamespace, Observer, UsageChange},
+        evaluators::Evaluator,
+        values::{Limits, Usage},
+    },
 };
 
 /// How far an API server's clock may be ahead of ours, beyond the lead that its replies show.
 const CLOCK_SKEW: Duration = Duration::from_secs(1);
 
-impl Shared {
-    fn take_quota(&self, change: &Change<ResourceQuota>) {
-        let (entry, now, mut all) = (change.entry(), Instant::now(), self.books.lock());
-        let limits = entry
-            .decode::<ResourceQuota>()
-            .ok()
-            .filter(|_| !change.is_removal())
-            .map(|quota| Limits::from(&quota));
-        let books = all.entry(entry.namespace().into()).or_default();
-        let before = books.remove(entry.name());
-        let keys = |limits: &Limits| limits.hard.keys().cloned().collect::<Vec<_>>();
-        if before.as_ref().map(|book| keys(&book.limits)) != limits.as_ref().map(keys) {
-            self.rearrange.notify_one();
+/// The quotas of one cluster. Each state has seen every version of its quota in order, or knows of
+/// the gap, and each change of a quota is followed by a recount of it.
+///
+/// Nothing else of ours is locked while `states` is held.
+pub(in crate::quota) struct QuotaTable {
+    connection: Connection,
+    /// By namespace, then by name. No namespace is empty.
+    states: Mutex<BTreeMap<String, BTreeMap<String, QuotaState>>>,
+    recounts: mpsc::UnboundedSender<Key>,
+    needs_changed: Arc<Notify>,
+}
+
+impl QuotaTable {
+    /// The quotas to recount are sent to `recounts`. `needs_changed` is told when a quota comes,
+    /// goes or changes its keys or scopes, and when keys get other evaluators.
+    pub fn new(
+        connection: Connection,
+        recounts: mpsc::UnboundedSender<Key>,
+        needs_changed: Arc<Notify>,
+    ) -> Self {
+        Self {
+            connection,
+            states: Mutex::default(),
+            recounts,
+            needs_changed,
         }
-        let book = match (before, limits) {
-            (_, None) => return drop(books.is_empty().then(|| all.remove(entry.namespace()))),
-            (Some(mut book), Some(limits)) => {
-                book.update(entry.clone(), limits, now);
-                book
-            }
-            (None, Some(limits)) => QuotaState::new(entry.clone(), limits, now),
-        };
-        self.recount(&book);
-        books.insert(entry.name().into(), book);
     }
 
-    /// Recounts the quotas for which a change of an object makes a difference.
-    fn take_object(&self, meter: &UsageCache, change: &Change) {
-        let (namespace, evaluator, now) = (
-            change.entry().namespace(),
-            &*meter.evaluator,
-            Timestamp::now(),
-        );
-        if !self
-            .books
-            .lock()
-            .get(namespace)
-            .is_some_and(|books| books.values().any(|book| concerns(book, evaluator)))
-        {
-            return;
-        }
-        let usages: Vec<_> = change
-            .entries()
-            .map(|entry| meter.charge(entry.clone(), now).usage.ok())
-            .collect();
-        change
-            .entries()
-            .take(usize::from(!matches!(change, Change::Added(_))))
-            .for_each(|past| meter.forget(past));
-        let mut books = self.books.lock();
-        for book in books
-            .get_mut(namespace)
-            .into_iter()
-            .flat_map(BTreeMap::values_mut)
-            .filter(|book| concerns(book, evaluator))
-        {
-            match (change, &usages[..]) {
-                (Change::Updated { .. }, [Some(old), Some(new)])
-                    if is_same_for(&book.limits, old, new) =>
-                {
-                    continue;
-                }
-                // An object that has been edited since may not have been charged what it uses now.
-                (Change::Added(entry), [Some(usage)])
-                    if book.limits.covers(usage) && entry.generation() <= 1 =>
-                {
-                    if let Some(created) = self.earliest_creation(entry.created()) {
-                        book.ledgers.iter_mut().for_each(|(key, ledger)| {
-                            ledger.arrive(entry.uid(), created, usage.amount(key))
-                        });
-                    }
-                }
-                _ => {}
+    /// Keeps the table equal to a view of quotas.
+    pub async fn listen(self: Arc<Self>, mut changes: Changes<ResourceQuota>) {
+        let mut merged = 0;
+        while let Some(change) = changes.next().await {
+            // A merged change may hide a rise. The gap is noted first, so that no proposal sees the
+            // new version without it.
+            let merged_now = changes.merged();
+            if merged_now != merged {
+                merged = merged_now;
+                self.note_gap();
             }
-            self.recount(book);
+            self.apply(&change);
         }
+    }
+
+    /// The quotas of a namespace.
+    pub fn limits_in(&self, namespace: &str) -> Vec<Arc<Limits>> {
+        let states = self.states.lock();
+        let in_namespace = states.get(namespace).into_iter().flat_map(BTreeMap::values);
+        in_namespace.map(|state| state.limits().clone()).collect()
+    }
+
+    pub fn keys_by_namespace(&self) -> KeysByNamespace {
+        let mut keys = KeysByNamespace::new();
+        let states = self.states.lock();
+        for (namespace, in_namespace) in states.iter() {
+            let named = in_namespace
+                .values()
+                .flat_map(|state| state.limits().hard.keys());
+            keys.insert(namespace.clone(), named.cloned().collect());
+        }
+        keys
+    }
+
+    /// The namespaces whose quotas name one of an evaluator's keys.
+    pub fn namespaces_of(&self, evaluator: &dyn Evaluator) -> Vec<String> {
+        let states = self.states.lock();
+        states
+            .iter()
+            .filter(|(_, in_namespace)| {
+                in_namespace
+                    .values()
+                    .any(|state| counts_in(evaluator, state))
+            })
+            .map(|(namespace, _)| namespace.clone())
+            .collect()
+    }
+
+    /// How often this process has corrected a key of a quota.
+    pub fn replenishments(&self, quota: &Limits, key: &str) -> u64 {
+        self.with_state(quota, |state| state.replenishments(key))
+            .unwrap_or(0)
+    }
+
+    pub fn recount_all(&self) {
+        self.recount_where(|_| true);
+    }
+
+    /// Recounts the quotas that name such a key.
+    pub fn recount_keys(&self, is_affected: impl Fn(&str) -> bool) {
+        self.recount_where(|state| state.limits().hard.keys().any(|key| is_affected(key)));
+    }
+
+    /// Recounts the quotas that a view was not ready for.
+    pub fn recount_awaiting_views(&self) {
+        self.recount_where(|state| state.awaits_views);
+    }
+
+    /// The present version of a quota, for a count that starts now. Until that count says
+    /// otherwise the quota awaits views, so that one which syncs meanwhile is not missed.
+    pub(super) fn begin_count(&self, key: &Key) -> Option<Arc<Limits>> {
+        let mut states = self.states.lock();
+        let state = states.get_mut(&key.namespace)?.get_mut(&key.name)?;
+        state.awaits_views = true;
+        Some(state.limits().clone())
+    }
+
+    /// Runs `access` under the lock, on whatever version the quota has now. `None` if it is gone.
+    pub(super) fn with_state<T>(
+        &self,
+        quota: &Limits,
+        access: impl FnOnce(&mut QuotaState) -> T,
+    ) -> Option<T> {
+        let mut states = self.states.lock();
+        let state = states.get_mut(&quota.namespace)?.get_mut(&quota.name)?;
+        Some(access(state))
+    }
+
+    fn apply(&self, change: &Change<ResourceQuota>) {
+        let entry = change.entry();
+        if change.is_removal() {
+            return self.remove(entry.namespace(), entry.name());
+        }
+        let limits = match entry.decode::<ResourceQuota>() {
+            Ok(quota) => Limits::from(&quota),
+            Err(error) => {
+                tracing::warn!(%error, "leaving a quota alone");
+                return self.remove(entry.namespace(), entry.name());
+            }
+        };
+        let key = Key::from(entry);
+        let now = Instant::now();
+
+        let mut states = self.states.lock();
+        let in_namespace = states.entry(entry.namespace().into()).or_default();
+        if let Some(state) = in_namespace.get_mut(entry.name()) {
+            let before = state.limits();
+            if !before.hard.keys().eq(limits.hard.keys()) || before.scopes != limits.scopes {
+                self.needs_changed.notify_one();
+            }
+            state.update(entry.clone(), limits, now);
+        } else {
+            in_namespace.insert(
+                entry.name().into(),
+                QuotaState::new(entry.clone(), limits, now),
+            );
+            self.needs_changed.notify_one();
+        }
+        self.send(key);
+    }
+
+    fn remove(&self, namespace: &str, name: &str) {
+        let mut states = self.states.lock();
+        let Some(in_namespace) = states.get_mut(namespace) else {
+            return;
+        };
+        in_namespace.remove(name);
+        if in_namespace.is_empty() {
+            states.remove(namespace);
+        }
+        self.needs_changed.notify_one();
+    }
+
+    fn note_gap(&self) {
+        let now = Instant::now();
+        let mut states = self.states.lock();
+        for state in states.values_mut().flat_map(BTreeMap::values_mut) {
+            state.note_gap(now);
+        }
+    }
+
+    fn recount_where(&self, is_wanted: impl Fn(&QuotaState) -> bool) {
+        let states = self.states.lock();
+        for state in states.values().flat_map(BTreeMap::values) {
+            if is_wanted(state) {
+                self.recount(state.limits());
+            }
+        }
+    }
+
+    fn recount(&self, quota: &Limits) {
+        self.send(Key::new(&*quota.namespace, &*quota.name));
+    }
+
+    fn send(&self, key: Key) {
+        // It fails only when the controller is gone, and then nobody would count.
+        let _ = self.recounts.unbounded_send(key);
     }
 
     /// The earliest time on our clock at which an object with this creationTimestamp was created.
     fn earliest_creation(&self, created: Timestamp) -> Option<Instant> {
-        let (now, margin) = (
-            Instant::now(),
-            CLOCK_SKEW + self.cluster.connection().clock_lead(),
-        );
+        let now = Instant::now();
+        let latest_server_time = SystemTime::now() + CLOCK_SKEW + self.connection.clock_lead();
         // One that lies in the future shows a clock further ahead than allowed for, and earns no credit.
-        now.checked_sub(
-            (SystemTime::now() + margin)
-                .duration_since(created.into())
-                .ok()?,
-        )
+        let greatest_age = latest_server_time.duration_since(created.into()).ok()?;
+        now.checked_sub(greatest_age)
     }
 }
 
-fn is_same_for(limits: &Limits, old: &Usage, new: &Usage) -> bool {
-    match (limits.covers(old), limits.covers(new)) {
+impl Observer for QuotaTable {
+    fn wants(&self, namespace: &str, evaluator: &dyn Evaluator) -> bool {
+        let states = self.states.lock();
+        let mut in_namespace = states.get(namespace).into_iter().flat_map(BTreeMap::values);
+        in_namespace.any(|state| counts_in(evaluator, state))
+    }
+
+    /// Recounts the quotas for which a change of an object makes a difference.
+    fn usage_changed(&self, namespace: &str, evaluator: &dyn Evaluator, change: &UsageChange<'_>) {
+        let mut states = self.states.lock();
+        let in_namespace = states
+            .get_mut(namespace)
+            .into_iter()
+            .flat_map(BTreeMap::values_mut);
+        for state in in_namespace.filter(|state| counts_in(evaluator, state)) {
+            match change {
+                UsageChange::Updated {
+                    old: Some(old),
+                    new: Some(new),
+                } if is_same_for(state.limits(), old, new) => continue,
+                UsageChange::Added {
+                    object,
+                    usage: Some(usage),
+                } => {
+                    // An object that has been edited since may not have been charged what it uses now.
+                    if object.generation() <= 1
+                        && state.limits().covers(usage)
+                        && let Some(created) = self.earliest_creation(object.created())
+                    {
+                        state.note_created(object.uid(), created, usage);
+                    }
+                }
+                _ => {}
+            }
+            self.recount(state.limits());
+        }
+    }
+
+    fn keys_changed(&self, is_affected: &dyn Fn(&str) -> bool) {
+        self.recount_keys(is_affected);
+    }
+
+    fn evaluators_changed(&self) {
+        self.needs_changed.notify_one();
+    }
+}
+
+fn counts_in(evaluator: &dyn Evaluator, state: &QuotaState) -> bool {
+    state.limits().hard.keys().any(|key| evaluator.counts(key))
+}
+
+fn is_same_for(quota: &Limits, old: &Usage, new: &Usage) -> bool {
+    match (quota.covers(old), quota.covers(new)) {
         (true, true) => {
             old.changes_at == new.changes_at
                 && old.claim_link == new.claim_link
-                && limits.hard.keys().all(|key| old.agrees_on(new, key))
+                && quota.hard.keys().all(|key| old.agrees_on(new, key))
         }
-        (was, is) => was == is,
-    }
-}
-
-pub(in crate::quota) async fn keep_books(
-    shared: Weak<Shared>,
-    mut changes: Changes<ResourceQuota>,
-) {
-    let mut merged = 0;
-    while let Some((change, shared)) = changes.next().await.zip(shared.upgrade()) {
-        // A merged change may hide a rise.
-        if std::mem::replace(&mut merged, changes.merged()) != merged {
-            shared
-                .books
-                .lock()
-                .values_mut()
-                .flat_map(BTreeMap::values_mut)
-                .for_each(|book| book.gap = Some(Instant::now()));
-        }
-        shared.take_quota(&change);
-    }
-}
-
-/// A device class decides what the claims of every namespace count towards.
-pub(in crate::quota) async fn listen_to_device_classes(shared: Weak<Shared>, mut changes: Changes) {
-    while changes.next().await.is_some() {
-        let Some(shared) = shared.upgrade() else {
-            return;
-        };
-        let builtin = shared.registry().builtin;
-        shared.recount_where(|book| {
-            book.limits
-                .hard
-                .keys()
-                .any(|key| builtin.is_fed_by_claims(key))
-        });
-    }
-}
-
-/// The evaluators, and which keys may be corrected, go by the server's version.
-pub(in crate::quota) async fn listen_to_versions(shared: Weak<Shared>, connection: Connection) {
-    let mut changes = connection.probe_changes();
-    let mut known = (None, Some(Doubt::NoAnswer));
-    loop {
-        let (minor, doubt) = (connection.minor_version(), Doubt::about(&connection));
-        if (minor, doubt) != known {
-            known = (minor, doubt);
-            let Some(shared) = shared.upgrade() else {
-                return;
-            };
-            if let Some(doubt) = doubt.filter(|doubt| *doubt != Doubt::NoAnswer) {
-                tracing::warn!(
-                    cluster = shared.cluster.name(),
-                    "{doubt}; without an opt-in, only counts of objects are corrected"
-                );
-            }
-            shared.arrange();
-            shared.recount_where(|_| true);
-        }
-        if changes.next().await.is_none() {
-            return;
-        }
-    }
-}
-
-pub(in crate::quota) async fn listen(shared: Weak<Shared>, meter: Arc<UsageCache>) {
-    let mut changes = meter.view.changes();
-    while let Some((change, shared)) = changes.next().await.zip(shared.upgrade()) {
-        shared.take_object(&meter, &change);
+        (false, false) => true,
+        _ => false,
     }
 }

@@ -2,16 +2,31 @@
 
 use std::time::Duration;
 
-use crate::quota::{Doubt, Limits, evaluators::is_object_count};
-use crate::{cache::Reach, crds::Mode};
+use k8s_openapi::api::core::v1::ResourceQuota;
+use parking_lot::Mutex;
+
+use super::doubt::Doubt;
+use crate::{
+    cache::{Namespaces, Reach, Scope, View},
+    cluster::Cluster,
+    crds::Mode,
+    quota::{evaluators::is_object_count, values::Limits},
+};
 
 const MAX_GRACE: Duration = Duration::from_secs(86_400);
 
 /// Where quota is looked after, and how.
+///
+/// ```
+/// use std::time::Duration;
+/// use watchkeeper::{cache::Namespaces, quota::{Mode, Zone}};
+///
+/// let everywhere = Zone::new(Namespaces::all().into(), Mode::Replenish).grace(Duration::from_secs(10));
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Zone {
-    pub(in crate::quota) reach: Reach,
+    reach: Reach,
     mode: Mode,
     grace: Duration,
     replenish_on_newer_kubernetes: bool,
@@ -46,9 +61,91 @@ impl Zone {
     }
 }
 
+/// The zones of one cluster, and the quotas in them.
+///
+/// `quotas` follows the union of the zones. Both change under the lock of `followed`, and only the
+/// object cache's locks are taken while that is held.
+pub(in crate::quota) struct Zones {
+    cluster: Cluster,
+    quotas: View<ResourceQuota>,
+    followed: Mutex<Vec<FollowedZone>>,
+}
+
+struct FollowedZone {
+    zone: Zone,
+    /// A zone may select namespaces by label, and this view tells which those are.
+    quotas: View<ResourceQuota>,
+}
+
+impl Zones {
+    /// No zones, and so no watch.
+    pub fn new(cluster: &Cluster) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            quotas: cluster
+                .cache()
+                .follow(Scope::namespaces(Namespaces::none())),
+            followed: Mutex::default(),
+        }
+    }
+
+    /// Returns whether they differ from the previous ones.
+    pub fn set(&self, zones: Vec<Zone>) -> bool {
+        let resource = self.quotas.resource();
+        let follow = |zone: Zone| {
+            let scope = Scope::namespaces(zone.reach.namespaces_for(resource));
+            FollowedZone {
+                zone,
+                quotas: self.cluster.cache().follow(scope),
+            }
+        };
+        let mut followed = self.followed.lock();
+        if followed.iter().map(|followed| &followed.zone).eq(&zones) {
+            return false;
+        }
+        *followed = zones.into_iter().map(follow).collect();
+        self.quotas
+            .set_namespaces(union(&followed).namespaces_for(resource));
+        true
+    }
+
+    /// The quotas in all zones.
+    pub fn quotas(&self) -> &View<ResourceQuota> {
+        &self.quotas
+    }
+
+    /// What may be read for any zone.
+    pub fn reach(&self) -> Reach {
+        union(&self.followed.lock())
+    }
+
+    /// Every view whose status a reconcile depends on.
+    pub fn views(&self) -> Vec<View> {
+        let followed = self.followed.lock();
+        let views = followed.iter().map(|followed| &followed.quotas);
+        views.chain([&self.quotas]).map(View::cast).collect()
+    }
+
+    /// `None` outside every zone, and while the quotas of the namespace are not synced.
+    pub(super) fn terms(&self, namespace: &str) -> Option<Terms> {
+        let doubt = Doubt::about(self.cluster.connection());
+        let followed = self.followed.lock();
+        let here = followed.iter().filter(|followed| {
+            let status = followed.quotas.status_in(namespace);
+            status.is_some_and(|status| status.state.is_ready())
+        });
+        Terms::of(here.map(|followed| &followed.zone), doubt)
+    }
+}
+
+fn union(zones: &[FollowedZone]) -> Reach {
+    let reaches = zones.iter().map(|followed| followed.zone.reach.clone());
+    reaches.fold(Reach::default(), Reach::union)
+}
+
 /// What holds in one namespace, from the zones that it is in and the server's version.
 #[derive(Debug, Clone, Copy)]
-pub(in crate::quota) struct Terms {
+pub(super) struct Terms {
     pub mode: Mode,
     pub grace: Duration,
     /// Whether the server is known to count as we do, or the user has said so.

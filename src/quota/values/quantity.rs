@@ -1,7 +1,9 @@
-//! Kubernetes quantities, exactly.
+//! Kubernetes quantities, exactly. k8s-openapi's are only text, and a total has to equal the
+//! controller manager's to the last digit, in its rounding and its notation.
 
 use std::{
     cmp::Ordering,
+    collections::BTreeMap,
     fmt,
     hash::{Hash, Hasher},
     iter::Sum,
@@ -16,6 +18,9 @@ const MAX_TEXT_BYTES: usize = 256;
 /// From 10^-9 upward, in steps of a thousand.
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+
+/// Quantities by quota key, or by the name of a resource.
+pub(in crate::quota) type Amounts = BTreeMap<String, Quantity>;
 
 /// An amount such as `250m` or `1.5Gi`, exact to a billionth and up to about 10^29.
 ///
@@ -103,104 +108,135 @@ impl FromStr for Quantity {
         };
         let malformed = || error("not a quantity, such as 250m or 10Gi");
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-        let (number, suffix) = unsigned.split_at(
-            unsigned
-                .find(|c: char| !c.is_ascii_digit() && c != '.')
-                .unwrap_or(unsigned.len()),
-        );
+        let suffix_start = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.');
+        let (number, suffix) = unsigned.split_at(suffix_start.unwrap_or(unsigned.len()));
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if text.len() > MAX_TEXT_BYTES
-            || fraction.contains('.')
-            || whole.len() + fraction.len() == 0
-        {
+        let has_digits = !whole.is_empty() || !fraction.is_empty();
+        if text.len() > MAX_TEXT_BYTES || fraction.contains('.') || !has_digits {
             return Err(malformed());
         }
-        let position = |names: &[&str]| names.iter().position(|name| *name == suffix);
-        let (notation, tens, twos) = match (position(&DECIMAL), position(&BINARY)) {
-            (Some(step), _) => (Notation::Decimal, 3 * step as i64 - 9, 0),
-            (_, Some(step)) => (Notation::Binary, 0, 10 * step as u32),
-            _ => {
-                let exponent = suffix
-                    .strip_prefix(['e', 'E'])
-                    .and_then(|exponent| exponent.parse::<i32>().ok());
-                (
-                    Notation::Exponent,
-                    exponent.ok_or_else(malformed)?.into(),
-                    0,
-                )
-            }
-        };
-        let mut nanos = scale(
-            whole.bytes().chain(fraction.bytes()),
-            twos,
-            tens + 9 - fraction.len() as i64,
-        );
-        if notation == Notation::Binary {
+        let suffix = Suffix::parse(suffix).ok_or_else(malformed)?;
+
+        let digits = whole.bytes().chain(fraction.bytes());
+        let scaled = scale(digits, suffix.twos, suffix.tens + 9 - fraction.len() as i64);
+        let nanos = if suffix.notation == Notation::Binary {
             // Kubernetes caps these, and only these.
-            nanos = Some(nanos.unwrap_or(i128::MAX).min(i128::from(i64::MAX) * NANOS));
-        }
-        let nanos = nanos.ok_or_else(|| error("too large"))?;
+            let cap = i128::from(i64::MAX) * NANOS;
+            scaled.unwrap_or(cap).min(cap)
+        } else {
+            scaled.ok_or_else(|| error("too large"))?
+        };
         Ok(Self {
             nanos: if text.starts_with('-') { -nanos } else { nanos },
-            notation,
+            notation: suffix.notation,
+        })
+    }
+}
+
+/// What follows the number: a factor of 2^`twos` × 10^`tens`.
+struct Suffix {
+    notation: Notation,
+    twos: u32,
+    tens: i64,
+}
+
+impl Suffix {
+    fn parse(text: &str) -> Option<Self> {
+        let step_in = |names: &[&str]| names.iter().position(|name| *name == text);
+        if let Some(step) = step_in(&DECIMAL) {
+            return Some(Self {
+                notation: Notation::Decimal,
+                twos: 0,
+                tens: 3 * step as i64 - 9,
+            });
+        }
+        if let Some(step) = step_in(&BINARY) {
+            return Some(Self {
+                notation: Notation::Binary,
+                twos: 10 * step as u32,
+                tens: 0,
+            });
+        }
+        let exponent: i32 = text.strip_prefix(['e', 'E'])?.parse().ok()?;
+        Some(Self {
+            notation: Notation::Exponent,
+            twos: 0,
+            tens: exponent.into(),
         })
     }
 }
 
 /// `digits` × 2^`twos` × 10^`tens`, rounded up. It works on decimal digits, as they may be many.
 fn scale(digits: impl DoubleEndedIterator<Item = u8>, twos: u32, tens: i64) -> Option<i128> {
-    let (mut product, mut carry) = (Vec::with_capacity(32), 0u64);
+    // The low digits of `digits` × 2^`twos`, least first. The high ones end up in `carry`.
+    let mut product = Vec::with_capacity(32);
+    let mut carry = 0u64;
     for digit in digits.rev() {
         carry += u64::from(digit - b'0') << twos;
         product.push((carry % 10) as u8);
         carry /= 10;
     }
+
+    // A negative power of ten drops digits: first of `product`, then of `carry`.
     let dropped = usize::try_from(-tens).unwrap_or(0);
-    let (mut value, mut lost) = (
-        i128::from(carry),
-        product.iter().take(dropped).any(|digit| *digit != 0),
-    );
+    let mut is_inexact = product.iter().take(dropped).any(|digit| *digit != 0);
+    let mut value = i128::from(carry);
     for digit in product.iter().skip(dropped).rev() {
         value = value.checked_mul(10)?.checked_add((*digit).into())?;
     }
     for _ in 0..dropped.saturating_sub(product.len()).min(40) {
-        (value, lost) = (value / 10, lost || value % 10 != 0);
+        is_inexact |= value % 10 != 0;
+        value /= 10;
     }
-    let factor = if value == 0 {
-        0
-    } else {
-        10i128.checked_pow(u32::try_from(tens.max(0)).ok()?)?
-    };
-    value.checked_mul(factor)?.checked_add(lost.into())
+
+    if value != 0 {
+        let factor = 10i128.checked_pow(u32::try_from(tens.max(0)).ok()?)?;
+        value = value.checked_mul(factor)?;
+    }
+    value.checked_add(is_inexact.into())
+}
+
+/// Divides by `base` while that is exact and one of the `steps` is left. Returns the quotient, and
+/// how many steps were taken.
+fn reduce(mut value: i128, base: i128, steps: usize) -> (i128, usize) {
+    let mut step = 0;
+    while value % base == 0 && step + 1 < steps {
+        value /= base;
+        step += 1;
+    }
+    (value, step)
+}
+
+impl Quantity {
+    fn canonical_text(self) -> String {
+        if self.nanos == 0 {
+            return "0".into();
+        }
+        let fits_binary =
+            self.nanos % NANOS == 0 && self.nanos.unsigned_abs() >= 1024 * NANOS as u128;
+        match self.notation {
+            Notation::Binary if fits_binary => {
+                let (value, step) = reduce(self.nanos / NANOS, 1024, BINARY.len());
+                format!("{value}{}", BINARY[step])
+            }
+            Notation::Exponent => {
+                let (value, step) = reduce(self.nanos, 1000, usize::MAX);
+                match 3 * step as i32 - 9 {
+                    0 => value.to_string(),
+                    exponent => format!("{value}e{exponent}"),
+                }
+            }
+            Notation::Binary | Notation::Decimal => {
+                let (value, step) = reduce(self.nanos, 1000, DECIMAL.len());
+                format!("{value}{}", DECIMAL[step])
+            }
+        }
+    }
 }
 
 impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let reduce = |mut value: i128, base: i128, steps: usize| {
-            let mut step = 0;
-            while value % base == 0 && step + 1 < steps {
-                (value, step) = (value / base, step + 1);
-            }
-            (value, step)
-        };
-        let is_binary = self.notation == Notation::Binary
-            && self.nanos % NANOS == 0
-            && self.nanos.unsigned_abs() >= 1024 * NANOS as u128;
-        f.pad(&match self.notation {
-            _ if self.nanos == 0 => "0".into(),
-            _ if is_binary => {
-                let (value, step) = reduce(self.nanos / NANOS, 1024, BINARY.len());
-                format!("{value}{}", BINARY[step])
-            }
-            Notation::Exponent => match reduce(self.nanos, 1000, usize::MAX) {
-                (value, 3) => value.to_string(),
-                (value, step) => format!("{value}e{}", 3 * step as i32 - 9),
-            },
-            _ => {
-                let (value, step) = reduce(self.nanos, 1000, DECIMAL.len());
-                format!("{value}{}", DECIMAL[step])
-            }
-        })
+        f.pad(&self.canonical_text())
     }
 }
 
@@ -214,9 +250,10 @@ impl Add for Quantity {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
+        let first = if self.nanos == 0 { other } else { self };
         Self {
             nanos: self.nanos.saturating_add(other.nanos),
-            ..if self.nanos == 0 { other } else { self }
+            notation: first.notation,
         }
     }
 }
@@ -309,7 +346,7 @@ mod tests {
     }
 
     #[test]
-    fn nonsense_and_the_uncountable_are_errors() {
+    fn what_cannot_be_counted_with_is_an_error() {
         for text in [
             "",
             "Gi",
@@ -339,6 +376,10 @@ mod tests {
             quantity("8Ei") + quantity("1n") - quantity("8Ei"),
             quantity("1n")
         );
+    }
+
+    #[test]
+    fn the_ceiling_is_the_next_whole_number_upward() {
         assert_eq!(
             [
                 quantity("1001m").ceil(),

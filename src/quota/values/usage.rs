@@ -7,15 +7,24 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::quota::{
-    Quantity,
-    evaluators::extended::{ClaimLink, DeviceClasses},
+use super::{
+    device_classes::DeviceClasses,
+    quantity::{Amounts, Quantity},
 };
 
 /// What one object uses, by quota key. The default is nothing.
+///
+/// ```
+/// use watchkeeper::quota::Usage;
+///
+/// let mut usage = Usage::default();
+/// usage.add("example.com/replicas", 3);
+/// usage.add_distinct("example.com/images", "nginx");
+/// assert_eq!(usage.amount("example.com/replicas"), 3.into());
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Usage {
-    amounts: BTreeMap<String, Quantity>,
+    pub(in crate::quota) amounts: Amounts,
     distinct: BTreeMap<String, BTreeSet<String>>,
     /// The quota scopes that apply to the object's kind, each with the values that the object has.
     pub(in crate::quota) scopes: BTreeMap<&'static str, Vec<String>>,
@@ -23,6 +32,15 @@ pub struct Usage {
     pub(in crate::quota) claim_link: Option<Box<ClaimLink>>,
     /// Set in a claim's share of an extended key, which counts only for some quotas.
     pub(in crate::quota) device_classes: Option<Arc<DeviceClasses>>,
+}
+
+/// What an object says about the claim that the scheduler has made for a pod's extended resources.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(in crate::quota) enum ClaimLink {
+    /// A pod's status names it.
+    Names { claim: String },
+    /// A claim says that it is this one.
+    MadeFor { pod: String, uid: String },
 }
 
 impl Usage {
@@ -65,6 +83,17 @@ impl Usage {
 }
 
 /// The usage of one key, added up.
+///
+/// ```
+/// use watchkeeper::quota::{Total, Usage};
+///
+/// let mut usage = Usage::default();
+/// usage.add_distinct("example.com/images", "nginx");
+/// let mut total = Total::default();
+/// total.add(&usage, "example.com/images");
+/// total.add(&usage, "example.com/images");
+/// assert_eq!(total.quantity(), 1.into());
+/// ```
 #[derive(Debug, Clone, Default)]
 pub struct Total<'a> {
     amount: Quantity,

@@ -12,7 +12,7 @@ use crate::{
     BoxError,
     controller::{self, Runtime, listen},
     operator::{
-        admission::{self, Address, Registration, Reserver},
+        admission::{Address, Registration, Webhook},
         read_api,
         state::OperatorState,
     },
@@ -81,26 +81,18 @@ impl Listeners {
                 Some(url) => Address::Url(url.to_string()),
                 None => Address::Service,
             };
-            let reserver = Arc::new(Reserver::new(state.clone(), &arguments.name, namespace));
-            let routes = admission::routes(state.clone(), reserver.clone(), identity.clone());
-            listeners.serve(
-                socket,
-                &identity,
-                arguments.webhook_client_ca.as_deref(),
-                routes,
-            )?;
-            let registration = Arc::new(Registration {
-                instance: arguments.name.clone(),
-                namespace: namespace.into(),
+            let webhook = Webhook::new(
+                state.clone(),
+                identity.clone(),
+                &arguments.name,
+                namespace,
                 address,
-                identity,
-                outcome: Ok(Vec::new()).into(),
-            });
-            runtime.add(reserver.tidier()?)?;
-            listeners.registration = Some(registration.clone());
-            listeners
-                .upkeep
-                .spawn(registration.run(state.clone(), reserver));
+            );
+            let client_ca = arguments.webhook_client_ca.as_deref();
+            listeners.serve(socket, &identity, client_ca, webhook.routes())?;
+            runtime.add(webhook.tidier()?)?;
+            listeners.registration = Some(webhook.registration());
+            listeners.upkeep.spawn(webhook.run());
         }
         Ok(listeners)
     }

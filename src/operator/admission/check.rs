@@ -1,0 +1,188 @@
+//! From one admission request to its decision: find the rules and quotas, measure, reserve.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::{
+    measure::measure,
+    review::{Request, decode},
+    scale,
+};
+use crate::{
+    cache::{self, Query},
+    connection::ResourceName,
+    operator::{
+        Enforcement,
+        rules::Rule,
+        state::{NotStarted, OperatorState},
+    },
+    quota::{
+        Limits, Usage,
+        enforce::{self, Account, ChargeRequest, DEADLINE, Decision, Reserver, Write},
+    },
+};
+
+/// Why a write could not be checked. The writer is shown this text.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Read(#[from] cache::Error),
+    #[error(transparent)]
+    Starting(#[from] NotStarted),
+    #[error(transparent)]
+    Object(#[from] serde_json::Error),
+    #[error(transparent)]
+    Scale(#[from] scale::Error),
+    #[error(transparent)]
+    Reserve(#[from] Arc<enforce::Error>),
+    #[error("it took too long")]
+    TooSlow,
+}
+
+/// The check of one request.
+struct Check<'a> {
+    state: &'a OperatorState,
+    reserver: &'a Arc<Reserver>,
+    request: &'a Request,
+    resource: ResourceName,
+    namespace: &'a str,
+    /// How a failure counts: as under the strictest rule that may apply, for all that is known so far.
+    on_failure: Enforcement,
+}
+
+pub(super) async fn decide(
+    state: &OperatorState,
+    reserver: &Arc<Reserver>,
+    request: &Request,
+) -> Decision {
+    let mut check = Check {
+        state,
+        reserver,
+        request,
+        resource: ResourceName::new(&request.resource.group, &request.resource.resource),
+        namespace: request.namespace.as_deref().unwrap_or_default(),
+        on_failure: Enforcement::Deny,
+    };
+    let outcome = timeout(DEADLINE, check.run()).await;
+    match outcome.unwrap_or(Err(Error::TooSlow)) {
+        Ok(decision) => decision,
+        Err(cause) => {
+            let mut decision = Decision::default();
+            decision.add_objection(check.on_failure, format!("cannot check quota: {cause}"));
+            decision
+        }
+    }
+}
+
+impl Check<'_> {
+    async fn run(&mut self) -> Result<Decision, Error> {
+        let compiled = self.state.rules()?;
+        let mut rules: Vec<&Arc<Rule>> = compiled.enforcing().collect();
+        rules.retain(|rule| rule.resource == self.resource);
+        self.on_failure = strictest(&rules);
+        let quotas = self.quotas().await?;
+        rules.retain(|rule| {
+            quotas
+                .iter()
+                .any(|quota| quota.hard.contains_key(&rule.key))
+        });
+        self.on_failure = strictest(&rules);
+        if rules.is_empty() {
+            return Ok(Decision::default());
+        }
+
+        let mut old = decode(self.request.old_object.as_ref())?;
+        let mut new = decode(self.request.object.as_ref())?;
+        // A Scale has the UID and the resourceVersion of its object, as the write found it.
+        let write = self.write(&old, &new);
+        if self.request.sub_resource.as_deref() == Some("scale") {
+            match self.scaled(&old, &new).await? {
+                Some(objects) => (old, new) = objects,
+                None => return Ok(Decision::default()),
+            }
+        }
+
+        let mut decision = Decision::default();
+        let measurements = measure(&rules, &old, new, &mut decision);
+        let request = ChargeRequest::new(write, &measurements, quotas);
+        if decision.refusal.is_none() && !request.is_free() {
+            let account = Account::Namespace(self.namespace.into());
+            let reserved = self.reserver.reserve(account, request).await?;
+            decision.refusal = reserved.refusal;
+            decision.warnings.extend(reserved.warnings);
+        }
+        Ok(decision)
+    }
+
+    /// The quotas of the namespace that a rule's key can count in: those without scopes.
+    async fn quotas(&self) -> Result<Vec<Limits>, Error> {
+        let view = self.state.local.accountant.quotas();
+        let query = Query::namespace(self.namespace);
+        let entries = match view.entries(&query) {
+            Ok(entries) => entries,
+            Err(cache::Error::NotSynced { .. } | cache::Error::Stale { .. }) => {
+                view.live().read(&query).await?
+            }
+            Err(cache::Error::NotFollowed { .. }) => {
+                // A FollowSet that has not been applied yet may still cover this namespace.
+                self.state.check_started()?;
+                Vec::new()
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let mut quotas = Vec::new();
+        for entry in entries {
+            let quota = Limits::from(&*entry.object()?);
+            if quota.covers(&Usage::default()) {
+                quotas.push(quota);
+            }
+        }
+        Ok(quotas)
+    }
+
+    fn write(&self, old: &Value, new: &Value) -> Write {
+        let object = if old.is_null() { new } else { old };
+        let replaced_version = old["metadata"]["resourceVersion"].as_str();
+        Write {
+            resource: self.resource.clone(),
+            uid: object["metadata"]["uid"]
+                .as_str()
+                .unwrap_or_default()
+                .into(),
+            replaces: replaced_version
+                .and_then(|version| version.parse().ok())
+                .unwrap_or(0),
+            dry_run: self.request.dry_run,
+        }
+    }
+
+    /// The whole object before and after a change of its Scale. `None` if that cannot be read and
+    /// the replicas do not grow, which is let through.
+    async fn scaled(&self, old: &Value, new: &Value) -> Result<Option<(Value, Value)>, Error> {
+        let cluster = &self.state.local.cluster;
+        let replicas = scale::replicas(new);
+        match scale::before_and_after(
+            cluster,
+            &self.resource,
+            self.namespace,
+            &self.request.name,
+            replicas,
+        )
+        .await
+        {
+            Ok(objects) => Ok(Some(objects)),
+            Err(_) if replicas <= scale::replicas(old) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn strictest(rules: &[&Arc<Rule>]) -> Enforcement {
+    rules
+        .iter()
+        .map(|rule| rule.enforcement)
+        .max()
+        .unwrap_or_default()
+}

@@ -1,0 +1,129 @@
+//! What the rules make of one write. Nothing here does I/O.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{
+    operator::rules::Rule,
+    quota::{
+        Usage,
+        enforce::{Decision, Measurement},
+    },
+};
+
+/// Measures a write from `old`, which is null for a create, to `new`. What is wrong with the object
+/// itself is added to `decision`.
+pub(super) fn measure(
+    rules: &[&Arc<Rule>],
+    old: &Value,
+    mut new: Value,
+    decision: &mut Decision,
+) -> Vec<Measurement> {
+    // What comes from the status is reported and never denied.
+    if let Some(fields) = new.as_object_mut() {
+        match old.get("status") {
+            Some(status) => fields.insert("status".into(), status.clone()),
+            None => fields.remove("status"),
+        };
+    }
+    let mut measurements = Vec::new();
+    for rule in rules {
+        let before = if old.is_null() {
+            Ok(Usage::default())
+        } else {
+            rule.usage_of(old)
+        };
+        match rule.usage_of(&new) {
+            Ok(after) => measurements.push(Measurement {
+                key: rule.key.clone(),
+                enforcement: rule.enforcement,
+                // An object that could not be evaluated is in no total, so all that it uses is new.
+                before: before.unwrap_or_default(),
+                after,
+            }),
+            Err(cause) => {
+                let is_nothing_new = before.as_ref().err() == Some(&cause);
+                if !is_nothing_new && !rule.blames_status(&cause) {
+                    let message = format!("cannot tell the usage of {}: {cause}", rule.key);
+                    decision.add_objection(rule.enforcement, message);
+                }
+            }
+        }
+    }
+    measurements
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The amounts before and after, or the refusal.
+    fn outcome(sum: &str, old: Value, new: Value) -> String {
+        let spec =
+            json!({"key": "x.io/k", "resource": "things.x.io", "enforcement": "Deny", "sum": sum});
+        let rule = Arc::new(Rule::compile(&serde_json::from_value(spec).unwrap()).unwrap());
+        let mut decision = Decision::default();
+        let measured = measure(&[&rule], &old, new, &mut decision);
+        match (decision.refusal, measured.first()) {
+            (Some(refusal), _) => refusal,
+            (None, Some(found)) => format!(
+                "{} to {}",
+                found.before.amount("x.io/k"),
+                found.after.amount("x.io/k")
+            ),
+            (None, None) => "not measured".into(),
+        }
+    }
+
+    #[test]
+    fn a_create_starts_from_nothing() {
+        assert_eq!(
+            outcome("object.spec", Value::Null, json!({"spec": 2})),
+            "0 to 2"
+        );
+    }
+
+    #[test]
+    fn a_change_of_the_status_is_not_charged() {
+        assert_eq!(
+            outcome(
+                "object.status.n",
+                json!({"status": {"n": 1}}),
+                json!({"status": {"n": 5}})
+            ),
+            "1 to 1"
+        );
+        assert_eq!(
+            outcome("object.status.n", Value::Null, json!({"status": {"n": 5}})),
+            "not measured"
+        );
+    }
+
+    #[test]
+    fn a_value_that_becomes_bad_is_refused() {
+        let refusal = outcome("object.spec", json!({"spec": 1}), json!({"spec": -1}));
+        assert!(
+            refusal.starts_with("cannot tell the usage of x.io/k: "),
+            "{refusal}"
+        );
+    }
+
+    #[test]
+    fn a_value_that_was_as_bad_before_passes() {
+        assert_eq!(
+            outcome("object.spec", json!({"spec": -1}), json!({"spec": -1})),
+            "not measured"
+        );
+    }
+
+    #[test]
+    fn a_value_that_is_mended_is_charged_in_full() {
+        assert_eq!(
+            outcome("object.spec", json!({"spec": -1}), json!({"spec": 3})),
+            "0 to 3"
+        );
+    }
+}

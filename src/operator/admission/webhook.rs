@@ -1,0 +1,129 @@
+//! The webhook of one replica: its route, and what runs beside that.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    body::to_bytes,
+    extract::{Path, Request, State},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use futures::StreamExt;
+use tokio::time::timeout;
+
+use super::{
+    check::decide,
+    configuration::{Address, Installation},
+    registration::Registration,
+    review,
+};
+use crate::{
+    cache::InvalidScope,
+    controller::Runnable,
+    operator::{rules::Rule, state::OperatorState},
+    quota::enforce::{DEADLINE, Reserver, Settings},
+    server::tls::Identity,
+};
+
+/// Two objects of the 3 MiB that the API server takes, and their envelope.
+const MAX_REVIEW_BYTES: usize = 8 << 20;
+
+/// Clones share everything.
+#[derive(Clone)]
+pub(in crate::operator) struct Webhook {
+    state: Arc<OperatorState>,
+    identity: Arc<Identity>,
+    reserver: Arc<Reserver>,
+    registration: Arc<Registration>,
+}
+
+impl Webhook {
+    /// `instance` is the name that all replicas share, and `namespace` their own.
+    pub fn new(
+        state: Arc<OperatorState>,
+        identity: Arc<Identity>,
+        instance: &str,
+        namespace: &str,
+        address: Address,
+    ) -> Self {
+        let rules_of = state.clone();
+        let reserver = state.local.accountant.reserver(Settings {
+            instance: instance.into(),
+            namespace: namespace.into(),
+            check_evaluators: Box::new(move || {
+                rules_of.rules()?;
+                Ok(())
+            }),
+        });
+        let installation = Installation {
+            instance: instance.into(),
+            namespace: namespace.into(),
+            address,
+        };
+        let registration = Registration::new(state.clone(), identity.clone(), installation);
+        Self {
+            state,
+            identity,
+            reserver: reserver.into(),
+            registration: registration.into(),
+        }
+    }
+
+    pub fn routes(&self) -> Router {
+        Router::new()
+            .route("/validate/{token}", post(validate))
+            .with_state(self.clone())
+    }
+
+    /// The controller that settles reservations in quiet namespaces.
+    pub fn tidier(&self) -> Result<Runnable, InvalidScope> {
+        self.reserver.tidier()
+    }
+
+    pub fn registration(&self) -> Arc<Registration> {
+        self.registration.clone()
+    }
+
+    /// Keeps the registration and the reserver up with the rules, until it is dropped.
+    pub async fn run(self) {
+        tokio::join!(self.registration.run(), self.tell_reserver_of_rules());
+    }
+
+    async fn tell_reserver_of_rules(&self) {
+        let mut changes = self.state.rule_changes();
+        loop {
+            if let Ok(rules) = self.state.rules() {
+                let evaluators: Vec<_> = rules.enforcing().map(Rule::evaluator).collect();
+                self.reserver.set_enforced(&evaluators);
+            }
+            if changes.next().await.is_none() {
+                return;
+            }
+        }
+    }
+}
+
+async fn validate(
+    State(webhook): State<Webhook>,
+    Path(token): Path<String>,
+    request: Request,
+) -> Response {
+    if !webhook.identity.accepts(&token) {
+        return StatusCode::NOT_FOUND.into_response();
+    }
+    let reading = timeout(DEADLINE, to_bytes(request.into_body(), MAX_REVIEW_BYTES));
+    let Some(body) = reading.await.ok().and_then(Result::ok) else {
+        let reason = "the review is larger than 8 MiB, or came too slowly";
+        return (StatusCode::PAYLOAD_TOO_LARGE, reason).into_response();
+    };
+    let Some(request) = review::parse(&body) else {
+        return (StatusCode::BAD_REQUEST, "not an AdmissionReview").into_response();
+    };
+    let decision = decide(&webhook.state, &webhook.reserver, &request).await;
+    match serde_json::to_string(&review::answer(&request, decision)) {
+        Ok(reply) => ([(header::CONTENT_TYPE, "application/json")], reply).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}

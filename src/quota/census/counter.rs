@@ -1,0 +1,274 @@
+//! Counts from the cache, and follows just the resources that the keys in use are counted from.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    observer::Observer,
+    totals::{Census, Count},
+    usage_cache::UsageCache,
+};
+use crate::{
+    cache::{self, Changes, Namespaces, Query, Reach, Scope, View},
+    cluster::Cluster,
+    connection::ResourceName,
+    quota::{
+        evaluators::{Builtin, Charge, Evaluator, EvaluatorId, Registry, cache_mode},
+        values::DeviceClasses,
+    },
+};
+
+/// For each namespace, the keys that its quotas name.
+pub(in crate::quota) type KeysByNamespace = BTreeMap<String, BTreeSet<String>>;
+
+/// Owns the evaluators of one cluster, and the views that they count from.
+///
+/// After [`follow`](Self::follow) there is a usage cache for exactly the added evaluators and those
+/// of the keys that it was given. Until then, a new key or evaluator is unknown.
+///
+/// No two of its locks are ever held together. The object cache's locks come after them.
+pub(in crate::quota) struct Counter {
+    cluster: Cluster,
+    observer: Arc<dyn Observer>,
+    evaluators: Mutex<Evaluators>,
+    caches: Mutex<HashMap<EvaluatorId, Running>>,
+    /// Followed while a quota names a key that they bear on.
+    device_classes: Mutex<Option<FollowedClasses>>,
+}
+
+struct Evaluators {
+    /// The version of Kubernetes that the built-in ones are for.
+    minor: u32,
+    registry: Registry,
+}
+
+struct Running {
+    cache: Arc<UsageCache>,
+    _listener: AbortOnDropHandle<()>,
+}
+
+struct FollowedClasses {
+    view: View,
+    _listener: AbortOnDropHandle<()>,
+}
+
+impl Counter {
+    /// One that follows nothing yet.
+    pub fn new(cluster: &Cluster, observer: Arc<dyn Observer>) -> Self {
+        let minor = server_minor(cluster);
+        Self {
+            cluster: cluster.clone(),
+            observer,
+            evaluators: Mutex::new(Evaluators {
+                minor,
+                registry: Registry::builtin(minor),
+            }),
+            caches: Mutex::default(),
+            device_classes: Mutex::default(),
+        }
+    }
+
+    /// The evaluators for the version that the server has now.
+    pub fn registry(&self) -> Registry {
+        let minor = server_minor(&self.cluster);
+        let mut evaluators = self.evaluators.lock();
+        if evaluators.minor != minor {
+            let mut registry = Registry::builtin(minor);
+            registry.added = std::mem::take(&mut evaluators.registry.added);
+            *evaluators = Evaluators { minor, registry };
+            self.observer.evaluators_changed();
+        }
+        evaluators.registry.clone()
+    }
+
+    /// Replaces the evaluators beside the built-in ones, and returns the previous ones.
+    pub fn replace_added(&self, added: Vec<Arc<dyn Evaluator>>) -> Vec<Arc<dyn Evaluator>> {
+        let mut evaluators = self.evaluators.lock();
+        std::mem::replace(&mut evaluators.registry.added, added)
+    }
+
+    /// What the cache says that these keys count in a namespace.
+    pub fn census<'a>(&self, namespace: &str, keys: impl IntoIterator<Item = &'a str>) -> Census {
+        Census::take(
+            &self.registry(),
+            keys,
+            |evaluator| self.count(evaluator, namespace),
+            || self.read_device_classes(),
+        )
+    }
+
+    /// The objects in these namespaces that an evaluator fails on.
+    pub fn unreadable(&self, evaluator: &Arc<dyn Evaluator>, namespaces: &[String]) -> Vec<Charge> {
+        let mut unreadable = Vec::new();
+        for namespace in namespaces {
+            // Why a whole namespace cannot be read shows in the status of the view.
+            if let Ok(charges) = self.count(evaluator, namespace) {
+                unreadable.extend(
+                    charges
+                        .iter()
+                        .filter(|charge| charge.usage.is_err())
+                        .cloned(),
+                );
+            }
+        }
+        unreadable
+    }
+
+    pub fn view(&self, evaluator: &Arc<dyn Evaluator>) -> Option<View> {
+        Some(self.cache_of(evaluator)?.view.clone())
+    }
+
+    /// Every view that a census may read.
+    pub fn views(&self) -> Vec<View> {
+        let mut views = Vec::from_iter(self.device_classes_view());
+        let caches = self.caches.lock();
+        views.extend(caches.values().map(|running| running.cache.view.clone()));
+        views
+    }
+
+    /// Follows what these keys are counted from as far as `reach` allows, and nothing else. The
+    /// caller has to keep two calls from overlapping, or the one with the older keys could win.
+    pub fn follow(&self, keys: &KeysByNamespace, reach: &Reach) {
+        let registry = self.registry();
+        let all_keys: BTreeSet<&String> = keys.values().flatten().collect();
+        let needed: HashMap<EvaluatorId, Arc<dyn Evaluator>> = all_keys
+            .iter()
+            .flat_map(|key| registry.for_key(key))
+            .chain(registry.added.iter().cloned())
+            .map(|evaluator| (EvaluatorId::of(&evaluator), evaluator))
+            .collect();
+
+        // New views come before old ones go, so that a watch which both share is not restarted.
+        let mut caches = self.caches.lock();
+        for (id, evaluator) in &needed {
+            let running = caches.entry(*id).or_insert_with(|| self.start(evaluator));
+            set_namespaces(&running.cache, keys, reach);
+        }
+        caches.retain(|id, _| needed.contains_key(id));
+        drop(caches);
+
+        if all_keys
+            .iter()
+            .any(|key| registry.builtin.is_fed_by_claims(key))
+        {
+            self.follow_device_classes(&registry, reach);
+        } else {
+            // Even a view of no namespace would report a server that does not serve them.
+            *self.device_classes.lock() = None;
+        }
+    }
+
+    fn follow_device_classes(&self, registry: &Registry, reach: &Reach) {
+        let resource = DeviceClasses::resource();
+        // They are in no namespace, so any reach at all lets them be followed.
+        let namespaces = if reach.namespaces_for(&resource).is_none() {
+            Namespaces::none()
+        } else {
+            Namespaces::all()
+        };
+        let mut followed = self.device_classes.lock();
+        let followed = followed.get_or_insert_with(|| {
+            let view = self
+                .cluster
+                .cache()
+                .follow_resource(resource, Scope::namespaces(Namespaces::none()));
+            let listener = listen_to_device_classes(
+                view.changes(),
+                registry.builtin.clone(),
+                self.observer.clone(),
+            );
+            FollowedClasses {
+                view,
+                _listener: AbortOnDropHandle::new(tokio::spawn(listener)),
+            }
+        });
+        followed.view.set_namespaces(namespaces);
+    }
+
+    fn device_classes_view(&self) -> Option<View> {
+        let followed = self.device_classes.lock();
+        Some(followed.as_ref()?.view.clone())
+    }
+
+    fn read_device_classes(&self) -> Result<Arc<DeviceClasses>, cache::Error> {
+        let view = self
+            .device_classes_view()
+            .ok_or_else(|| starting(DeviceClasses::resource()))?;
+        DeviceClasses::decode(&view.entries(&Query::all())?)
+    }
+
+    fn start(&self, evaluator: &Arc<dyn Evaluator>) -> Running {
+        let scope = Scope::namespaces(Namespaces::none()).mode(cache_mode(&**evaluator));
+        let view = self
+            .cluster
+            .cache()
+            .follow_resource(evaluator.resource(), scope);
+        let cache = Arc::new(UsageCache::new(evaluator.clone(), view));
+        let listener = tokio::spawn(cache.clone().listen(self.observer.clone()));
+        Running {
+            cache,
+            _listener: AbortOnDropHandle::new(listener),
+        }
+    }
+
+    fn count(&self, evaluator: &Arc<dyn Evaluator>, namespace: &str) -> Count {
+        match self.cache_of(evaluator) {
+            Some(cache) => cache.count(namespace),
+            None => Err(starting(evaluator.resource())),
+        }
+    }
+
+    fn cache_of(&self, evaluator: &Arc<dyn Evaluator>) -> Option<Arc<UsageCache>> {
+        let caches = self.caches.lock();
+        Some(caches.get(&EvaluatorId::of(evaluator))?.cache.clone())
+    }
+}
+
+/// The error for a resource that is not followed yet.
+fn starting(resource: ResourceName) -> cache::Error {
+    cache::Error::NotSynced {
+        resource,
+        cause: "starting".into(),
+    }
+}
+
+/// A device class decides what the claims of every namespace count towards.
+async fn listen_to_device_classes(
+    mut changes: Changes,
+    builtin: Builtin,
+    observer: Arc<dyn Observer>,
+) {
+    while changes.next().await.is_some() {
+        observer.keys_changed(&|key| builtin.is_fed_by_claims(key));
+    }
+}
+
+/// A server that does not tell its version is counted as the newest is.
+fn server_minor(cluster: &Cluster) -> u32 {
+    cluster
+        .connection()
+        .minor_version()
+        .unwrap_or(Registry::NEWEST_MINOR)
+}
+
+fn set_namespaces(cache: &UsageCache, keys: &KeysByNamespace, reach: &Reach) {
+    let counted_in: BTreeSet<&str> = keys
+        .iter()
+        .filter(|(_, keys)| keys.iter().any(|key| cache.evaluator.counts(key)))
+        .map(|(namespace, _)| namespace.as_str())
+        .collect();
+    let resource = cache.evaluator.resource();
+    let mut namespaces = reach.namespaces_for(&resource);
+    // One quota on Secrets is no reason to watch them everywhere.
+    if resource.is_secrets() {
+        namespaces = namespaces.among(counted_in.iter().copied());
+    }
+    cache.view.set_namespaces(namespaces);
+    cache.retain_namespaces(|namespace| counted_in.contains(namespace));
+}

@@ -1,0 +1,281 @@
+//! The decision on a batch of requests of one account. Nothing here does I/O.
+
+use super::{
+    decision::Decision, request::ChargeRequest, reservations::Reservations, snapshot::UsageSnapshot,
+};
+
+/// Drops the reservations whose write is counted, or never will be.
+pub(super) fn settle(
+    reservations: &mut Reservations,
+    snapshot: &UsageSnapshot,
+    is_deleted: impl Fn(&str) -> bool,
+) {
+    for open in std::mem::take(&mut reservations.open) {
+        if let Some(version) = snapshot.shows_whole(&open) {
+            // Another replica's cache may not show it yet, and must not be counted from until it does.
+            reservations.raise_watermark(open.resource, version);
+        } else if !is_deleted(&open.uid) && !snapshot.proves_lost(&open) {
+            reservations.open.push(open);
+        }
+    }
+}
+
+/// Judges a request against what is stored and reserved, and reserves it if it is admitted.
+pub(super) fn admit(
+    reservations: &mut Reservations,
+    snapshot: &UsageSnapshot,
+    request: &ChargeRequest,
+) -> Decision {
+    let decision =
+        request.judge(|quota, key| snapshot.used(quota, key, &reservations.open, request));
+    if decision.refusal.is_none() && !request.dry_run {
+        reservations.add(request.reservation.clone());
+    }
+    decision
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use k8s_openapi::{
+        api::core::v1::ConfigMap,
+        jiff::{SignedDuration, Timestamp},
+    };
+
+    use super::*;
+    use crate::{
+        BoxError,
+        cache::{self, Entry},
+        connection::ResourceName,
+        crds::Enforcement,
+        quota::{
+            Census, Evaluator, Registry, Usage,
+            enforce::request::{Measurement, Write},
+            tests::{charge, limits},
+        },
+    };
+
+    const KEY: &str = "x.io/k";
+
+    /// Each letter is a distinct value.
+    fn usage(letters: &str) -> Usage {
+        let mut usage = Usage::default();
+        for letter in letters.chars() {
+            usage.add_distinct(KEY, letter);
+        }
+        usage
+    }
+
+    /// Counts the letters of the label `has`. It has a size, so that each has its own address.
+    struct Letters(&'static str);
+
+    impl Evaluator for Letters {
+        fn resource(&self) -> ResourceName {
+            ResourceName::of::<ConfigMap>()
+        }
+
+        fn counts(&self, key: &str) -> bool {
+            key == self.0
+        }
+
+        fn usage(&self, object: &Entry, _: Timestamp) -> Result<Usage, BoxError> {
+            Ok(usage(object.label("has").unwrap()))
+        }
+    }
+
+    /// An object's UID, resourceVersion and letters.
+    type Stored = (&'static str, u64, &'static str);
+
+    /// A snapshot in which each evaluator has seen these objects, or with `None` could not read any.
+    fn snapshot(
+        seen: &[Option<&[Stored]>],
+        reservations: &Reservations,
+        read_live_at: Option<Timestamp>,
+    ) -> UsageSnapshot {
+        let add = |registry: Registry, _| registry.with(Arc::new(Letters(KEY)));
+        let registry = seen.iter().fold(Registry::builtin(34), add);
+        let mut seen = seen.iter();
+        let count = |evaluator: &Arc<dyn Evaluator>| {
+            let resource = evaluator.resource();
+            let objects = seen
+                .next()
+                .unwrap()
+                .ok_or(cache::Error::Uncached { resource })?;
+            let charge = |(uid, version, has): &Stored| {
+                let yaml = format!(
+                    "metadata: {{name: {uid}, resourceVersion: '{version}', labels: {{has: {has}}}}}"
+                );
+                charge::<ConfigMap>(&**evaluator, &yaml)
+            };
+            Ok(objects.iter().map(charge).collect())
+        };
+        let census = Census::take(&registry, [KEY], count, || Ok(Arc::default()));
+        UsageSnapshot::new(census, read_live_at, &registry, &[KEY], &reservations.open)
+    }
+
+    /// A write against a limit of two letters.
+    fn request(uid: &str, replaces: u64, before: &str, after: &str) -> ChargeRequest {
+        let write = Write {
+            resource: ResourceName::of::<ConfigMap>(),
+            uid: uid.into(),
+            replaces,
+            dry_run: false,
+        };
+        let measurement = Measurement {
+            key: KEY.into(),
+            enforcement: Enforcement::Deny,
+            before: usage(before),
+            after: usage(after),
+        };
+        ChargeRequest::new(
+            write,
+            &[measurement],
+            vec![limits("spec: {hard: {x.io/k: '2'}}")],
+        )
+    }
+
+    fn reserved(request: ChargeRequest) -> Reservations {
+        let mut reservations = Reservations::default();
+        reservations.add(request.reservation);
+        reservations
+    }
+
+    fn admitted<const N: usize>(
+        stored: &[Stored],
+        mut reservations: Reservations,
+        requests: [ChargeRequest; N],
+    ) -> [bool; N] {
+        let snapshot = snapshot(&[Some(stored)], &reservations, None);
+        requests.map(|request| {
+            admit(&mut reservations, &snapshot, &request)
+                .refusal
+                .is_none()
+        })
+    }
+
+    /// What is left of a reservation of `u` after version 5, if the server was read at this age of it.
+    fn settled(seen: &[Option<&[Stored]>], read_live_after: Option<i64>) -> Reservations {
+        let mut reservations = reserved(request("u", 5, "", "a"));
+        let made = reservations.open[0].made;
+        let read_live_at = read_live_after.map(|age| made + SignedDuration::from_secs(age));
+        let snapshot = snapshot(seen, &reservations, read_live_at);
+        settle(&mut reservations, &snapshot, |_| false);
+        reservations
+    }
+
+    #[test]
+    fn each_request_of_a_batch_finds_those_that_were_admitted_before_it() {
+        let requests = [
+            request("u", 0, "", "bc"),
+            request("v", 0, "", "d"),
+            request("w", 0, "", "e"),
+        ];
+        assert_eq!(
+            admitted(&[("s", 1, "a")], Reservations::default(), requests),
+            [false, true, false]
+        );
+    }
+
+    #[test]
+    fn a_dry_run_reserves_nothing() {
+        let mut dry_run = request("u", 0, "", "ab");
+        dry_run.dry_run = true;
+        let requests = [dry_run, request("v", 0, "", "cd")];
+        assert_eq!(
+            admitted(&[], Reservations::default(), requests),
+            [true, true]
+        );
+    }
+
+    #[test]
+    fn a_retry_is_not_held_against_its_own_reservation() {
+        let first = reserved(request("u", 0, "", "ab"));
+        assert_eq!(admitted(&[], first, [request("u", 0, "", "cd")]), [true]);
+    }
+
+    #[test]
+    fn a_reservation_that_the_count_shows_is_not_added_to_it() {
+        let lost_race = reserved(request("u", 5, "a", "ab"));
+        assert_eq!(
+            admitted(&[("u", 6, "a")], lost_race, [request("v", 0, "", "c")]),
+            [true]
+        );
+    }
+
+    #[test]
+    fn a_swap_frees_only_a_value_that_its_object_alone_holds() {
+        let passes = |stored: &[Stored]| {
+            admitted(stored, Reservations::default(), [request("u", 1, "a", "c")])[0]
+        };
+        assert!(passes(&[("u", 1, "a"), ("v", 1, "b")]));
+        assert!(!passes(&[("u", 1, "a"), ("v", 1, "ab")]));
+        assert!(!passes(&[("v", 1, "bd")]));
+    }
+
+    #[test]
+    fn a_swap_does_not_free_a_value_that_is_reserved_for_another() {
+        let other = reserved(request("w", 0, "", "a"));
+        assert_eq!(
+            admitted(
+                &[("u", 1, "a"), ("v", 1, "b")],
+                other,
+                [request("u", 1, "a", "c")]
+            ),
+            [false]
+        );
+    }
+
+    #[test]
+    fn a_value_that_a_swap_in_flight_gives_up_cannot_be_taken_up() {
+        let requests = [request("u", 1, "a", "c"), request("w", 0, "", "a")];
+        let stored = [("u", 1, "a"), ("v", 1, "b")];
+        assert_eq!(
+            admitted(&stored, Reservations::default(), requests),
+            [true, false]
+        );
+    }
+
+    #[test]
+    fn a_write_that_every_evaluator_has_seen_leaves_the_oldest_version_as_a_watermark() {
+        let left = settled(&[Some(&[("u", 7, "a")]), Some(&[("u", 6, "a")])], None);
+        assert_eq!(left.open, []);
+        assert_eq!(left.watermarks, [("configmaps".into(), 6)].into());
+    }
+
+    #[test]
+    fn a_write_that_one_evaluator_has_not_seen_stays_reserved() {
+        for behind in [&[("u", 5, "z")][..], &[]] {
+            assert_eq!(
+                settled(&[Some(&[("u", 6, "a")]), Some(behind)], None)
+                    .open
+                    .len(),
+                1
+            );
+        }
+    }
+
+    #[test]
+    fn a_write_is_lost_only_if_the_server_was_read_after_its_time() {
+        let open = [None, Some(39), Some(40)].map(|age| settled(&[Some(&[])], age).open.len());
+        assert_eq!(open, [1, 1, 0]);
+    }
+
+    #[test]
+    fn a_read_that_failed_proves_no_write_lost() {
+        assert_eq!(settled(&[None], Some(40)).open.len(), 1);
+    }
+
+    #[test]
+    fn a_reservation_of_a_key_that_nothing_counts_any_more_expires() {
+        assert_eq!(settled(&[], Some(40)).open, []);
+    }
+
+    #[test]
+    fn the_reservation_of_a_deleted_object_ends() {
+        let mut reservations = reserved(request("u", 0, "", "a"));
+        let snapshot = snapshot(&[Some(&[])], &reservations, None);
+        settle(&mut reservations, &snapshot, |uid| uid == "u");
+        assert_eq!(reservations.open, []);
+    }
+}

@@ -1,0 +1,34 @@
+//! Admits writes against limits that Kubernetes does not enforce, exactly, from any number of replicas.
+//!
+//! A write that is admitted is not stored yet, so no count shows it. The [`Reserver`] therefore
+//! keeps a *reservation* for it until a count does, or until it can no longer land. The
+//! reservations of one [`Account`] are in one record, which replicas change by compare-and-swap.
+//!
+//! | file | holds |
+//! | --- | --- |
+//! | `request.rs` | what one write asks for, and whether it fits |
+//! | `reservations.rs`, `records.rs` | the stored format, and the ConfigMaps that hold it |
+//! | `snapshot.rs` | what an account holds, and which reserved writes that includes |
+//! | `batch.rs` | one decision: settle what is over, then judge each request |
+//! | `reserver.rs` | the queue of each account, and the I/O around a decision |
+//! | `deletes.rs`, `tidier.rs` | what ends reservations that no later write would |
+
+mod account;
+mod batch;
+mod decision;
+mod deletes;
+mod error;
+mod records;
+mod request;
+mod reservations;
+mod reserver;
+mod snapshot;
+mod tidier;
+
+pub(crate) use self::{
+    account::Account,
+    decision::Decision,
+    error::Error,
+    request::{ChargeRequest, Measurement, Write},
+    reserver::{DEADLINE, Reserver, Settings},
+};

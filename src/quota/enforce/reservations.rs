@@ -1,0 +1,215 @@
+//! The stored record of writes that were admitted and may not have reached every cache yet.
+//!
+//! Replicas of two releases share it during an upgrade, so format 1 stays as it is, byte for byte.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::quota::values::Quantity;
+
+const VERSION: u32 = 1;
+/// A write ends within 34 s of its start. The rest allows for the clocks of two replicas.
+const LIFE: SignedDuration = SignedDuration::from_secs(40);
+
+/// The reservations of one account. No two of them compete.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Reservations {
+    version: u32,
+    pub written: Timestamp,
+    pub open: Vec<Reservation>,
+    /// By resource: the resourceVersion that a cache has to have reached to show every object
+    /// whose reservation is no longer here.
+    pub watermarks: BTreeMap<String, u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Reservation {
+    pub resource: String,
+    pub uid: String,
+    /// The resourceVersion that the write replaces, or 0 for a create. Once the object has a later
+    /// one, this write has either landed or lost.
+    pub after: u64,
+    pub made: Timestamp,
+    /// By key.
+    pub charges: BTreeMap<String, Increase>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Increase {
+    pub amount: Quantity,
+    /// Distinct values that the object did not have.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub added: BTreeSet<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FormatError {
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("it has format {0}, and this release knows only {VERSION}")]
+    OtherVersion(u32),
+}
+
+impl Reservation {
+    /// Until when the write can still land. It is not positive once that is over.
+    pub fn time_left(&self, now: Timestamp) -> SignedDuration {
+        LIFE - now.duration_since(self.made)
+    }
+
+    pub fn is_expired(&self, now: Timestamp) -> bool {
+        !self.time_left(now).is_positive()
+    }
+
+    /// Whether at most one of the two writes can land.
+    pub fn competes_with(&self, other: &Self) -> bool {
+        self.uid == other.uid && self.after == other.after
+    }
+}
+
+impl Default for Reservations {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            written: Timestamp::UNIX_EPOCH,
+            open: Vec::new(),
+            watermarks: BTreeMap::new(),
+        }
+    }
+}
+
+impl Reservations {
+    pub fn parse(text: &str) -> Result<Self, FormatError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let Versioned { version } = serde_json::from_str(text)?;
+        if version != VERSION {
+            return Err(FormatError::OtherVersion(version));
+        }
+        Ok(serde_json::from_str(text)?)
+    }
+
+    /// Adds a reservation. With a competing one it holds the larger of each charge.
+    pub fn add(&mut self, new: Reservation) {
+        let Some(known) = self.open.iter_mut().find(|known| known.competes_with(&new)) else {
+            self.open.push(new);
+            return;
+        };
+        known.made = new.made;
+        for (key, increase) in new.charges {
+            let held = known.charges.entry(key).or_default();
+            held.amount = held.amount.max(increase.amount);
+            held.added.extend(increase.added);
+        }
+    }
+
+    /// Notes that a reservation was dropped because a count showed its object in this version.
+    pub fn raise_watermark(&mut self, resource: String, version: u64) {
+        let watermark = self.watermarks.entry(resource).or_default();
+        *watermark = version.max(*watermark);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMAT_1: &str = r#"{"version":1,"written":"2026-01-01T00:00:01Z","open":[{"resource":"buckets.example.com","uid":"u","after":7,"made":"2026-01-01T00:00:00Z","charges":{"example.com/k":{"amount":"5Gi","added":["a"]}}}],"watermarks":{"buckets.example.com":6}}"#;
+
+    fn stored() -> Reservations {
+        Reservations::parse(FORMAT_1).unwrap()
+    }
+
+    /// The stored reservation, with some of its text replaced.
+    fn variant(replacements: &[(&str, &str)]) -> Reservation {
+        let replace = |text: String, (from, to): &(&str, &str)| text.replace(from, to);
+        let text = replacements.iter().fold(FORMAT_1.into(), replace);
+        Reservations::parse(&text).unwrap().open.remove(0)
+    }
+
+    #[test]
+    fn format_1_opens_whole() {
+        assert_eq!(serde_json::to_string(&stored()).unwrap(), FORMAT_1);
+    }
+
+    #[test]
+    fn a_new_record_has_format_1() {
+        assert_eq!(
+            serde_json::to_string(&Reservations::default()).unwrap(),
+            r#"{"version":1,"written":"1970-01-01T00:00:00Z","open":[],"watermarks":{}}"#
+        );
+    }
+
+    #[test]
+    fn an_increase_without_distinct_values_leaves_their_field_out() {
+        let text = FORMAT_1.replace(r#","added":["a"]"#, "");
+        assert_eq!(
+            serde_json::to_string(&Reservations::parse(&text).unwrap()).unwrap(),
+            text
+        );
+    }
+
+    #[test]
+    fn a_later_format_is_refused() {
+        let error = Reservations::parse(r#"{"version":2}"#).unwrap_err();
+        assert!(error.to_string().contains("format 2"));
+    }
+
+    #[test]
+    fn a_damaged_record_is_not_taken_for_an_empty_one() {
+        assert!(Reservations::parse("").is_err());
+        assert!(Reservations::parse(r#"{"version":1}"#).is_err());
+    }
+
+    #[test]
+    fn a_reservation_expires_after_40_s() {
+        let reservation = variant(&[]);
+        let is_expired =
+            |millis| reservation.is_expired(reservation.made + SignedDuration::from_millis(millis));
+        assert_eq!(
+            [-50_000, 39_999, 40_000, 40_001].map(is_expired),
+            [false, false, true, true]
+        );
+    }
+
+    #[test]
+    fn a_retried_write_is_reserved_once() {
+        let mut reservations = stored();
+        reservations.add(variant(&[]));
+        assert_eq!(reservations, stored());
+    }
+
+    #[test]
+    fn a_write_of_another_object_or_version_is_reserved_apart() {
+        for change in [
+            (r#""uid":"u""#, r#""uid":"v""#),
+            (r#""after":7"#, r#""after":8"#),
+        ] {
+            let mut reservations = stored();
+            reservations.add(variant(&[change]));
+            assert_eq!(reservations.open, [variant(&[]), variant(&[change])]);
+        }
+    }
+
+    #[test]
+    fn competing_writes_hold_the_larger_of_each_charge_from_the_later_time() {
+        let later = ("00:00:00Z", "00:00:09Z");
+        for (amount, larger) in [("1Gi", "5Gi"), ("9Gi", "9Gi")] {
+            let mut reservations = stored();
+            reservations.add(variant(&[later, ("5Gi", amount), (r#"["a"]"#, r#"["b"]"#)]));
+            let expected = variant(&[later, ("5Gi", larger), (r#"["a"]"#, r#"["a","b"]"#)]);
+            assert_eq!(reservations.open, [expected]);
+        }
+    }
+
+    #[test]
+    fn a_watermark_never_falls() {
+        let mut reservations = stored();
+        reservations.raise_watermark("buckets.example.com".into(), 9);
+        reservations.raise_watermark("buckets.example.com".into(), 8);
+        assert_eq!(reservations.watermarks["buckets.example.com"], 9);
+    }
+}

@@ -1,0 +1,214 @@
+//! What an account holds, and which reserved writes that already includes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::timeout;
+
+use super::{
+    account::Account,
+    request::{ChargeRequest, Used},
+    reservations::{Reservation, Reservations},
+};
+use crate::{
+    cache::Cache,
+    quota::{
+        census::{Census, Counter},
+        evaluators::Registry,
+        values::{Limits, Unknown},
+    },
+};
+
+/// A cache that is further behind a watermark than this is passed over for a live read.
+const CATCH_UP: Duration = Duration::from_secs(1);
+
+/// A count that is no older than the record which it was taken for: every write whose reservation
+/// that record has dropped is in it.
+pub(super) struct UsageSnapshot {
+    census: Census,
+    /// When the read began, if it was from the server.
+    read_live_at: Option<Timestamp>,
+    keys: BTreeMap<String, Sightings>,
+}
+
+/// Who has counted one key, and what they saw of the reserved objects.
+#[derive(Default)]
+struct Sightings {
+    /// By resource: how many evaluators count there. Each has read the objects at its own moment.
+    evaluators: BTreeMap<String, usize>,
+    /// By UID: the resourceVersion that each of those evaluators saw.
+    versions: BTreeMap<String, Vec<u64>>,
+}
+
+impl UsageSnapshot {
+    /// Counts from the cache if that has reached the watermarks, and else from the server.
+    pub async fn take(
+        counter: &Counter,
+        cache: &Cache,
+        account: &Account,
+        reservations: &Reservations,
+        keys: &[&str],
+    ) -> Self {
+        let Account::Namespace(namespace) = account;
+        let began = Timestamp::now();
+        let registry = counter.registry();
+        // Only the server can tell that a write never landed.
+        let has_expired = reservations.open.iter().any(|open| open.is_expired(began));
+        if !has_expired && catches_up(counter, &registry, namespace, reservations, keys).await {
+            let census = counter.census(namespace, keys.iter().copied());
+            // The server would know no more about a key that nothing counts.
+            let is_answered =
+                |key: &&str| census.charges(key).is_ok() || registry.for_key(key).is_empty();
+            if keys.iter().all(is_answered) {
+                return Self::new(census, None, &registry, keys, &reservations.open);
+            }
+        }
+        let census = Census::live(cache, &registry, namespace, keys).await;
+        Self::new(census, Some(began), &registry, keys, &reservations.open)
+    }
+
+    pub fn new(
+        census: Census,
+        read_live_at: Option<Timestamp>,
+        registry: &Registry,
+        keys: &[&str],
+        open: &[Reservation],
+    ) -> Self {
+        let reserved: BTreeSet<&str> = open.iter().map(|open| &*open.uid).collect();
+        let mut by_key = BTreeMap::new();
+        for key in keys {
+            let mut sightings = Sightings::default();
+            for evaluator in registry.for_key(key) {
+                *sightings
+                    .evaluators
+                    .entry(evaluator.resource().to_string())
+                    .or_default() += 1;
+            }
+            // A key that is unknown has seen no object, so its reservations stay.
+            for charge in census.charges(key).into_iter().flatten() {
+                let uid = charge.object.uid();
+                if reserved.contains(uid) {
+                    let versions = sightings.versions.entry(uid.into()).or_default();
+                    versions.push(charge.object.resource_version());
+                }
+            }
+            by_key.insert(key.to_string(), sightings);
+        }
+        Self {
+            census,
+            read_live_at,
+            keys: by_key,
+        }
+    }
+
+    /// The version in which the counts of all its keys include a write, if they do.
+    pub fn shows_whole(&self, open: &Reservation) -> Option<u64> {
+        // `None` is the least, so one key that does not show it is enough.
+        open.charges.keys().map(|key| self.shows(open, key)).min()?
+    }
+
+    /// Whether a write that is not shown never will be: the server was read after its time was up.
+    pub fn proves_lost(&self, open: &Reservation) -> bool {
+        let is_known =
+            |key: &String| self.census.charges(key).is_ok() || self.evaluators_of(open, key) == 0;
+        self.read_live_at.is_some_and(|at| open.is_expired(at)) && open.charges.keys().all(is_known)
+    }
+
+    /// What a request finds of a key: what is stored, and what others have reserved beyond that.
+    pub fn used<'a>(
+        &'a self,
+        quota: &Limits,
+        key: &str,
+        open: &'a [Reservation],
+        request: &ChargeRequest,
+    ) -> Result<Used<'a>, Unknown> {
+        let mut total = self.census.total(quota, key)?;
+        let mut dropped: BTreeSet<&str> = request.dropped(key).collect();
+        let mut is_in_flux = false;
+        for other in open {
+            if other.competes_with(&request.reservation) || self.shows(other, key).is_some() {
+                continue;
+            }
+            if let Some(increase) = other.charges.get(key) {
+                total.add_parts(increase.amount, increase.added.iter().map(String::as_str));
+                dropped.retain(|value| !increase.added.contains(*value));
+                is_in_flux |= !increase.added.is_empty();
+            }
+        }
+        let freed = self.held_only_by(&request.reservation.uid, key, &dropped)?;
+        Ok(Used {
+            total,
+            freed: (freed as i64).into(),
+            is_in_flux,
+        })
+    }
+
+    /// The version in which a key's count includes a write: every evaluator has seen past it.
+    fn shows(&self, open: &Reservation, key: &str) -> Option<u64> {
+        let versions = self.keys.get(key)?.versions.get(&open.uid)?;
+        let oldest = *versions.iter().min()?;
+        let is_seen_by_all = versions.len() == self.evaluators_of(open, key);
+        if is_seen_by_all && oldest > open.after {
+            Some(oldest)
+        } else {
+            None
+        }
+    }
+
+    /// How many evaluators count the reserved object's resource towards a key.
+    fn evaluators_of(&self, open: &Reservation, key: &str) -> usize {
+        let sightings = self.keys.get(key);
+        let count = sightings.and_then(|sightings| sightings.evaluators.get(&open.resource));
+        count.copied().unwrap_or(0)
+    }
+
+    /// How many of these distinct values are counted for this object, and for no other.
+    fn held_only_by(
+        &self,
+        uid: &str,
+        key: &str,
+        values: &BTreeSet<&str>,
+    ) -> Result<usize, Unknown> {
+        if values.is_empty() {
+            return Ok(0);
+        }
+        let mut own = BTreeSet::new();
+        let mut others = BTreeSet::new();
+        for charge in self.census.charges(key)? {
+            let Ok(usage) = &charge.usage else { continue };
+            let holder = if charge.object.uid() == uid {
+                &mut own
+            } else {
+                &mut others
+            };
+            holder.extend(usage.distinct(key).filter(|value| values.contains(value)));
+        }
+        Ok(own.difference(&others).count())
+    }
+}
+
+/// Whether the view of every evaluator of these keys reaches its watermark in good time.
+async fn catches_up(
+    counter: &Counter,
+    registry: &Registry,
+    namespace: &str,
+    reservations: &Reservations,
+    keys: &[&str],
+) -> bool {
+    for key in keys {
+        for evaluator in registry.for_key(key) {
+            if let Some(watermark) = reservations.watermarks.get(evaluator.resource().as_str())
+                && let Some(view) = counter.view(&evaluator)
+                && timeout(CATCH_UP, view.reached(namespace, *watermark))
+                    .await
+                    .is_err()
+            {
+                return false;
+            }
+        }
+    }
+    true
+}

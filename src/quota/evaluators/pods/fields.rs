@@ -1,0 +1,78 @@
+//! The fields of a pod that quota is counted by.
+//!
+//! These structs are our own, as k8s-openapi's version lacks fields that newer servers count by.
+
+use k8s_openapi::api::core::v1::Affinity;
+use serde::Deserialize;
+
+use crate::quota::values::Amounts;
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(super) struct Pod {
+    pub metadata: Metadata,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub deletion_timestamp: Option<String>,
+    pub deletion_grace_period_seconds: Option<i64>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub resources: Resources,
+    pub overhead: Amounts,
+    pub active_deadline_seconds: Option<i64>,
+    pub priority_class_name: String,
+    pub affinity: Affinity,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Status {
+    pub phase: String,
+    pub qos_class: String,
+    pub conditions: Vec<Condition>,
+    pub container_statuses: Vec<Container>,
+    pub init_container_statuses: Vec<Container>,
+    pub extended_resource_claim_status: Option<ExtendedResourceClaimStatus>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(super) struct Condition {
+    pub r#type: String,
+    pub reason: String,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ExtendedResourceClaimStatus {
+    pub resource_claim_name: String,
+}
+
+/// A container, or its status.
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    pub name: String,
+    pub restart_policy: String,
+    /// In a status, what the container runs with.
+    pub resources: Option<Resources>,
+    /// The requests that the kubelet has set aside.
+    pub allocated_resources: Amounts,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(super) struct Resources {
+    pub requests: Amounts,
+    pub limits: Amounts,
+}
