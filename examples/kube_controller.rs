@@ -43,8 +43,7 @@ fn error_policy(_: Arc<ConfigMap>, _: &kube::Error, _: Arc<Client>) -> Action {
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let kubeconfig = std::env::args_os().nth(1).map(std::path::PathBuf::from);
-    let cluster = Cluster::connect(Credentials::kubeconfig(kubeconfig.as_deref(), None)).await?;
+    let cluster = Cluster::connect(Credentials::infer()).await?;
     let mirrored = Selector::from(Expression::Exists("example.com/mirror".into()));
     let maps = cluster
         .cache()
