@@ -21,7 +21,9 @@ const FLUSH_BYTES: usize = 32 * 1024;
 ///     });
 /// }
 /// ```
-pub struct Exposition<'a>(Target<'a>);
+pub struct Exposition<'a> {
+    target: Target<'a>,
+}
 
 enum Target<'a> {
     Text(TextStream<'a>),
@@ -32,21 +34,26 @@ enum Target<'a> {
 impl<'a> Exposition<'a> {
     /// Writes to `sink`, in pieces and finally when dropped. A scraper that has gone is no error.
     pub fn new(sink: &'a mut dyn Write) -> Self {
-        Self(Target::Text(TextStream {
+        let text = TextStream {
             sink,
             buffer: Vec::new(),
             family: String::new(),
-        }))
+        };
+        Self {
+            target: Target::Text(text),
+        }
     }
 
     /// Builds what a registry gathers.
     pub(super) fn gathering(families: &'a mut Vec<MetricFamily>) -> Self {
-        Self(Target::Families(families))
+        Self {
+            target: Target::Families(families),
+        }
     }
 
     /// Starts a family of gauges. Each family may be started once in a scrape.
     pub fn gauge(&mut self, name: &str, help: &str) {
-        match &mut self.0 {
+        match &mut self.target {
             Target::Text(text) => text.start_family(name, "gauge", help),
             Target::Families(families) => families.push(family(name, MetricType::GAUGE, help)),
         }
@@ -54,7 +61,7 @@ impl<'a> Exposition<'a> {
 
     /// Starts a family of counters.
     pub fn counter(&mut self, name: &str, help: &str) {
-        match &mut self.0 {
+        match &mut self.target {
             Target::Text(text) => text.start_family(name, "counter", help),
             Target::Families(families) => families.push(family(name, MetricType::COUNTER, help)),
         }
@@ -62,7 +69,7 @@ impl<'a> Exposition<'a> {
 
     /// Adds a series to the family that was started last. Label values may be any text.
     pub fn sample(&mut self, labels: &[(&str, &str)], value: impl fmt::Display) {
-        match &mut self.0 {
+        match &mut self.target {
             Target::Text(text) => text.sample(labels, value),
             Target::Families(families) => match (families.last_mut(), value.to_string().parse()) {
                 (Some(family), Ok(value)) => add_metric(family, labels, value),
@@ -74,7 +81,7 @@ impl<'a> Exposition<'a> {
 
 impl Drop for Exposition<'_> {
     fn drop(&mut self) {
-        if let Target::Text(text) = &mut self.0 {
+        if let Target::Text(text) = &mut self.target {
             text.flush();
         }
     }
