@@ -8,29 +8,34 @@ use kube::{Error, client::AuthError};
 /// Use it for logs and statuses. Some of kube's own messages quote a credential plugin's output or a
 /// proxy's password, and this leaves both out.
 pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |&error| error.source());
-    let known =
-        causes
-            .clone()
-            .find_map(|cause| match (cause.downcast_ref(), cause.downcast_ref()) {
-                (Some(Error::Api(status)), _) => Some(&*status.message),
-                (
-                    Some(
-                        Error::ProxyProtocolUnsupported { .. }
-                        | Error::ProxyProtocolDisabled { .. },
-                    ),
-                    _,
-                ) => Some("the proxy's protocol is not supported"),
-                (_, Some(AuthError::AuthExecRun { .. })) => Some("the credential plugin failed"),
-                (_, Some(AuthError::AuthExecParse(_))) => {
-                    Some("the credential plugin's output does not parse")
-                }
-                _ => None,
-            });
-    known
-        .map(String::from)
-        .or_else(|| causes.last().map(ToString::to_string))
-        .unwrap_or_default()
+    let mut cause = error;
+    loop {
+        if let Some(text) = safe_text(cause) {
+            return text.into();
+        }
+        match cause.source() {
+            Some(source) => cause = source,
+            None => return cause.to_string(),
+        }
+    }
+}
+
+/// What to say in place of one of kube's errors and its sources.
+fn safe_text<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a str> {
+    if let Some(error) = error.downcast_ref::<Error>() {
+        return match error {
+            Error::Api(status) => Some(&status.message),
+            Error::ProxyProtocolUnsupported { .. } | Error::ProxyProtocolDisabled { .. } => {
+                Some("the proxy's protocol is not supported")
+            }
+            _ => None,
+        };
+    }
+    match error.downcast_ref::<AuthError>()? {
+        AuthError::AuthExecRun { .. } => Some("the credential plugin failed"),
+        AuthError::AuthExecParse(_) => Some("the credential plugin's output does not parse"),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -51,8 +51,9 @@ impl StoreKey {
 /// 4. the policy
 /// 5. any one of: a store's `discovery`, a change queue, the recently decoded
 ///
-/// `packer` is held with no other. Records are packed before `state` is locked, so that readers
-/// wait only for the insert. A user's index function runs under `state`.
+/// `packer` and the list of live views' stores are held with no other. Records are packed before
+/// `state` is locked, so that readers wait only for the insert. A user's index function runs
+/// under `state`.
 pub(crate) struct Store {
     pub key: StoreKey,
     pub context: Arc<Context>,

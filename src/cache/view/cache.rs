@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -44,7 +44,9 @@ struct Inner {
     /// Each has a subscriber. It is held while one joins or leaves, so that none joins a store that
     /// is closing. [`Store`] has the order of all locks.
     stores: Mutex<Vec<Arc<Store>>>,
-    /// Told after the status or the scope of any of their subscribers has changed, or one has left.
+    /// The stores of live views. They are here only to hear of a new policy, and of the cache's end.
+    detached: Mutex<Vec<Weak<Store>>>,
+    /// Told after the status or the scope of any subscriber in `stores` has changed, or one has left.
     any_status_changed: watch::Sender<()>,
 }
 
@@ -78,6 +80,7 @@ impl Cache {
         Self(Arc::new(Inner {
             context: Context::new(connection, patience).into(),
             stores: Mutex::default(),
+            detached: Mutex::default(),
             any_status_changed: watch::Sender::new(()),
         }))
     }
@@ -91,7 +94,7 @@ impl Cache {
     pub fn set_policy(&self, policy: Policy) {
         let before = std::mem::replace(&mut *self.0.context.policy.write(), policy.clone());
         if before != policy {
-            for store in self.stores() {
+            for store in self.stores_with_detached() {
                 store.reconfigure(|_| ());
             }
         }
@@ -208,7 +211,7 @@ impl Cache {
     pub(crate) async fn abandon(&self, cause: &str) {
         self.0.context.abandoned.get_or_init(|| cause.into());
         self.stop().await;
-        for store in self.stores() {
+        for store in self.stores_with_detached() {
             store.close();
             store.reconfigure(|state| {
                 state.clear(Exit::Unfollowed);
@@ -232,6 +235,12 @@ impl Cache {
 
     fn stores(&self) -> Vec<Arc<Store>> {
         self.0.stores.lock().clone()
+    }
+
+    fn stores_with_detached(&self) -> Vec<Arc<Store>> {
+        let mut stores = self.stores();
+        stores.extend(self.0.detached.lock().iter().filter_map(Weak::upgrade));
+        stores
     }
 
     fn new_store(&self, key: StoreKey) -> Arc<Store> {
@@ -276,8 +285,8 @@ impl Cache {
         self.0.any_status_changed.send_replace(());
     }
 
-    /// An empty store for one live view, of which the cache knows nothing. So making and dropping
-    /// such a view takes no shared lock, and wakes nobody.
+    /// An empty store for one live view, which no other view joins. So making and dropping such a
+    /// view locks no shared store, and wakes nobody.
     pub(super) fn detached_store(
         &self,
         key: StoreKey,
@@ -285,6 +294,11 @@ impl Cache {
     ) -> (Arc<Store>, SubscriberId) {
         let known = self.connection().discovery().known_resource(&key.resource);
         let store = Store::new(key, self.0.context.clone(), None);
+        {
+            let mut detached = self.0.detached.lock();
+            detached.retain(|store| store.strong_count() > 0);
+            detached.push(Arc::downgrade(&store));
+        }
         let id = store.reconfigure(|state| {
             if let Some(served) = known {
                 state.served = Ok(served);
@@ -340,5 +354,19 @@ pub(super) async fn until_none_behind(
 impl std::fmt::Debug for Cache {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_map().entries(self.stats()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cache::Scope;
+
+    #[tokio::test]
+    async fn a_live_view_of_an_abandoned_cache_is_invalid() {
+        let cache = Cache::new(Connection::offline());
+        let view = cache.live_resource("pods".parse().unwrap(), Scope::all());
+        cache.abandon("removed").await;
+        assert_eq!(view.status().state, State::Invalid);
     }
 }

@@ -6,8 +6,8 @@ use super::View;
 use crate::{
     cache::{
         Entry, Error, FieldSelector, LabelSelector, Query, Status,
-        codec::Packer,
-        record::{Format, Record},
+        codec::{Packer, RawObject},
+        record::{Format, Record, Shape},
         scope::Detail,
         watch::{Backoff, Failure, Listed, Source},
     },
@@ -31,7 +31,9 @@ impl<K> View<K> {
         let found = if self.is_narrowed() {
             // A get would ignore the selectors.
             source.fields = source.fields.and("metadata.name", name);
-            list(&source).await.map(|mut records| records.pop())
+            list(&source, Packer::plain)
+                .await
+                .map(|mut records| records.pop())
         } else {
             get(&source, name).await
         };
@@ -51,7 +53,9 @@ impl<K> View<K> {
             if source.labels.is_empty() {
                 source.labels = query.labels.clone();
             }
-            records.extend(list(&source).await.map_err(|error| self.failed(&error))?);
+            // A list may be long, so its records are packed.
+            let listed = list(&source, Packer::pack).await;
+            records.extend(listed.map_err(|error| self.failed(&error))?);
         }
         let coverage = self
             .handle
@@ -84,8 +88,9 @@ impl<K> View<K> {
         };
         let mut backoff = Backoff::default();
         loop {
-            match list(&source).await.map_err(|error| Failure::of(&error)) {
-                Ok(records) => return !records.iter().any(|record| record.uid() == entry.uid()),
+            let listed = lists_uid(&source, entry.uid()).await;
+            match listed.map_err(|error| Failure::of(&error)) {
+                Ok(is_there) => return !is_there,
                 Err(Failure::NotFound) => return true,
                 Err(Failure::Forbidden | Failure::Invalid) => return false,
                 Err(_) => tokio::time::sleep(backoff.fail()).await,
@@ -112,9 +117,8 @@ impl<K> View<K> {
             None => discovery.resource(resource).await,
         };
         let served = served.map_err(|error| Error::unready(resource, &Status::from(error)))?;
-        // Coverage depends on whether the store knows the resource to be namespaced, and on the
-        // policy, of whose changes a detached store is not told.
-        if self.handle.is_detached || self.served().is_none() {
+        // Coverage depends on whether the store knows the resource to be namespaced.
+        if self.served().is_none() {
             store.reconfigure(|state| state.served = Ok(served.clone()));
         }
         Ok(Format {
@@ -164,16 +168,29 @@ async fn get(source: &Source, name: &str) -> Result<Option<Arc<Record>>, Request
     Ok(found)
 }
 
-/// The records are packed, as a list may be long.
-async fn list(source: &Source) -> Result<Vec<Arc<Record>>, RequestError> {
+async fn list(
+    source: &Source,
+    record_of: fn(&mut Packer, &dyn RawObject, &Arc<Shape>) -> Record,
+) -> Result<Vec<Arc<Record>>, RequestError> {
     let mut packer = Packer::default();
     let shape = packer.shape(&source.format);
     let mut records = Vec::new();
     let collect = |listed: Listed<'_>| {
         if let Listed::Object(object) = listed {
-            records.push(packer.pack(object, &shape).into());
+            records.push(record_of(&mut packer, object, &shape).into());
         }
     };
     source.list(collect).await?;
     Ok(records)
+}
+
+async fn lists_uid(source: &Source, uid: &str) -> Result<bool, RequestError> {
+    let mut is_there = false;
+    let compare = |listed: Listed<'_>| {
+        if let Listed::Object(object) = listed {
+            is_there |= object.identity().uid == uid;
+        }
+    };
+    source.list(compare).await?;
+    Ok(is_there)
 }

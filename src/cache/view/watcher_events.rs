@@ -11,8 +11,10 @@ impl<K: Object> View<K> {
     ///
     /// Once the view has synced it yields `Init`, its objects and `InitDone`, and then their changes.
     /// A relist comes as the changes that were missed, and an object that leaves the scope as a
-    /// `Delete`. An object that does not fit `K` is an error item, and so is each failure before the
-    /// first sync. The stream goes on after either, and needs no backoff.
+    /// `Delete`. An object that does not fit `K` is an error item. So is, before the first sync, a
+    /// view that is forbidden, not served, invalid or uncached. The stream goes on after either, and
+    /// needs no backoff. While the server cannot be reached it is silent, and [`status`](Self::status)
+    /// says why.
     ///
     /// ```no_run
     /// use watchkeeper::{cache::{Cache, Scope}, k8s_openapi::api::core::v1::Pod, kube::runtime::reflector};
