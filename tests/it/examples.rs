@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use tokio::sync::{Mutex, MutexGuard};
 use watchkeeper::testing::{Process, free_port};
 
@@ -171,6 +172,51 @@ async fn a_website_is_retired_before_it_goes() {
     })
     .await;
     assert_eq!(admin.events("Retired").await, ["The site is offline"]);
+}
+
+/// The controller that was written for kube, and the Secret that it has made of the ConfigMap `m`.
+struct Mirror {
+    admin: Admin,
+    _process: Process,
+}
+
+impl Mirror {
+    async fn start(namespace: &str) -> Self {
+        let admin = Admin::shared(namespace).await;
+        Self::put_map(&admin, "first").await;
+        let mirror = Self {
+            admin,
+            _process: start(shared().await, "kube_controller", ""),
+        };
+        mirror.comes_to_hold("first").await;
+        mirror
+    }
+
+    async fn put_map(admin: &Admin, text: &str) {
+        let labels = json!({"example.com/mirror": ""});
+        let body = json!({"metadata": {"labels": labels}, "data": {"text": text}});
+        admin.put("configmaps", "m", body).await;
+    }
+
+    async fn comes_to_hold(&self, text: &str) {
+        self.admin
+            .comes_to_have("secrets", "m", "/data/text", STANDARD.encode(text))
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_kube_controller_is_woken_by_a_change_of_its_object() {
+    let mirror = Mirror::start("mirror-change").await;
+    Mirror::put_map(&mirror.admin, "second").await;
+    mirror.comes_to_hold("second").await;
+}
+
+#[tokio::test]
+async fn a_kube_controller_is_woken_by_the_deletion_of_a_child() {
+    let mirror = Mirror::start("mirror-child").await;
+    mirror.admin.delete("secrets", "m").await;
+    mirror.comes_to_hold("first").await;
 }
 
 /// Waits until an example has printed `line` about a pod that mounts a map.
