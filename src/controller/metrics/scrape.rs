@@ -1,7 +1,8 @@
 //! A runtime's registry together with its computed series, and the two ways to read them.
 //!
 //! The computed series are a collector in the registry, so `Registry::gather` returns them. A
-//! scrape makes that collector yield nothing, and streams them after the rest instead.
+//! scrape makes that collector yield nothing, and streams them after the rest instead. Some of an
+//! author's series are for scrapes alone.
 
 use std::{
     cell::Cell,
@@ -29,6 +30,20 @@ const TASKS_HELP: &str = "Asynchronous tasks that are alive.";
 
 type WriteSeries = dyn Fn(&mut Exposition<'_>) + Send + Sync;
 
+/// Who reads the series that an author exposes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::controller) enum Readers {
+    /// The author's code then runs with no lock held, on a thread that may block.
+    Scrapes,
+    ScrapesAndRegistry,
+}
+
+#[derive(Clone)]
+struct Exposed {
+    readers: Readers,
+    write: Arc<WriteSeries>,
+}
+
 /// Every metric of one runtime.
 ///
 /// Lock order: the registry's own lock, which a `gather` holds throughout, and then one of the
@@ -43,7 +58,7 @@ pub(in crate::controller) struct Metrics {
     tokio: Option<Handle>,
     /// By the controller that runs across them.
     cluster_maps: Mutex<BTreeMap<String, Clusters>>,
-    exposed: Mutex<Vec<Arc<WriteSeries>>>,
+    exposed: Mutex<Vec<Exposed>>,
 }
 
 impl Metrics {
@@ -82,8 +97,13 @@ impl Metrics {
         self.cluster_maps.lock().remove(controller);
     }
 
-    pub fn expose(&self, write: impl Fn(&mut Exposition<'_>) + Send + Sync + 'static) {
-        self.exposed.lock().push(Arc::new(write));
+    pub fn expose(
+        &self,
+        readers: Readers,
+        write: impl Fn(&mut Exposition<'_>) + Send + Sync + 'static,
+    ) {
+        let write = Arc::new(write);
+        self.exposed.lock().push(Exposed { readers, write });
     }
 
     pub fn clear_exposed(&self) {
@@ -100,7 +120,9 @@ impl Metrics {
         }
         // This fails when the scraper has gone.
         if sink.write_all(&kept).is_ok() {
-            self.write_computed(&mut Exposition::new(sink));
+            let mut out = Exposition::new(sink);
+            self.write_computed(&mut out);
+            self.write_exposed(Readers::Scrapes, &mut out);
         }
     }
 
@@ -117,9 +139,15 @@ impl Metrics {
             out.sample(&[], tokio.metrics().num_alive_tasks());
         }
         clusters::write(&self.clusters(), out);
-        let exposed = self.exposed.lock().clone();
-        for write in exposed {
-            write(out);
+        self.write_exposed(Readers::ScrapesAndRegistry, out);
+    }
+
+    fn write_exposed(&self, readers: Readers, out: &mut Exposition<'_>) {
+        let all = self.exposed.lock().clone();
+        for exposed in all {
+            if exposed.readers == readers {
+                (exposed.write)(out);
+            }
         }
     }
 
@@ -205,7 +233,7 @@ mod tests {
     fn metrics_of(memory: &Memory) -> Arc<Metrics> {
         let lease = Some("lease".into());
         let metrics = Metrics::new(memory.cluster().clone(), lease, Leadership::always());
-        metrics.expose(|out| {
+        metrics.expose(Readers::ScrapesAndRegistry, |out| {
             out.gauge("watchkeeper_exposed", "The author's.");
             out.sample(&[("a", "b")], 7);
         });
@@ -260,6 +288,17 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_gather_does_not_run_code_that_is_for_scrapes() {
+        let metrics = metrics_of(&Memory::new());
+        metrics.expose(Readers::Scrapes, |out| {
+            out.gauge("scraped", "It may block, or use the registry.");
+            out.sample(&[], 1);
+        });
+        assert!(series(&scraped(&metrics)).contains(&"scraped"));
+        assert!(!series(&gathered(&metrics)).contains(&"scraped"));
+    }
+
+    #[tokio::test]
     async fn a_gather_on_another_thread_is_whole_during_a_scrape() {
         let metrics = metrics_of(&Memory::new());
         let _computing = Computing::begin();
@@ -298,7 +337,7 @@ mod tests {
             unsent: unsent.clone(),
             received: 0,
         };
-        metrics.expose(move |out| {
+        metrics.expose(Readers::Scrapes, move |out| {
             out.gauge("many", "One series an object.");
             for number in 0..SERIES {
                 unsent.fetch_add(1, Relaxed);

@@ -14,7 +14,11 @@ use crate::{
     cluster::{Cluster, Clusters},
     controller::{
         leader::{election::Election, elector, leadership::Leadership},
-        metrics::{controller::ControllerMetrics, exposition::Exposition, scrape::Metrics},
+        metrics::{
+            controller::ControllerMetrics,
+            exposition::Exposition,
+            scrape::{Metrics, Readers},
+        },
         reconcile::{plan::Runnable, worker::Worker},
     },
 };
@@ -203,18 +207,26 @@ impl Runtime {
 
     /// The registry behind `/metrics`. Register your own metrics here.
     ///
-    /// Its `gather` returns every series of `/metrics`, those of [`expose`](Self::expose) too. That
+    /// Its `gather` returns every series of `/metrics` but those of [`expose`](Self::expose). It
     /// builds them all in memory, which a scrape does not.
     pub fn registry(&self) -> &Registry {
         self.0.metrics.registry()
     }
 
     /// Has `collect` write more series into each scrape, on a thread that may block.
-    ///
-    /// The registry's `gather` calls it too, on its caller's thread and with the registry locked.
-    /// So `collect` must not use the registry, nor add or remove a controller.
     pub fn expose(&self, collect: impl Fn(&mut Exposition<'_>) + Send + Sync + 'static) {
-        self.0.metrics.expose(collect);
+        self.0.metrics.expose(Readers::Scrapes, collect);
+    }
+
+    /// Like [`expose`](Self::expose), and the registry's `gather` returns these series too.
+    ///
+    /// That calls `collect` on its caller's thread, with the registry locked. So `collect` must not
+    /// block, use the registry, or add or remove a controller.
+    pub fn expose_in_registry(
+        &self,
+        collect: impl Fn(&mut Exposition<'_>) + Send + Sync + 'static,
+    ) {
+        self.0.metrics.expose(Readers::ScrapesAndRegistry, collect);
     }
 
     /// Makes `/healthz` fail while `check` does.
@@ -355,7 +367,7 @@ mod tests {
         let _pods = memory.view::<Pod>(&[]);
         let builder = Runtime::builder(memory.cluster()).serve("127.0.0.1:0");
         let runtime = builder.start().await.unwrap();
-        runtime.expose(|out| {
+        runtime.expose_in_registry(|out| {
             out.gauge("exposed", "The author's.");
             out.sample(&[], 1);
         });

@@ -148,7 +148,7 @@ fn expose_metrics(runtime: &Runtime, arguments: &Arguments, state: Arc<OperatorS
         pods: arguments.pod_metrics,
         workloads: arguments.workload_metrics,
     };
-    runtime.expose(move |out| metrics::write(&state, series, out));
+    runtime.expose_in_registry(move |out| metrics::write(&state, series, out));
 }
 
 /// Once ready, always ready: a new FollowSet must not take the webhook out of its Service.
