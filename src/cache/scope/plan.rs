@@ -244,6 +244,27 @@ mod tests {
     }
 
     #[test]
+    fn a_namespace_watch_fetches_nothing_for_the_subscribers_of_other_namespaces() {
+        let shop = Coverage {
+            named: ["shop".into()].into(),
+            ..Coverage::default()
+        };
+        let needs = [
+            (Coverage::all(), METADATA),
+            (named(1), MANAGED),
+            (shop, FULL),
+        ];
+        assert_eq!(
+            plan(&needs, &[], Allowed),
+            [
+                (WIDE.into(), METADATA),
+                ("n0".into(), MANAGED),
+                ("shop".into(), FULL)
+            ]
+        );
+    }
+
+    #[test]
     fn one_watch_fetches_all_that_its_subscribers_need() {
         let both = Detail {
             body: true,

@@ -57,6 +57,8 @@ mod tests {
     };
 
     const KEY: &str = "x.io/k";
+    /// The letters of an object that cannot be evaluated.
+    const UNREADABLE: &str = "unreadable";
 
     /// Each letter is a distinct value.
     fn usage(letters: &str) -> Usage {
@@ -80,7 +82,10 @@ mod tests {
         }
 
         fn usage(&self, object: &Entry, _: Timestamp) -> Result<Usage, BoxError> {
-            Ok(usage(object.label("has").unwrap()))
+            match object.label("has").unwrap() {
+                UNREADABLE => Err("on purpose".into()),
+                letters => Ok(usage(letters)),
+            }
         }
     }
 
@@ -164,6 +169,14 @@ mod tests {
         reservations
     }
 
+    /// A reservation of `u` after version 5 that also charges a key which nothing counts.
+    fn reserved_under_two_keys() -> Reservations {
+        let mut request = request("u", 5, "", "a");
+        let charges = &mut request.reservation.charges;
+        charges.entry("x.io/other".into()).or_default().amount = 1.into();
+        reserved(request)
+    }
+
     #[test]
     fn each_request_of_a_batch_finds_those_that_were_admitted_before_it() {
         let requests = [
@@ -195,6 +208,25 @@ mod tests {
     }
 
     #[test]
+    fn a_retry_is_held_against_the_reservations_that_came_after_its_own() {
+        let mut reservations = reserved(request("u", 0, "", "a"));
+        reservations.add(request("v", 0, "", "b").reservation);
+        assert_eq!(
+            admitted(&[], reservations, [request("u", 0, "", "ac")]),
+            [false]
+        );
+    }
+
+    #[test]
+    fn a_stored_value_passes_over_the_limit_while_nothing_is_in_flight() {
+        let requests = [request("u", 0, "", "a")];
+        assert_eq!(
+            admitted(&[("s", 1, "abc")], Reservations::default(), requests),
+            [true]
+        );
+    }
+
+    #[test]
     fn a_reservation_that_the_count_shows_is_not_added_to_it() {
         let lost_race = reserved(request("u", 5, "a", "ab"));
         assert_eq!(
@@ -211,6 +243,32 @@ mod tests {
         assert!(passes(&[("u", 1, "a"), ("v", 1, "b")]));
         assert!(!passes(&[("u", 1, "a"), ("v", 1, "ab")]));
         assert!(!passes(&[("v", 1, "bd")]));
+    }
+
+    #[test]
+    fn an_unreadable_object_does_not_hide_who_else_holds_a_value() {
+        let stored = [("u", 1, "a"), ("v", 1, UNREADABLE), ("w", 1, "ab")];
+        let requests = [request("u", 1, "a", "c")];
+        assert_eq!(
+            admitted(&stored, Reservations::default(), requests),
+            [false]
+        );
+    }
+
+    #[test]
+    fn an_unreadable_object_does_not_stop_a_swap() {
+        let stored = [("s", 1, UNREADABLE), ("u", 1, "a"), ("w", 1, "b")];
+        let requests = [request("u", 1, "a", "c")];
+        assert_eq!(admitted(&stored, Reservations::default(), requests), [true]);
+    }
+
+    #[test]
+    fn a_swap_does_not_free_a_value_that_its_object_keeps() {
+        let requests = [request("u", 1, "ab", "acd")];
+        assert_eq!(
+            admitted(&[("u", 1, "ab")], Reservations::default(), requests),
+            [false]
+        );
     }
 
     #[test]
@@ -237,6 +295,19 @@ mod tests {
     }
 
     #[test]
+    fn a_later_reservation_of_an_amount_does_not_hide_a_swap_in_flight() {
+        let mut amount_only = request("x", 0, "", "").reservation;
+        amount_only.charges.entry(KEY.into()).or_default().amount = 1.into();
+        let mut reservations = reserved(request("u", 1, "a", "c"));
+        reservations.add(amount_only);
+        let stored = [("u", 1, "a"), ("v", 1, "b")];
+        assert_eq!(
+            admitted(&stored, reservations, [request("w", 0, "", "a")]),
+            [false]
+        );
+    }
+
+    #[test]
     fn a_write_that_every_evaluator_has_seen_leaves_the_oldest_version_as_a_watermark() {
         let left = settled(&[Some(&[("u", 7, "a")]), Some(&[("u", 6, "a")])], None);
         assert_eq!(left.open, []);
@@ -256,6 +327,14 @@ mod tests {
     }
 
     #[test]
+    fn a_write_that_one_of_its_keys_does_not_show_stays_reserved() {
+        let mut reservations = reserved_under_two_keys();
+        let snapshot = snapshot(&[Some(&[("u", 6, "a")])], &reservations, None);
+        settle(&mut reservations, &snapshot, |_| false);
+        assert_eq!(reservations.open.len(), 1);
+    }
+
+    #[test]
     fn a_write_is_lost_only_if_the_server_was_read_after_its_time() {
         let open = [None, Some(39), Some(40)].map(|age| settled(&[Some(&[])], age).open.len());
         assert_eq!(open, [1, 1, 0]);
@@ -264,6 +343,15 @@ mod tests {
     #[test]
     fn a_read_that_failed_proves_no_write_lost() {
         assert_eq!(settled(&[None], Some(40)).open.len(), 1);
+    }
+
+    #[test]
+    fn a_read_that_failed_for_one_of_its_keys_proves_no_write_lost() {
+        let mut reservations = reserved_under_two_keys();
+        let expired_at = reservations.open[0].made + SignedDuration::from_secs(40);
+        let snapshot = snapshot(&[None], &reservations, Some(expired_at));
+        settle(&mut reservations, &snapshot, |_| false);
+        assert_eq!(reservations.open.len(), 1);
     }
 
     #[test]

@@ -324,6 +324,24 @@ mod tests {
     }
 
     #[test]
+    fn a_refusal_states_amounts_in_the_notation_of_the_limit() {
+        let mut request = request(&[(Deny, "", "2048")]);
+        request.quotas = vec![limits("{metadata: {name: q}, spec: {hard: {x.io/k: 2Ki}}}")];
+        assert_eq!(
+            judge(&request, "1024", 0, false).refusal.unwrap(),
+            "exceeded quota: q, requested: x.io/k=2Ki, used: x.io/k=1Ki, limited: x.io/k=2Ki"
+        );
+    }
+
+    #[test]
+    fn a_key_without_a_limit_does_not_let_the_other_keys_pass() {
+        let mut request = request(&[(Deny, "", "4")]);
+        let charges = &mut request.reservation.charges;
+        charges.entry("a.io/first".into()).or_default().amount = 1.into();
+        assert!(judge(&request, "", 0, false).refusal.is_some());
+    }
+
+    #[test]
     fn the_strictest_measurement_that_sees_an_increase_decides() {
         let only_warned = judge(&request(&[(Warn, "", "4"), (Deny, "1", "1")]), "", 0, false);
         assert_eq!(only_warned.refusal, None);

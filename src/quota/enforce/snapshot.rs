@@ -212,3 +212,103 @@ async fn catches_up(
     }
     true
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use k8s_openapi::{api::core::v1::ConfigMap, jiff::SignedDuration};
+
+    use super::*;
+    use crate::{
+        cache::Namespaces,
+        quota::{
+            Evaluator,
+            census::{KeysByNamespace, Observer, UsageChange},
+        },
+        testing::Memory,
+    };
+
+    /// The one key that the cache can answer for.
+    const FOLLOWED: &str = "count/configmaps";
+
+    struct Deaf;
+
+    impl Observer for Deaf {
+        fn wants(&self, _: &str, _: &dyn Evaluator) -> bool {
+            false
+        }
+
+        fn usage_changed(&self, _: &str, _: &dyn Evaluator, _: &UsageChange<'_>) {}
+
+        fn keys_changed(&self, _: &dyn Fn(&str) -> bool) {}
+
+        fn evaluators_changed(&self) {}
+    }
+
+    /// Whether a snapshot goes to the server, past a cache that is synced at resourceVersion 0.
+    async fn is_read_live(reservations: &Reservations, keys: &[&str]) -> bool {
+        let memory = Memory::new();
+        let _config_maps = memory.view::<ConfigMap>(&[]);
+        let counter = Counter::new(memory.cluster(), Arc::new(Deaf));
+        let followed = KeysByNamespace::from([("team".into(), [FOLLOWED.into()].into())]);
+        counter.follow(&followed, &Namespaces::all().into());
+
+        let cache = memory.cluster().cache();
+        let account = Account::Namespace("team".into());
+        let snapshot = UsageSnapshot::take(&counter, cache, &account, reservations, keys).await;
+        snapshot.read_live_at.is_some()
+    }
+
+    fn with_watermark(resource: &str, version: u64) -> Reservations {
+        let mut reservations = Reservations::default();
+        reservations.raise_watermark(resource.into(), version);
+        reservations
+    }
+
+    /// One reservation for each of these ages, in seconds.
+    fn with_ages(ages: &[i64]) -> Reservations {
+        let mut reservations = Reservations::default();
+        for age in ages {
+            reservations.add(Reservation {
+                resource: "configmaps".into(),
+                uid: age.to_string(),
+                after: 0,
+                made: Timestamp::now() - SignedDuration::from_secs(*age),
+                charges: BTreeMap::new(),
+            });
+        }
+        reservations
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_cache_that_has_reached_the_watermark_is_counted_from() {
+        assert!(!is_read_live(&with_watermark("configmaps", 0), &[FOLLOWED]).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_cache_that_stays_behind_the_watermark_is_passed_over() {
+        assert!(is_read_live(&with_watermark("configmaps", 1), &[FOLLOWED]).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_watermark_of_another_resource_is_not_waited_for() {
+        assert!(!is_read_live(&with_watermark("services", 1), &[FOLLOWED]).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reservation_takes_a_live_read_only_once_it_has_expired() {
+        assert!(!is_read_live(&with_ages(&[0]), &[FOLLOWED]).await);
+        assert!(is_read_live(&with_ages(&[0, 60]), &[FOLLOWED]).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_key_that_the_cache_cannot_answer_for_takes_a_live_read() {
+        assert!(is_read_live(&Reservations::default(), &[FOLLOWED, "services"]).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_key_that_nothing_counts_takes_no_live_read() {
+        assert!(!is_read_live(&Reservations::default(), &[FOLLOWED, "x.io/k"]).await);
+    }
+}

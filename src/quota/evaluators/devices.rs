@@ -155,6 +155,14 @@ mod tests {
     }
 
     #[test]
+    fn devices_are_counted_from_resource_claims() {
+        assert_eq!(
+            evaluator(34).resource(),
+            ResourceName::of::<ResourceClaim>()
+        );
+    }
+
+    #[test]
     fn the_requests_of_a_claim_add_up() {
         let requests = format!(
             "{{exactly: {}}}, {{exactly: {}}}",

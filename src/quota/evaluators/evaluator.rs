@@ -109,7 +109,7 @@ mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
 
     use super::*;
-    use crate::quota::tests::charge;
+    use crate::quota::{evaluators::object_count::ObjectCount, tests::charge};
 
     struct Panics;
 
@@ -136,5 +136,11 @@ mod tests {
     #[test]
     fn an_evaluator_gets_whole_objects_by_default() {
         assert_eq!(cache_mode(&Panics), Mode::Full);
+    }
+
+    #[test]
+    fn an_evaluator_that_needs_no_body_gets_only_metadata() {
+        let count = ObjectCount(ResourceName::new("", "secrets"));
+        assert_eq!(cache_mode(&count), Mode::Metadata);
     }
 }

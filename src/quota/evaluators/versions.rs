@@ -118,6 +118,7 @@ mod tests {
     fn an_extended_key_requests_a_resource_of_a_foreign_domain() {
         for (key, expected) in [
             ("requests.example.com/gpu", true),
+            ("requests.gpu-requests.example.com/gpu", true),
             ("limits.example.com/gpu", false),
             ("requests.cpu", false),
             ("requests.kubernetes.io/gpu", false),

@@ -145,6 +145,14 @@ mod tests {
     }
 
     #[test]
+    fn an_extended_resource_that_is_named_like_huge_pages_has_no_short_key() {
+        assert_eq!(
+            with_resources("{requests: {x.io/hugepages-2Mi: 3}}"),
+            "count/pods=1 pods=1 requests.x.io/hugepages-2Mi=3"
+        );
+    }
+
+    #[test]
     fn only_the_limits_of_compute_resources_count() {
         assert_eq!(
             with_resources("{limits: {memory: 1Gi, hugepages-2Mi: 4Mi, x.io/gpu: 3}}"),

@@ -111,4 +111,12 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn one_term_among_others_is_enough_to_cross_namespaces() {
+        let terms = "[{topologyKey: zone}, {namespaces: [other]}]";
+        let rules = format!("requiredDuringSchedulingIgnoredDuringExecution: {terms}");
+        let pod = format!("spec: {{affinity: {{podAffinity: {{{rules}}}}}}}");
+        assert!(within(&pod).contains("CrossNamespace"));
+    }
 }
