@@ -31,9 +31,11 @@ impl Expiry {
         let kubeconfig = Kubeconfig::read_from(&options.kubeconfig)?;
         let config =
             Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-        let (client, expiry) = (Client::try_from(config)?, self.clone());
+        let client = Client::try_from(config)?;
+        let expiry = self.clone();
         let service = tower::service_fn(move |request: http::Request<Body>| {
-            let (client, expired) = (client.clone(), expiry.0.clone().notified_owned());
+            let client = client.clone();
+            let expired = expiry.0.clone().notified_owned();
             async move {
                 let is_watch = request
                     .uri()
@@ -41,9 +43,12 @@ impl Expiry {
                     .is_some_and(|query| query.contains("watch=true"));
                 let response = client.send(request).await?;
                 let is_open = is_watch && response.status().is_success();
-                Ok::<_, kube::Error>(response.map(|body| match is_open {
-                    true => until(expired, body).boxed_unsync(),
-                    false => body.boxed_unsync(),
+                Ok::<_, kube::Error>(response.map(|body| {
+                    if is_open {
+                        until(expired, body).boxed_unsync()
+                    } else {
+                        body.boxed_unsync()
+                    }
                 }))
             }
         });
@@ -65,9 +70,14 @@ fn until(
         let mut open = open?;
         match open.next().await {
             Some(chunk) => Some((chunk.map(Frame::data), Some(open))),
-            None => open
-                .take_result()
-                .map(|()| (Ok(Frame::data(TOO_OLD.into())), None)),
+            None => {
+                let has_expired = open.take_result().is_some();
+                if has_expired {
+                    Some((Ok(Frame::data(TOO_OLD.into())), None))
+                } else {
+                    None
+                }
+            }
         }
     }))
 }

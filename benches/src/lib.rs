@@ -17,7 +17,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use watchkeeper::kube::api::ObjectMeta;
 
 pub use self::expiry::Expiry;
@@ -115,6 +115,11 @@ impl Tally {
         }
         self.reconciles.fetch_add(1, Relaxed);
     }
+
+    fn take_delays(&self) -> Vec<u64> {
+        let mut delays = self.delays.lock().unwrap();
+        std::mem::take(&mut *delays)
+    }
 }
 
 pub fn written_at(metadata: &ObjectMeta) -> Option<u64> {
@@ -125,17 +130,24 @@ pub fn written_at(metadata: &ObjectMeta) -> Option<u64> {
 pub fn now() -> u64 {
     SystemTime::UNIX_EPOCH
         .elapsed()
-        .map_or(0, |elapsed| elapsed.as_micros() as u64)
+        .expect("the clock is past 1970")
+        .as_micros() as u64
 }
 
 /// Answers requests until standard input ends. It blocks its thread between them.
 pub async fn serve(contender: impl Contender, tally: &Tally, expiry: &Expiry) -> Result<()> {
     for line in std::io::stdin().lines() {
         let answer = match serde_json::from_str(&line?)? {
-            Request::Synced => json!(contender.synced().await?),
+            Request::Synced => {
+                contender.synced().await?;
+                Value::Null
+            }
             Request::Reconciles => json!(tally.reconciles.load(Relaxed)),
-            Request::Delays => json!(std::mem::take(&mut *tally.delays.lock().unwrap())),
-            Request::Expire => json!(expiry.expire()),
+            Request::Delays => json!(tally.take_delays()),
+            Request::Expire => {
+                expiry.expire();
+                Value::Null
+            }
             Request::WrittenAt { key } => json!(contender.written_at(&key).await),
             Request::Time { read, passes, hits } => {
                 let start = Instant::now();

@@ -3,7 +3,7 @@
 //! `Controller` itself takes a modified stream only with an unstable feature, so this calls its
 //! `applier`. That spares kube a task a reconcile.
 
-use std::{convert::Infallible, fmt::Debug, hint::black_box, sync::Arc};
+use std::{convert::Infallible, fmt::Debug, hint::black_box, pin::pin, sync::Arc};
 
 use anyhow::Result;
 use clap::Parser;
@@ -35,7 +35,8 @@ async fn main() -> Result<()> {
 }
 
 async fn run<K: Object<DynamicType = ()> + Clone + Debug>(options: &Options) -> Result<()> {
-    let (expiry, tally) = (Expiry::default(), Arc::<Tally>::default());
+    let expiry = Expiry::default();
+    let tally = Arc::<Tally>::default();
     let api = Api::<K>::all(expiry.client(options).await?);
     let config = watcher::Config::default();
     let config = if options.streaming {
@@ -62,7 +63,11 @@ async fn run<K: Object<DynamicType = ()> + Clone + Debug>(options: &Options) -> 
         trigger_self(objects, ()),
         Config::default().concurrency(CONCURRENCY),
     );
-    tokio::spawn(controller.for_each(|_| future::ready(())));
+    // The controller runs only while its stream is polled.
+    tokio::spawn(async move {
+        let mut outcomes = pin!(controller);
+        while outcomes.next().await.is_some() {}
+    });
     serve(Reflector(store), &tally, &expiry).await
 }
 

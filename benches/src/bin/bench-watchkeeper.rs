@@ -24,7 +24,8 @@ async fn main() -> Result<()> {
 }
 
 async fn run<K: Object<DynamicType = ()>>(options: &Options) -> Result<()> {
-    let (expiry, tally) = (Expiry::default(), Arc::<Tally>::default());
+    let expiry = Expiry::default();
+    let tally = Arc::<Tally>::default();
     let cluster = Cluster::connect(expiry.client(options).await?).await?;
     if !options.streaming {
         cluster.cache().set_policy(Policy::default().paged_lists());
@@ -40,16 +41,12 @@ async fn run<K: Object<DynamicType = ()>>(options: &Options) -> Result<()> {
     };
     let runtime = Runtime::builder(&cluster).start().await?;
     runtime.add(Controller::new("bench", &packed).reconcile(reconcile, tally.clone()))?;
-    serve(
-        Views {
-            packed,
-            decoded,
-            by_owner,
-        },
-        &tally,
-        &expiry,
-    )
-    .await
+    let views = Views {
+        packed,
+        decoded,
+        by_owner,
+    };
+    serve(views, &tally, &expiry).await
 }
 
 struct Views<K> {
@@ -65,13 +62,11 @@ impl<K: Object> Contender for Views<K> {
     }
 
     async fn written_at(&self, key: &Key) -> Option<u64> {
-        written_at(
-            self.packed
-                .get(&key.namespace, &key.name)
-                .await
-                .ok()??
-                .meta(),
-        )
+        match self.packed.get(&key.namespace, &key.name).await {
+            Ok(Some(object)) => written_at(object.meta()),
+            // The harness asks again until the write shows, and fails at its deadline.
+            Ok(None) | Err(_) => None,
+        }
     }
 
     async fn read(&self, read: &Read) -> Result<usize> {
@@ -79,9 +74,10 @@ impl<K: Object> Contender for Views<K> {
             Read::Keys { keys, .. } => {
                 let mut found = 0;
                 for key in keys {
-                    found += black_box(self.packed.get(&key.namespace, &key.name).await?)
-                        .iter()
-                        .len();
+                    let object = black_box(self.packed.get(&key.namespace, &key.name).await?);
+                    if object.is_some() {
+                        found += 1;
+                    }
                 }
                 found
             }
@@ -89,11 +85,10 @@ impl<K: Object> Contender for Views<K> {
                 let query = Query::namespace(namespace).labels(format!("app={app}").parse()?);
                 black_box(self.packed.entries(&query)?).len()
             }
-            Read::Owner { namespace, uid } => black_box(
-                self.packed
-                    .entries(&Query::namespace(namespace).index(&self.by_owner, uid))?,
-            )
-            .len(),
+            Read::Owner { namespace, uid } => {
+                let query = Query::namespace(namespace).index(&self.by_owner, uid);
+                black_box(self.packed.entries(&query)?).len()
+            }
             Read::Namespace { namespace, shared } => {
                 let view = if *shared { &self.decoded } else { &self.packed };
                 black_box(view.list(&Query::namespace(namespace)).await?).len()

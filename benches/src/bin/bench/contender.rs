@@ -44,22 +44,25 @@ impl Contender {
         format!("{}, {list} list", self.library())
     }
 
+    fn lists_by_streaming(self) -> bool {
+        matches!(
+            self,
+            Self::Watchkeeper | Self::GoStreaming | Self::KubeStreaming
+        )
+    }
+
     pub fn start(self, kubeconfig: &Path, resource: Resource) -> Result<Running> {
         let program = beside_us(&format!("bench-{}", self.library()))?;
-        let mut child = Command::new(&program)
-            .arg(format!("--kubeconfig={}", kubeconfig.display()))
-            .arg(if resource == Resource::Pods {
-                "--resource=pods"
-            } else {
-                "--resource=configmaps"
-            })
-            .args(
-                matches!(
-                    self,
-                    Self::Watchkeeper | Self::GoStreaming | Self::KubeStreaming
-                )
-                .then_some("--streaming"),
-            )
+        let mut command = Command::new(&program);
+        command.arg(format!("--kubeconfig={}", kubeconfig.display()));
+        command.arg(match resource {
+            Resource::Pods => "--resource=pods",
+            Resource::ConfigMaps => "--resource=configmaps",
+        });
+        if self.lists_by_streaming() {
+            command.arg("--streaming");
+        }
+        let mut child = command
             // GOMEMLIMIT is meant for the API server.
             .env_clear()
             .stdin(Stdio::piped())
@@ -69,11 +72,8 @@ impl Contender {
             .with_context(|| {
                 format!("cannot start {}; benches/run builds it", program.display())
             })?;
-        let (requests, answers) = child
-            .stdin
-            .take()
-            .zip(child.stdout.take())
-            .context("no pipes")?;
+        let requests = child.stdin.take().context("no pipes")?;
+        let answers = child.stdout.take().context("no pipes")?;
         let usage = Usage(child.id().context("no process id")?);
         Ok(Running {
             usage,
@@ -93,15 +93,13 @@ pub struct Running {
 
 impl Running {
     pub async fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
-        self.requests
-            .write_all((serde_json::to_string(request)? + "\n").as_bytes())
-            .await?;
+        let line = serde_json::to_string(request)? + "\n";
+        self.requests.write_all(line.as_bytes()).await?;
         let answer = timeout(ANSWER_LIMIT, self.answers.next_line())
             .await
             .context("no answer in time")??;
-        Ok(serde_json::from_str(
-            &answer.context("the contender has ended")?,
-        )?)
+        let answer = answer.context("the contender has ended")?;
+        Ok(serde_json::from_str(&answer)?)
     }
 
     /// Asks again and again until the answer is `done`.

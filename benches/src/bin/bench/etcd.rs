@@ -10,6 +10,7 @@ use watchkeeper::kube::{Client, Config};
 
 /// etcd takes at most 128 writes and 1.5 MiB in a transaction.
 const BATCH: usize = 64;
+const CONCURRENT_BATCHES: usize = 4;
 
 #[derive(Clone)]
 pub struct Etcd(Client);
@@ -29,7 +30,10 @@ impl Etcd {
             .chunks(BATCH);
         let commit =
             |batch| async move { self.post("/v3/kv/txn", &json!({"success": batch})).await };
-        batches.map(Ok).try_for_each_concurrent(4, commit).await
+        batches
+            .map(Ok)
+            .try_for_each_concurrent(CONCURRENT_BATCHES, commit)
+            .await
     }
 
     async fn post(&self, path: &str, body: &Value) -> Result<()> {
@@ -37,22 +41,23 @@ impl Etcd {
         self.0
             .request_text(request)
             .await
-            .map(drop)
-            .context("cannot write to etcd")
+            .context("cannot write to etcd")?;
+        Ok(())
     }
 }
 
 fn entry(object: &Value) -> Value {
-    let text = |path| {
-        object
-            .pointer(path)
-            .and_then(Value::as_str)
-            .unwrap_or_default()
-    };
-    let (kind, name) = (text("/kind").to_lowercase(), text("/metadata/name"));
-    let key = match text("/metadata/namespace") {
-        "" => format!("/registry/{kind}s/{name}"),
-        namespace => format!("/registry/{kind}s/{namespace}/{name}"),
+    let metadata = &object["metadata"];
+    let kind = object["kind"]
+        .as_str()
+        .expect("a generated object has a kind")
+        .to_lowercase();
+    let name = metadata["name"]
+        .as_str()
+        .expect("a generated object has a name");
+    let key = match metadata["namespace"].as_str() {
+        None | Some("") => format!("/registry/{kind}s/{name}"),
+        Some(namespace) => format!("/registry/{kind}s/{namespace}/{name}"),
     };
     json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(object.to_string())})
 }

@@ -24,8 +24,9 @@ impl Figures {
     /// Each figure's median and range.
     pub fn print(&self) {
         print_head(&["figure".into(), "median (range)".into()]);
-        self.names()
-            .for_each(|name| print_row(&[name.into(), spread(&self.values(name))]));
+        for name in self.names() {
+            print_row(&[name.into(), spread(&self.values(name))]);
+        }
     }
 
     fn values(&self, name: &str) -> Vec<f64> {
@@ -36,70 +37,78 @@ impl Figures {
             .collect()
     }
 
-    fn names(&self) -> impl Iterator<Item = &'static str> {
-        let names = self.0.iter().map(|(name, _)| *name);
+    /// The names of the first round, which ends where the first name comes again.
+    fn names(&self) -> Vec<&'static str> {
+        let mut names = Vec::new();
+        for (name, _) in &self.0 {
+            if names.first() == Some(name) {
+                break;
+            }
+            names.push(*name);
+        }
         names
-            .enumerate()
-            .take_while(|(at, name)| *at == 0 || *name != self.0[0].0)
-            .map(|(_, name)| name)
     }
 }
 
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0
-            .iter()
-            .try_for_each(|(name, value)| write!(f, "\n    {name}: {}", rounded(*value)))
+        for (name, value) in &self.0 {
+            write!(f, "\n    {name}: {}", rounded(*value))?;
+        }
+        Ok(())
     }
 }
 
 /// Each contender's median, and watchkeeper's ratio to each peer.
 pub fn print_comparison(results: &[(Contender, Figures)]) {
-    let of = |library| {
-        results
-            .iter()
-            .filter(move |(c, _)| c.library() == library)
-            .map(|(_, figures)| figures)
-    };
-    let ours = of("watchkeeper").next();
-    let peers = ["controller-runtime", "kube"]
-        .into_iter()
-        .filter(|peer| ours.and(of(peer).next()).is_some());
-
-    let contenders = results.iter().map(|(contender, _)| contender.name());
-    let ratios = peers.clone().map(|peer| format!("ratio to {peer}"));
-    print_head(
-        &["figure".into()]
-            .into_iter()
-            .chain(contenders)
-            .chain(ratios)
-            .collect::<Vec<_>>(),
-    );
-    for name in results
-        .iter()
-        .take(1)
-        .flat_map(|(_, figures)| figures.names())
-    {
-        let medians = results
-            .iter()
-            .map(|(_, figures)| rounded(figures.median(name)));
-        let ratios = peers.clone().filter_map(|peer| {
-            let best = of(peer).min_by(|a, b| a.median(name).total_cmp(&b.median(name)))?;
-            let rounds = ours?.values(name).into_iter().zip(best.values(name));
-            Some(spread(
-                &rounds
-                    .map(|(ours, theirs)| ours / theirs)
-                    .collect::<Vec<_>>(),
-            ))
-        });
-        print_row(
-            &[name.into()]
-                .into_iter()
-                .chain(medians)
-                .chain(ratios)
-                .collect::<Vec<_>>(),
-        );
+    let ours = of_library(results, "watchkeeper").next();
+    let mut peers = Vec::new();
+    for peer in ["controller-runtime", "kube"] {
+        if ours.is_some() && of_library(results, peer).next().is_some() {
+            peers.push(peer);
+        }
     }
+
+    let mut head = vec!["figure".to_owned()];
+    head.extend(results.iter().map(|(contender, _)| contender.name()));
+    head.extend(peers.iter().map(|peer| format!("ratio to {peer}")));
+    print_head(&head);
+
+    let Some((_, first)) = results.first() else {
+        return;
+    };
+    for name in first.names() {
+        let mut row = vec![name.to_owned()];
+        for (_, figures) in results {
+            row.push(rounded(figures.median(name)));
+        }
+        for peer in &peers {
+            let best =
+                of_library(results, peer).min_by(|a, b| a.median(name).total_cmp(&b.median(name)));
+            if let Some(ours) = ours
+                && let Some(best) = best
+            {
+                row.push(spread(&ratios(ours, best, name)));
+            }
+        }
+        print_row(&row);
+    }
+}
+
+fn of_library<'a>(
+    results: &'a [(Contender, Figures)],
+    library: &str,
+) -> impl Iterator<Item = &'a Figures> {
+    results
+        .iter()
+        .filter(move |(contender, _)| contender.library() == library)
+        .map(|(_, figures)| figures)
+}
+
+/// Our value of a figure over theirs, round by round.
+fn ratios(ours: &Figures, theirs: &Figures, name: &str) -> Vec<f64> {
+    let rounds = ours.values(name).into_iter().zip(theirs.values(name));
+    rounds.map(|(ours, theirs)| ours / theirs).collect()
 }
 
 /// The value below which this share of the values lies, between its two neighbours if need be.
@@ -107,7 +116,8 @@ pub fn quantile(values: &[f64], share: f64) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     let rank = share * (sorted.len() - 1) as f64;
-    let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
+    let below = sorted[rank.floor() as usize];
+    let above = sorted[rank.ceil() as usize];
     below + (above - below) * rank.fract()
 }
 

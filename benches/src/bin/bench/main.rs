@@ -80,7 +80,9 @@ async fn main() -> Result<()> {
                     fs::write(path, plot::memory(options.pods, &results)?)?;
                 }
             }
-            Case::ConfigMaps => drop(options.compare(&stage, Resource::ConfigMaps).await?),
+            Case::ConfigMaps => {
+                options.compare(&stage, Resource::ConfigMaps).await?;
+            }
             Case::Operator => {
                 options
                     .repeat("The operator", async || operator::trial(&stage).await)
@@ -122,11 +124,11 @@ impl Options {
                 figures.append(trial);
             }
         }
-        self.print_title(if resource == Resource::Pods {
-            "A pod controller"
-        } else {
-            "A ConfigMap controller"
-        });
+        let title = match resource {
+            Resource::Pods => "A pod controller",
+            Resource::ConfigMaps => "A ConfigMap controller",
+        };
+        self.print_title(title);
         print_comparison(&results);
         Ok(results)
     }
@@ -153,7 +155,8 @@ impl Options {
 
 impl Stage {
     async fn load(options: &Options) -> Result<Self> {
-        let (started, data) = (Instant::now(), Dataset::new(options.pods));
+        let started = Instant::now();
+        let data = Dataset::new(options.pods);
         let plane = ControlPlane::builder()
             // Streaming lists need it.
             .etcd("etcd-3.5")
@@ -167,12 +170,11 @@ impl Stage {
                 .await?;
         }
         if options.cases != [Case::ConfigMaps] {
-            let owners = options.cases != [Case::Pods];
-            etcd.load(
-                data.objects()
-                    .filter(|object| owners || object["apiVersion"] == "v1"),
-            )
-            .await?;
+            let needs_owners = options.cases != [Case::Pods];
+            let objects = data
+                .objects()
+                .filter(|object| needs_owners || object["apiVersion"] == "v1");
+            etcd.load(objects).await?;
             eprintln!("{}", describe(&data));
         }
         let stage = Self { plane, etcd, data };
@@ -248,20 +250,19 @@ impl Stage {
 }
 
 fn describe(data: &Dataset) -> String {
-    let (mut sampled, mut whole, mut managed) = (0, 0, 0);
+    let mut sampled = 0;
+    let mut whole = 0;
+    let mut managed = 0;
     for pod in (0..data.pods).step_by(50).map(|number| data.pod(number)) {
         sampled += 1;
         whole += pod.to_string().len();
         managed += pod["metadata"]["managedFields"].to_string().len();
     }
-    let [pods, whole, managed, workloads, namespaces] = [
-        data.pods,
-        whole / sampled.max(1),
-        managed / sampled.max(1),
-        data.workloads.len(),
-        data.namespaces.len(),
-    ]
-    .map(grouped);
+    let pods = grouped(data.pods);
+    let whole = grouped(whole / sampled.max(1));
+    let managed = grouped(managed / sampled.max(1));
+    let workloads = grouped(data.workloads.len());
+    let namespaces = grouped(data.namespaces.len());
     format!(
         "{pods} pods of {whole} bytes ({managed} in managedFields), \
          {workloads} workloads, {namespaces} namespaces"

@@ -36,14 +36,33 @@ pub async fn trial(stage: &Stage) -> Result<Figures> {
     figures.add("CPU until idle, s", synced);
     figures.add("peak RSS until idle, MiB", usage.peak_rss()?);
 
-    let (started, mut metrics) = (Instant::now(), String::new());
+    measure_scrapes(stage, &operator, synced, &mut figures).await?;
+    measure_reconciles(&operator, &mut figures).await?;
+
+    force_relist(stage, &operator).await?;
+    usage.idle().await?;
+    operator.scrape().await?;
+    figures.add("peak RSS with scrapes and a relist, MiB", usage.peak_rss()?);
+    figures.add("RSS at the end, MiB", usage.rss()?);
+    operator.stop().await?;
+    Ok(figures)
+}
+
+/// `synced` is the seconds of CPU that the operator has used before the first scrape.
+async fn measure_scrapes(
+    stage: &Stage,
+    operator: &Operator,
+    synced: f64,
+    figures: &mut Figures,
+) -> Result<()> {
+    let usage = operator.usage();
+    let started = Instant::now();
+    let mut metrics = String::new();
     for _ in 0..SCRAPES {
         metrics = operator.scrape().await?;
     }
-    let (time, cpu) = (
-        started.elapsed() / SCRAPES,
-        (usage.cpu()? - synced) / f64::from(SCRAPES),
-    );
+    let time = started.elapsed() / SCRAPES;
+    let cpu = (usage.cpu()? - synced) / f64::from(SCRAPES);
     let resolved = samples(
         &metrics,
         "watchkeeper_pod_owner_info",
@@ -58,17 +77,22 @@ pub async fn trial(stage: &Stage) -> Result<Figures> {
     figures.add("a scrape, ms", time.as_secs_f64() * 1e3);
     figures.add("a scrape, CPU, ms", cpu * 1e3);
     figures.add("a scrape, share of the CPU until idle", cpu / synced);
+    Ok(())
+}
 
-    figures.add(
-        "slowest FollowSet reconcile, ms",
-        operator.slowest_reconcile().await?,
-    );
+async fn measure_reconciles(operator: &Operator, figures: &mut Figures) -> Result<()> {
+    let undisturbed = operator.slowest_reconcile().await?;
+    figures.add("slowest FollowSet reconcile, ms", undisturbed);
     let during_scrapes = tokio::select! {
         slowest = operator.slowest_reconcile() => slowest?,
         Err(error) = operator.keep_scraping() => return Err(error),
     };
     figures.add("the same under constant scrapes, ms", during_scrapes);
+    Ok(())
+}
 
+/// Restarts the API server, and waits until the operator has listed again.
+async fn force_relist(stage: &Stage, operator: &Operator) -> Result<()> {
     // A write that the operator cannot have seen makes each of its resourceVersions too old.
     stage.plane.stop_api_server();
     stage.etcd.put(&stage.data.config_map(0)).await?;
@@ -86,13 +110,7 @@ pub async fn trial(stage: &Stage) -> Result<Figures> {
     };
     operator
         .until("the relist", Duration::from_secs(1), has_relisted)
-        .await?;
-    usage.idle().await?;
-    operator.scrape().await?;
-    figures.add("peak RSS with scrapes and a relist, MiB", usage.peak_rss()?);
-    figures.add("RSS at the end, MiB", usage.rss()?);
-    operator.stop().await?;
-    Ok(figures)
+        .await
 }
 
 pub struct Operator {
@@ -103,15 +121,18 @@ pub struct Operator {
 
 impl Operator {
     pub async fn start(stage: &Stage, flags: &[String]) -> Result<Self> {
-        let (program, address) = (
-            beside_us("watchkeeper")?,
-            format!("127.0.0.1:{}", free_port()?),
-        );
+        let program = beside_us("watchkeeper")?;
+        let address = format!("127.0.0.1:{}", free_port()?);
         let crds = Command::new(&program)
             .arg("crds")
             .env_clear()
             .output()
             .context("cannot run watchkeeper")?;
+        ensure!(
+            crds.status.success(),
+            "`watchkeeper crds` failed: {}",
+            String::from_utf8_lossy(&crds.stderr)
+        );
         stage.apply(str::from_utf8(&crds.stdout)?).await?;
 
         let arguments = [
@@ -136,8 +157,12 @@ impl Operator {
         self.apply("all", spec).await?;
         let is_ready = async || {
             let set = self.sets.get("all").await?.data;
-            let mut conditions = set["status"]["conditions"].as_array().into_iter().flatten();
+            let Some(conditions) = set["status"]["conditions"].as_array() else {
+                // The operator has yet to write a status.
+                return Ok(false);
+            };
             Ok(conditions
+                .iter()
                 .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"))
         };
         self.until("Ready", Duration::from_millis(100), is_ready)

@@ -23,11 +23,11 @@ const SERIES: [(&str, &str, &str); 2] = [
 
 pub fn memory(pods: usize, results: &[(Contender, Figures)]) -> Result<String> {
     let height = TOP + ROW * results.len() as f64 + 4.0;
-    let scale = LONGEST_BAR
-        / results
-            .iter()
-            .map(|(_, figures)| figures.median(PEAK_RSS))
-            .fold(1.0, f64::max);
+    let highest = results
+        .iter()
+        .map(|(_, figures)| figures.median(PEAK_RSS))
+        .fold(1.0, f64::max);
+    let scale = LONGEST_BAR / highest;
     let title = format!(
         "Peak RSS of a controller that caches {} pods",
         grouped(pods)
@@ -39,6 +39,15 @@ pub fn memory(pods: usize, results: &[(Contender, Figures)]) -> Result<String> {
 <text x="20" y="30" font-size="16" font-weight="bold">{title}</text>
 "##
     );
+    draw_legend(&mut svg)?;
+    for ((contender, figures), row) in results.iter().zip(0..) {
+        let top = TOP + ROW * f64::from(row);
+        draw_row(&mut svg, &contender.name(), figures, top, scale)?;
+    }
+    Ok(svg + "</svg>\n")
+}
+
+fn draw_legend(svg: &mut String) -> Result<()> {
     for ((_, label, colour), x) in SERIES.into_iter().zip([LEFT, LEFT + 130.0]) {
         writeln!(
             svg,
@@ -46,33 +55,33 @@ pub fn memory(pods: usize, results: &[(Contender, Figures)]) -> Result<String> {
         )?;
         writeln!(svg, r#"<text x="{}" y="60">{label}</text>"#, x + 18.0)?;
     }
-    for ((contender, figures), row) in results.iter().zip(0..) {
-        let (top, name) = (TOP + ROW * f64::from(row), contender.name());
+    Ok(())
+}
+
+/// One contender's name and bars. `scale` is in pixels a MiB.
+fn draw_row(svg: &mut String, name: &str, figures: &Figures, top: f64, scale: f64) -> Result<()> {
+    writeln!(
+        svg,
+        r#"<text x="{}" y="{}" text-anchor="end">{name}</text>"#,
+        LEFT - 10.0,
+        top + BAR + 5.0
+    )?;
+    for ((figure, _, colour), y) in SERIES.into_iter().zip([top, top + BAR + 1.0]) {
+        let mebibytes = figures.median(figure);
+        let width = (mebibytes * scale).round();
+        let label = grouped(mebibytes.round() as usize);
         writeln!(
             svg,
-            r#"<text x="{}" y="{}" text-anchor="end">{name}</text>"#,
-            LEFT - 10.0,
-            top + BAR + 5.0
+            r#"<rect x="{LEFT}" y="{y}" width="{width}" height="{BAR}" fill="{colour}"/>"#
         )?;
-        for ((figure, _, colour), y) in SERIES.into_iter().zip([top, top + BAR + 1.0]) {
-            let mebibytes = figures.median(figure);
-            let (width, label) = (
-                (mebibytes * scale).round(),
-                grouped(mebibytes.round() as usize),
-            );
-            writeln!(
-                svg,
-                r#"<rect x="{LEFT}" y="{y}" width="{width}" height="{BAR}" fill="{colour}"/>"#
-            )?;
-            writeln!(
-                svg,
-                r#"<text x="{}" y="{}">{label} MiB</text>"#,
-                LEFT + width + 6.0,
-                y + BAR - 3.0
-            )?;
-        }
+        writeln!(
+            svg,
+            r#"<text x="{}" y="{}">{label} MiB</text>"#,
+            LEFT + width + 6.0,
+            y + BAR - 3.0
+        )?;
     }
-    Ok(svg + "</svg>\n")
+    Ok(())
 }
 
 /// With commas between the thousands.

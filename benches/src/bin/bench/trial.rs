@@ -41,10 +41,8 @@ impl<'a> Trial<'a> {
         let mut unused: Vec<_> = (0..stage.data.pods).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut unused);
         let server_cpu = stage.server_cpu().await?;
-        let (started, running) = (
-            Instant::now(),
-            contender.start(&stage.plane.kubeconfig(), resource)?,
-        );
+        let started = Instant::now();
+        let running = contender.start(&stage.plane.kubeconfig(), resource)?;
         let mut trial = Self {
             stage,
             resource,
@@ -64,7 +62,8 @@ impl<'a> Trial<'a> {
     }
 
     async fn sync(&mut self, started: Instant, server_cpu: f64) -> Result<()> {
-        let (usage, objects) = (self.running.usage, self.stage.data.pods);
+        let usage = self.running.usage;
+        let objects = self.stage.data.pods;
         self.running.ask::<()>(&Request::Synced).await?;
         self.figures
             .add("time to synced, s", started.elapsed().as_secs_f64());
@@ -77,33 +76,23 @@ impl<'a> Trial<'a> {
             .await?;
         self.figures
             .add("CPU to sync and reconcile everything once, s", usage.cpu()?);
-        self.figures.add(
-            "the API server's CPU to sync, s",
-            self.stage.server_cpu().await? - server_cpu,
-        );
+        let server_cpu = self.stage.server_cpu().await? - server_cpu;
+        self.figures
+            .add("the API server's CPU to sync, s", server_cpu);
         usage.idle().await
     }
 
     async fn churn(&mut self) -> Result<()> {
         let objects = self.draw(UPDATES);
-        let (usage, updates) = (self.running.usage, objects.len());
+        let usage = self.running.usage;
+        let updates = objects.len();
         // Objects still carry the times of earlier trials.
         self.running.ask::<Vec<f64>>(&Request::Delays).await?;
         let reconciled: usize = self.running.ask(&Request::Reconciles).await?;
 
         let server_cpu = self.stage.server_cpu().await?;
-        let (cpu, start, mut writes) = (usage.cpu()?, Instant::now(), Vec::new());
-        for (mut object, n) in objects.into_iter().zip(0..) {
-            // Writes keep to their schedule however long earlier ones take.
-            sleep_until(start + Duration::from_secs(1) * n / UPDATES_A_SECOND).await;
-            let etcd = self.stage.etcd.clone();
-            stamp(&mut object);
-            writes.push(tokio::spawn(async move { etcd.put(&object).await }));
-        }
-        try_join_all(writes)
-            .await?
-            .into_iter()
-            .collect::<Result<()>>()?;
+        let cpu = usage.cpu()?;
+        self.write_on_schedule(objects).await?;
         self.running
             .until(&Request::Reconciles, |now: usize| {
                 now >= reconciled + updates
@@ -119,7 +108,27 @@ impl<'a> Trial<'a> {
             "the API server's CPU an event, µs",
             server_cpu * 1e6 / updates as f64,
         );
+        self.record_delays(updates).await
+    }
 
+    /// Stamps and writes `UPDATES_A_SECOND` objects a second, and waits for all the writes.
+    async fn write_on_schedule(&self, objects: Vec<Value>) -> Result<()> {
+        let start = Instant::now();
+        let mut writes = Vec::new();
+        for (mut object, n) in objects.into_iter().zip(0..) {
+            // Writes keep to their schedule however long earlier ones take.
+            sleep_until(start + Duration::from_secs(1) * n / UPDATES_A_SECOND).await;
+            let etcd = self.stage.etcd.clone();
+            stamp(&mut object);
+            writes.push(tokio::spawn(async move { etcd.put(&object).await }));
+        }
+        for outcome in try_join_all(writes).await? {
+            outcome?;
+        }
+        Ok(())
+    }
+
+    async fn record_delays(&mut self, updates: usize) -> Result<()> {
         let delays: Vec<f64> = self.running.ask(&Request::Delays).await?;
         ensure!(
             delays.len() == updates,
@@ -137,7 +146,8 @@ impl<'a> Trial<'a> {
 
     /// The relist is over when the cache shows a write that was made after its watch had ended.
     async fn relist(&mut self) -> Result<()> {
-        let (usage, mut marker) = (self.running.usage, self.draw(1).remove(0));
+        let usage = self.running.usage;
+        let mut marker = self.draw(1).remove(0);
         let cpu = usage.cpu()?;
         self.running.ask::<()>(&Request::Expire).await?;
         sleep(Duration::from_millis(50)).await;
@@ -180,7 +190,8 @@ impl<'a> Trial<'a> {
     }
 
     async fn list(&mut self) -> Result<()> {
-        let (workload, all) = (&self.stage.data.workloads[0], self.stage.data.busy_pods());
+        let workload = &self.stage.data.workloads[0];
+        let all = self.stage.data.busy_pods();
         let by_label = Read::Label {
             namespace: BUSY.into(),
             app: workload.name.clone(),
@@ -203,6 +214,7 @@ impl<'a> Trial<'a> {
         let micros = self.time(whole(false), 3, all).await?;
         self.figures
             .add("typed list of the busy namespace, ms", micros / 1e3);
+        // This pass decodes the objects that the next ones find kept.
         self.time(whole(true), 1, all).await?;
         let micros = self.time(whole(true), 10, all).await?;
         self.figures.add(
@@ -245,7 +257,7 @@ fn key(object: &Value) -> Key {
     let text = |field| {
         object["metadata"][field]
             .as_str()
-            .unwrap_or_default()
+            .expect("a generated object has a namespace and a name")
             .into()
     };
     Key {

@@ -7,6 +7,8 @@ use tokio::time::sleep;
 
 /// `/proc` counts in hundredths of a second, whatever the kernel's own tick.
 const TICKS_A_SECOND: f64 = 100.0;
+/// The fields of `/proc/<pid>/stat` between the name and `utime`, which `stime` follows.
+const FIELDS_BEFORE_UTIME: usize = 11;
 
 #[derive(Clone, Copy)]
 pub struct Usage(pub u32);
@@ -18,7 +20,7 @@ impl Usage {
         let (_, after_name) = stat.rsplit_once(") ").context("no process name in stat")?;
         let ticks = after_name
             .split(' ')
-            .skip(11)
+            .skip(FIELDS_BEFORE_UTIME)
             .take(2)
             .map(str::parse::<f64>);
         Ok(ticks.sum::<Result<f64, _>>()? / TICKS_A_SECOND)

@@ -35,15 +35,10 @@ pub async fn trial(stage: &Stage) -> Result<Figures> {
         format!("--webhook-url=https://{address}"),
     ];
     let operator = Operator::start(stage, &flags).await?;
-    stage
-        .etcd
-        .put(&data::quota(
-            BUSY,
-            "size",
-            &json!({KEY: HARD.to_string()}),
-            &json!({KEY: "0"}),
-        ))
-        .await?;
+    let hard = json!({KEY: HARD.to_string()});
+    let used = json!({KEY: "0"});
+    let quota = data::quota(BUSY, "size", &hard, &used);
+    stage.etcd.put(&quota).await?;
     operator.follow().await?;
 
     let maps = Api::namespaced(stage.client().await?, BUSY);
@@ -133,13 +128,10 @@ async fn create(maps: &Api<ConfigMap>, size: u64, dry_run: bool) -> kube::Result
         data: Some([("size".into(), size.to_string())].into()),
         ..ConfigMap::default()
     };
-    maps.create(
-        &PostParams {
-            dry_run,
-            field_manager: None,
-        },
-        &map,
-    )
-    .await
-    .map(drop)
+    let params = PostParams {
+        dry_run,
+        field_manager: None,
+    };
+    maps.create(&params, &map).await?;
+    Ok(())
 }

@@ -7,10 +7,11 @@ pub fn managed_by(manager: &str, object: &Value, parts: &[&str]) -> Value {
     let mut owned = json!({});
     for part in parts {
         if let Some(value) = object.pointer(&format!("/{part}")) {
-            *part
-                .split('/')
-                .fold(&mut owned, |owned, name| &mut owned[format!("f:{name}")]) =
-                fields(part, value);
+            let mut place = &mut owned;
+            for name in part.split('/') {
+                place = &mut place[format!("f:{name}")];
+            }
+            *place = fields(part, value);
         }
     }
     let mut entry = json!({

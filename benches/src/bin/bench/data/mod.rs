@@ -1,4 +1,6 @@
 //! A seeded cluster. Any object can be made again from its number, so none has to be kept.
+//!
+//! The data depends on the order of the random draws, those inside a `json!` included.
 
 mod fields;
 mod pod;
@@ -18,6 +20,7 @@ pub const BUSY: &str = "busy";
 pub const HITS: usize = 100;
 /// Kubernetes' limits are 150,000 pods and 5,000 namespaces.
 const PODS_A_NAMESPACE: usize = 30;
+const PODS_A_NODE: usize = 30;
 const CONFIG_MAP_BYTES: usize = 4096;
 
 pub struct Dataset {
@@ -29,29 +32,35 @@ pub struct Dataset {
 impl Dataset {
     pub fn new(pods: usize) -> Self {
         let mut random = Random::new("cluster", 0);
-        let others =
-            (1..(pods / PODS_A_NAMESPACE).max(2)).map(|n| format!("{}-{n}", random.word()));
-        let namespaces: Vec<_> = [BUSY.into()].into_iter().chain(others).collect();
-        let (mut workloads, mut placed, busy) = (Vec::new(), 0, Self::busy_pods_of(pods));
+        let mut namespaces = vec![BUSY.to_owned()];
+        for number in 1..(pods / PODS_A_NAMESPACE).max(2) {
+            namespaces.push(format!("{}-{number}", random.word()));
+        }
+
+        let busy = Self::busy_pods_of(pods);
+        let others = &namespaces[1..];
+        let mut workloads = Vec::new();
+        let mut placed = 0;
         while placed < pods {
-            let (namespace, room) = match placed < busy {
-                true => (BUSY, busy - placed),
-                false => (
-                    &*namespaces[1 + workloads.len() % (namespaces.len() - 1)],
-                    pods - placed,
-                ),
+            let number = workloads.len();
+            let is_busy = placed < busy;
+            let namespace = if is_busy {
+                BUSY
+            } else {
+                &others[number % others.len()]
             };
-            let replicas = if placed == 0 {
+            let room = if is_busy {
+                busy - placed
+            } else {
+                pods - placed
+            };
+            let wanted = if placed == 0 {
                 HITS
             } else {
                 replicas(&mut random)
-            }
-            .min(room);
-            workloads.push(Workload::new(
-                workloads.len(),
-                namespace,
-                placed..placed + replicas,
-            ));
+            };
+            let replicas = wanted.min(room);
+            workloads.push(Workload::new(number, namespace, placed..placed + replicas));
             placed += replicas;
         }
         Self {
@@ -70,9 +79,10 @@ impl Dataset {
     }
 
     pub fn pod(&self, number: usize) -> Value {
-        let workload = &self.workloads[self
+        let index = self
             .workloads
-            .partition_point(|workload| workload.pods.end <= number)];
+            .partition_point(|workload| workload.pods.end <= number);
+        let workload = &self.workloads[index];
         pod::running(workload, &workload.template(), number, self.nodes())
     }
 
@@ -116,12 +126,12 @@ impl Dataset {
             .workloads
             .iter()
             .filter(|workload| workload.namespace == name);
-        let (pods, millicores) = here.fold((0, 0), |(pods, millicores), workload| {
-            (
-                pods + workload.pods.len(),
-                millicores + workload.pods.len() * workload.millicores(),
-            )
-        });
+        let mut pods = 0;
+        let mut millicores = 0;
+        for workload in here {
+            pods += workload.pods.len();
+            millicores += workload.pods.len() * workload.millicores();
+        }
         let hard = json!({"pods": "1M", "requests.cpu": "1M"});
         let used = json!({"pods": pods.to_string(), "requests.cpu": format!("{millicores}m")});
         [
@@ -134,7 +144,7 @@ impl Dataset {
     }
 
     fn nodes(&self) -> usize {
-        self.pods.div_ceil(30)
+        self.pods.div_ceil(PODS_A_NODE)
     }
 }
 

@@ -10,6 +10,9 @@ use super::{
 };
 
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const EXIT_ERROR: i32 = 1;
+/// 128 plus the number of SIGKILL.
+const EXIT_KILLED: i32 = 137;
 const CONDITIONS: [&str; 5] = [
     "PodReadyToStartContainers",
     "Initialized",
@@ -20,10 +23,8 @@ const CONDITIONS: [&str; 5] = [
 
 pub fn running(workload: &Workload, template: &Value, number: usize, nodes: usize) -> Value {
     let mut random = Random::new("pod", number);
-    let (owner, created) = (
-        format!("{}-{}", workload.name, workload.hash),
-        random.second(),
-    );
+    let owner = format!("{}-{}", workload.name, workload.hash);
+    let created = random.second();
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": template["spec"], "metadata": {
         "name": format!("{owner}-{}", random.suffix(5)), "generateName": format!("{owner}-"),
         "namespace": workload.namespace, "uid": random.uid(), "generation": 1,
@@ -64,7 +65,10 @@ fn admit(spec: &mut Value, token_volume: &str) {
         &mut spec["volumes"],
         json!({"name": token_volume, "projected": {"defaultMode": 420, "sources": sources}}),
     );
-    for container in spec["containers"].as_array_mut().into_iter().flatten() {
+    let containers = spec["containers"]
+        .as_array_mut()
+        .expect("a template has containers");
+    for container in containers {
         push(
             &mut container["volumeMounts"],
             json!({"name": token_volume, "mountPath": TOKEN_PATH, "readOnly": true}),
@@ -92,37 +96,13 @@ fn status(
         json!({"type": condition, "status": "True", "lastProbeTime": null, "lastTransitionTime": at})
     });
     let mut digests = Random::new("digests", workload.number);
-    let container = |container: &Value| {
-        let (repository, _) = container["image"]
-            .as_str()
-            .and_then(|image| image.split_once(':'))
-            .unwrap_or_default();
-        let restarts = if random.chance(10) {
-            random.u8(1..20)
-        } else {
-            0
-        };
-        let last_state = if restarts > 0 {
-            crash(random)
-        } else {
-            json!({})
-        };
-        json!({
-            "name": container["name"], "image": container["image"],
-            "imageID": format!("{repository}@sha256:{}", digests.hex(64)),
-            "containerID": format!("containerd://{}", random.hex(64)),
-            "ready": true, "started": true, "restartCount": restarts, "lastState": last_state,
-            "state": {"running": {"startedAt": time(created + random.i64(1..20))}},
-            "resources": container["resources"], "allocatedResources": container["resources"]["requests"],
-            "volumeMounts": container["volumeMounts"],
-        })
-    };
-    let containers: Vec<_> = spec["containers"]
+    let mut containers = Vec::new();
+    for container in spec["containers"]
         .as_array()
-        .into_iter()
-        .flatten()
-        .map(container)
-        .collect();
+        .expect("a template has containers")
+    {
+        containers.push(container_status(random, &mut digests, container, created));
+    }
     let address = random.address();
     json!({
         "phase": "Running", "qosClass": "Burstable", "startTime": time(created), "conditions": conditions,
@@ -131,8 +111,40 @@ fn status(
     })
 }
 
+/// `digests` is seeded by the workload, so that all its pods run the same images.
+fn container_status(
+    random: &mut Random,
+    digests: &mut Random,
+    container: &Value,
+    created: i64,
+) -> Value {
+    let image = container["image"]
+        .as_str()
+        .expect("a container has an image");
+    let (repository, _) = image.split_once(':').expect("an image has a tag");
+    let restarts = if random.chance(10) {
+        random.u8(1..20)
+    } else {
+        0
+    };
+    let last_state = if restarts > 0 {
+        crash(random)
+    } else {
+        json!({})
+    };
+    json!({
+        "name": container["name"], "image": container["image"],
+        "imageID": format!("{repository}@sha256:{}", digests.hex(64)),
+        "containerID": format!("containerd://{}", random.hex(64)),
+        "ready": true, "started": true, "restartCount": restarts, "lastState": last_state,
+        "state": {"running": {"startedAt": time(created + random.i64(1..20))}},
+        "resources": container["resources"], "allocatedResources": container["resources"]["requests"],
+        "volumeMounts": container["volumeMounts"],
+    })
+}
+
 fn crash(random: &mut Random) -> Value {
-    let (code, reason) = random.pick(&[(1, "Error"), (137, "OOMKilled")]);
+    let (code, reason) = random.pick(&[(EXIT_ERROR, "Error"), (EXIT_KILLED, "OOMKilled")]);
     json!({"terminated": {
         "exitCode": code, "reason": reason, "startedAt": random.time(), "finishedAt": random.time(),
         "containerID": format!("containerd://{}", random.hex(64)),

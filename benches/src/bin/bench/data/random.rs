@@ -74,7 +74,7 @@ impl Random {
 
 pub fn time(second: i64) -> String {
     Timestamp::from_second(second)
-        .unwrap_or_default()
+        .expect("generated times are in 2025")
         .to_string()
 }
 

@@ -5,11 +5,9 @@ use serde_json::{Value, json};
 use super::random::Random;
 
 pub fn template(random: &mut Random, app: &str) -> Value {
-    let (team, version, port) = (
-        random.word(),
-        random.version(),
-        random.pick(&[3000, 8000, 8080, 8443, 9000]),
-    );
+    let team = random.word();
+    let version = random.version();
+    let port = random.pick(&[3000, 8000, 8080, 8443, 9000]);
     let labels = json!({
         "app": app, "team": team, "app.kubernetes.io/version": version,
         "app.kubernetes.io/managed-by": random.pick(&["Helm", "argocd", "kustomize"]),
@@ -20,22 +18,8 @@ pub fn template(random: &mut Random, app: &str) -> Value {
         annotations["prometheus.io/scrape"] = "true".into();
     }
 
-    let mut server = container(
-        random,
-        app,
-        &format!("registry.example.com/{team}/{app}:{version}"),
-        port,
-    );
-    server["env"] = (0..random.usize(4..16))
-        .map(|n| variable(random, app, n))
-        .collect();
-    server["readinessProbe"] = probe(random, "/ready", port);
-    if random.chance(60) {
-        server["livenessProbe"] = probe(random, "/healthz", port);
-    }
-    if random.chance(50) {
-        server["securityContext"] = json!({"allowPrivilegeEscalation": false, "runAsUser": random.u16(1000..), "runAsNonRoot": true});
-    }
+    let image = format!("registry.example.com/{team}/{app}:{version}");
+    let mut server = server(random, app, &image, port);
     let mut volumes = Vec::new();
     if random.chance(60) {
         let source = json!({"name": format!("{app}-{}", random.suffix(10)), "defaultMode": 420});
@@ -45,12 +29,7 @@ pub fn template(random: &mut Random, app: &str) -> Value {
     }
     let mut containers = vec![server];
     if random.chance(25) {
-        let name = random.pick(&["proxy", "log-shipper", "exporter"]);
-        let image = format!(
-            "registry.example.com/platform/{name}:1.{}.0",
-            random.u8(..6)
-        );
-        containers.push(container(random, name, &image, 15090));
+        containers.push(sidecar(random));
     }
 
     let spread = json!([{
@@ -69,8 +48,34 @@ pub fn template(random: &mut Random, app: &str) -> Value {
     })
 }
 
+/// The application's own container.
+fn server(random: &mut Random, app: &str, image: &str, port: u16) -> Value {
+    let mut server = container(random, app, image, port);
+    server["env"] = (0..random.usize(4..16))
+        .map(|n| variable(random, app, n))
+        .collect();
+    server["readinessProbe"] = probe(random, "/ready", port);
+    if random.chance(60) {
+        server["livenessProbe"] = probe(random, "/healthz", port);
+    }
+    if random.chance(50) {
+        server["securityContext"] = json!({"allowPrivilegeEscalation": false, "runAsUser": random.u16(1000..), "runAsNonRoot": true});
+    }
+    server
+}
+
+fn sidecar(random: &mut Random) -> Value {
+    let name = random.pick(&["proxy", "log-shipper", "exporter"]);
+    let image = format!(
+        "registry.example.com/platform/{name}:1.{}.0",
+        random.u8(..6)
+    );
+    container(random, name, &image, 15090)
+}
+
 fn container(random: &mut Random, name: &str, image: &str, port: u16) -> Value {
-    let (cpu, memory) = (25 * random.u32(1..40), 32 * random.u32(1..16));
+    let cpu = 25 * random.u32(1..40);
+    let memory = 32 * random.u32(1..16);
     json!({
         "name": name, "image": image, "imagePullPolicy": "IfNotPresent",
         "ports": [{"name": "http", "containerPort": port, "protocol": "TCP"}],

@@ -21,7 +21,8 @@ impl Workload {
     pub fn new(number: usize, namespace: &str, pods: Range<usize>) -> Self {
         let mut random = Random::new("workload", number);
         let name = format!("{}-{}-{number}", random.word(), random.word());
-        let (hash, replica_set_uid) = (random.suffix(10), random.uid());
+        let hash = random.suffix(10);
+        let replica_set_uid = random.uid();
         Self {
             number,
             namespace: namespace.into(),
@@ -39,15 +40,16 @@ impl Workload {
     /// The CPU that one pod requests.
     pub fn millicores(&self) -> usize {
         let template = self.template();
-        let requests = template["spec"]["containers"]
+        let containers = template["spec"]["containers"]
             .as_array()
-            .into_iter()
-            .flatten();
-        let requests =
-            requests.filter_map(|container| container["resources"]["requests"]["cpu"].as_str());
-        requests
-            .filter_map(|cpu| cpu.strip_suffix('m')?.parse::<usize>().ok())
-            .sum()
+            .expect("a template has containers");
+        let mut total = 0;
+        for container in containers {
+            let request = container["resources"]["requests"]["cpu"].as_str();
+            let millicores = request.and_then(|cpu| cpu.strip_suffix('m')?.parse::<usize>().ok());
+            total += millicores.expect("a container requests CPU in millicores");
+        }
+        total
     }
 
     /// The Deployment, its current ReplicaSet, and up to two from earlier rollouts.
@@ -63,11 +65,13 @@ impl Workload {
         let reference = controller("Deployment", &self.name, &deployment["metadata"]["uid"]);
         let mut owners = vec![deployment];
         for age in 0..random.usize(1..=3) {
-            let (hash, replicas) = if age == 0 {
-                (self.hash.clone(), self.pods.len())
+            let is_current = age == 0;
+            let hash = if is_current {
+                self.hash.clone()
             } else {
-                (random.suffix(10), 0)
+                random.suffix(10)
             };
+            let replicas = if is_current { self.pods.len() } else { 0 };
             let mut set = self.owner(
                 &mut random,
                 "ReplicaSet",
