@@ -18,13 +18,12 @@ use crate::{
     connection::{ResourceName, Served},
 };
 
-/// Further custom kinds are read with gets.
+/// In each extent. Further custom kinds are read with gets.
 const MAX_CUSTOM_KINDS: usize = 64;
 
 /// The views of the kinds that walks have met.
 ///
-/// A kind that is met in both extents has a view in each. The two share their watches, and count
-/// once towards [`MAX_CUSTOM_KINDS`].
+/// A kind that is met in both extents has a view in each. The two share their watches.
 pub(super) struct Kinds {
     cache: Cache,
     agenda: Arc<Agenda>,
@@ -112,14 +111,11 @@ impl Kinds {
         Ok(source)
     }
 
-    /// The views of the usual extent.
-    pub fn views(&self) -> impl Iterator<Item = &View> {
-        self.usual.views()
-    }
-
-    /// The views of both extents.
-    pub fn all_views(&self) -> impl Iterator<Item = &View> {
-        self.usual.views().chain(self.on_demand.views())
+    pub fn views(&self, extent: Extent) -> impl Iterator<Item = &View> {
+        match extent {
+            Extent::Usual => self.usual.views(),
+            Extent::OnDemand => self.on_demand.views(),
+        }
     }
 
     pub fn set_reach(&mut self, extent: Extent, reach: Reach) {
@@ -156,7 +152,8 @@ impl Kinds {
     }
 
     fn follow(&mut self, served: Arc<Served>, purpose: Purpose) -> Kind {
-        let is_watched = self.may_watch && served.watchable && self.has_room_for(&served.name);
+        let is_watched =
+            self.may_watch && served.watchable && self.has_room_for(&served.name, purpose.extent());
         let mode = if is_watched {
             Mode::Metadata
         } else {
@@ -182,9 +179,9 @@ impl Kinds {
         }
     }
 
-    fn has_room_for(&self, resource: &ResourceName) -> bool {
+    fn has_room_for(&self, resource: &ResourceName, extent: Extent) -> bool {
         let others: HashSet<&ResourceName> = self
-            .all_views()
+            .views(extent)
             .filter(|view| view.mode() != Mode::None)
             .map(View::resource)
             .filter(|other| !other.is_builtin() && *other != resource)
@@ -248,5 +245,51 @@ fn listen(view: &View, extent: Extent, agenda: Arc<Agenda>) -> impl Future<Outpu
                 agenda.sweep_soon();
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::connection::Connection;
+
+    /// Meets a custom kind for the first time. Returns how it is followed.
+    fn meet(kinds: &mut Kinds, number: usize, extent: Extent) -> Mode {
+        let kind = format!("Kind{number}");
+        let served = Served {
+            name: ResourceName::new("example.com", &format!("kind{number}s")),
+            version: "v1".into(),
+            kind: kind.clone(),
+            singular: kind.to_lowercase(),
+            short_names: Vec::new(),
+            namespaced: true,
+            watchable: true,
+            scalable: false,
+        };
+        let followed = kinds.follow(served.into(), Purpose::Answer(extent));
+        let mode = followed.source.view.mode();
+        let in_group = kinds.met(extent).kinds.entry("example.com".into());
+        in_group.or_default().insert(kind, followed);
+        mode
+    }
+
+    fn full_on_demand() -> Kinds {
+        let mut kinds = Kinds::new(&Cache::new(Connection::offline()), Arc::default(), true);
+        for number in 0..MAX_CUSTOM_KINDS {
+            assert_eq!(meet(&mut kinds, number, Extent::OnDemand), Mode::Metadata);
+        }
+        kinds
+    }
+
+    #[tokio::test]
+    async fn a_custom_kind_past_the_limit_is_not_watched() {
+        let mode = meet(&mut full_on_demand(), MAX_CUSTOM_KINDS, Extent::OnDemand);
+        assert_eq!(mode, Mode::None);
+    }
+
+    #[tokio::test]
+    async fn questions_on_demand_take_no_watch_from_the_usual_extent() {
+        let mode = meet(&mut full_on_demand(), MAX_CUSTOM_KINDS, Extent::Usual);
+        assert_eq!(mode, Mode::Metadata);
     }
 }

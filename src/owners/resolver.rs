@@ -68,7 +68,9 @@ impl Resolver {
         };
         resolver.set_reach(reach);
         resolver.spawn(upkeep::keep_chains(resolver.walker.clone()));
-        resolver.spawn(upkeep::fetch_owners(resolver.walker.clone()));
+        for extent in Extent::ALL {
+            resolver.spawn(upkeep::fetch_owners(resolver.walker.clone(), extent));
+        }
         resolver.spawn(upkeep::discover_kinds(resolver.walker.clone()));
         resolver
     }
@@ -149,7 +151,13 @@ impl Resolver {
 
     /// The views that it holds at the moment.
     pub fn views(&self) -> Vec<View> {
-        let mut views: Vec<View> = self.walker.kinds.lock().views().cloned().collect();
+        let mut views: Vec<View> = self
+            .walker
+            .kinds
+            .lock()
+            .views(Extent::Usual)
+            .cloned()
+            .collect();
         views.extend_from_slice(&self.walker.roots.lock());
         views
     }

@@ -7,12 +7,17 @@ use tokio::time::Instant;
 /// What no kept chain passes through is let go this long after the last walk that met it.
 const IDLE: Duration = Duration::from_secs(30);
 
-/// Which of the resolver's two reaches a walk may follow kinds in.
+/// Which of the resolver's two reaches a walk may follow kinds in. Each has limits of its own, so
+/// that questions on demand cannot starve the kept chains.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extent {
     Usual,
     /// Wider, and followed only while somebody asks.
     OnDemand,
+}
+
+impl Extent {
+    pub const ALL: [Self; 2] = [Self::Usual, Self::OnDemand];
 }
 
 /// Why a walk is made.

@@ -10,12 +10,12 @@ use super::{
     agenda::{Obstacle, Work},
     answer::State,
     fetch::{self, Due},
-    retention::Purpose,
+    retention::{Extent, Purpose},
     walker::Walker,
 };
 use crate::cache::{Change, Changes, Entry, Query};
 
-/// At most 20 gets a second.
+/// At most 20 gets a second in each extent.
 const BETWEEN_GETS: Duration = Duration::from_millis(50);
 /// No event says that a CRD was installed, so discovery is asked while a chain needs one.
 const BETWEEN_DISCOVERIES: Duration = Duration::from_secs(5);
@@ -72,7 +72,7 @@ pub(super) async fn keep_chains(walker: Arc<Walker>) {
 /// Walks every kept chain. What none of them meets starts its idle time.
 async fn sweep(walker: &Walker) {
     walker.kinds.lock().begin_sweep();
-    walker.fetched.lock().begin_sweep();
+    walker.gets(Extent::Usual).fetched.lock().begin_sweep();
     let roots = walker.roots.lock().clone();
     for root in roots {
         keep_all(walker, root.held()).await;
@@ -111,54 +111,66 @@ fn are_siblings(one: &Entry, other: &Entry) -> bool {
 /// Returns when there is next something to let go of.
 fn release(walker: &Walker) -> Option<Instant> {
     let next_kind = walker.kinds.lock().release();
-    let mut fetched = walker.fetched.lock();
+    let next_usual = release_owners(walker, Extent::Usual);
+    let next_on_demand = release_owners(walker, Extent::OnDemand);
+    [next_kind, next_usual, next_on_demand]
+        .into_iter()
+        .flatten()
+        .min()
+}
+
+fn release_owners(walker: &Walker, extent: Extent) -> Option<Instant> {
+    let mut fetched = walker.gets(extent).fetched.lock();
     let was_full = fetched.is_full();
     let next_owner = fetched.release();
     let has_made_room = was_full && !fetched.is_full();
     drop(fetched);
-    if has_made_room {
+    if has_made_room && extent == Extent::Usual {
         walker.agenda.sweep_soon();
     }
-    next_kind.into_iter().chain(next_owner).min()
+    next_owner
 }
 
 /// Reads the owners that no watch shows, each when it is due.
-pub(super) async fn fetch_owners(walker: Arc<Walker>) {
+pub(super) async fn fetch_owners(walker: Arc<Walker>, extent: Extent) {
+    let gets = walker.gets(extent);
     loop {
-        let next = walker.fetched.lock().next();
+        let next = gets.fetched.lock().next();
         let Some(due) = next else {
-            walker.fetch_wanted.notified().await;
+            gets.wanted.notified().await;
             continue;
         };
         tokio::select! {
             biased;
             () = sleep_until(due.at) => {}
             // The new one may be due sooner.
-            () = walker.fetch_wanted.notified() => continue,
+            () = gets.wanted.notified() => continue,
         }
-        if due.wanted.watched && has_arrived(&walker, &due) {
-            walker.fetched.lock().forget(&due.wanted);
+        if has_arrived(&walker, extent, &due) {
+            gets.fetched.lock().forget(&due.wanted);
         } else {
-            fetch_owner(&walker, &due).await;
+            fetch_owner(&walker, extent, &due).await;
             sleep(BETWEEN_GETS).await;
         }
     }
 }
 
-fn has_arrived(walker: &Walker, due: &Due) -> bool {
+/// Whether a watch shows it now: it was late, or its kind has become watchable.
+fn has_arrived(walker: &Walker, extent: Extent, due: &Due) -> bool {
     let id = &due.wanted.id;
     let kinds = walker.kinds.lock();
     kinds
-        .all_views()
+        .views(extent)
         .filter(|view| *view.resource() == due.served.name)
         .filter_map(|view| view.entry(&id.namespace, &id.name).ok()?)
         .any(|entry| entry.uid() == id.uid)
 }
 
-async fn fetch_owner(walker: &Walker, due: &Due) {
+async fn fetch_owner(walker: &Walker, extent: Extent, due: &Due) {
     let client = walker.cache.connection().client();
     let link = fetch::read(client, &due.wanted, &due.served).await;
-    let Some(before) = walker.fetched.lock().record(&due.wanted, link) else {
+    let gets = walker.gets(extent);
+    let Some(before) = gets.fetched.lock().record(&due.wanted, link) else {
         return;
     };
     let obstacle = Obstacle::Resource(due.served.name.clone());
@@ -166,7 +178,7 @@ async fn fetch_owner(walker: &Walker, due: &Due) {
         .agenda
         .note_progress(&obstacle, &due.wanted.id.namespace);
     // Chains have passed through it, and may now go elsewhere.
-    if before.state == State::Resolved {
+    if before.state == State::Resolved && extent == Extent::Usual {
         walker.agenda.sweep_soon();
     }
 }

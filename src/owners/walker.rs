@@ -13,7 +13,7 @@ use super::{
     answer::{ObjectId, Ownership, State, capped},
     fetch::{Fetched, Wanted},
     kinds::{Kinds, Source, Unusable},
-    retention::Purpose,
+    retention::{Extent, Purpose},
     walk::{Link, walk},
 };
 use crate::cache::{self, Cache, Entry, OwnerRef, View};
@@ -27,15 +27,22 @@ pub(super) struct Walker {
     pub agenda: Arc<Agenda>,
     pub follow_sole_owner: AtomicBool,
     pub kinds: Mutex<Kinds>,
-    pub fetched: Mutex<Fetched>,
-    /// Told when `fetched` has a new owner to read.
-    pub fetch_wanted: Notify,
+    usual_gets: Gets,
+    on_demand_gets: Gets,
     /// The views whose objects' chains are kept.
     pub roots: Mutex<Vec<View>>,
     /// The last kind that discovery did not know. To ask about one refreshes all.
     pub unknown_kind: Mutex<Option<GroupKind>>,
     /// Told when `unknown_kind` is set.
     pub discovery_wanted: Notify,
+}
+
+/// The owners of one extent that are read one by one.
+#[derive(Default)]
+pub(super) struct Gets {
+    pub fetched: Mutex<Fetched>,
+    /// Told when `fetched` has a new owner to read.
+    pub wanted: Notify,
 }
 
 pub(super) struct GroupKind {
@@ -58,11 +65,18 @@ impl Walker {
             kinds: Mutex::new(Kinds::new(cache, agenda.clone(), may_watch)),
             agenda,
             follow_sole_owner: AtomicBool::new(false),
-            fetched: Mutex::default(),
-            fetch_wanted: Notify::new(),
+            usual_gets: Gets::default(),
+            on_demand_gets: Gets::default(),
             roots: Mutex::default(),
             unknown_kind: Mutex::default(),
             discovery_wanted: Notify::new(),
+        }
+    }
+
+    pub fn gets(&self, extent: Extent) -> &Gets {
+        match extent {
+            Extent::Usual => &self.usual_gets,
+            Extent::OnDemand => &self.on_demand_gets,
         }
     }
 
@@ -137,9 +151,10 @@ impl Walker {
             Err(_) => return Link::unread(id(), State::Pending),
         };
         let wanted = Wanted { id: id(), watched };
-        let lookup = self.fetched.lock().look(wanted, served.clone(), purpose);
+        let gets = self.gets(purpose.extent());
+        let lookup = gets.fetched.lock().look(wanted, served.clone(), purpose);
         if lookup.is_new {
-            self.fetch_wanted.notify_one();
+            gets.wanted.notify_one();
             // The upkeep task has to learn when to let go of it.
             self.agenda.wake();
         }

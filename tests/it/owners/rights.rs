@@ -2,7 +2,7 @@
 
 use watchkeeper::{
     BoxError,
-    cache::Namespaces,
+    cache::{self, Namespaces},
     cluster::Cluster,
     owners::{ObjectId, ResolveOwner, Resolver, State},
 };
@@ -33,6 +33,7 @@ async fn with_a_chain(namespace: &str) -> Admin {
 struct Limited {
     admin: Admin,
     proxy: Proxy,
+    cluster: Cluster,
     resolver: Resolver,
     pod: ObjectId,
 }
@@ -50,6 +51,7 @@ impl Limited {
             pod: ObjectId::new("v1", "Pod", namespace, "p"),
             admin,
             proxy,
+            cluster,
         }
     }
 
@@ -100,6 +102,33 @@ async fn the_answers_to_gets_are_remembered() {
         scene.resolver.resolve(&scene.pod).await.unwrap();
     }
     assert!(gets() <= before + 1, "{before} gets became {}", gets());
+}
+
+#[tokio::test]
+async fn gets_end_when_their_kind_may_be_watched() {
+    let scene = Limited::new("healed").await;
+    let pods = scene
+        .cluster
+        .cache()
+        .follow_resource("pods".parse().unwrap(), scene.admin.here());
+    scene.resolver.keep_resolved(&pods);
+    scene
+        .assert_reaches(&GETS, State::Resolved, "Fleet", "Pool")
+        .await;
+    let rights = [&GETS[..], &["list,watch:pools.fallback.test"]].concat();
+    scene
+        .assert_reaches(&rights, State::Resolved, "Fleet", "Pool")
+        .await;
+    let mut views = scene.resolver.views().into_iter();
+    let pools = views.find(|view| view.resource().to_string() == POOLS);
+    reaches(&pools.unwrap(), cache::State::Synced).await;
+
+    let gets = || scene.proxy.count(&["/pools/pool"]);
+    // One may be on its way.
+    tokio::time::sleep(seconds(1)).await;
+    let before = gets();
+    assert!(before > 0);
+    steadily(seconds(32), "no get is repeated", async || gets() == before).await;
 }
 
 #[tokio::test]
