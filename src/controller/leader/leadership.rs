@@ -97,7 +97,9 @@ impl Leadership {
     pub(super) fn set_term(&self, term: Option<Term>) -> bool {
         self.0.send_if_modified(|latest| {
             let before = std::mem::replace(latest, term);
-            before.map(|term| term.number) != term.map(|term| term.number)
+            // A renewal may come just too late, after others have seen the term lapse.
+            let had_lapsed = before.is_some_and(|term| term.has_lapsed());
+            had_lapsed || before.map(|term| term.number) != term.map(|term| term.number)
         })
     }
 
@@ -160,6 +162,15 @@ mod tests {
         assert_eq!(work.as_mut().now_or_never(), None);
         leadership.set_term(term(1, after(20)));
         assert_eq!(work.await, Some(()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_renewal_after_the_lapse_wakes_those_who_wait_to_lead() {
+        let leadership = leader_until(after(10));
+        sleep_until(after(10)).await;
+        let changes = leadership.0.subscribe();
+        leadership.set_term(term(1, after(10)));
+        assert!(changes.has_changed().unwrap());
     }
 
     #[tokio::test(start_paused = true)]

@@ -34,7 +34,7 @@ const WRITE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// Why the stored configuration may not be what the rules need.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
-enum Failure {
+pub(in crate::operator) enum Failure {
     #[error("resourcequotas is {0}")]
     NoQuotas(Status),
     /// Only text is kept, as the error itself may quote the token.
@@ -89,11 +89,11 @@ impl Registration {
         }
     }
 
-    /// Whether the stored configuration enforces a rule. The error is the message for the rule's status.
-    pub fn covers(&self, rule: &Arc<Rule>) -> Result<bool, String> {
+    /// Whether the stored configuration enforces a rule.
+    pub fn covers(&self, rule: &Arc<Rule>) -> Result<bool, Failure> {
         match &*self.outcome.borrow() {
             Ok(rules) => Ok(rules.iter().any(|known| Arc::ptr_eq(known, rule))),
-            Err(failure) => Err(failure.to_string()),
+            Err(failure) => Err(failure.clone()),
         }
     }
 
@@ -125,10 +125,14 @@ impl Registration {
             match self.look(&mut written).await {
                 Next::Retry => sleep(AFTER_FAILURE).await,
                 Next::AwaitChange => {
-                    let reassert_at = written.as_ref().map(|written| written.at + REASSERT);
+                    let again_at = match &written {
+                        Some(written) => written.at + REASSERT,
+                        // What was not known yet may go away with no event.
+                        None => Instant::now() + AFTER_FAILURE,
+                    };
                     tokio::select! {
                         _ = changes.next() => {}
-                        Some(()) = futures::future::OptionFuture::from(reassert_at.map(sleep_until)) => {}
+                        () = sleep_until(again_at) => {}
                     }
                 }
             }

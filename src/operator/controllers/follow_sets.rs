@@ -106,7 +106,8 @@ async fn reconcile(key: Key, state: Arc<OperatorState>) -> Result<Action, Error>
     Ok(match applied {
         Err(refusal) if refusal.reason == BAD_KUBECONFIG => Action::requeue(RETRY_SECRET),
         // A standby writes no counts, and reconciles every set when it comes to lead.
-        Ok(_) if state.leadership.is_leader() => Action::requeue(REFRESH_COUNTS),
+        // The leader also looks again at a refused set, as no change of a status wakes it.
+        _ if state.leadership.is_leader() => Action::requeue(REFRESH_COUNTS),
         _ => Action::await_change(),
     })
 }

@@ -185,3 +185,18 @@ spec: {presets: [Workloads], namespaces: {include: null, exclude: [a]}}";
     home.set_is("widened", "Synced").await;
     assert!(proxy.count(&["/pods"]) > 0);
 }
+
+#[tokio::test]
+async fn the_status_of_a_refused_set_is_restored() {
+    let home = Admin::shared("restored").await;
+    let _operator = Operator::start(shared().await, &home, "").await;
+    let body = "
+metadata: {labels: {test: restored}}
+spec: {presets: [Workloads], namespaces: {include: null, exclude: [a]}}";
+    home.create(SETS, "restored", body).await.unwrap();
+    home.set_is("restored", "Invalid").await;
+
+    home.merge(SETS, "restored/status", "status: {conditions: []}")
+        .await;
+    home.set_is("restored", "Invalid").await;
+}
