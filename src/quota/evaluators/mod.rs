@@ -2,7 +2,8 @@
 //! and the [`Registry`] that finds them by key.
 //!
 //! Each evaluator is a pure function of one object, and decodes only the fields that it needs. A
-//! new built-in one is a file here, and a line in `Builtin::new` in `registry.rs`.
+//! new built-in one is a file here, and a line in `Builtin::new` in `registry.rs`. `CONTRIBUTING.md`
+//! lists what else has to know of it.
 
 mod devices;
 mod evaluator;
