@@ -55,9 +55,12 @@ impl Connection {
     fn new(transport: Transport, probe: bool) -> Self {
         let client = transport.client();
         let (reporter, report) = watch::channel(health::Report::default());
-        let probe = probe.then(|| {
-            AbortOnDropHandle::new(tokio::spawn(health::probe(transport.clone(), reporter)))
-        });
+        let probe = if probe {
+            let task = tokio::spawn(health::probe(transport.clone(), reporter));
+            Some(AbortOnDropHandle::new(task))
+        } else {
+            None
+        };
         let discovery = Discovery::new(client.clone());
         Self(Arc::new(Inner {
             client,

@@ -81,10 +81,10 @@ impl Installation {
     async fn leader(&mut self) -> usize {
         eventually("exactly one replica leads", async || {
             let leads = self.series("leader_election_master_status", &[]).await;
-            leads
-                .iter()
-                .position(|leads| *leads == 1.0)
-                .filter(|_| leads.iter().sum::<f64>() == 1.0)
+            if leads.iter().sum::<f64>() != 1.0 {
+                return None;
+            }
+            leads.iter().position(|leads| *leads == 1.0)
         })
         .await
     }

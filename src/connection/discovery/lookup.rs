@@ -137,7 +137,8 @@ impl Discovery {
         if name.is_builtin() {
             return self.resource(&name).await;
         }
-        let (word, rest) = (name.plural(), name.group());
+        let word = name.plural();
+        let rest = name.group();
         let matches = |served: &Served| {
             let group = served.name.group();
             let is_word = served.name.plural() == word

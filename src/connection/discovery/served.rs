@@ -53,7 +53,8 @@ impl Served {
         } else {
             "apis"
         };
-        let (version, plural) = (self.api_version(), self.name.plural());
+        let version = self.api_version();
+        let plural = self.name.plural();
         if self.namespaced && !namespace.is_empty() {
             format!(
                 "/{root}/{version}/namespaces/{}/{plural}",

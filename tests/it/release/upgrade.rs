@@ -11,7 +11,6 @@ use watchkeeper::operator::{FollowSetSpec, QuotaRuleSpec};
 
 use crate::support::*;
 
-const SETS: &str = "followsets.watchkeeper.dev";
 const RESERVATIONS: &str = "watchkeeper-reservations-tenant";
 
 const VALUES: &str = "\
