@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, request::Parts};
 use kube::client::Body;
 use parking_lot::Mutex;
@@ -117,9 +118,9 @@ impl Transport {
     // kube polls this future in the caller's task, which is how a write finds its reconcile's journal.
     async fn send(self, request: Request<Body>) -> kube::Result<Response<Body>> {
         let (head, body) = request.into_parts();
+        let is_noted = writes::is_recording() && is_write(&head, body.try_clone()).await?;
         let response = self.send_patiently(&head, body).await?;
-        if head.method == Method::GET || !response.status().is_success() || !writes::is_recording()
-        {
+        if !is_noted || !response.status().is_success() {
             return Ok(response);
         }
         let (reply, body) = response.into_parts();
@@ -127,6 +128,16 @@ impl Transport {
         writes::record(self.id, &head.method, &head.uri, &bytes);
         Ok(Response::from_parts(reply, Body::from(bytes)))
     }
+}
+
+/// Whether a request changes what is stored, if it succeeds.
+async fn is_write(head: &Parts, body: Option<Body>) -> kube::Result<bool> {
+    let delete_options = match (&head.method, body) {
+        (&Method::GET, _) => return Ok(false),
+        (&Method::DELETE, Some(body)) => body.collect_bytes().await?,
+        _ => Bytes::new(),
+    };
+    Ok(!writes::is_dry_run(&head.uri, &delete_options))
 }
 
 /// A 429 means that the request was not carried out, so repeating it is safe for every verb.

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use http::{Method, Uri};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::DeleteOptions;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
@@ -48,6 +49,18 @@ pub(super) fn is_recording() -> bool {
     JOURNAL.try_with(|_| ()).is_ok()
 }
 
+/// Whether a request stores nothing. The body matters only for a delete: the server takes its
+/// options from there, and from the query only if there is no body.
+pub(super) fn is_dry_run(uri: &Uri, delete_options: &[u8]) -> bool {
+    if delete_options.is_empty() {
+        let query = uri.query().unwrap_or_default();
+        return form_urlencoded::parse(query.as_bytes()).any(|(name, _)| name == "dryRun");
+    }
+    // Options that are not JSON count as a real delete, as the wait for one is bounded.
+    let options: DeleteOptions = serde_json::from_slice(delete_options).unwrap_or_default();
+    options.dry_run.is_some_and(|stages| !stages.is_empty())
+}
+
 pub(super) fn record(server: u64, method: &Method, uri: &Uri, reply: &[u8]) {
     let writes = parse(server, method, uri, reply);
     // Outside a reconcile there is no journal.
@@ -81,12 +94,6 @@ struct Object {
 }
 
 fn parse(server: u64, method: &Method, uri: &Uri, reply: &[u8]) -> Vec<Write> {
-    let is_dry_run = uri
-        .query()
-        .is_some_and(|query| query.split('&').any(|pair| pair.starts_with("dryRun=")));
-    if is_dry_run {
-        return Vec::new();
-    }
     let Some((resource, namespace)) = target(uri.path()) else {
         return Vec::new();
     };
@@ -104,7 +111,7 @@ fn parse(server: u64, method: &Method, uri: &Uri, reply: &[u8]) -> Vec<Write> {
     objects_in(reply).into_iter().filter_map(write).collect()
 }
 
-/// The stored objects that a reply names. Some name none, such as that to a token review.
+/// The stored objects that a reply names. Some name none, such as that to a token review or an eviction.
 fn objects_in(reply: &[u8]) -> Vec<Metadata> {
     // A custom resource may have its own top-level `items` or `details`, so try it as an object first.
     if let Ok(Object { metadata }) = serde_json::from_slice(reply)
@@ -201,9 +208,23 @@ mod tests {
             ),
             [Outcome::Removed]
         );
-        assert_eq!(
-            outcomes(Method::PUT, &format!("{path}?dryRun=All"), stored),
-            []
-        );
+    }
+
+    #[test]
+    fn a_dry_run_is_told_by_the_options_of_a_delete_or_else_by_the_query() {
+        for (query, options, expected) in [
+            ("", "", false),
+            ("&dryRun=All", "", true),
+            ("fieldManager=dryRun", "", false),
+            ("", r#"{"dryRun": ["All"]}"#, true),
+            ("", r#"{"dryRun": []}"#, false),
+            ("", r#"{"dryRun": null}"#, false),
+            ("", "not JSON", false),
+            ("dryRun=All", "{}", false),
+        ] {
+            let uri = format!("/api/v1/nodes/a?{query}").parse().unwrap();
+            let found = is_dry_run(&uri, options.as_bytes());
+            assert_eq!(found, expected, "{query} {options}");
+        }
     }
 }

@@ -2,13 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
-use kube::{Api, ResourceExt, api::Patch};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret, Service};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, EvictParams, Patch},
+};
 use watchkeeper::{
     BoxError,
     cache::{Query, View},
     cluster::{Writer, condition},
-    controller::{Action, Controller},
+    controller::{Action, Controller, Key},
 };
 
 use super::scene::Scene;
@@ -104,6 +107,87 @@ async fn a_patch_is_seen_by_the_next_reconcile() {
 #[tokio::test]
 async fn the_wait_for_a_patch_is_bounded() {
     assert_eq!(turns_seen("lost-patch", 10 * MINUTE, 2).await, ["", ""]);
+}
+
+/// Has a controller repeat one request about the pod `p`, and fails if it waits between its turns.
+async fn repeat<F>(namespace: &str, request: fn(Api<Pod>) -> F)
+where
+    F: Future<Output = kube::Result<()>> + Send + 'static,
+{
+    let scene = Scene::new(namespace).await;
+    scene.admin.put("pods", "p", POD).await;
+    let pods = scene.cache().follow::<Pod>(scene.admin.here());
+    let api = Api::namespaced(scene.cluster.client(), namespace);
+    let reconcile = move |_: Arc<Pod>, log: Arc<Log>| {
+        let sent = request(api.clone());
+        async move {
+            sent.await?;
+            log.note("sent");
+            Ok::<_, kube::Error>(Action::requeue(Duration::ZERO))
+        }
+    };
+    let job = Controller::new("dry", &pods).reconcile(reconcile, Arc::new(scene.log.clone()));
+    scene.runtime.add(job).unwrap();
+    // Waits of 10 s for so many turns would not fit in the deadline.
+    eventually("it has gone on", async || scene.log.count("sent") > 20).await;
+}
+
+#[tokio::test]
+async fn a_dry_run_of_a_delete_is_not_waited_for() {
+    repeat("dry-delete", |api| async move {
+        api.delete("p", &DeleteParams::default().dry_run()).await?;
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_dry_run_of_deleting_a_collection_is_not_waited_for() {
+    repeat("dry-collection", |api| async move {
+        let options = DeleteParams::default().dry_run();
+        api.delete_collection(&options, &Default::default()).await?;
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_dry_run_of_an_eviction_is_not_waited_for() {
+    repeat("dry-eviction", |api| async move {
+        let options = EvictParams {
+            delete_options: Some(DeleteParams::default().dry_run()),
+            ..EvictParams::default()
+        };
+        api.evict("p", &options).await?;
+        Ok(())
+    })
+    .await;
+}
+
+/// The server takes a delete's options from its body if it has one, and then ignores the query.
+#[tokio::test]
+async fn a_delete_whose_body_overrides_a_dry_run_is_waited_for() {
+    let scene = Scene::new("dry-overridden").await;
+    scene.admin.put("configmaps", "doomed", "{}").await;
+    let maps = synced(scene.maps()).await;
+    scene.proxy.delay("configmaps", seconds(2));
+    let reconcile = async |_: Key, context: Arc<(View<ConfigMap>, kube::Client, Log)>| {
+        let (maps, client, log) = &*context;
+        log.note(maps.count().to_string());
+        if log.lines().len() > 1 {
+            return Ok(Action::await_change());
+        }
+        let path = "/api/v1/namespaces/dry-overridden/configmaps/doomed?dryRun=All";
+        let request = http::Request::delete(path).body(b"{}".to_vec())?;
+        client.request_text(request).await?;
+        Ok::<_, BoxError>(Action::requeue(Duration::ZERO))
+    };
+    let context = Arc::new((maps.clone(), scene.cluster.client(), scene.log.clone()));
+    let job = Controller::new("overridden", &maps).reconcile_keys(reconcile, context);
+    scene.runtime.add(job).unwrap();
+    eventually("it has gone on", async || scene.log.lines().len() > 1).await;
+    assert!(scene.admin.get("configmaps", "doomed").await.is_null());
+    assert_eq!(scene.log.lines()[..2], ["1", "0"]);
 }
 
 /// A writer, and a Service that it has created.
