@@ -8,6 +8,7 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use serde_saphyr::budget::BudgetBreach;
 
 use crate::{
     cache::InvalidScope,
@@ -16,6 +17,8 @@ use crate::{
 };
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
+/// Scalars, lists and mappings, each of which takes far more memory than its text.
+const MAX_FILE_VALUES: usize = 2_000_000;
 
 /// Specs that are known to be valid.
 #[derive(Default)]
@@ -37,6 +40,8 @@ enum FileFault {
     Io(#[from] io::Error),
     #[error("it is larger than 16 MiB")]
     TooLarge,
+    #[error("it holds more than 2,000,000 values; split it into several files")]
+    TooManyValues,
     #[error("it is neither UTF-8 nor UTF-16 text")]
     NotText,
     /// The parser's error without its snippet, which might show a Secret next to the fault.
@@ -97,8 +102,7 @@ impl Manifests {
         let text = text
             .trim_start_matches('\u{feff}')
             .replace("\n\u{feff}", "\n");
-        let documents: Vec<Value> = serde_saphyr::from_multiple(&text)
-            .map_err(|error| FileFault::Yaml(error.without_snippet().to_string()))?;
+        let documents = parse_yaml(&text, MAX_FILE_VALUES)?;
         let before = self.len();
         for document in &documents {
             self.add(document)?;
@@ -159,6 +163,26 @@ impl Manifests {
         }
         Ok(())
     }
+}
+
+fn parse_yaml(text: &str, max_values: usize) -> Result<Vec<Value>, FileFault> {
+    // The parser's own limits would refuse a thousand sets.
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_nodes: max_values,
+            max_documents: max_values,
+            max_events: 4 * max_values,
+        },
+    };
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        match error.without_snippet() {
+            serde_saphyr::Error::Budget {
+                breach: BudgetBreach::Nodes { .. },
+                ..
+            } => FileFault::TooManyValues,
+            error => FileFault::Yaml(error.to_string()),
+        }
+    })
 }
 
 fn read_bytes(path: &Path) -> Result<Vec<u8>, FileFault> {
@@ -243,6 +267,21 @@ mod tests {
         for variant in texts.into_iter().map(String::into_bytes).chain([utf16]) {
             assert_eq!(sets(&variant).unwrap(), sets(CLEAN.as_bytes()).unwrap());
         }
+    }
+
+    #[test]
+    fn a_file_may_hold_thousands_of_sets() {
+        let text = format!("---\n{CLEAN}").repeat(2000);
+        assert_eq!(sets(text.as_bytes()).unwrap().len(), 2000);
+    }
+
+    #[test]
+    fn too_many_values_are_refused_as_such() {
+        assert!(parse_yaml("[a, b, c]", 4).is_ok());
+        assert!(matches!(
+            parse_yaml("[a, b, c, d]", 4),
+            Err(FileFault::TooManyValues)
+        ));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    grants::{EVERYWHERE, Grants, Target},
+    grants::{Grants, Permissions, Target},
     survey::Survey,
 };
 use crate::{
@@ -44,6 +44,7 @@ pub(super) fn grants(
     let rules: Vec<Rule> = rules.collect::<Result<_, _>>()?;
     let mut needs = Needs {
         grants: Grants::default(),
+        in_set: Vec::new(),
         rules: &rules,
         survey,
     };
@@ -51,17 +52,19 @@ pub(super) fn grants(
         ResourceName::of::<FollowSet>(),
         ResourceName::of::<QuotaRule>(),
     ] {
-        needs.grants.add(EVERYWHERE, Target::all(&own), READ);
+        needs.grants.add_everywhere(Target::all(&own), READ);
         needs
             .grants
-            .add(EVERYWHERE, Target::status(&own), &["patch"]);
+            .add_everywhere(Target::status(&own), &["patch"]);
     }
     for set in &manifests.sets {
         match &set.cluster {
             // Everything else happens in that cluster, with the rights of its kubeconfig.
             Some(cluster) => {
                 let secret = Target::one(&core("secrets"), &cluster.kubeconfig_secret_ref.name);
-                needs.grants.add(namespace, secret, &["get"]);
+                let mut permissions = Permissions::default();
+                permissions.add(secret, &["get"]);
+                needs.grants.add_in(Some([namespace].into()), permissions);
             }
             None => needs.add_set(set)?,
         }
@@ -72,6 +75,9 @@ pub(super) fn grants(
 /// The grants so far, and what they are derived from beside the sets.
 struct Needs<'a> {
     grants: Grants,
+    /// What the present set needs so far. Its resources mostly have the same namespaces, which are
+    /// then gone through only once.
+    in_set: Vec<(Namespaces, Permissions)>,
     rules: &'a [Rule],
     survey: &'a Survey,
 }
@@ -90,6 +96,14 @@ impl Needs<'_> {
             self.add_counting(&expanded.reach);
             self.add_quota_writes(quota, &expanded.reach);
             self.add_enforcement();
+        }
+        for (namespaces, permissions) in self.in_set.drain(..) {
+            if namespaces.needs_namespace_list() {
+                self.grants
+                    .add_everywhere(Target::all(&core("namespaces")), READ);
+            }
+            // RBAC knows namespaces only by name, so any other choice of them takes a ClusterRole.
+            self.grants.add_in(namespaces.exact_names(), permissions);
         }
         Ok(())
     }
@@ -125,10 +139,12 @@ impl Needs<'_> {
         let quotas = core("resourcequotas");
         let namespaces = reach.namespaces_for(&quotas);
         let events = ResourceName::new("events.k8s.io", "events");
-        self.add_in(&namespaces, &Target::all(&events), &["create", "patch"]);
+        let has_rules = !self.rules.is_empty();
+        let permissions = self.permissions_in(&namespaces);
+        permissions.add(Target::all(&events), &["create", "patch"]);
         // The usage of a rule's key is published in either mode.
-        if quota.mode == Mode::Replenish || !self.rules.is_empty() {
-            self.add_in(&namespaces, &Target::status(&quotas), &["update"]);
+        if quota.mode == Mode::Replenish || has_rules {
+            permissions.add(Target::status(&quotas), &["update"]);
         }
     }
 
@@ -138,7 +154,7 @@ impl Needs<'_> {
         for rule in self.rules {
             if rule.enforcement != Enforcement::Report && !rule.resource.is_builtin() {
                 let definition = Target::one(&definitions, rule.resource.as_str());
-                self.grants.add(EVERYWHERE, definition, &["get"]);
+                self.grants.add_everywhere(definition, &["get"]);
             }
         }
     }
@@ -149,26 +165,26 @@ impl Needs<'_> {
         }
         let target = Target::all(resource);
         if resource.is_cluster_scoped_builtin() || self.survey.cluster_scoped.contains(resource) {
-            self.grants.add(EVERYWHERE, target, READ);
-            self.add_namespace_list(namespaces);
+            self.grants.add_everywhere(target, READ);
+            // They may still take the list of namespaces.
+            self.permissions_in(namespaces);
         } else {
-            self.add_in(namespaces, &target, READ);
+            self.permissions_in(namespaces).add(target, READ);
         }
     }
 
-    /// RBAC knows namespaces only by name, so any other choice of them takes a ClusterRole.
-    fn add_in(&mut self, namespaces: &Namespaces, target: &Target, verbs: &[&'static str]) {
-        for place in namespaces.exact_names().unwrap_or([EVERYWHERE].into()) {
-            self.grants.add(place, target.clone(), verbs);
-        }
-        self.add_namespace_list(namespaces);
-    }
-
-    fn add_namespace_list(&mut self, namespaces: &Namespaces) {
-        if namespaces.needs_namespace_list() {
-            self.grants
-                .add(EVERYWHERE, Target::all(&core("namespaces")), READ);
-        }
+    /// Notes that the present set follows something in these namespaces.
+    fn permissions_in(&mut self, namespaces: &Namespaces) -> &mut Permissions {
+        let known = self
+            .in_set
+            .iter()
+            .position(|(other, _)| other == namespaces);
+        let position = known.unwrap_or_else(|| {
+            self.in_set
+                .push((namespaces.clone(), Permissions::default()));
+            self.in_set.len() - 1
+        });
+        &mut self.in_set[position].1
     }
 }
 
@@ -180,7 +196,7 @@ fn core(plural: &str) -> ResourceName {
 mod tests {
     use serde_json::Value;
 
-    use super::*;
+    use super::{super::print::documents, *};
 
     const SHOP: &str = "namespaces: {include: [shop]}";
     const NOWHERE: [&str; 0] = [];
@@ -199,8 +215,7 @@ mod tests {
                     })
                     .collect(),
             };
-            let grants = grants(&manifests, survey, "home").unwrap();
-            Self(grants.manifests("role", "home", "account"))
+            Self(documents(&grants(&manifests, survey, "home").unwrap()))
         }
 
         fn of(set: &str, rules: &[&str]) -> Self {

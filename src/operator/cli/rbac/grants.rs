@@ -1,13 +1,10 @@
-//! A set of permissions, and the Roles and bindings that give it.
+//! Permissions by namespace, and the rules that give them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
 use crate::connection::ResourceName;
-
-/// The place of what is granted in all namespaces, and outside them.
-pub(super) const EVERYWHERE: &str = "";
 
 type Verbs = BTreeSet<&'static str>;
 
@@ -21,9 +18,27 @@ pub(super) struct Target {
     resource: String,
 }
 
-/// Verbs by place and target. A place is a namespace, or [`EVERYWHERE`].
+/// What may be done in one place.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Permissions(BTreeMap<Target, Verbs>);
+
+/// Permissions by place. A set gives the same to each of its namespaces, so these hold only a number for them.
 #[derive(Default)]
-pub(super) struct Grants(BTreeMap<String, BTreeMap<Target, Verbs>>);
+pub(super) struct Grants {
+    everywhere: Permissions,
+    /// Counted from 0.
+    numbers: BTreeMap<Permissions, usize>,
+    /// The numbers of what each namespace is given, in rising order.
+    in_namespace: HashMap<String, Vec<usize>>,
+}
+
+/// A Role for each of some namespaces, many of which have the same rules.
+#[derive(Default)]
+pub(super) struct Roles<'a> {
+    pub rules: Vec<Vec<Value>>,
+    /// In order of name, each with a position in `rules`.
+    pub namespaces: Vec<(&'a str, usize)>,
+}
 
 /// What the resources of one rule of a Role have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -57,48 +72,22 @@ impl Target {
     }
 }
 
-impl Grants {
-    pub fn add(&mut self, place: &str, target: Target, verbs: &[&'static str]) {
-        let in_place = self.0.entry(place.into()).or_default();
-        in_place.entry(target).or_default().extend(verbs);
+impl Permissions {
+    pub fn add(&mut self, target: Target, verbs: &[&'static str]) {
+        self.0.entry(target).or_default().extend(verbs);
     }
 
-    /// A ClusterRole and Roles of this name, each with its binding to a ServiceAccount.
-    pub fn manifests(&self, name: &str, namespace: &str, account: &str) -> Vec<Value> {
-        let group = "rbac.authorization.k8s.io";
-        let version = "rbac.authorization.k8s.io/v1";
-        let mut manifests = Vec::new();
-        for place in self.0.keys() {
-            let rules = self.rules_in(place);
-            if rules.is_empty() {
-                continue;
-            }
-            let (kind, metadata) = match place.as_str() {
-                EVERYWHERE => ("ClusterRole", json!({"name": name})),
-                place => ("Role", json!({"name": name, "namespace": place})),
-            };
-            manifests.push(json!({
-                "apiVersion": version,
-                "kind": kind,
-                "metadata": metadata,
-                "rules": rules,
-            }));
-            manifests.push(json!({
-                "apiVersion": version,
-                "kind": format!("{kind}Binding"),
-                "metadata": metadata,
-                "roleRef": {"apiGroup": group, "kind": kind, "name": name},
-                "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
-            }));
+    fn extend(&mut self, other: &Self) {
+        for (target, verbs) in &other.0 {
+            self.0.entry(target.clone()).or_default().extend(verbs);
         }
-        manifests
     }
 
-    /// A namespace's rules leave out what is granted everywhere.
-    fn rules_in(&self, place: &str) -> Vec<Value> {
+    /// The rules of a role that gives these to someone who has `granted`.
+    fn rules_beyond(&self, granted: &Self) -> Vec<Value> {
         let mut resources = BTreeMap::<Shared<'_>, Vec<&str>>::new();
-        for (target, verbs) in &self.0[place] {
-            if place == EVERYWHERE || !self.has_everywhere(target, verbs) {
+        for (target, verbs) in &self.0 {
+            if !granted.includes(target, verbs) {
                 let shared = Shared {
                     group: &target.group,
                     name: target.name.as_deref(),
@@ -118,9 +107,63 @@ impl Grants {
         rules
     }
 
-    fn has_everywhere(&self, target: &Target, verbs: &Verbs) -> bool {
-        let granted = self.0.get(EVERYWHERE).and_then(|all| all.get(target));
+    fn includes(&self, target: &Target, verbs: &Verbs) -> bool {
+        let granted = self.0.get(target);
         granted.is_some_and(|granted| granted.is_superset(verbs))
+    }
+}
+
+impl Grants {
+    /// Grants something in all namespaces, and outside them.
+    pub fn add_everywhere(&mut self, target: Target, verbs: &[&'static str]) {
+        self.everywhere.add(target, verbs);
+    }
+
+    /// `None` is everywhere.
+    pub fn add_in(&mut self, namespaces: Option<BTreeSet<&str>>, permissions: Permissions) {
+        let Some(namespaces) = namespaces else {
+            self.everywhere.extend(&permissions);
+            return;
+        };
+        let next = self.numbers.len();
+        let number = *self.numbers.entry(permissions).or_insert(next);
+        for namespace in namespaces {
+            let numbers = self.in_namespace.entry(namespace.into()).or_default();
+            if let Err(position) = numbers.binary_search(&number) {
+                numbers.insert(position, number);
+            }
+        }
+    }
+
+    /// The rules of the ClusterRole.
+    pub fn cluster_rules(&self) -> Vec<Value> {
+        self.everywhere.rules_beyond(&Permissions::default())
+    }
+
+    /// The Roles, which leave out what is granted everywhere.
+    pub fn roles(&self) -> Roles<'_> {
+        let by_number: HashMap<usize, &Permissions> = self
+            .numbers
+            .iter()
+            .map(|(permissions, number)| (*number, permissions))
+            .collect();
+        let mut roles = Roles::default();
+        let mut positions = HashMap::<&[usize], usize>::new();
+        for (namespace, numbers) in &self.in_namespace {
+            let position = *positions.entry(numbers).or_insert_with(|| {
+                let mut all = Permissions::default();
+                for number in numbers {
+                    all.extend(by_number[number]);
+                }
+                roles.rules.push(all.rules_beyond(&self.everywhere));
+                roles.rules.len() - 1
+            });
+            if !roles.rules[position].is_empty() {
+                roles.namespaces.push((namespace, position));
+            }
+        }
+        roles.namespaces.sort_unstable();
+        roles
     }
 }
 
@@ -132,44 +175,48 @@ mod tests {
         Target::all(&ResourceName::new("", plural))
     }
 
+    fn grant(grants: &mut Grants, namespaces: &[&str], plural: &str, verbs: &[&'static str]) {
+        let mut permissions = Permissions::default();
+        permissions.add(all(plural), verbs);
+        grants.add_in(Some(namespaces.iter().copied().collect()), permissions);
+    }
+
     #[test]
     fn resources_with_the_same_verbs_share_a_rule() {
         let mut grants = Grants::default();
-        grants.add("a", all("services"), &["get"]);
-        grants.add("a", all("pods"), &["get"]);
-        grants.add("a", all("events"), &["patch"]);
+        grant(&mut grants, &["a"], "services", &["get"]);
+        grant(&mut grants, &["a"], "pods", &["get"]);
+        grant(&mut grants, &["a"], "events", &["patch"]);
         let expected = [
             json!({"apiGroups": [""], "resources": ["pods", "services"], "verbs": ["get"]}),
             json!({"apiGroups": [""], "resources": ["events"], "verbs": ["patch"]}),
         ];
-        assert_eq!(grants.rules_in("a"), expected);
+        assert_eq!(grants.roles().rules, [expected]);
     }
 
     #[test]
     fn a_namespace_gets_a_role_only_for_what_the_cluster_role_lacks() {
         let mut grants = Grants::default();
-        grants.add(EVERYWHERE, all("pods"), &["get", "list"]);
-        grants.add("covered", all("pods"), &["get"]);
-        grants.add("more", all("pods"), &["get", "watch"]);
-        let manifests = grants.manifests("r", "home", "account");
-        let roles = manifests
-            .iter()
-            .filter(|manifest| manifest["kind"] == "Role");
-        let namespaces: Vec<_> = roles.map(|role| &role["metadata"]["namespace"]).collect();
-        assert_eq!(namespaces, ["more"]);
+        grants.add_everywhere(all("pods"), &["get", "list"]);
+        grant(&mut grants, &["covered"], "pods", &["get"]);
+        grant(&mut grants, &["more"], "pods", &["get", "watch"]);
+        assert!(matches!(grants.roles().namespaces[..], [("more", _)]));
     }
 
     #[test]
-    fn a_role_is_bound_to_the_account_in_its_own_namespace() {
+    fn rules_are_worked_out_once_for_namespaces_with_the_same_permissions() {
         let mut grants = Grants::default();
-        grants.add("a", all("pods"), &["get"]);
-        let expected = json!({
-            "apiVersion": "rbac.authorization.k8s.io/v1",
-            "kind": "RoleBinding",
-            "metadata": {"name": "r", "namespace": "a"},
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "r"},
-            "subjects": [{"kind": "ServiceAccount", "name": "account", "namespace": "home"}],
-        });
-        assert_eq!(grants.manifests("r", "home", "account")[1], expected);
+        grant(&mut grants, &["a", "b"], "pods", &["get"]);
+        grant(&mut grants, &["b", "c"], "pods", &["get"]);
+        grant(&mut grants, &["b"], "pods", &["list"]);
+        let roles = grants.roles();
+        assert_eq!(roles.rules.len(), 2);
+        let verbs = |(namespace, position): &(&str, usize)| {
+            format!("{namespace} {}", roles.rules[*position][0]["verbs"])
+        };
+        assert_eq!(
+            Vec::from_iter(roles.namespaces.iter().map(verbs)),
+            [r#"a ["get"]"#, r#"b ["get","list"]"#, r#"c ["get"]"#]
+        );
     }
 }

@@ -2,12 +2,16 @@
 
 mod derive;
 mod grants;
+mod print;
 mod survey;
 
-use std::path::PathBuf;
+use std::{
+    io::{self, BufWriter},
+    path::PathBuf,
+};
 
-use self::survey::Survey;
-use super::{connect::Connect, manifests::Manifests, output::print_yaml};
+use self::{print::Account, survey::Survey};
+use super::{connect::Connect, manifests::Manifests};
 use crate::{
     BoxError,
     cache::{self, Query, Scope},
@@ -48,11 +52,12 @@ pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
         }
         survey = Survey::of(&cluster, &manifests.sets).await?;
     }
-    let namespace = &arguments.namespace;
-    let account = &arguments.service_account;
-    let grants = derive::grants(&manifests, &survey, namespace)?;
-    let role = format!("{account}.{namespace}.follow");
-    print_yaml(&grants.manifests(&role, namespace, account))
+    let account = Account {
+        namespace: &arguments.namespace,
+        name: &arguments.service_account,
+    };
+    let grants = derive::grants(&manifests, &survey, account.namespace)?;
+    print::write(&grants, &account, &mut BufWriter::new(io::stdout().lock()))
 }
 
 async fn stored_manifests(cluster: &Cluster) -> Result<Manifests, cache::Error> {

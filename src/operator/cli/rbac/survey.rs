@@ -26,12 +26,14 @@ impl Survey {
     pub async fn of(cluster: &Cluster, sets: &[FollowSetSpec]) -> Result<Self, cache::Error> {
         let owner_kinds = owner_kinds(cluster, sets).await?;
         let counted = counted(cluster).await?;
-        let followed = sets
+        let followed: BTreeSet<ResourceName> = sets
             .iter()
             .filter_map(|set| set.selection.expand().ok())
             .flat_map(|expanded| expanded.scopes)
-            .map(|(resource, _)| resource);
-        let cluster_scoped = cluster_scoped(cluster, followed.chain(owner_kinds.clone())).await;
+            .map(|(resource, _)| resource)
+            .chain(owner_kinds.clone())
+            .collect();
+        let cluster_scoped = cluster_scoped(cluster, followed).await;
         Ok(Self {
             owner_kinds,
             counted: Some(counted),
@@ -80,7 +82,7 @@ async fn counted(cluster: &Cluster) -> Result<BTreeSet<ResourceName>, cache::Err
 
 async fn cluster_scoped(
     cluster: &Cluster,
-    resources: impl Iterator<Item = ResourceName>,
+    resources: BTreeSet<ResourceName>,
 ) -> BTreeSet<ResourceName> {
     let mut found = BTreeSet::new();
     for resource in resources {

@@ -1,0 +1,151 @@
+//! Writes grants as roles and their bindings, in YAML.
+//!
+//! A document is a mapping, so the YAML of its fields can be joined. All but `metadata` are the same
+//! for many namespaces, and are made into text only once.
+
+use std::io::Write;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::grants::Grants;
+use crate::BoxError;
+
+const GROUP: &str = "rbac.authorization.k8s.io";
+
+/// The ServiceAccount that the roles are bound to.
+pub(super) struct Account<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
+#[derive(Serialize)]
+struct MetadataField<'a> {
+    metadata: Metadata<'a>,
+}
+
+#[derive(Serialize)]
+struct Metadata<'a> {
+    name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<&'a str>,
+}
+
+/// What the roles of one kind, and their bindings, have in common.
+struct Template {
+    kind: &'static str,
+    name: String,
+    /// The YAML of a binding's fields after `metadata`.
+    binding: String,
+}
+
+/// A ClusterRole and Roles named after the account, each followed by its binding.
+pub(super) fn write(
+    grants: &Grants,
+    account: &Account<'_>,
+    out: &mut impl Write,
+) -> Result<(), BoxError> {
+    let rules = serde_saphyr::to_string(&json!({"rules": grants.cluster_rules()}))?;
+    Template::new("ClusterRole", account)?.write(None, &rules, out)?;
+
+    let template = Template::new("Role", account)?;
+    let roles = grants.roles();
+    let mut texts = Vec::new();
+    for rules in roles.rules {
+        texts.push(serde_saphyr::to_string(&json!({"rules": rules}))?);
+    }
+    for (namespace, position) in roles.namespaces {
+        template.write(Some(namespace), &texts[position], out)?;
+    }
+    Ok(out.flush()?)
+}
+
+impl Template {
+    fn new(kind: &'static str, account: &Account<'_>) -> Result<Self, BoxError> {
+        let name = format!("{}.{}.follow", account.name, account.namespace);
+        let binding = serde_saphyr::to_string(&json!({
+            "roleRef": {"apiGroup": GROUP, "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": account.name, "namespace": account.namespace}],
+        }))?;
+        Ok(Self {
+            kind,
+            name,
+            binding,
+        })
+    }
+
+    /// `rules` is the YAML of that field.
+    fn write(
+        &self,
+        namespace: Option<&str>,
+        rules: &str,
+        out: &mut impl Write,
+    ) -> Result<(), BoxError> {
+        let Self {
+            kind,
+            name,
+            binding,
+        } = self;
+        let metadata = Metadata { name, namespace };
+        let metadata = serde_saphyr::to_string(&MetadataField { metadata })?;
+        write!(
+            out,
+            "---\napiVersion: {GROUP}/v1\nkind: {kind}\n{metadata}{rules}"
+        )?;
+        write!(
+            out,
+            "---\napiVersion: {GROUP}/v1\nkind: {kind}Binding\n{metadata}{binding}"
+        )?;
+        Ok(())
+    }
+}
+
+/// The documents for the account `account` in the namespace `home`.
+#[cfg(test)]
+pub(super) fn documents(grants: &Grants) -> Vec<serde_json::Value> {
+    let account = Account {
+        namespace: "home",
+        name: "account",
+    };
+    let mut text = Vec::new();
+    write(grants, &account, &mut text).unwrap();
+    serde_saphyr::from_multiple(str::from_utf8(&text).unwrap()).unwrap()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::grants::{Permissions, Target},
+        *,
+    };
+
+    fn documents_in(namespace: &str) -> Vec<serde_json::Value> {
+        let mut permissions = Permissions::default();
+        permissions.add(Target::all(&"pods".parse().unwrap()), &["get"]);
+        let mut grants = Grants::default();
+        grants.add_in(Some([namespace].into()), permissions);
+        documents(&grants)
+    }
+
+    #[test]
+    fn a_role_is_bound_to_the_account_in_its_own_namespace() {
+        let expected = json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "RoleBinding",
+            "metadata": {"name": "account.home.follow", "namespace": "a"},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "account.home.follow"},
+            "subjects": [{"kind": "ServiceAccount", "name": "account", "namespace": "home"}],
+        });
+        assert_eq!(documents_in("a")[3], expected);
+    }
+
+    #[test]
+    fn a_namespace_that_looks_like_another_type_stays_a_string() {
+        for namespace in ["123", "true", "null", "1e3"] {
+            assert_eq!(
+                documents_in(namespace)[2]["metadata"]["namespace"],
+                namespace
+            );
+        }
+    }
+}
