@@ -136,6 +136,14 @@ pub enum Error {
     /// More than metadata was asked of a view that holds only that.
     #[error("{resource} is cached as metadata only; follow it in full to read whole objects")]
     MetadataOnly { resource: ResourceName },
+    /// The objects are followed in another version than that of the Rust type.
+    #[error("{resource} is followed as {followed}, not as {wanted}")]
+    #[non_exhaustive]
+    OtherVersion {
+        resource: ResourceName,
+        followed: String,
+        wanted: String,
+    },
     /// A call that only reads the cache was made on a view that caches nothing.
     #[error("{resource} is not cached; read it with get, list or read")]
     Uncached { resource: ResourceName },

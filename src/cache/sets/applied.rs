@@ -183,8 +183,11 @@ impl Sets {
 
     /// The view that holds the most of every `K` in a namespace, or in all of them. It starts no watch.
     ///
+    /// A selection follows whichever version is served. If that is not known yet or changes later,
+    /// the view's reads fail while it is not `K`'s. Metadata is read from any version.
+    ///
     /// # Errors
-    /// When no selection follows that without a label or field selector.
+    /// When no selection follows that without a label or field selector, and in `K`'s version.
     pub fn view<K: Object<DynamicType = ()>>(
         &self,
         namespace: Option<&str>,
@@ -197,16 +200,24 @@ impl Sets {
             );
             *view.resource() == resource && !view.is_narrowed() && covers
         };
-        let is_enough = |view: &View| K::metadata_api() || view.mode() != Mode::Metadata;
-        let best = self
-            .views()
-            .into_iter()
-            .filter(fits)
-            .min_by_key(|view| !is_enough(view));
-        best.map(|view| view.cast()).ok_or(Error::NotFollowed {
+        let as_k = |view: View| {
+            if K::metadata_api() {
+                view.cast()
+            } else {
+                view.cast().only_in_version(&K::version(&()))
+            }
+        };
+        let shortfall = |view: &View<K>| {
+            let lacks_body = !K::metadata_api() && view.mode() == Mode::Metadata;
+            (view.require_served_version().is_err(), lacks_body)
+        };
+        let candidates = self.views().into_iter().filter(fits).map(as_k);
+        let best = candidates.min_by_key(shortfall).ok_or(Error::NotFollowed {
             resource,
             namespace: namespace.unwrap_or_default().into(),
-        })
+        })?;
+        best.require_served_version()?;
+        Ok(best)
     }
 }
 

@@ -7,6 +7,8 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use parking_lot::Mutex;
+
 use super::query::{Index, Indexer};
 use crate::cache::record::Record;
 
@@ -17,19 +19,36 @@ pub(crate) struct IndexTable {
     by_key: HashMap<Arc<str>, BTreeSet<ByPath>>,
     /// The keys of each record, by its address, so that removing it decodes nothing.
     keys: HashMap<usize, Box<[Arc<str>]>>,
+    /// `None` once it is built. Until then it lacks some of these, and answers no query.
+    pub(super) backlog: Option<Arc<Backlog>>,
+}
+
+/// The records that a table held when an index joined it, less those that have been filed since.
+///
+/// The order of locks is `turn`, `records`, the store's state.
+pub(super) struct Backlog {
+    /// Held for the whole of a build, by the thread that runs it.
+    pub records: Mutex<Vec<Arc<Record>>>,
+    /// Async readers queue here, so that together they take one blocking thread.
+    pub turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl IndexTable {
-    pub(super) fn build<'a>(index: &Index, records: impl Iterator<Item = &'a Arc<Record>>) -> Self {
-        let mut table = Self {
+    /// An empty one for a table that holds `records`.
+    pub(super) fn new(index: &Index, records: Vec<Arc<Record>>) -> Self {
+        let mut backlog = None;
+        if !records.is_empty() {
+            backlog = Some(Arc::new(Backlog {
+                records: Mutex::new(records),
+                turn: Arc::default(),
+            }));
+        }
+        Self {
             indexer: Arc::downgrade(&index.0),
             by_key: HashMap::new(),
             keys: HashMap::new(),
-        };
-        for record in records {
-            table.insert(&index.0, record);
+            backlog,
         }
-        table
     }
 
     pub(super) fn is_for(&self, index: &Index) -> bool {
@@ -49,13 +68,12 @@ impl IndexTable {
             self.remove(old);
         }
         if let Some(new) = new {
-            self.insert(&indexer, new);
+            self.insert(new, indexer.keys(new));
         }
         true
     }
 
-    fn insert(&mut self, indexer: &Indexer, record: &Arc<Record>) {
-        let keys = indexer.keys(record);
+    pub(super) fn insert(&mut self, record: &Arc<Record>, keys: Vec<String>) {
         if keys.is_empty() {
             return;
         }

@@ -7,6 +7,7 @@
 mod change_queue;
 mod discovery;
 mod feed;
+mod index_build;
 mod index_table;
 mod query;
 mod shared;

@@ -76,8 +76,9 @@ impl Query {
 /// A function from an object to the keys that it is filed under.
 ///
 /// An index is a value and needs no registration. A view builds it on first use, in any cluster,
-/// and keeps it up to date until the last clone is dropped. The function runs inside the cache, so
-/// it must not read a view. An object that it panics on, or that does not fit its type, has no keys.
+/// and keeps it up to date until the last clone is dropped. The function runs inside the cache for
+/// each change, so it should be quick and must not read a view. A build calls it on other threads
+/// too. An object that it panics on, or that does not fit its type, has no keys.
 ///
 /// ```
 /// use watchkeeper::{cache::{Index, Query}, k8s_openapi::api::core::v1::Pod};

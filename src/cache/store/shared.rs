@@ -5,14 +5,11 @@ use std::{
     sync::{Arc, atomic::AtomicU64},
 };
 
-use parking_lot::{Mutex, RwLock, RwLockUpgradableReadGuard};
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    query::Index,
-    state::{Concerned, StoreState},
-};
+use super::state::{Concerned, StoreState};
 use crate::{
     cache::{
         FieldSelector, LabelSelector,
@@ -53,7 +50,7 @@ impl StoreKey {
 ///
 /// `packer` and the list of live views' stores are held with no other. Records are packed before
 /// `state` is locked, so that readers wait only for the insert. A user's index function runs
-/// under `state`.
+/// under `state` for each write, but not for a build, whose own locks come just before `state`.
 pub(crate) struct Store {
     pub key: StoreKey,
     pub context: Arc<Context>,
@@ -122,20 +119,6 @@ impl Store {
             any_status_changed.send_replace(());
         }
         self.progressed.notify_waiters();
-    }
-
-    /// Builds an index unless it is there. Reads go on meanwhile, and writes wait.
-    pub fn build_index(&self, index: &Index) {
-        if self.state.read().table.has_index(index) {
-            return;
-        }
-        let state = self.state.upgradable_read();
-        if !state.table.has_index(index) {
-            let built = state.table.build_index(index);
-            RwLockUpgradableReadGuard::upgrade(state)
-                .table
-                .add_index(built);
-        }
     }
 
     /// Resolves once `reached` holds, testing it after every change.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    index_table::{ByName, IndexTable},
+    index_table::{Backlog, ByName, IndexTable},
     query::{Index, Query},
 };
 use crate::cache::{LabelSelector, record::Record};
@@ -15,7 +15,7 @@ use crate::cache::{LabelSelector, record::Record};
 /// How long an emptied namespace is remembered for the time of its last change.
 const EMPTY_PARTITION_LIFE: Duration = Duration::from_secs(3600);
 
-/// Every index, and both totals, always cover exactly the records in the partitions.
+/// Every built index, and both totals, always cover exactly the records in the partitions.
 #[derive(Default)]
 pub(crate) struct Table {
     /// By namespace; `""` for a cluster-scoped resource.
@@ -136,17 +136,43 @@ impl Table {
         self.indexes.iter().find(|table| table.is_for(index))
     }
 
+    fn index_table_mut(&mut self, index: &Index) -> Option<&mut IndexTable> {
+        self.indexes.iter_mut().find(|table| table.is_for(index))
+    }
+
+    /// Whether an index is built.
     pub(super) fn has_index(&self, index: &Index) -> bool {
-        self.index_table(index).is_some()
+        self.index_table(index)
+            .is_some_and(|table| table.backlog.is_none())
     }
 
-    /// It takes `&self` so that readers can go on meanwhile. No write may come before [`add_index`](Self::add_index).
-    pub(super) fn build_index(&self, index: &Index) -> IndexTable {
-        IndexTable::build(index, self.records())
+    /// Has an index follow every write from now on. Returns what it lacks, unless it is built.
+    pub(super) fn begin_index(&mut self, index: &Index) -> Option<Arc<Backlog>> {
+        if self.index_table(index).is_none() {
+            let records = self.records().cloned().collect();
+            self.indexes.push(IndexTable::new(index, records));
+        }
+        self.index_table(index)?.backlog.clone()
     }
 
-    pub(super) fn add_index(&mut self, built: IndexTable) {
-        self.indexes.push(built);
+    /// Files records of an index's backlog under their keys, but for those that have been replaced or removed.
+    pub(super) fn file(&mut self, index: &Index, mut keyed: Vec<(Vec<String>, Arc<Record>)>) {
+        keyed.retain(|(_, record)| {
+            self.get(&record.namespace, record.name())
+                .is_some_and(|current| Arc::ptr_eq(current, record))
+        });
+        if let Some(table) = self.index_table_mut(index) {
+            for (keys, record) in keyed {
+                table.insert(&record, keys);
+            }
+        }
+    }
+
+    /// Notes that all of an index's backlog has been filed.
+    pub(super) fn finish_index(&mut self, index: &Index) {
+        if let Some(table) = self.index_table_mut(index) {
+            table.backlog = None;
+        }
     }
 
     /// Visits what `query` selects, in order of namespace and name. Its indexes have to be built.
@@ -237,6 +263,8 @@ impl<'a> LabelMemo<'a> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::cache::codec::fixtures;
 
@@ -259,9 +287,24 @@ mod tests {
         table
     }
 
+    fn by_label(label: &'static str) -> Index {
+        Index::of_metadata(move |entry| entry.label(label).map(String::from))
+    }
+
+    /// Files one record of a backlog. Returns false if there was none left.
+    fn file_one(table: &mut Table, index: &Index, backlog: &Backlog) -> bool {
+        let Some(record) = backlog.records.lock().pop() else {
+            return false;
+        };
+        table.file(index, vec![(index.0.keys(&record), record)]);
+        true
+    }
+
     fn indexed(table: &mut Table, label: &'static str) -> Index {
-        let index = Index::of_metadata(move |entry| entry.label(label).map(String::from));
-        table.add_index(table.build_index(&index));
+        let index = by_label(label);
+        let backlog = table.begin_index(&index).unwrap();
+        while file_one(table, &index, &backlog) {}
+        table.finish_index(&index);
         index
     }
 
@@ -316,6 +359,38 @@ mod tests {
         table.remove("b", "z");
         assert_eq!(names(&table, &Query::all().index(&app, "web")), "xy");
         assert!(table.index_table(&app).unwrap().get("db").is_none());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn an_index_that_is_built_between_writes_agrees_with_a_scan(
+            steps in prop::collection::vec((0..3, "a/[xy]|b/[vz]", "web|db"), 0..12),
+        ) {
+            let mut table = table();
+            let index = by_label("app");
+            let backlog = table.begin_index(&index).unwrap();
+            for (step, path, app) in steps {
+                match step {
+                    0 => {
+                        table.put(labelled(&path, &app, "1"));
+                    }
+                    1 => {
+                        table.remove(&path[..1], &path[2..]);
+                    }
+                    _ => {
+                        file_one(&mut table, &index, &backlog);
+                    }
+                }
+            }
+            while file_one(&mut table, &index, &backlog) {}
+            prop_assert!(!table.has_index(&index));
+            table.finish_index(&index);
+            for app in ["web", "db"] {
+                let scan = Query::all().labels(format!("app={app}").parse().unwrap());
+                prop_assert_eq!(names(&table, &Query::all().index(&index, app)), names(&table, &scan));
+            }
+        }
     }
 
     #[test]

@@ -61,17 +61,35 @@ impl<K> View<K> {
             .handle
             .inspect(|_, subscriber| subscriber.coverage.clone());
         records.retain(|record| {
-            coverage.contains(&record.namespace)
-                && query.labels.matches(|key| record.label(key))
-                && query
-                    .lookups
-                    .iter()
-                    .all(|(index, key)| index.0.keys(record).contains(key))
+            coverage.contains(&record.namespace) && query.labels.matches(|key| record.label(key))
         });
+        if !query.lookups.is_empty() {
+            records = self.keep_looked_up(records, query).await?;
+        }
         Ok(records
             .into_iter()
             .map(|record| self.entry_of(record))
             .collect())
+    }
+
+    /// The records that are under all of a query's keys. Index functions may be slow, so this takes a blocking thread.
+    async fn keep_looked_up(
+        &self,
+        mut records: Vec<Arc<Record>>,
+        query: &Query,
+    ) -> Result<Vec<Arc<Record>>, Error> {
+        let lookups = query.lookups.clone();
+        let filter = move || {
+            for (index, key) in &lookups {
+                records.retain(|record| index.0.keys(record).contains(key));
+            }
+            records
+        };
+        let kept = self.handle.store.context.runtime.spawn_blocking(filter);
+        kept.await.map_err(|error| Error::Request {
+            resource: self.resource().clone(),
+            cause: error.to_string(),
+        })
     }
 
     /// Whether the server says that an object no longer exists. It asks with a list, which is a

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use super::View;
-use crate::cache::{
-    Entry, Error, Index, Object, Objects, Query, State,
-    store::{StoreState, Subscriber},
+use crate::{
+    cache::{
+        Entry, Error, Index, Object, Objects, Query, State,
+        store::{StoreState, Subscriber},
+    },
+    connection::Served,
 };
 
 impl<K> View<K> {
@@ -14,15 +17,18 @@ impl<K> View<K> {
     /// # Errors
     /// When its namespace is not followed, not synced or not cached.
     pub fn entry(&self, namespace: &str, name: &str) -> Result<Option<Entry<K>>, Error> {
-        self.handle.inspect(|state, subscriber| {
+        let entry = self.handle.inspect(|state, subscriber| {
             let namespace = state.locate(namespace);
             self.require_readable(state, subscriber, Some(namespace))?;
             let record = state.table.get(namespace, name);
             Ok(record.map(|record| self.entry_of(record.clone())))
-        })
+        })?;
+        self.require_versions(entry.as_slice())?;
+        Ok(entry)
     }
 
-    /// Objects from the cache, still packed, in order of namespace and name.
+    /// Objects from the cache, still packed, in order of namespace and name. An index that is not
+    /// built yet is built as by [`build_index`](Self::build_index).
     ///
     /// # Errors
     /// When a namespace that the query touches is not followed, not synced or not cached, or an
@@ -31,7 +37,7 @@ impl<K> View<K> {
         for (index, _) in &query.lookups {
             self.build_index(index)?;
         }
-        self.handle.inspect(|state, subscriber| {
+        let entries = self.handle.inspect(|state, subscriber| {
             let namespace = query
                 .namespace
                 .as_deref()
@@ -43,20 +49,28 @@ impl<K> View<K> {
                 entries.push(self.entry_of(record.clone()))
             });
             Ok(entries)
-        })
+        })?;
+        self.require_versions(&entries)?;
+        Ok(entries)
     }
 
-    /// Like [`entries`](Self::entries), but asks the server if the view is uncached or live.
+    /// Like [`entries`](Self::entries), but asks the server if the view is uncached or live, and
+    /// builds an index on a blocking thread, so that it holds up no other task.
     ///
     /// # Errors
     /// As for `entries`, or when the server does not answer.
     pub async fn read(&self, query: &Query) -> Result<Vec<Entry<K>>, Error> {
         if self.asks_server() {
             // Boxed, so that the future of every cached read is not as large as that of a request.
-            Box::pin(self.list_live(query)).await
-        } else {
-            self.entries(query)
+            let entries = Box::pin(self.list_live(query)).await?;
+            self.require_versions(&entries)?;
+            return Ok(entries);
         }
+        for (index, _) in &query.lookups {
+            self.require_body(index.0.needs_body)?;
+            self.handle.store.build_index_aside(index).await;
+        }
+        self.entries(query)
     }
 
     /// Like [`entry`](Self::entry), but asks the server if the view is uncached or live.
@@ -65,7 +79,9 @@ impl<K> View<K> {
     /// As for `entry`, or when the server does not answer.
     pub async fn read_one(&self, namespace: &str, name: &str) -> Result<Option<Entry<K>>, Error> {
         if self.asks_server() {
-            Box::pin(self.get_live(namespace, name)).await
+            let entry = Box::pin(self.get_live(namespace, name)).await?;
+            self.require_versions(entry.as_slice())?;
+            Ok(entry)
         } else {
             self.entry(namespace, name)
         }
@@ -73,12 +89,52 @@ impl<K> View<K> {
 
     /// Builds an index now, rather than in the first query that uses it.
     ///
+    /// This blocks the caller, but no reader or watch of the cache. A multi-thread runtime moves its
+    /// other tasks to another thread meanwhile. On a current-thread runtime or in a `LocalSet` they
+    /// wait, so there let [`read`](Self::read) build it, or call this in `spawn_blocking`.
+    ///
     /// # Errors
     /// When the index needs more than the metadata that the view holds.
     pub fn build_index(&self, index: &Index) -> Result<(), Error> {
         self.require_body(index.0.needs_body)?;
         self.handle.store.build_index(index);
         Ok(())
+    }
+
+    /// The same view, whose reads fail while its objects are in another version.
+    pub(in crate::cache) fn only_in_version(mut self, version: &str) -> Self {
+        self.only_version = Some(version.into());
+        self
+    }
+
+    /// Fails if the resource is known to be followed in a version that this view does not read.
+    pub(in crate::cache) fn require_served_version(&self) -> Result<(), Error> {
+        self.served()
+            .map_or(Ok(()), |served| self.require_version(&served))
+    }
+
+    /// Entries are in an earlier version than the store until its next list, and a live read looks
+    /// the version up for itself. So both are checked.
+    fn require_versions(&self, entries: &[Entry<K>]) -> Result<(), Error> {
+        if self.only_version.is_none() {
+            return Ok(());
+        }
+        self.require_served_version()?;
+        for entry in entries {
+            self.require_version(entry.served())?;
+        }
+        Ok(())
+    }
+
+    fn require_version(&self, served: &Served) -> Result<(), Error> {
+        match self.only_version.as_deref() {
+            Some(wanted) if wanted != served.version => Err(Error::OtherVersion {
+                resource: self.resource().clone(),
+                followed: served.version.clone(),
+                wanted: wanted.into(),
+            }),
+            _ => Ok(()),
+        }
     }
 
     fn asks_server(&self) -> bool {

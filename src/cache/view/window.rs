@@ -45,6 +45,8 @@ pub struct View<K = DynamicObject> {
     pub(super) handle: Arc<Handle>,
     pub(super) accepts_stale: bool,
     pub(super) reads_live: bool,
+    /// The only version that it reads, where its subscriber takes whichever is served.
+    pub(super) only_version: Option<Arc<str>>,
     _type: PhantomData<fn() -> K>,
 }
 
@@ -54,6 +56,7 @@ impl<K> View<K> {
             handle,
             accepts_stale: false,
             reads_live: false,
+            only_version: None,
             _type: PhantomData,
         }
     }
@@ -64,6 +67,7 @@ impl<K> View<K> {
             handle: self.handle.clone(),
             accepts_stale: self.accepts_stale,
             reads_live: self.reads_live,
+            only_version: self.only_version.clone(),
             _type: PhantomData,
         }
     }

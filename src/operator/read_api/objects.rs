@@ -121,10 +121,9 @@ pub(super) async fn list(
     }
     let opening = opening(&view, options.form);
     let query = query(&target.namespace, labels, &fields);
-    let runtime = tokio::runtime::Handle::current();
-    // Building the index or testing a phase decodes every pod, which must not hold up other tasks.
-    let select = move || matching(runtime.block_on(view.read(&query))?, &fields);
-    let entries = tokio::task::spawn_blocking(select)
+    let entries = view.read(&query).await?;
+    // Testing a phase decodes every pod, which must not hold up other tasks.
+    let entries = tokio::task::spawn_blocking(move || matching(entries, &fields))
         .await
         .map_err(|_| Failure::internal("the list failed"))??;
     Ok((JSON, list_body(opening, entries, options.form)).into_response())

@@ -1,6 +1,14 @@
 //! Queries by label, index and owner.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::SeqCst},
+    mpsc,
+};
+
 use k8s_openapi::api::core::v1::ConfigMap;
+use parking_lot::Mutex;
+use tokio::task::LocalSet;
 use watchkeeper::cache::{Index, Query, View};
 
 use crate::support::*;
@@ -91,4 +99,111 @@ async fn the_last_change_is_known_by_namespace() {
     scene.replace_b().await;
     assert!(scene.maps.last_change(None).unwrap() > before);
     assert!(scene.maps.last_change(Some("default")).is_none());
+}
+
+/// An index that files everything under one key, and whose function is stuck on the map `a` until released.
+struct SlowIndex {
+    query: Query,
+    /// How often the function has been called for `a`.
+    calls: Arc<AtomicUsize>,
+    release: mpsc::Sender<()>,
+}
+
+impl SlowIndex {
+    fn new() -> Self {
+        let (release, released) = mpsc::channel();
+        let released = Mutex::new(released);
+        let calls = Arc::new(AtomicUsize::new(0));
+        let counter = calls.clone();
+        let index = Index::of_metadata(move |entry| {
+            if entry.name() == "a" {
+                counter.fetch_add(1, SeqCst);
+                // A panic leaves `a` out of the answer.
+                let ended = released.lock().recv_timeout(MINUTE);
+                assert_eq!(ended, Err(mpsc::RecvTimeoutError::Disconnected));
+            }
+            ["all".to_owned()]
+        });
+        Self {
+            query: Query::all().index(&index, "all"),
+            calls,
+            release,
+        }
+    }
+
+    /// Once the function is stuck, replaces `b` with `c`, waits until the view shows that, and releases it.
+    async fn outlast_writes(self, scene: &Scene) {
+        eventually("the function is stuck", async || {
+            self.calls.load(SeqCst) > 0
+        })
+        .await;
+        scene.admin.delete("configmaps", "b").await;
+        scene.admin.put("configmaps", "c", "{}").await;
+        eventually("the watch goes on", async || {
+            equal(scene.found(Query::all()), "ac")
+        })
+        .await;
+        drop(self.release);
+    }
+}
+
+async fn read_names(view: View<ConfigMap>, query: Query) -> String {
+    let entries = view.read(&query).await.unwrap();
+    entries.iter().map(|entry| entry.name()).collect()
+}
+
+#[tokio::test(flavor = "current_thread")]
+async fn the_only_thread_goes_on_while_a_read_builds_an_index() {
+    let scene = Scene::new("slow-read").await;
+    let index = SlowIndex::new();
+    let found = tokio::spawn(read_names(scene.maps.clone(), index.query.clone()));
+    index.outlast_writes(&scene).await;
+    assert_eq!(found.await.unwrap(), "ac");
+}
+
+#[tokio::test(flavor = "current_thread")]
+async fn the_only_thread_goes_on_while_a_live_read_runs_an_index() {
+    let scene = Scene::new("slow-live").await;
+    let index = SlowIndex::new();
+    let found = tokio::spawn(read_names(scene.maps.live(), index.query.clone()));
+    index.outlast_writes(&scene).await;
+    assert_eq!(found.await.unwrap(), "ab");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn the_only_worker_goes_on_while_a_synchronous_query_builds_an_index() {
+    let scene = Arc::new(Scene::new("slow-entries").await);
+    let index = SlowIndex::new();
+    let found = tokio::spawn({
+        let scene = scene.clone();
+        let query = index.query.clone();
+        async move { scene.found(query) }
+    });
+    index.outlast_writes(&scene).await;
+    assert_eq!(found.await.unwrap(), "ac");
+}
+
+#[tokio::test]
+async fn reads_share_one_build_even_if_the_first_is_cancelled() {
+    let scene = Scene::new("slow-shared").await;
+    let index = SlowIndex::new();
+    let calls = index.calls.clone();
+    let read = || tokio::spawn(read_names(scene.maps.clone(), index.query.clone()));
+    let first = read();
+    eventually("the build has begun", async || calls.load(SeqCst) > 0).await;
+    let others = [read(), read()];
+    first.abort();
+    index.outlast_writes(&scene).await;
+    for found in others {
+        assert_eq!(found.await.unwrap(), "ac");
+    }
+    assert_eq!(calls.load(SeqCst), 1);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn an_index_can_be_built_inside_a_local_set() {
+    let scene = Scene::new("local-set").await;
+    let tasks = LocalSet::new();
+    let found = tasks.spawn_local(async move { scene.coloured("red") });
+    assert_eq!(tasks.run_until(found).await.unwrap(), "ab");
 }
