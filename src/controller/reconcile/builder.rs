@@ -82,7 +82,8 @@ impl<K: 'static> Controller<K> {
 
     /// Also reconciles an object when one of these that it owns at any depth changes, or anything
     /// between the two. The kinds between are followed as metadata when they are first met, which
-    /// takes the right to list and watch them: at most 16 kinds, and never Secrets or Events.
+    /// takes the right to list and watch them: at most 16 kinds at a time, and never Secrets or
+    /// Events. An object of the primary kind is passed through only if the primary view holds it.
     pub fn descendants<C: 'static>(mut self, descendants: impl Into<Watched<C>>) -> Self {
         let descendants = descendants.into();
         self.plan.views.add(descendants.view.cast());
@@ -130,7 +131,8 @@ impl<K: 'static> Controller<K> {
     }
 
     /// Keeps the namespaces of all of this controller's views equal to those of a FollowSet, and
-    /// empty while there is no such set. Make the views with [`cache::Namespaces::none`].
+    /// empty while there is no such set. The set is read from the cluster of the primary view, and
+    /// one with a `spec.cluster` counts as none. Make the views with [`cache::Namespaces::none`].
     pub fn namespaces_from(mut self, follow_set: impl Into<String>) -> Self {
         self.follow_set = Some(follow_set.into());
         self

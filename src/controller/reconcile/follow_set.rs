@@ -1,7 +1,7 @@
 //! Lets a FollowSet choose the namespaces of a controller.
 
 use futures::{StreamExt, future::ready};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{plan::Plan, views::Views};
 use crate::{
@@ -14,7 +14,14 @@ use crate::{
 #[derive(Deserialize)]
 struct FollowSet {
     #[serde(default)]
-    spec: Selection,
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+struct Spec {
+    cluster: Option<IgnoredAny>,
+    #[serde(flatten)]
+    selection: Selection,
 }
 
 /// Keeps every view that `plan` has so far in the namespaces of the FollowSet of this name.
@@ -59,7 +66,15 @@ fn namespaces_after(change: &Change) -> Result<Namespaces, BoxError> {
         return Ok(Namespaces::none());
     }
     let follow_set: FollowSet = change.entry().decode()?;
-    match &follow_set.spec.namespaces {
+    // The set was read from the cluster of the views, so one that names a cluster is about another.
+    if follow_set.spec.cluster.is_some() {
+        tracing::warn!(
+            follow_set = change.entry().name(),
+            "following no namespace, as the FollowSet is about another cluster"
+        );
+        return Ok(Namespaces::none());
+    }
+    match &follow_set.spec.selection.namespaces {
         Some(filter) => Ok(Namespaces::try_from(filter)?),
         None => Ok(Namespaces::all()),
     }

@@ -1,5 +1,6 @@
 //! Controllers and their runtime, as a library.
 
+mod descendants;
 mod election;
 mod outcomes;
 mod scene;

@@ -187,3 +187,19 @@ async fn a_controller_takes_its_namespaces_from_a_follow_set() {
     admin.delete(SETS, "steering").await;
     eventually("nothing is followed", async || names(&maps).is_empty()).await;
 }
+
+#[tokio::test]
+async fn a_follow_set_of_another_cluster_gives_no_namespaces() {
+    let scene = Scene::new("steered-away").await;
+    let Scene { admin, log, .. } = &scene;
+    admin.put("configmaps", "here", "{}").await;
+    let nowhere = Scope::namespaces(Namespaces::none());
+    let maps = scene.cache().follow::<ConfigMap>(nowhere);
+    scene.add(Controller::new("steered", &maps).namespaces_from("steered-away"));
+    log.wakes("here", admin.declare_here("")).await;
+
+    admin
+        .declare_here("cluster: {name: eu, kubeconfigSecretRef: {name: eu}}")
+        .await;
+    eventually("nothing is followed", async || names(&maps).is_empty()).await;
+}
