@@ -8,8 +8,8 @@
 //! | [`Counter`] | the evaluators, and the views that they count from |
 //! | [`Replenisher`] | nothing: it reads the three above, and writes to the server |
 //!
-//! Lock order: `Parts::following`, then the lock of one part at a time, then a usage cache's or the
-//! object cache's. No lock is held across an `await`.
+//! Lock order: `Parts::following`, then the zones' or one of the counter's, then a usage cache's,
+//! then the table's or the object cache's. No lock is held across an `await`.
 
 use std::{sync::Arc, time::Duration};
 
@@ -106,6 +106,7 @@ impl Accountant {
         let controller = Controller::new("quota", primary)
             .triggers(recounts)
             .on_every_replica()
+            .concurrency(Replenisher::WORKERS)
             .timeout(Duration::from_secs(60))
             .backoff(Duration::from_millis(250), Duration::from_secs(20))
             .reconcile_keys(reconcile, inner.clone());
@@ -117,7 +118,7 @@ impl Accountant {
         let parts = &self.0.parts;
         if parts.zones.set(zones) {
             parts.follow_at_once();
-            parts.table.recount_all();
+            parts.table.recount_unsettled();
         }
     }
 

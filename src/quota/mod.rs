@@ -54,10 +54,8 @@ mod tests {
     use serde_json::{Map, Value};
 
     use super::{Charge, Evaluator, Limits, Quantity, Usage};
-    use crate::{
-        cache::{Entry, Query},
-        testing::Memory,
-    };
+    use crate::cache::{Entry, Query};
+    pub use crate::testing::Memory;
 
     /// Any fields, as an object of `K`'s resource: also those that `K` lacks or would refuse.
     #[derive(Serialize, Deserialize)]

@@ -124,6 +124,12 @@ impl<K> Entry<K> {
         &self.record.shape.format.served
     }
 
+    /// Whether both are the very same record. Unlike equal resourceVersions, that proves equal
+    /// contents also after a restore of etcd.
+    pub(crate) fn is_same_record(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.record, &other.record)
+    }
+
     /// The same entry, to be decoded as another type.
     pub fn cast<T>(&self) -> Entry<T> {
         Entry {

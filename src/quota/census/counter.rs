@@ -1,15 +1,17 @@
 //! Counts from the cache, and follows just the resources that the keys in use are counted from.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
 use futures::StreamExt;
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    live::LiveRead,
     observer::Observer,
     totals::{Census, Count},
     usage_cache::UsageCache,
@@ -32,7 +34,7 @@ pub(in crate::quota) type KeysByNamespace = BTreeMap<String, BTreeSet<String>>;
 /// After [`follow`](Self::follow) there is a usage cache for exactly the added evaluators and those
 /// of the keys that it was given. Until then, a new key or evaluator is unknown.
 ///
-/// No two of its locks are ever held together. The object cache's locks come after them.
+/// No two of its locks are ever held together. A usage cache's and the object cache's come after them.
 pub(in crate::quota) struct Counter {
     cluster: Cluster,
     observer: Arc<dyn Observer>,
@@ -93,7 +95,8 @@ impl Counter {
         std::mem::replace(&mut evaluators.registry.added, added)
     }
 
-    /// What the cache says that these keys count in a namespace.
+    /// What the cache says that these keys count in a namespace, with every change that it has
+    /// taken in so far. Only the objects that have changed since the last census are evaluated.
     pub fn census<'a>(&self, namespace: &str, keys: impl IntoIterator<Item = &'a str>) -> Census {
         Census::take(
             &self.registry(),
@@ -108,16 +111,16 @@ impl Counter {
         let mut unreadable = Vec::new();
         for namespace in namespaces {
             // Why a whole namespace cannot be read shows in the status of the view.
-            if let Ok(charges) = self.count(evaluator, namespace) {
-                unreadable.extend(
-                    charges
-                        .iter()
-                        .filter(|charge| charge.usage.is_err())
-                        .cloned(),
-                );
+            if let Ok(tally) = self.count(evaluator, namespace) {
+                unreadable.extend(tally.unreadable().cloned());
             }
         }
         unreadable
+    }
+
+    /// A read of a namespace from the server. None of it begins before this call.
+    pub fn live_read<'a>(&'a self, namespace: &'a str) -> LiveRead<'a> {
+        LiveRead::new(self.cluster.cache(), self.registry(), namespace)
     }
 
     pub fn view(&self, evaluator: &Arc<dyn Evaluator>) -> Option<View> {
@@ -136,19 +139,16 @@ impl Counter {
     /// caller has to keep two calls from overlapping, or the one with the older keys could win.
     pub fn follow(&self, keys: &KeysByNamespace, reach: &Reach) {
         let registry = self.registry();
-        let all_keys: BTreeSet<&String> = keys.values().flatten().collect();
-        let needed: HashMap<EvaluatorId, Arc<dyn Evaluator>> = all_keys
-            .iter()
-            .flat_map(|key| registry.for_key(key))
-            .chain(registry.added.iter().cloned())
-            .map(|evaluator| (EvaluatorId::of(&evaluator), evaluator))
-            .collect();
+        let all_keys: HashSet<&str> = keys.values().flatten().map(String::as_str).collect();
+        let needed = needs(&registry, &all_keys);
 
         // New views come before old ones go, so that a watch which both share is not restarted.
         let mut caches = self.caches.lock();
-        for (id, evaluator) in &needed {
-            let running = caches.entry(*id).or_insert_with(|| self.start(evaluator));
-            set_namespaces(&running.cache, keys, reach);
+        for (id, need) in &needed {
+            let running = caches
+                .entry(*id)
+                .or_insert_with(|| self.start(&need.evaluator));
+            set_namespaces(&running.cache, need, keys, reach);
         }
         caches.retain(|id, _| needed.contains_key(id));
         drop(caches);
@@ -209,8 +209,12 @@ impl Counter {
             .cluster
             .cache()
             .follow_resource(evaluator.resource(), scope);
-        let cache = Arc::new(UsageCache::new(evaluator.clone(), view));
-        let listener = tokio::spawn(cache.clone().listen(self.observer.clone()));
+        let cache = Arc::new(UsageCache::new(
+            evaluator.clone(),
+            view,
+            self.observer.clone(),
+        ));
+        let listener = tokio::spawn(cache.clone().listen());
         Running {
             cache,
             _listener: AbortOnDropHandle::new(listener),
@@ -219,7 +223,7 @@ impl Counter {
 
     fn count(&self, evaluator: &Arc<dyn Evaluator>, namespace: &str) -> Count {
         match self.cache_of(evaluator) {
-            Some(cache) => cache.count(namespace),
+            Some(cache) => cache.count(namespace, Timestamp::now()),
             None => Err(starting(evaluator.resource())),
         }
     }
@@ -257,18 +261,48 @@ fn server_minor(cluster: &Cluster) -> u32 {
         .unwrap_or(Registry::NEWEST_MINOR)
 }
 
-fn set_namespaces(cache: &UsageCache, keys: &KeysByNamespace, reach: &Reach) {
-    let counted_in: BTreeSet<&str> = keys
-        .iter()
-        .filter(|(_, keys)| keys.iter().any(|key| cache.evaluator.counts(key)))
-        .map(|(namespace, _)| namespace.as_str())
-        .collect();
-    let resource = cache.evaluator.resource();
+/// One evaluator that is needed, and those of the keys in use that it counts.
+struct Need<'a> {
+    evaluator: Arc<dyn Evaluator>,
+    keys: HashSet<&'a str>,
+}
+
+/// The added evaluators, and those of these keys. However many namespaces name a key, it is looked
+/// up once.
+fn needs<'a>(registry: &Registry, keys: &HashSet<&'a str>) -> HashMap<EvaluatorId, Need<'a>> {
+    let mut needs = HashMap::new();
+    let mut add = |evaluator: Arc<dyn Evaluator>, key: Option<&'a str>| {
+        let need = needs.entry(EvaluatorId::of(&evaluator)).or_insert(Need {
+            evaluator,
+            keys: HashSet::new(),
+        });
+        need.keys.extend(key);
+    };
+    for evaluator in &registry.added {
+        add(evaluator.clone(), None);
+    }
+    for key in keys {
+        for evaluator in registry.for_key(key) {
+            add(evaluator, Some(key));
+        }
+    }
+    needs
+}
+
+fn set_namespaces(cache: &UsageCache, need: &Need<'_>, keys: &KeysByNamespace, reach: &Reach) {
+    let is_counted =
+        |named: &BTreeSet<String>| named.iter().any(|key| need.keys.contains(key.as_str()));
+    let resource = need.evaluator.resource();
     let mut namespaces = reach.namespaces_for(&resource);
     // One quota on Secrets is no reason to watch them everywhere.
     if resource.is_secrets() {
+        let counted_in: Vec<&str> = keys
+            .iter()
+            .filter(|(_, named)| is_counted(named))
+            .map(|(namespace, _)| namespace.as_str())
+            .collect();
         namespaces = namespaces.among(counted_in.iter().copied());
     }
     cache.view.set_namespaces(namespaces);
-    cache.retain_namespaces(|namespace| counted_in.contains(namespace));
+    cache.retain_namespaces(|namespace| keys.get(namespace).is_some_and(is_counted));
 }

@@ -2,9 +2,18 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::task::coop::consume_budget;
 
-use super::totals::{Census, Count, require_namespaced};
+use super::{
+    tally::Tally,
+    totals::{Census, Count, require_namespaced},
+};
 use crate::{
     cache::{self, Cache, Query, Scope},
     quota::{
@@ -16,43 +25,96 @@ use crate::{
 impl Census {
     /// Reads from the server what these keys count. It starts no watch.
     pub async fn live(cache: &Cache, registry: &Registry, namespace: &str, keys: &[&str]) -> Self {
-        // They are held to the end, which keeps their IDs valid.
-        let evaluators: Vec<_> = keys.iter().flat_map(|key| registry.for_key(key)).collect();
+        let read = LiveRead::new(cache, registry.clone(), namespace);
+        read.census(keys).await
+    }
+}
+
+type Reading<'a, T> = Shared<BoxFuture<'a, T>>;
+
+/// One namespace as the server has it, for any number of askers.
+///
+/// Each evaluator's objects are listed once, when the first asks for them, and so never before this
+/// was made. An asker waits only for the lists behind its own keys.
+///
+/// Nothing else is locked while `counts` is held.
+pub(in crate::quota) struct LiveRead<'a> {
+    cache: &'a Cache,
+    registry: Registry,
+    namespace: &'a str,
+    counts: Mutex<HashMap<EvaluatorId, Counting<'a>>>,
+    device_classes: Reading<'a, Result<Arc<DeviceClasses>, cache::Error>>,
+}
+
+struct Counting<'a> {
+    count: Reading<'a, Count>,
+    _held_for_its_id: Arc<dyn Evaluator>,
+}
+
+impl<'a> LiveRead<'a> {
+    pub(super) fn new(cache: &'a Cache, registry: Registry, namespace: &'a str) -> Self {
+        Self {
+            cache,
+            registry,
+            namespace,
+            counts: Mutex::default(),
+            device_classes: read_device_classes(cache).boxed().shared(),
+        }
+    }
+
+    /// What these keys count.
+    pub async fn census(&self, keys: &[&str]) -> Census {
         let mut counts = HashMap::new();
-        for evaluator in &evaluators {
-            let id = EvaluatorId::of(evaluator);
-            if let std::collections::hash_map::Entry::Vacant(slot) = counts.entry(id) {
-                slot.insert(read_charges(cache, &**evaluator, namespace).await);
+        for key in keys {
+            for evaluator in self.registry.for_key(key) {
+                counts.insert(EvaluatorId::of(&evaluator), self.count(&evaluator).await);
             }
         }
 
-        let builtin = &registry.builtin;
+        let builtin = &self.registry.builtin;
         let claims = counts.get(&EvaluatorId::of(&builtin.devices));
         let has_claims = matches!(claims, Some(Ok(claims)) if !claims.is_empty());
         let classes = if has_claims && keys.iter().any(|key| builtin.is_fed_by_claims(key)) {
-            read_device_classes(cache).await
+            self.device_classes.clone().await
         } else {
             Ok(Arc::default())
         };
-        Self::take(
-            registry,
+        Census::take(
+            &self.registry,
             keys.iter().copied(),
             |evaluator| counts[&EvaluatorId::of(evaluator)].clone(),
             || classes,
         )
     }
+
+    fn count(&self, evaluator: &Arc<dyn Evaluator>) -> Reading<'a, Count> {
+        let start = || Counting {
+            count: read_charges(self.cache, evaluator.clone(), self.namespace)
+                .boxed()
+                .shared(),
+            _held_for_its_id: evaluator.clone(),
+        };
+        let mut counts = self.counts.lock();
+        let counting = counts
+            .entry(EvaluatorId::of(evaluator))
+            .or_insert_with(start);
+        counting.count.clone()
+    }
 }
 
-async fn read_charges(cache: &Cache, evaluator: &dyn Evaluator, namespace: &str) -> Count {
-    let scope = Scope::namespace(namespace).mode(cache_mode(evaluator));
+async fn read_charges(cache: &Cache, evaluator: Arc<dyn Evaluator>, namespace: &str) -> Count {
+    let scope = Scope::namespace(namespace).mode(cache_mode(&*evaluator));
     let view = cache.live_resource(evaluator.resource(), scope);
     let entries = view.read(&Query::namespace(namespace)).await?;
     require_namespaced(&view)?;
     let now = Timestamp::now();
-    Ok(entries
-        .into_iter()
-        .map(|entry| Charge::new(evaluator, entry, now))
-        .collect())
+    let mut tally = Tally::default();
+    for entry in entries {
+        tally.put(Charge::new(&*evaluator, entry, now));
+        // A large namespace must not keep a thread from the others.
+        consume_budget().await;
+    }
+    Ok(tally)
 }
 
 async fn read_device_classes(cache: &Cache) -> Result<Arc<DeviceClasses>, cache::Error> {

@@ -13,20 +13,29 @@ pub(in crate::quota) enum UsageChange<'a> {
         object: &'a Entry,
         usage: Option<Arc<Usage>>,
     },
+    /// The usage is not the same as before.
     Updated {
         old: Option<Arc<Usage>>,
         new: Option<Arc<Usage>>,
     },
     Removed,
+    /// Any number of objects have been found changed, with no event to say how.
+    Recounted,
 }
 
-/// Hears from the [`Counter`](super::Counter). No lock of the counter is held during a call, but
-/// for [`evaluators_changed`](Self::evaluators_changed), which must only wake a task.
+/// Hears from the [`Counter`](super::Counter). Locks of the counter are held during a call, so it
+/// must not count, and its own lock has to be the last in the order.
 pub(in crate::quota) trait Observer: Send + Sync {
     /// Objects that nobody wants to hear of are not evaluated.
     fn wants(&self, namespace: &str, evaluator: &dyn Evaluator) -> bool;
 
-    fn usage_changed(&self, namespace: &str, evaluator: &dyn Evaluator, change: &UsageChange<'_>);
+    /// A census that begins after this call has these changes. They are in order, and never none.
+    fn usage_changed(
+        &self,
+        namespace: &str,
+        evaluator: &dyn Evaluator,
+        changes: &[UsageChange<'_>],
+    );
 
     /// The totals of such keys may have changed in every namespace.
     fn keys_changed(&self, is_affected: &dyn Fn(&str) -> bool);

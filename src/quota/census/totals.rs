@@ -8,12 +8,14 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
+use super::tally::Tally;
 use crate::{
     cache::{self, View},
     quota::{
         evaluators::{Charge, Evaluator, EvaluatorId, Registry, share_of_claims},
         values::{
-            DeviceClasses, Limits, Quantity, Total, Unknown, is_kubernetes_key, keys::recordable,
+            ClaimLink, DeviceClasses, ExactSum, Limits, Quantity, Total, Unknown,
+            is_kubernetes_key, keys::recordable,
         },
     },
 };
@@ -43,7 +45,7 @@ impl Balance {
 }
 
 /// One evaluator's charges in a namespace, or why they are unknown.
-pub(super) type Count = Result<Arc<[Charge]>, cache::Error>;
+pub(super) type Count = Result<Tally, cache::Error>;
 
 /// What one evaluator adds to one key.
 #[derive(Debug, Clone)]
@@ -80,17 +82,12 @@ impl Census {
         let mut count = once_for_each_evaluator(count);
         let mut count_part =
             |key: &str, evaluator: &Arc<dyn Evaluator>, is_share_of_claims: bool| {
-                let charges = count(evaluator)?;
-                if !is_share_of_claims || charges.is_empty() {
-                    return Ok(charges);
+                let tally = count(evaluator)?;
+                if !is_share_of_claims || tally.is_empty() {
+                    return Ok(tally);
                 }
                 let pods = count(&builtin.pods)?;
-                Ok(share_of_claims(
-                    key,
-                    &charges,
-                    &pods,
-                    &device_classes.clone()?,
-                ))
+                Ok(shares(key, &tally, &pods, &device_classes.clone()?))
             };
 
         let mut census = Self::default();
@@ -115,7 +112,8 @@ impl Census {
     /// # Errors
     /// Why they are unknown: nothing counts the key, or its resource cannot be read.
     pub fn charges(&self, key: &str) -> Result<impl Iterator<Item = &Charge> + use<'_>, Unknown> {
-        Ok(self.counts(key, |_| true)?.into_iter().flatten())
+        let tallies = self.tallies(key, |_| true)?;
+        Ok(tallies.into_iter().flat_map(Tally::charges))
     }
 
     /// The objects that count towards a key of one quota, and those that might but cannot be
@@ -125,13 +123,11 @@ impl Census {
         quota: &'q Limits,
         key: &str,
     ) -> Result<impl Iterator<Item = &'a Charge> + use<'a, 'q>, Unknown> {
-        // No scope applies to device claims, so nothing about them matters to a quota with scopes.
-        let counts = self.counts(key, |part| {
-            !part.is_share_of_claims || quota.scopes.is_empty()
-        })?;
+        let tallies = self.tallies_for(quota, key)?;
         // All shares of a census have the same classes, so this is worked out once.
         let mut looks_at_claims = None;
-        Ok(counts.into_iter().flatten().filter(move |charge| {
+        let charges = tallies.into_iter().flat_map(Tally::charges);
+        Ok(charges.filter(move |charge| {
             let Ok(usage) = &charge.usage else {
                 return true;
             };
@@ -150,6 +146,19 @@ impl Census {
     /// As for [`charges`](Self::charges). An object that cannot be evaluated makes a key of
     /// Kubernetes' own unknown too. For any other key it is left out, so that it stops no other.
     pub fn total(&self, quota: &Limits, key: &str) -> Result<Total<'_>, Unknown> {
+        let mut total = self.sum(quota, key)?;
+        // A sum has the notation of its first part that is not zero.
+        total.write_like(|| {
+            self.charges_within(quota, key)
+                .ok()?
+                .filter_map(|charge| Some(charge.usage.as_ref().ok()?.amount(key)))
+                .find(|amount| *amount != Quantity::ZERO)
+        });
+        Ok(total)
+    }
+
+    /// Like [`total`](Self::total), in no particular notation. It looks at no object.
+    pub(in crate::quota) fn sum(&self, quota: &Limits, key: &str) -> Result<Total<'_>, Unknown> {
         if let Some(scope) = quota.unknown_scope()
             && is_kubernetes_key(key)
         {
@@ -157,17 +166,21 @@ impl Census {
                 "the scope {scope} is not known to this release"
             )));
         }
-        let mut total = Total::default();
-        for charge in self.charges_within(quota, key)? {
-            match &charge.usage {
-                Ok(usage) => total.add(usage, key),
-                Err(error) if is_kubernetes_key(key) => {
-                    return Err(Unknown::because(format_args!("{}: {error}", charge.object)));
-                }
-                Err(_) => {}
+        let mut amount = ExactSum::default();
+        let mut distinct = Vec::new();
+        for tally in self.tallies_for(quota, key)? {
+            if let Some(charge) = tally.unreadable().next()
+                && let Err(error) = &charge.usage
+                && is_kubernetes_key(key)
+            {
+                return Err(Unknown::because(format_args!("{}: {error}", charge.object)));
+            }
+            for sums in tally.sums_within(quota) {
+                amount.merge(sums.amount(key));
+                distinct.extend(sums.holders(key));
             }
         }
-        Ok(total)
+        Ok(Total::of(amount.quantity(), distinct))
     }
 
     /// Every key of a quota.
@@ -177,46 +190,61 @@ impl Census {
             hard: *hard,
             recorded: quota.recorded.get(key).copied(),
             actual: self
-                .total(quota, key)
+                .sum(quota, key)
                 .map(|total| total.quantity().like(*hard)),
         };
         quota.hard.iter().map(balance).collect()
     }
 
-    /// The next time at which a usage changes by itself.
-    pub(in crate::quota) fn changes_at(&self) -> Option<Timestamp> {
-        let parts = self.0.values().flatten();
+    /// The next time at which a usage behind a quota's keys changes by itself.
+    pub(in crate::quota) fn changes_at(&self, quota: &Limits) -> Option<Timestamp> {
+        let parts = quota.hard.keys().filter_map(|key| self.0.get(key));
         parts
-            .filter_map(|part| part.count.as_deref().ok())
             .flatten()
-            .filter_map(|charge| charge.usage.as_ref().ok()?.changes_at)
+            .filter_map(|part| part.count.as_ref().ok()?.changes_at())
             .min()
     }
 
-    /// The charges of those parts of a key that matter, if they are all known.
-    fn counts(
-        &self,
-        key: &str,
-        matters: impl Fn(&Part) -> bool,
-    ) -> Result<Vec<&[Charge]>, Unknown> {
+    fn tallies_for(&self, quota: &Limits, key: &str) -> Result<Vec<&Tally>, Unknown> {
+        // No scope applies to device claims, so nothing about them matters to a quota with scopes.
+        self.tallies(key, |part| {
+            !part.is_share_of_claims || quota.scopes.is_empty()
+        })
+    }
+
+    /// Those parts of a key that matter, if they are all known.
+    fn tallies(&self, key: &str, matters: impl Fn(&Part) -> bool) -> Result<Vec<&Tally>, Unknown> {
         let parts = self.0.get(key).map(Vec::as_slice).unwrap_or_default();
         if parts.is_empty() {
             return Err(Unknown::because("nothing counts this key"));
         }
         let parts = parts.iter().filter(|part| matters(part));
         let is_any_readable = parts.clone().any(|part| part.count.is_ok());
-        let mut counts = Vec::new();
+        let mut tallies = Vec::new();
         for part in parts {
             match &part.count {
-                Ok(charges) => counts.push(&**charges),
+                Ok(tally) => tallies.push(tally),
                 // A resource that is not installed has no objects, and must not stop a key that
                 // others feed too.
                 Err(cache::Error::NotServed { .. }) if is_any_readable => {}
                 Err(error) => return Err(Unknown::because(error)),
             }
         }
-        Ok(counts)
+        Ok(tallies)
     }
+}
+
+/// What claims add to an extended key. A share depends on other objects, so these are worked out
+/// anew for each census, from the claims and just the pods that they name.
+fn shares(key: &str, claims: &Tally, pods: &Tally, classes: &Arc<DeviceClasses>) -> Tally {
+    let named_pod = |claim: &Charge| match claim.usage.as_ref().ok()?.claim_link.as_deref()? {
+        ClaimLink::MadeFor { pod, .. } => pods.get(pod).cloned(),
+        ClaimLink::Names { .. } => None,
+    };
+    let pods: Vec<Charge> = claims.charges().filter_map(named_pod).collect();
+    let claims: Vec<Charge> = claims.charges().cloned().collect();
+    let shares = share_of_claims(key, &claims, &pods, classes);
+    shares.iter().cloned().collect()
 }
 
 /// Remembers the answers of `count`, so that all keys of an evaluator see the same objects.
@@ -283,7 +311,10 @@ mod tests {
         let requests: Vec<_> = devices.iter().map(request).collect();
         let yaml = format!("spec: {{devices: {{requests: [{}]}}}}", requests.join(", "));
         let evaluator = Registry::builtin(36).builtin.devices;
-        Ok([charge::<ResourceClaim>(&*evaluator, &yaml)].into())
+        Ok(Tally::from_iter([charge::<ResourceClaim>(
+            &*evaluator,
+            &yaml,
+        )]))
     }
 
     /// A key of a namespace with these claims, and one pod that requests two GPUs.
@@ -295,7 +326,7 @@ mod tests {
         let registry = Registry::builtin(36);
         let pod = "spec: {containers: [{resources: {requests: {x.io/gpu: 2}}}]}";
         let count = |evaluator: &Arc<dyn Evaluator>| match evaluator.resource().as_str() {
-            "pods" => Ok([charge::<Pod>(&**evaluator, pod)].into()),
+            "pods" => Ok(Tally::from_iter([charge::<Pod>(&**evaluator, pod)])),
             _ => claims.clone(),
         };
         Census::take(&registry, [key], count, || classes)
@@ -316,6 +347,18 @@ mod tests {
         let census = census(GPU, claim(&[("new", 3)]), classes());
         assert_eq!(total(&census, UNSCOPED, GPU), Some(5.into()));
         assert_eq!(total(&census, SCOPED, GPU), Some(2.into()));
+    }
+
+    #[test]
+    fn a_claim_that_was_made_for_a_pod_finds_that_pod() {
+        let yaml = "
+metadata:
+  annotations: {resource.kubernetes.io/extended-resource-claim: 'true'}
+  ownerReferences: [{apiVersion: v1, kind: Pod, name: x, uid: x, controller: true}]
+spec: {devices: {requests: [{exactly: {deviceClassName: new, allocationMode: ExactCount, count: 3}}]}}";
+        let claim = charge::<ResourceClaim>(&*Registry::builtin(36).builtin.devices, yaml);
+        let census = census(GPU, Ok(Tally::from_iter([claim])), classes());
+        assert_eq!(total(&census, UNSCOPED, GPU), Some(3.into()));
     }
 
     #[test]
@@ -351,7 +394,7 @@ mod tests {
 
     #[test]
     fn a_namespace_without_claims_does_not_depend_on_reading_device_classes() {
-        let census = census(GPU, Ok([].into()), Err(forbidden()));
+        let census = census(GPU, Ok(Tally::default()), Err(forbidden()));
         assert_eq!(total(&census, UNSCOPED, GPU), Some(2.into()));
     }
 

@@ -1,192 +1,162 @@
-//! One evaluator over its view, remembering what it made of each state of each object.
+//! One evaluator over its view: a tally for each namespace, kept up to date by the change.
 
-use std::{
-    collections::{HashMap, HashSet},
-    hash::{BuildHasher, RandomState},
-    sync::Arc,
-};
+use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::{task::yield_now, time::sleep};
 
 use super::{
+    backlog::{Backlog, Work},
+    interner::Interner,
     observer::{Observer, UsageChange},
-    totals::{Count, require_namespaced},
+    tally::Tally,
+    totals::Count,
 };
 use crate::{
-    cache::{Change, Entry, Query, View},
-    quota::{
-        evaluators::{Charge, Evaluator},
-        values::{Unknown, Usage},
-    },
+    cache::{Change, Entry, View},
+    quota::evaluators::{Charge, Evaluator},
 };
 
-/// How many states that are gone a namespace may remember before a count drops them.
-const SPARE_STATES: usize = 16;
+/// Statuses change in bursts, and each look at them covers every namespace.
+const SETTLE: Duration = Duration::from_millis(500);
 
-/// One state of one object.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct StateId {
-    /// A hash, as the UID itself would take more memory than all else that is kept of an object.
-    uid: u64,
-    resource_version: u64,
-}
-
-type Evaluated = Result<Arc<Usage>, Unknown>;
-
-/// Only the view says which objects exist. What is remembered here just saves evaluations, so
-/// forgetting any of it is safe.
+/// Each state of each object is evaluated once, by the listener or by a count that gets there first.
+/// States are told apart by the view's changes and records and never by their resourceVersions, so
+/// a restore of etcd is a relist like any other.
 ///
-/// The two locks are never held together, nor while the evaluator runs.
+/// Lock order: one tally, then `backlog` or `interner`, then the observer's or the object cache's.
+/// The evaluator runs under the lock of its namespace's tally alone.
 pub(super) struct UsageCache {
-    pub evaluator: Arc<dyn Evaluator>,
     pub view: View,
-    hasher: RandomState,
-    /// By namespace.
-    remembered: Mutex<HashMap<String, HashMap<StateId, Evaluated>>>,
+    evaluator: Arc<dyn Evaluator>,
+    observer: Arc<dyn Observer>,
+    backlog: Mutex<Backlog>,
     interner: Mutex<Interner>,
 }
 
 impl UsageCache {
-    pub fn new(evaluator: Arc<dyn Evaluator>, view: View) -> Self {
+    pub fn new(evaluator: Arc<dyn Evaluator>, view: View, observer: Arc<dyn Observer>) -> Self {
+        let backlog = Backlog::new(evaluator.clone(), view.clone(), observer.clone());
         Self {
-            evaluator,
             view,
-            hasher: RandomState::new(),
-            remembered: Mutex::default(),
+            evaluator,
+            observer,
+            backlog: Mutex::new(backlog),
             interner: Mutex::default(),
         }
     }
 
-    /// The charge of every object in a namespace.
-    pub fn count(&self, namespace: &str) -> Count {
-        let entries = self.view.entries(&Query::namespace(namespace))?;
-        require_namespaced(&self.view)?;
-        let now = Timestamp::now();
-        let charges: Arc<[Charge]> = entries
-            .into_iter()
-            .map(|object| Charge {
-                usage: self.usage(&object, now),
-                object,
-            })
-            .collect();
-
-        // A count and the listener can race to remember a state that is gone.
-        let mut remembered = self.remembered.lock();
-        if let Some(states) = remembered.get_mut(namespace)
-            && states.len() > charges.len() + SPARE_STATES
-        {
-            *states = charges
-                .iter()
-                .map(|charge| (self.state_id(&charge.object), charge.usage.clone()))
-                .collect();
+    /// The charge of every object in a namespace, as the view holds them at some moment of this call.
+    pub fn count(&self, namespace: &str, now: Timestamp) -> Count {
+        // It takes a second round only if the namespace is dropped at this very moment.
+        loop {
+            let shared = self.backlog.lock().track(namespace);
+            let mut tally = shared.lock();
+            let work = self.backlog.lock().take(namespace, &shared);
+            if let Some(work) = work {
+                self.bring_up_to_date(namespace, &mut tally, &work, now);
+                return work.readable.map(|()| tally.clone());
+            }
         }
-        Ok(charges)
     }
 
+    /// Drops the tallies of the other namespaces. A count makes one anew.
     pub fn retain_namespaces(&self, keep: impl Fn(&str) -> bool) {
-        self.remembered
-            .lock()
-            .retain(|namespace, _| keep(namespace));
+        self.backlog.lock().retain(keep);
     }
 
-    /// Tells the observer of every change that it wants.
-    pub async fn listen(self: Arc<Self>, observer: Arc<dyn Observer>) {
-        let mut changes = self.view.changes();
-        while let Some(change) = changes.next().await {
-            let namespace = change.entry().namespace();
-            if observer.wants(namespace, &*self.evaluator) {
-                observer.usage_changed(namespace, &*self.evaluator, &self.apply(&change));
+    /// Takes in the changes that no count has, one namespace at a time.
+    pub async fn listen(self: Arc<Self>) {
+        let mut statuses = pin!(self.view.status_changes().then(|()| sleep(SETTLE)));
+        loop {
+            let waiting = poll_fn(|context| self.backlog.lock().poll_waiting(context));
+            tokio::select! {
+                namespace = waiting => {
+                    // Why it cannot be read is told to whoever counts.
+                    let _ = self.count(&namespace, Timestamp::now());
+                    yield_now().await;
+                }
+                Some(()) = statuses.next() => self.backlog.lock().queue_relisted(),
             }
         }
     }
 
-    fn apply<'a>(&self, change: &'a Change) -> UsageChange<'a> {
-        let now = Timestamp::now();
-        match change {
-            Change::Added(object) => UsageChange::Added {
-                object,
-                usage: self.usage(object, now).ok(),
-            },
-            Change::Updated { old, new } => {
-                let change = UsageChange::Updated {
-                    old: self.usage(old, now).ok(),
-                    new: self.usage(new, now).ok(),
-                };
-                self.forget(old);
-                change
-            }
-            Change::Deleted(last) | Change::Unfollowed(last) => {
-                self.forget(last);
-                UsageChange::Removed
-            }
+    fn bring_up_to_date(&self, namespace: &str, tally: &mut Tally, work: &Work, now: Timestamp) {
+        let mut changes = Vec::new();
+        for change in &work.changes {
+            changes.extend(self.apply(tally, change, now));
+        }
+        if let Some(objects) = &work.objects
+            && self.make_equal(tally, objects, now)
+        {
+            changes.push(UsageChange::Recounted);
+        }
+        // The observer is not told of these, as each census says when they come.
+        for object in tally.expired(now) {
+            tally.put(self.charge(object, now));
+        }
+        if !changes.is_empty() {
+            self.observer
+                .usage_changed(namespace, &*self.evaluator, &changes);
         }
     }
 
-    fn usage(&self, object: &Entry, now: Timestamp) -> Evaluated {
-        let id = self.state_id(object);
-        if let Some(usage) = self.recall(object.namespace(), id, now) {
-            return usage;
+    /// `None` if the object uses what it did before.
+    fn apply<'a>(
+        &self,
+        tally: &mut Tally,
+        change: &'a Change,
+        now: Timestamp,
+    ) -> Option<UsageChange<'a>> {
+        let object = change.entry();
+        if change.is_removal() {
+            tally.remove(object.name());
+            return Some(UsageChange::Removed);
         }
-        let mut usage = Charge::new(&*self.evaluator, object.clone(), now).usage;
-        if let Ok(usage) = &mut usage {
-            self.interner.lock().intern(usage);
+        let charge = self.charge(object.clone(), now);
+        let usage = charge.usage.clone().ok();
+        let previous = tally.put(charge);
+        if let Change::Added(_) = change {
+            return Some(UsageChange::Added { object, usage });
         }
-        let mut remembered = self.remembered.lock();
-        let states = remembered.entry(object.namespace().into()).or_default();
-        states.insert(id, usage.clone());
-        usage
-    }
-
-    fn recall(&self, namespace: &str, id: StateId, now: Timestamp) -> Option<Evaluated> {
-        // Without a resourceVersion, one state cannot be told from the next.
-        if id.resource_version == 0 {
+        let old = previous.and_then(|previous| previous.usage.ok());
+        if old.is_some() && old == usage {
             return None;
         }
-        let remembered = self.remembered.lock();
-        match remembered.get(namespace)?.get(&id)? {
-            Ok(usage) if usage.changes_at.is_some_and(|at| now > at) => None,
-            evaluated => Some(evaluated.clone()),
-        }
+        Some(UsageChange::Updated { old, new: usage })
     }
 
-    fn forget(&self, object: &Entry) {
-        let id = self.state_id(object);
-        let mut remembered = self.remembered.lock();
-        if let Some(states) = remembered.get_mut(object.namespace()) {
-            states.remove(&id);
+    /// Has a tally hold exactly these objects, which are in the order of their names. Returns
+    /// whether it did not already.
+    fn make_equal(&self, tally: &mut Tally, objects: &[Entry], now: Timestamp) -> bool {
+        let is_gone = |held: &&Entry| {
+            let place = objects.binary_search_by_key(&held.name(), Entry::name);
+            place.is_err()
+        };
+        let held = tally.charges().map(|charge| &charge.object);
+        let gone: Vec<Entry> = held.filter(is_gone).cloned().collect();
+        for object in &gone {
+            tally.remove(object.name());
         }
-    }
 
-    fn state_id(&self, object: &Entry) -> StateId {
-        StateId {
-            uid: self.hasher.hash_one(object.uid()),
-            resource_version: object.resource_version(),
-        }
-    }
-}
-
-/// Most objects use the same as some other, so equal usages share one allocation.
-#[derive(Default)]
-struct Interner {
-    usages: HashSet<Arc<Usage>>,
-    size_after_sweep: usize,
-}
-
-impl Interner {
-    /// Replaces a usage by the equal one that is known, if there is one.
-    fn intern(&mut self, usage: &mut Arc<Usage>) {
-        // Sweeping only when the size has doubled keeps the cost of a call constant on average.
-        if self.usages.len() > 2 * self.size_after_sweep + 64 {
-            self.usages.retain(|usage| Arc::strong_count(usage) > 1);
-            self.size_after_sweep = self.usages.len();
-        }
-        match self.usages.get(usage) {
-            Some(known) => *usage = known.clone(),
-            None => {
-                self.usages.insert(usage.clone());
+        let mut has_changed = !gone.is_empty();
+        for object in objects {
+            let held = tally.get(object.name());
+            if !held.is_some_and(|held| held.object.is_same_record(object)) {
+                tally.put(self.charge(object.clone(), now));
+                has_changed = true;
             }
         }
+        has_changed
+    }
+
+    fn charge(&self, object: Entry, now: Timestamp) -> Charge {
+        let mut charge = Charge::new(&*self.evaluator, object, now);
+        if let Ok(usage) = &mut charge.usage {
+            self.interner.lock().intern(usage);
+        }
+        charge
     }
 }

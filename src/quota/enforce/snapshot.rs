@@ -239,7 +239,7 @@ mod tests {
             false
         }
 
-        fn usage_changed(&self, _: &str, _: &dyn Evaluator, _: &UsageChange<'_>) {}
+        fn usage_changed(&self, _: &str, _: &dyn Evaluator, _: &[UsageChange<'_>]) {}
 
         fn keys_changed(&self, _: &dyn Fn(&str) -> bool) {}
 

@@ -13,7 +13,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, HashMap},
     time::Duration,
 };
 
@@ -26,6 +26,10 @@ pub(super) const LONGEST_WRITE: Duration = Duration::from_secs(40);
 /// Starts further back than this are not considered, which bounds the memory.
 const MEMORY: Duration = Duration::from_secs(90);
 
+/// Rises this close together are kept as one, and so are arrivals. That bounds the cost of a look
+/// however busy a namespace is.
+const SLOT: Duration = Duration::from_millis(100);
+
 /// The recent history of one key that Kubernetes enforces.
 #[derive(Debug)]
 pub(super) struct InFlightCharges {
@@ -33,10 +37,12 @@ pub(super) struct InFlightCharges {
     recorded: Quantity,
     opened: Instant,
     opening: Opening,
-    /// Oldest first, each dated when it was seen.
-    rises: VecDeque<Dated>,
-    /// By UID: what an object was charged, dated the earliest that it can have been created.
-    arrivals: HashMap<String, Dated>,
+    /// By slot, dated when the last of them was seen.
+    rises: BTreeMap<u128, Dated>,
+    /// By slot: what objects were charged, dated the earliest that one can have been created.
+    arrivals: BTreeMap<u128, Dated>,
+    /// The objects in `arrivals`, by UID, with their dates.
+    arrived: HashMap<String, Instant>,
 }
 
 /// How the history of a key begins.
@@ -54,6 +60,15 @@ struct Dated {
     amount: Quantity,
 }
 
+impl Dated {
+    fn empty(at: Instant) -> Self {
+        Self {
+            at,
+            amount: Quantity::ZERO,
+        }
+    }
+}
+
 /// Of two at the same instant the rise counts as the later, so that no start takes in the credit
 /// for an object and leaves out its charge.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,42 +83,50 @@ impl InFlightCharges {
             recorded,
             opened: now,
             opening,
-            rises: VecDeque::new(),
-            arrivals: HashMap::new(),
+            rises: BTreeMap::new(),
+            arrivals: BTreeMap::new(),
+            arrived: HashMap::new(),
         }
     }
 
     /// Notes the next value of `status.used`. None may be skipped.
     pub fn record(&mut self, recorded: Quantity, now: Instant) {
         if recorded > self.recorded {
-            self.rises.push_back(Dated {
-                at: now,
-                amount: recorded - self.recorded,
-            });
+            let rise = self
+                .rises
+                .entry(self.slot(now))
+                .or_insert(Dated::empty(now));
+            rise.at = rise.at.max(now);
+            rise.amount += recorded - self.recorded;
         }
         self.recorded = recorded;
 
         // Waiting until there is much to forget keeps this from going through everything each time.
         if self
             .rises
-            .front()
-            .is_some_and(|oldest| oldest.at + 2 * MEMORY < now)
+            .first_key_value()
+            .is_some_and(|(_, oldest)| oldest.at + 2 * MEMORY < now)
         {
-            let is_recent = |dated: &Dated| dated.at + MEMORY >= now;
-            self.rises.retain(is_recent);
-            self.arrivals.retain(|_, arrival| is_recent(arrival));
+            let is_recent = |at: Instant| at + MEMORY >= now;
+            self.rises.retain(|_, rise| is_recent(rise.at));
+            self.arrivals.retain(|_, arrival| is_recent(arrival.at));
+            self.arrived.retain(|_, created| is_recent(*created));
         }
     }
 
     /// Notes an object as it was first seen.
     pub fn arrive(&mut self, uid: &str, created: Instant, amount: Quantity) {
         // An object from before the key was in force has not been charged.
-        if created >= self.opened && amount > Quantity::ZERO {
-            self.arrivals.entry(uid.into()).or_insert(Dated {
-                at: created,
-                amount,
-            });
+        if created < self.opened || amount <= Quantity::ZERO || self.arrived.contains_key(uid) {
+            return;
         }
+        self.arrived.insert(uid.into(), created);
+        let arrival = self
+            .arrivals
+            .entry(self.slot(created))
+            .or_insert(Dated::empty(created));
+        arrival.at = arrival.at.min(created);
+        arrival.amount += amount;
     }
 
     /// The most that can be in flight at `at` if nothing more is charged until then, or `None` while
@@ -145,12 +168,16 @@ impl InFlightCharges {
     /// The first time after `at` for which [`in_flight`](Self::in_flight) can give less than for
     /// `at` without any news: when the history gets long enough, or a rise too old to be in flight.
     pub fn next_drop(&self, at: Instant, unbroken_since: Instant) -> Option<Instant> {
-        let rises = self.rises.iter().map(|rise| rise.at);
+        let rises = self.rises.values().map(|rise| rise.at);
         rises
             .chain([self.known_since(unbroken_since)])
             .map(|start| start + LONGEST_WRITE)
             .filter(|end| *end > at)
             .min()
+    }
+
+    fn slot(&self, at: Instant) -> u128 {
+        (at - self.opened).as_millis() / SLOT.as_millis()
     }
 
     /// Since when every rise has been seen.
@@ -162,15 +189,17 @@ impl InFlightCharges {
     }
 
     fn newest_first(&self, after: Instant) -> Vec<(Event, Dated)> {
-        let rises = self.rises.iter().map(|rise| (Event::Rise, *rise));
+        let rises = self.rises.values().rev().map(|rise| (Event::Rise, *rise));
         let arrivals = self
             .arrivals
             .values()
+            .rev()
             .map(|arrival| (Event::Arrival, *arrival));
         let mut events: Vec<_> = rises
             .chain(arrivals)
             .filter(|(_, dated)| dated.at > after)
             .collect();
+        // Both halves are in order already, so this only merges them.
         events.sort_by_key(|(event, dated)| Reverse((dated.at, *event)));
         events
     }
@@ -404,9 +433,39 @@ mod tests {
         assert_eq!(history.charges.rises.len(), 3);
 
         let history = history.recorded(191, 8);
-        let rises: Vec<_> = history.charges.rises.iter().map(|rise| rise.at).collect();
+        let rises: Vec<_> = history.charges.rises.values().map(|rise| rise.at).collect();
         assert_eq!(rises, [history.at(101)]);
-        assert_eq!(Vec::from_iter(history.charges.arrivals.keys()), ["b"]);
+        assert_eq!(Vec::from_iter(history.charges.arrived.keys()), ["b"]);
+        assert_eq!(history.charges.arrivals.len(), 1);
+    }
+
+    #[test]
+    fn rises_close_together_are_one_that_is_in_flight_until_the_last_has_ended() {
+        let mut history = History::new();
+        let first = history.at(50);
+        let last = first + SLOT / 2;
+        history.charges.record(6.into(), first);
+        history.charges.record(8.into(), last);
+        assert_eq!(history.charges.rises.len(), 1);
+
+        let in_flight = [first, last].map(|rise| {
+            let now = rise + LONGEST_WRITE;
+            history.charges.in_flight(now, now, history.at(0))
+        });
+        assert_eq!(in_flight, [Some(3.into()), Some(0.into())]);
+    }
+
+    #[test]
+    fn arrivals_close_together_earn_credit_only_as_long_as_the_first_does() {
+        let mut history = History::new().recorded(50, 8);
+        let later = history.at(10) + SLOT / 2;
+        history.charges.arrive("b", later, 1.into());
+        let history = history.created(10, "a", 1);
+        assert_eq!(history.charges.arrivals.len(), 1);
+        assert_eq!(
+            [9, 10].map(|since| history.unbroken_since(since, 60)),
+            [Some(1), Some(3)]
+        );
     }
 
     fn corrected(recorded: Option<i64>, actual: i64, in_flight: Option<i64>) -> Option<Quantity> {

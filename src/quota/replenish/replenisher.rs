@@ -1,53 +1,51 @@
-//! The reconciler of one quota: count, propose, confirm, write. The folder's `mod.rs` says why the
-//! last three must come in this order.
+//! The reconciler. It works in turns, each for the quotas of one namespace that need a look: count,
+//! propose for all, read once, write each. The folder's `mod.rs` says why in this order.
+//!
+//! A namespace is one key in the controller's queue. So however many quotas it has, it takes one
+//! worker, and after a turn it goes behind the others that wait.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use k8s_openapi::{api::core::v1::ResourceQuota, jiff::Timestamp};
-use kube::{Api, api::PostParams};
-use tokio::time::Instant;
+use futures::future::join_all;
+use k8s_openapi::jiff::Timestamp;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
+use tracing::Instrument;
 
 use super::{
-    events::announce,
-    in_flight::correction,
-    state::Proposal,
-    status::{StatusChange, next_hard, to_publish},
-    table::QuotaTable,
+    correction::{Corrector, Failure, Look},
+    state::{Ended, Proposal},
+    table::{QuotaTable, WHOLE_NAMESPACE},
+    validity::until_broken,
     zone::{Terms, Zones},
 };
 use crate::{
-    cache,
     cluster::{Cluster, Writer},
-    connection::explain,
     controller::{Action, Key, Leadership},
-    crds::Mode,
     quota::{
-        census::{Balance, Census, Counter},
-        values::{Amounts, Limits},
+        census::{Balance, Counter},
+        values::Limits,
     },
 };
 
-const AFTER_CONFLICT: Duration = Duration::from_millis(250);
-/// The cache showed a drift that the server does not have, or the server did not answer.
-const AFTER_UNCONFIRMED: Duration = Duration::from_secs(2);
+/// How many quotas of one namespace are written at once.
+const WRITES_AT_ONCE: usize = 4;
+/// Less than the controller allows a reconcile, so that only the quotas that are stuck fail.
+const LONGEST_CORRECTION: Duration = Duration::from_secs(50);
 /// A usage changes just after its time, not at it.
 const JUST_AFTER: Duration = Duration::from_millis(25);
 
 #[derive(Debug, thiserror::Error)]
-pub(in crate::quota) enum Error {
-    #[error(transparent)]
-    Decode(#[from] cache::Error),
-    #[error("cannot write the quota's status: {}", explain(.0))]
-    Write(#[source] kube::Error),
+#[error("the quota {quota}: {failure}")]
+pub(in crate::quota) struct Error {
+    quota: String,
+    #[source]
+    failure: Failure,
 }
 
-enum Written {
-    Done,
-    /// The quota no longer has the version that the proposal is based on.
-    Outdated,
-}
-
-/// Has no state of its own: what lasts from one reconcile to the next is in the table.
+/// Has no state of its own: what lasts from one turn to the next is in the table.
 pub(in crate::quota) struct Replenisher {
     pub cluster: Cluster,
     pub leadership: Leadership,
@@ -60,169 +58,180 @@ pub(in crate::quota) struct Replenisher {
 }
 
 impl Replenisher {
-    /// Every replica counts and times the drifts, so that a new leader can go on at once.
-    pub async fn reconcile(&self, key: &Key) -> Result<Action, Error> {
-        let Some(limits) = self.table.begin_count(key) else {
-            return Ok(Action::await_change());
-        };
-        let Some(terms) = self.zones.terms(&key.namespace) else {
-            return Ok(Action::await_change());
-        };
-        // The cached count only tells where to look. No key of Kubernetes' own is written from it.
-        let census = self
-            .counter
-            .census(&key.namespace, limits.hard.keys().map(String::as_str));
-        let balances = census.balances(&limits);
-        let Some(proposal) = self.propose(&limits, &balances, terms) else {
-            return Ok(Action::await_change());
-        };
+    /// How many namespaces have their turns at once.
+    pub const WORKERS: usize = 8;
 
-        let correcting = self.correct(&proposal, &balances, terms);
-        let Some(outcome) = self.leadership.while_leading(correcting).await else {
+    pub async fn reconcile(&self, key: &Key) -> Result<Action, Error> {
+        // The controller itself names single quotas, as it does all when this replica takes over.
+        if key.name != WHOLE_NAMESPACE {
+            self.table.recount(key);
             return Ok(Action::await_change());
-        };
-        let waits = [outcome?, proposal.again_in, until_usage_changes(&census)];
-        Ok(match waits.into_iter().flatten().min() {
-            Some(wait) => Action::requeue(wait),
+        }
+        let namespace = &key.namespace;
+        let table = &self.table;
+        let began = Instant::now();
+        let quotas = table.with_namespace(namespace, |state| state.begin_turn(began));
+        if let Some(quotas) = quotas
+            && !quotas.is_empty()
+        {
+            let outcome = self.take_turn(namespace, &quotas).await;
+            table.with_namespace(namespace, |state| state.end_turn(began, Instant::now()));
+            // A quota that has failed backs off by itself, and the others must not wait with it.
+            outcome.inspect_err(|_| table.queue(namespace))?;
+        }
+        let next = table.with_namespace(namespace, |state| state.next_turn());
+        Ok(match next.flatten() {
+            Some(at) => Action::requeue(at - Instant::now()),
             None => Action::await_change(),
         })
     }
 
-    /// Step 1: takes the quota's version and what is in flight, under one lock. `None` if the
-    /// quota has changed since it was counted, which brings another reconcile.
+    /// Every replica counts and times the drifts, so that a new leader can go on at once. A quota
+    /// whose look is not ended here stays due.
+    async fn take_turn(&self, namespace: &str, quotas: &[Arc<Limits>]) -> Result<(), Error> {
+        let Some(terms) = self.zones.terms(namespace) else {
+            for quota in quotas {
+                self.end_look(quota, Ended::Done { again_at: None });
+            }
+            return Ok(());
+        };
+        let listed = self.zones.quotas().unbroken_since(namespace);
+        let looks = self.propose_all(namespace, quotas, terms, listed);
+        if looks.is_empty() {
+            return Ok(());
+        }
+        let correcting = self.correct_all(namespace, looks, terms);
+        tokio::select! {
+            biased;
+            () = until_broken(self.zones.quotas(), namespace, listed) => Ok(()),
+            outcome = self.leadership.while_leading(correcting) => outcome.unwrap_or(Ok(())),
+        }
+    }
+
+    /// Step 1 for each quota. Returns those that need the server, and ends the looks at the others.
+    fn propose_all(
+        &self,
+        namespace: &str,
+        quotas: &[Arc<Limits>],
+        terms: Terms,
+        listed: Option<Instant>,
+    ) -> Vec<Look> {
+        let keys = quotas.iter().flat_map(|quota| quota.hard.keys());
+        let keys: BTreeSet<&str> = keys.map(String::as_str).collect();
+        // The cached count only tells where to look. No key of Kubernetes' own is written from it.
+        let census = self.counter.census(namespace, keys);
+        // A new leader looks at every quota, and so does a watch that is back at those that await it.
+        let may_write = self.leadership.is_leader() && listed.is_some();
+        // With one time for all, drifts that begin together are due together, and share a read.
+        let now = Instant::now();
+
+        let mut looks = Vec::new();
+        for quota in quotas {
+            let balances = census.balances(quota);
+            let proposal = self.propose(quota, &balances, terms, listed, now);
+            let (Some(proposal), true) = (proposal, may_write) else {
+                self.end_look(quota, Ended::Done { again_at: None });
+                continue;
+            };
+            let usage_changes = census.changes_at(quota).and_then(just_after);
+            let again_at = earlier(proposal.due.more_at, usage_changes);
+            let look = Look {
+                proposal,
+                balances,
+                again_at,
+            };
+            if look.needs_server(terms) {
+                looks.push(look);
+            } else {
+                self.end_look(quota, Ended::Done { again_at });
+            }
+        }
+        looks
+    }
+
+    /// Takes a quota's version and what is in flight, under one lock. `None` if the quota has
+    /// changed since it was counted, which brings another look.
     fn propose(
         &self,
         counted: &Arc<Limits>,
         balances: &[Balance],
         terms: Terms,
+        listed: Option<Instant>,
+        now: Instant,
     ) -> Option<Proposal> {
-        let unbroken_since = self.zones.quotas().unbroken_since(&counted.namespace);
-        let has_unknown = balances.iter().any(|balance| balance.actual.is_err());
         self.table.with_state(counted, |state| {
-            state.awaits_views = has_unknown || unbroken_since.is_none();
             if !Arc::ptr_eq(state.limits(), counted) {
                 return None;
             }
-            Some(state.propose(balances, terms, unbroken_since, Instant::now()))
+            Some(state.propose(balances, terms, listed, now))
         })?
     }
 
-    /// Takes steps 2 and 3, and raises the Events. Returns when to try again, if it has to.
-    async fn correct(
+    /// Steps 2 and 3. The read is made here, for proposals that have all been taken, and serves no
+    /// other. Returns one of the errors, and logs the rest.
+    async fn correct_all(
         &self,
-        proposal: &Proposal,
-        balances: &[Balance],
+        namespace: &str,
+        looks: Vec<Look>,
         terms: Terms,
-    ) -> Result<Option<Duration>, Error> {
-        let limits = &*proposal.limits;
-        let confirmed = self.confirm(proposal).await;
-        let mut retry = None;
-        if confirmed.len() < proposal.due.len() {
-            retry = Some(AFTER_UNCONFIRMED);
-        }
-        let (corrected, only_reported): (Amounts, Amounts) = confirmed
-            .into_iter()
-            .partition(|(key, _)| terms.mode_for(limits, key) == Mode::Replenish);
-
-        let mut change = StatusChange {
-            used: to_publish(balances),
-            hard: None,
+    ) -> Result<(), Error> {
+        let corrector = Corrector {
+            cluster: &self.cluster,
+            manager: &self.manager,
+            writer: &self.writer,
+            quotas: self.zones.quotas(),
+            table: &self.table,
+            terms,
+            read: self.counter.live_read(namespace),
+            writing: Semaphore::new(WRITES_AT_ONCE),
         };
-        if !change.used.is_empty()
-            && let Some(wait) = self.wait_to_publish(limits)
-        {
-            change.used.clear();
-            retry = Some(wait);
-        }
-        change.used.extend(corrected.clone());
-        if terms.mode == Mode::Replenish && proposal.is_hard_due {
-            change.hard = next_hard(limits, &change.used);
-        }
-        if !change.is_empty()
-            && let Written::Outdated = self.write(proposal, &change).await?
-        {
-            return Ok(Some(AFTER_CONFLICT));
-        }
-
-        for (mode, corrections) in [(Mode::Replenish, corrected), (Mode::Report, only_reported)] {
-            if !corrections.is_empty() {
-                self.note_handled(limits, mode, &corrections);
-                announce(&self.writer, proposal, balances, mode, &corrections).await?;
-            }
-        }
-        Ok(retry)
-    }
-
-    /// Step 2: the corrections that hold against a consistent read of the objects. As it needs a
-    /// proposal, the read cannot begin before what is in flight has been taken.
-    async fn confirm(&self, proposal: &Proposal) -> Amounts {
-        let limits = &*proposal.limits;
-        let keys: Vec<&str> = proposal.due.keys().map(String::as_str).collect();
-        let registry = self.counter.registry();
-        let census = Census::live(self.cluster.cache(), &registry, &limits.namespace, &keys).await;
-
-        let mut confirmed = Amounts::new();
-        for (key, in_flight) in &proposal.due {
-            let actual = match census.total(limits, key) {
-                Ok(total) => total.quantity(),
-                Err(cause) => {
-                    tracing::warn!(key, cause = cause.to_string(), "cannot confirm a drift");
-                    continue;
-                }
-            };
-            let recorded = limits.recorded.get(key).copied();
-            if let Some(value) = correction(recorded, actual, *in_flight)
-                && let Some(hard) = limits.hard.get(key)
-            {
-                confirmed.insert(key.clone(), value.like(*hard));
-            }
-        }
-        confirmed
-    }
-
-    /// Step 3: replaces the status of the proposal's own version of the quota. That carries its
-    /// resourceVersion, so the server refuses the write if anything has been charged since.
-    async fn write(&self, proposal: &Proposal, change: &StatusChange) -> Result<Written, Error> {
-        let limits = &*proposal.limits;
-        self.table
-            .with_state(limits, |state| state.note_writing(&change.used));
-        let mut quota: ResourceQuota = proposal.quota.decode()?;
-        change.apply_to(&mut quota);
-
-        let api = Api::<ResourceQuota>::namespaced(self.cluster.client(), &limits.namespace);
-        let params = PostParams {
-            field_manager: Some(self.manager.clone()),
-            ..PostParams::default()
-        };
-        match api.replace_status(&limits.name, &params, &quota).await {
-            Ok(_) => Ok(Written::Done),
-            Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {
-                Ok(Written::Outdated)
-            }
-            Err(error) => Err(Error::Write(error)),
-        }
-    }
-
-    fn wait_to_publish(&self, quota: &Limits) -> Option<Duration> {
-        self.table
-            .with_state(quota, |state| state.wait_to_publish(Instant::now()))?
-    }
-
-    fn note_handled(&self, quota: &Limits, mode: Mode, corrections: &Amounts) {
-        self.table.with_state(quota, |state| {
-            for key in corrections.keys() {
-                match mode {
-                    Mode::Replenish => state.note_replenished(key),
-                    Mode::Report => state.note_reported(key, quota.recorded.get(key).copied()),
-                }
-            }
+        let corrections = looks.iter().map(|look| {
+            let span = tracing::info_span!("quota", name = look.proposal.limits.name);
+            self.correct(&corrector, look).instrument(span)
         });
+        let outcomes = join_all(corrections).await;
+        let mut errors = outcomes.into_iter().filter_map(Result::err);
+        let first = errors.next();
+        for error in errors {
+            tracing::warn!(cause = error.to_string(), "a correction failed");
+        }
+        first.map_or(Ok(()), Err)
+    }
+
+    async fn correct(&self, corrector: &Corrector<'_>, look: &Look) -> Result<(), Error> {
+        let quota = &look.proposal.limits;
+        let outcome = timeout(LONGEST_CORRECTION, corrector.correct(look)).await;
+        match outcome.unwrap_or(Err(Failure::TimedOut)) {
+            Ok(retry) => {
+                let retry_at = retry.map(|wait| Instant::now() + wait);
+                let again_at = earlier(look.again_at, retry_at);
+                self.end_look(quota, Ended::Done { again_at });
+                Ok(())
+            }
+            Err(failure) => {
+                self.end_look(quota, Ended::Failed);
+                Err(Error {
+                    quota: quota.name.clone(),
+                    failure,
+                })
+            }
+        }
+    }
+
+    fn end_look(&self, quota: &Limits, ended: Ended) {
+        self.table
+            .with_state(quota, |state| state.end_look(ended, Instant::now()));
     }
 }
 
-/// How long until an object's usage changes with no event to say so.
-fn until_usage_changes(census: &Census) -> Option<Duration> {
-    let left = census.changes_at()?.duration_since(Timestamp::now());
+fn earlier(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    one.into_iter().chain(other).min()
+}
+
+/// When to look at a usage that changes at this time with no event to say so.
+fn just_after(time: Timestamp) -> Option<Instant> {
+    let left = time.duration_since(Timestamp::now());
     // It fails to convert if the time has passed already.
-    Some(Duration::try_from(left).unwrap_or(Duration::ZERO) + JUST_AFTER)
+    let left = Duration::try_from(left).unwrap_or(Duration::ZERO);
+    Instant::now().checked_add(left + JUST_AFTER)
 }

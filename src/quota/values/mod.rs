@@ -4,14 +4,22 @@ mod device_classes;
 pub(super) mod keys;
 mod limits;
 mod quantity;
+mod sums;
+mod total;
 mod unknown;
 mod usage;
 
-pub(super) use self::{device_classes::DeviceClasses, quantity::Amounts, usage::ClaimLink};
+pub(super) use self::{
+    device_classes::DeviceClasses,
+    quantity::Amounts,
+    sums::{ExactSum, Sums},
+    usage::ClaimLink,
+};
 pub use self::{
     keys::is_kubernetes_key,
     limits::Limits,
     quantity::{Quantity, QuantityError},
+    total::Total,
     unknown::Unknown,
-    usage::{Total, Usage},
+    usage::Usage,
 };

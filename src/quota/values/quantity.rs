@@ -87,6 +87,17 @@ impl Quantity {
             ..self
         }
     }
+
+    pub(super) fn from_nanos(nanos: i128) -> Self {
+        Self {
+            nanos,
+            notation: Notation::Decimal,
+        }
+    }
+
+    pub(super) fn nanos(self) -> i128 {
+        self.nanos
+    }
 }
 
 impl From<i64> for Quantity {

@@ -1,4 +1,4 @@
-//! What one object uses, and what many add up to.
+//! What one object uses.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,7 +25,7 @@ use super::{
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Usage {
     pub(in crate::quota) amounts: Amounts,
-    distinct: BTreeMap<String, BTreeSet<String>>,
+    pub(super) distinct: BTreeMap<String, BTreeSet<String>>,
     /// The quota scopes that apply to the object's kind, each with the values that the object has.
     pub(in crate::quota) scopes: BTreeMap<&'static str, Vec<String>>,
     pub(in crate::quota) changes_at: Option<Timestamp>,
@@ -79,41 +79,5 @@ impl Usage {
     /// Whether it is the same as `other` for this key.
     pub(in crate::quota) fn agrees_on(&self, other: &Self, key: &str) -> bool {
         self.amount(key) == other.amount(key) && self.distinct.get(key) == other.distinct.get(key)
-    }
-}
-
-/// The usage of one key, added up.
-///
-/// ```
-/// use watchkeeper::quota::{Total, Usage};
-///
-/// let mut usage = Usage::default();
-/// usage.add_distinct("example.com/images", "nginx");
-/// let mut total = Total::default();
-/// total.add(&usage, "example.com/images");
-/// total.add(&usage, "example.com/images");
-/// assert_eq!(total.quantity(), 1.into());
-/// ```
-#[derive(Debug, Clone, Default)]
-pub struct Total<'a> {
-    amount: Quantity,
-    distinct: BTreeSet<&'a str>,
-}
-
-impl<'a> Total<'a> {
-    /// Adds what an object uses of `key`.
-    pub fn add(&mut self, usage: &'a Usage, key: &str) {
-        self.add_parts(usage.amount(key), usage.distinct(key));
-    }
-
-    /// Adds an amount and some distinct values.
-    pub fn add_parts(&mut self, amount: Quantity, distinct: impl IntoIterator<Item = &'a str>) {
-        self.amount += amount;
-        self.distinct.extend(distinct);
-    }
-
-    /// The amounts plus the number of distinct values.
-    pub fn quantity(&self) -> Quantity {
-        self.amount + Quantity::from(self.distinct.len() as i64)
     }
 }

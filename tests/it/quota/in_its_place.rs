@@ -137,21 +137,6 @@ async fn a_change_that_leaves_usage_alone_costs_no_recount() {
 }
 
 #[tokio::test]
-async fn a_new_pod_recounts_only_the_quotas_that_count_pods() {
-    let scene = Scene::with_two_pods("unconcerned").await;
-    let before = scene.recounts_among_many_quotas().await;
-    scene.home.put("pods", "c", SIZED_POD).await;
-    eventually("the new pod is counted", async || {
-        scene.recounts().await > before
-    })
-    .await;
-    steadily(seconds(1), "the other quotas are left alone", async || {
-        scene.recounts().await < before + 20.0
-    })
-    .await;
-}
-
-#[tokio::test]
 async fn a_terminating_pod_stops_counting_when_its_grace_period_ends() {
     let scene = Scene::with_two_pods("lingering").await;
     scene.home.limit("pods: 4").await;

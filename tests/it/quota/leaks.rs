@@ -224,9 +224,10 @@ webhook:
             self.home.create("pods", "p", POD).await
         })
         .await;
-        let span = r#"reconcile{controller="quota" cluster="" key="frozen/q" cause="#;
+        let span = r#"reconcile{controller="quota" cluster="" key="frozen/*" cause="#;
         eventually("the correction is logged", async || {
-            containing(self.operator.process.log(), span)
+            let log = self.operator.process.log();
+            containing(&log, span).and(containing(&log, r#"quota{name="q"}"#))
         })
         .await;
     }

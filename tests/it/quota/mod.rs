@@ -3,6 +3,7 @@
 mod enforcement;
 mod in_its_place;
 mod leaks;
+mod many_quotas;
 mod quota_oracle;
 mod quota_versions;
 mod rules;
