@@ -39,6 +39,7 @@ mod store;
 mod view;
 mod watch;
 
+pub(crate) use self::view::{Directory, JointReach, Share};
 pub use self::{
     record::{Entry, Object, Objects, OwnerRef},
     scope::{FieldSelector, LabelSelector, Mode, Namespaces, Policy, Reach, Scope},

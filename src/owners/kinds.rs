@@ -14,7 +14,7 @@ use super::{
     retention::{Extent, Purpose, Retention},
 };
 use crate::{
-    cache::{self, Cache, Change, Mode, Reach, Scope, View},
+    cache::{self, Cache, Change, JointReach, Mode, Namespaces, Scope, View},
     connection::{ResourceName, Served},
 };
 
@@ -37,7 +37,7 @@ pub(super) struct Kinds {
 /// The kinds of one extent. Each view follows what `reach` allows for its resource.
 #[derive(Default)]
 struct Met {
-    reach: Reach,
+    reach: JointReach,
     /// By group, then by kind.
     kinds: HashMap<String, HashMap<String, Kind>>,
 }
@@ -118,12 +118,9 @@ impl Kinds {
         }
     }
 
-    pub fn set_reach(&mut self, extent: Extent, reach: Reach) {
-        let met = self.met(extent);
-        for view in met.views() {
-            view.set_namespaces(reach.namespaces_for(view.resource()));
-        }
-        met.reach = reach;
+    /// Where the kinds of an extent are followed.
+    pub fn reach(&mut self, extent: Extent) -> JointReach {
+        self.met(extent).reach.clone()
     }
 
     pub fn begin_sweep(&mut self) {
@@ -159,14 +156,11 @@ impl Kinds {
         } else {
             Mode::None
         };
-        let namespaces = self
-            .met(purpose.extent())
-            .reach
-            .namespaces_for(&served.name);
         let view = self.cache.follow_resource(
             served.name.clone(),
-            Scope::namespaces(namespaces).mode(mode),
+            Scope::namespaces(Namespaces::none()).mode(mode),
         );
+        self.met(purpose.extent()).reach.lead(&view);
         let listener = self
             .runtime
             .spawn(listen(&view, purpose.extent(), self.agenda.clone()));

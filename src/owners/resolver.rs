@@ -18,7 +18,7 @@ use super::{
     upkeep,
     walker::Walker,
 };
-use crate::cache::{Cache, Entry, Mode, Namespaces, Reach, Scope, View};
+use crate::cache::{Cache, Entry, Mode, Namespaces, Reach, Scope, Share, View};
 
 /// How long [`ResolveOwner::resolve`] waits for a chain that is pending.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -48,6 +48,8 @@ pub struct Resolver {
     walker: Arc<Walker>,
     /// Apart from `walker`, which the tasks hold, so that they end with the last clone.
     tasks: Arc<Mutex<Vec<AbortOnDropHandle<()>>>>,
+    /// The reach that it was given last.
+    reach: Arc<Mutex<Option<Share>>>,
 }
 
 impl Resolver {
@@ -65,6 +67,7 @@ impl Resolver {
         let resolver = Self {
             walker: Arc::new(walker),
             tasks: Arc::default(),
+            reach: Arc::default(),
         };
         resolver.set_reach(reach);
         resolver.spawn(upkeep::keep_chains(resolver.walker.clone()));
@@ -82,13 +85,25 @@ impl Resolver {
 
     /// Changes where it may follow kinds.
     pub fn set_reach(&self, reach: Reach) {
-        self.walker.kinds.lock().set_reach(Extent::Usual, reach);
+        let share = self.add_reach(reach);
+        let before = self.reach.lock().replace(share);
+        drop(before);
     }
 
-    /// Changes where [`resolve_on_demand`](Self::resolve_on_demand) may follow kinds.
+    /// Lets it follow kinds there too, until the share is dropped.
+    pub(crate) fn add_reach(&self, reach: Reach) -> Share {
+        self.add_to(Extent::Usual, reach)
+    }
+
+    /// The same for [`resolve_on_demand`](Self::resolve_on_demand).
     #[cfg_attr(not(feature = "operator"), expect(dead_code))]
-    pub(crate) fn set_on_demand_reach(&self, reach: Reach) {
-        self.walker.kinds.lock().set_reach(Extent::OnDemand, reach);
+    pub(crate) fn add_on_demand_reach(&self, reach: Reach) -> Share {
+        self.add_to(Extent::OnDemand, reach)
+    }
+
+    fn add_to(&self, extent: Extent, reach: Reach) -> Share {
+        let joint = self.walker.kinds.lock().reach(extent);
+        joint.add(reach)
     }
 
     /// Whether to also follow an object's only owner when that is no controller. Default: no.

@@ -8,8 +8,8 @@
 //! | [`Counter`] | the evaluators, and the views that they count from |
 //! | [`Replenisher`] | nothing: it reads the three above, and writes to the server |
 //!
-//! Lock order: `Parts::following`, then the zones' or one of the counter's, then a usage cache's,
-//! then the table's or the object cache's. No lock is held across an `await`.
+//! Lock order: `Inner::zones`, `Parts::following`, then the zones' or one of the counter's, then a
+//! usage cache's, then the table's or the object cache's. No lock is held across an `await`.
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,11 +25,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     census::{Census, Counter},
     evaluators::{Charge, Evaluator, EvaluatorId, Registry},
-    replenish::{Doubt, QuotaTable, Replenisher, Zone, Zones},
+    replenish::{Doubt, FollowedZone, QuotaTable, Replenisher, Zone, Zones},
     values::Limits,
 };
 use crate::{
-    cache::View,
+    cache::{Change, Changes, View},
     cluster::Cluster,
     controller::{Controller, Key, Leadership, Runnable, predicate},
 };
@@ -55,8 +55,19 @@ pub struct Accountant(Arc<Inner>);
 struct Inner {
     parts: Arc<Parts>,
     replenisher: Replenisher,
+    /// What [`Accountant::set_zones`] was given last.
+    zones: Mutex<Vec<(Zone, ZoneShare)>>,
     /// They end with the last clone of the accountant, of which its controller holds one.
     _tasks: [AbortOnDropHandle<()>; 3],
+}
+
+/// One zone of an accountant, until it is dropped. Its coming and going recounts only its own quotas.
+#[must_use]
+pub(crate) struct ZoneShare {
+    parts: Arc<Parts>,
+    /// `None` only while it is dropped.
+    zone: Option<FollowedZone>,
+    _listener: AbortOnDropHandle<()>,
 }
 
 /// What the accountant shares with its tasks.
@@ -96,6 +107,7 @@ impl Accountant {
         let inner = Arc::new(Inner {
             parts,
             replenisher,
+            zones: Mutex::default(),
             _tasks: tasks.map(AbortOnDropHandle::new),
         });
 
@@ -115,10 +127,28 @@ impl Accountant {
 
     /// Says where to look after quota. No zones means nowhere, and no watches.
     pub fn set_zones(&self, zones: Vec<Zone>) {
-        let parts = &self.0.parts;
-        if parts.zones.set(zones) {
-            parts.follow_at_once();
-            parts.table.recount_unsettled();
+        let mut present = self.0.zones.lock();
+        if present.iter().map(|(zone, _)| zone).eq(&zones) {
+            return;
+        }
+        let shares = zones
+            .into_iter()
+            .map(|zone| (zone.clone(), self.add_zone(zone)));
+        *present = shares.collect();
+        self.0.parts.follow_at_once();
+    }
+
+    /// Looks after quota in one more zone. To replace a zone, add the new one first: what both
+    /// have is then not listed again.
+    pub(crate) fn add_zone(&self, zone: Zone) -> ZoneShare {
+        let parts = self.0.parts.clone();
+        let zone = parts.zones.add(zone);
+        let listener = parts.clone().recount_crossings(zone.quotas.changes());
+        parts.needs_changed.notify_one();
+        ZoneShare {
+            parts,
+            zone: Some(zone),
+            _listener: AbortOnDropHandle::new(tokio::spawn(listener)),
         }
     }
 
@@ -202,6 +232,21 @@ impl std::fmt::Debug for Accountant {
     }
 }
 
+impl Drop for ZoneShare {
+    fn drop(&mut self) {
+        let Some(zone) = self.zone.take() else {
+            return;
+        };
+        let quotas = zone.quotas.held();
+        // A recount that came before this would still go by the zone's terms.
+        drop(zone);
+        for quota in &quotas {
+            self.parts.table.recount_unless_settled(&Key::from(quota));
+        }
+        self.parts.needs_changed.notify_one();
+    }
+}
+
 impl Parts {
     fn new(cluster: &Cluster, recounts: mpsc::UnboundedSender<Key>) -> Self {
         let needs_changed = Arc::new(Notify::new());
@@ -221,8 +266,16 @@ impl Parts {
     fn follow(&self) {
         let _following = self.following.lock();
         let keys = self.table.keys_by_namespace();
-        let reach = self.zones.reach();
-        self.counter.follow(&keys, &reach);
+        self.counter.follow(&keys, self.zones.reach());
+    }
+
+    /// Recounts the quotas that enter or leave one zone, as other terms may hold for them then.
+    async fn recount_crossings(self: Arc<Self>, mut changes: Changes<ResourceQuota>) {
+        while let Some(change) = changes.next().await {
+            if let Change::Added(quota) | Change::Unfollowed(quota) = &change {
+                self.table.recount_unless_settled(&Key::from(quota));
+            }
+        }
     }
 
     /// For callers that rely on the new views being there. The task still has to hear of them.
@@ -249,8 +302,8 @@ impl Parts {
 
     /// Yields when the status of a view that is held now changes.
     fn status_changes(&self) -> impl Stream<Item = ()> + use<> {
-        let mut views = self.zones.views();
-        views.extend(self.counter.views());
+        let mut views = self.counter.views();
+        views.push(self.zones.quotas().cast());
         stream::select_all(views.iter().map(View::status_changes))
     }
 

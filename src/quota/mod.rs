@@ -34,6 +34,8 @@ mod evaluators;
 mod replenish;
 mod values;
 
+#[cfg(feature = "operator")]
+pub(crate) use self::accountant::ZoneShare;
 pub use self::{
     accountant::Accountant,
     census::{Balance, Census},

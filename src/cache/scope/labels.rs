@@ -29,24 +29,36 @@ impl LabelSelector {
 
     /// Whether it selects an object whose labels `label` looks up.
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.0.iter().all(|(key, test)| {
-            let value = label(key);
-            let number = || value.and_then(|value| value.parse::<i64>().ok());
-            match test {
-                Test::In(values) => value.is_some_and(|value| values.contains(value)),
-                Test::NotIn(values) => !value.is_some_and(|value| values.contains(value)),
-                Test::Exists => value.is_some(),
-                Test::Absent => value.is_none(),
-                Test::Above(bound) => number().is_some_and(|number| number > *bound),
-                Test::Below(bound) => number().is_some_and(|number| number < *bound),
-            }
-        })
+        all_hold(&self.0, label)
     }
 
     /// Whether everything that it selects is sure to be selected by `wider` too.
     pub fn implies(&self, wider: &Self) -> bool {
         self.0.is_superset(&wider.0)
     }
+
+    pub(super) fn terms(&self) -> &BTreeSet<Term> {
+        &self.0
+    }
+}
+
+/// Whether every term holds of an object whose labels `label` looks up.
+pub(super) fn all_hold<'a>(
+    terms: &BTreeSet<Term>,
+    label: impl Fn(&str) -> Option<&'a str>,
+) -> bool {
+    terms.iter().all(|(key, test)| {
+        let value = label(key);
+        let number = || value.and_then(|value| value.parse::<i64>().ok());
+        match test {
+            Test::In(values) => value.is_some_and(|value| values.contains(value)),
+            Test::NotIn(values) => !value.is_some_and(|value| values.contains(value)),
+            Test::Exists => value.is_some(),
+            Test::Absent => value.is_none(),
+            Test::Above(bound) => number().is_some_and(|number| number > *bound),
+            Test::Below(bound) => number().is_some_and(|number| number < *bound),
+        }
+    })
 }
 
 impl FromStr for LabelSelector {

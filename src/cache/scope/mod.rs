@@ -12,8 +12,14 @@ pub(super) mod plan;
 mod policy;
 mod reach;
 mod request;
+mod tally;
 
-pub(super) use self::{coverage::Coverage, detail::Detail, namespaces::ExistingNamespace};
+pub(super) use self::{
+    coverage::{Coverage, CoverageChange, CoverageUnion},
+    detail::Detail,
+    namespaces::{ExistingNamespace, Filter},
+    tally::Tally,
+};
 pub use self::{
     fields::FieldSelector,
     labels::LabelSelector,

@@ -1,10 +1,12 @@
 //! Which namespaces a view is about: by name, by pattern and by label.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     Coverage, LabelSelector,
     glob::{any_matches, is_glob},
+    label_grammar::Term,
+    labels::all_hold,
 };
 use crate::cache::InvalidScope;
 
@@ -23,26 +25,26 @@ const MAX_PATTERN_BYTES: usize = 63;
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
-pub struct Namespaces(Vec<Filter>);
+pub struct Namespaces(BTreeSet<Arc<Filter>>);
 
-/// One term of a union. The default is every namespace.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-struct Filter {
+/// One part of a union. The default is every namespace.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Filter {
     /// `None` is every namespace.
     include: Option<BTreeSet<String>>,
     exclude: BTreeSet<String>,
-    selector: Vec<LabelSelector>,
+    selector: BTreeSet<Term>,
 }
 
 impl Namespaces {
     /// Every namespace.
     pub fn all() -> Self {
-        Self(vec![Filter::default()])
+        Self::of_one(Filter::default())
     }
 
     /// No namespace, and so no watch.
     pub fn none() -> Self {
-        Self(Vec::new())
+        Self(BTreeSet::new())
     }
 
     /// Exactly these. Namespaced Roles are enough to follow them.
@@ -51,10 +53,10 @@ impl Namespaces {
             .into_iter()
             .map(Into::into)
             .filter(|name| !name.is_empty() && !is_glob(name));
-        Self(vec![Filter {
+        Self::of_one(Filter {
             include: Some(names.collect()),
             ..Filter::default()
-        }])
+        })
     }
 
     /// Those that match a name or a glob, in which `*` is any text and `?` any one character.
@@ -65,10 +67,10 @@ impl Namespaces {
         patterns: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, InvalidScope> {
         let include = Some(clean(patterns)?).filter(|patterns| !patterns.contains("*"));
-        Ok(Self(vec![Filter {
+        Ok(Self::of_one(Filter {
             include,
             ..Filter::default()
-        }]))
+        }))
     }
 
     /// These, without those that match a name or a glob.
@@ -76,45 +78,37 @@ impl Namespaces {
     /// # Errors
     /// When a pattern could match no namespace.
     pub fn except(
-        mut self,
+        self,
         patterns: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, InvalidScope> {
         let patterns = clean(patterns)?;
-        for filter in &mut self.0 {
-            filter.exclude.extend(patterns.iter().cloned());
-        }
-        Ok(self)
+        Ok(self.with_each(|filter| filter.exclude.extend(patterns.iter().cloned())))
     }
 
     /// Those of these whose labels match.
-    pub fn labelled(mut self, selector: LabelSelector) -> Self {
-        if !selector.is_empty() {
-            for filter in &mut self.0 {
-                filter.selector.push(selector.clone());
-            }
-        }
-        self
+    pub fn labelled(self, selector: LabelSelector) -> Self {
+        self.with_each(|filter| filter.selector.extend(selector.terms().iter().cloned()))
     }
 
     /// Those of these that have one of these names.
-    pub fn among<'a>(mut self, names: impl IntoIterator<Item = &'a str> + Clone) -> Self {
-        for filter in &mut self.0 {
-            let allowed = names
-                .clone()
-                .into_iter()
-                .filter(|name| !name.is_empty() && !is_glob(name) && filter.allows(name));
-            filter.include = Some(allowed.map(String::from).collect());
-        }
-        self
+    pub fn among<'a>(self, names: impl IntoIterator<Item = &'a str> + Clone) -> Self {
+        let names: BTreeSet<&str> = names
+            .into_iter()
+            .filter(|name| !name.is_empty() && !is_glob(name))
+            .collect();
+        self.with_each(|filter| {
+            let mut allowed: Vec<&str> = match filter.exact_names() {
+                Some(exact) => exact.iter().map(String::as_str).collect(),
+                None => names.iter().copied().collect(),
+            };
+            allowed.retain(|name| names.contains(name) && filter.allows(name));
+            filter.include = Some(allowed.into_iter().map(String::from).collect());
+        })
     }
 
     /// These and those.
     pub fn union(mut self, other: Self) -> Self {
-        for filter in other.0 {
-            if !self.0.contains(&filter) {
-                self.0.push(filter);
-            }
-        }
+        self.0.extend(other.0);
         if self.0.contains(&Filter::default()) {
             Self::all()
         } else {
@@ -129,7 +123,7 @@ impl Namespaces {
 
     /// Whether following these takes a watch on namespaces, as globs and label selectors do.
     pub fn needs_namespace_list(&self) -> bool {
-        self.0.iter().any(Filter::needs_list)
+        self.0.iter().any(|filter| filter.needs_list())
     }
 
     /// Every namespace that can be in the set, if they are all named exactly.
@@ -147,38 +141,24 @@ impl Namespaces {
         Some(names)
     }
 
-    /// The part of the set that is known without a list of the namespaces that exist.
-    pub(in crate::cache) fn fixed_coverage(&self) -> Coverage {
-        let mut coverage = Coverage::default();
-        for filter in self.0.iter().filter(|filter| filter.selector.is_empty()) {
-            match &filter.include {
-                None => coverage.all_except.push(filter.exclude.clone()),
-                Some(include) => {
-                    let names = include
-                        .iter()
-                        .filter(|name| !is_glob(name) && filter.allows(name));
-                    coverage.named.extend(names.cloned());
-                }
-            }
-        }
-        coverage
+    /// What it is the union of.
+    pub(in crate::cache) fn filters(&self) -> &BTreeSet<Arc<Filter>> {
+        &self.0
     }
 
-    /// The set as it stands, given the namespaces that exist.
-    pub(in crate::cache) fn coverage(&self, existing: &[impl ExistingNamespace]) -> Coverage {
-        let mut coverage = self.fixed_coverage();
-        for filter in self.0.iter().filter(|filter| filter.needs_list()) {
-            let names = if filter.exact_names().is_some() {
-                &mut coverage.named
-            } else {
-                &mut coverage.matched
-            };
-            let selected = existing
-                .iter()
-                .filter(|namespace| filter.selects(*namespace));
-            names.extend(selected.map(|namespace| namespace.name().to_owned()));
-        }
-        coverage
+    pub(in crate::cache) fn of_filters(filters: impl Iterator<Item = Arc<Filter>>) -> Self {
+        Self(filters.collect())
+    }
+
+    fn of_one(filter: Filter) -> Self {
+        Self([Arc::new(filter)].into())
+    }
+
+    fn with_each(self, change: impl Fn(&mut Filter)) -> Self {
+        Self::of_filters(self.0.into_iter().map(|mut filter| {
+            change(Arc::make_mut(&mut filter));
+            filter
+        }))
     }
 }
 
@@ -189,6 +169,33 @@ pub(crate) trait ExistingNamespace {
 }
 
 impl Filter {
+    /// What it comes to, given the existing namespaces that it [`selects`](Self::selects).
+    pub fn coverage(&self, selected: BTreeSet<String>) -> Coverage {
+        let mut coverage = self.fixed_coverage();
+        if self.exact_names().is_some() {
+            coverage.named.extend(selected);
+        } else {
+            coverage.matched = selected;
+        }
+        coverage
+    }
+
+    /// The part of it that is known without a list of the namespaces that exist.
+    pub fn fixed_coverage(&self) -> Coverage {
+        let mut coverage = Coverage::default();
+        match &self.include {
+            _ if !self.selector.is_empty() => {}
+            None => coverage.all_except = [self.exclude.clone()].into(),
+            Some(include) => {
+                let names = include
+                    .iter()
+                    .filter(|name| !is_glob(name) && self.allows(name));
+                coverage.named = names.cloned().collect();
+            }
+        }
+        coverage
+    }
+
     /// What it includes, if that is a list without globs.
     fn exact_names(&self) -> Option<&BTreeSet<String>> {
         self.include
@@ -196,7 +203,8 @@ impl Filter {
             .filter(|include| !include.iter().any(|name| is_glob(name)))
     }
 
-    fn needs_list(&self) -> bool {
+    /// Whether it has a glob or a selector.
+    pub fn needs_list(&self) -> bool {
         !self.selector.is_empty()
             || self
                 .include
@@ -205,9 +213,8 @@ impl Filter {
                 .any(|pattern| is_glob(pattern))
     }
 
-    fn selects(&self, namespace: &impl ExistingNamespace) -> bool {
-        let has_labels = |selector: &LabelSelector| selector.matches(|key| namespace.label(key));
-        self.allows(namespace.name()) && self.selector.iter().all(has_labels)
+    pub fn selects(&self, namespace: &impl ExistingNamespace) -> bool {
+        self.allows(namespace.name()) && all_hold(&self.selector, |key| namespace.label(key))
     }
 
     fn allows(&self, name: &str) -> bool {
@@ -242,13 +249,27 @@ fn clean(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cache::scope::CoverageUnion;
+
+    fn fixed_coverage(namespaces: &Namespaces) -> Coverage {
+        let parts = namespaces.0.iter().map(|filter| filter.fixed_coverage());
+        let mut union = CoverageUnion::default();
+        union.edit(parts.collect(), Vec::new());
+        union.coverage()
+    }
+
+    #[test]
+    fn among_keeps_the_names_that_either_side_of_a_union_allows() {
+        let teams = Namespaces::matching(["team-*"]).unwrap();
+        let both = teams.union(Namespaces::named(["shop", "web"]));
+        let among = both.among(["team-a", "shop", "other"]);
+        assert_eq!(among.exact_names(), Some(["shop", "team-a"].into()));
+    }
 
     #[test]
     fn an_exclusion_binds_its_own_side_of_a_union() {
         let most = Namespaces::all().except([" Kube-* "]).unwrap();
-        let coverage = most
-            .union(Namespaces::named(["kube-public"]))
-            .fixed_coverage();
+        let coverage = fixed_coverage(&most.union(Namespaces::named(["kube-public"])));
         assert!(
             coverage.contains("shop")
                 && coverage.contains("kube-public")
@@ -259,7 +280,7 @@ mod tests {
     #[test]
     fn an_empty_list_is_not_all() {
         assert_eq!(
-            Namespaces::named([""]).fixed_coverage(),
+            fixed_coverage(&Namespaces::named([""])),
             Coverage::default()
         );
         assert!(Namespaces::matching([" "]).is_err());

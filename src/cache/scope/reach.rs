@@ -1,8 +1,8 @@
 //! The bounds within which owners and quota follow what they need.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::Namespaces;
+use super::{Filter, Namespaces};
 use crate::connection::ResourceName;
 
 /// Where code that picks its own resources may follow them: namespaces, less some resources.
@@ -37,13 +37,25 @@ impl Reach {
 
     /// Where a resource may be followed.
     pub fn namespaces_for(&self, resource: &ResourceName) -> Namespaces {
-        let allowed = self
-            .0
+        let allowed = self.allowing(resource).cloned();
+        allowed.fold(Namespaces::none(), Namespaces::union)
+    }
+
+    /// The parts of [`namespaces_for`](Self::namespaces_for), each as often as it was given.
+    pub(in crate::cache) fn filters_for(
+        &self,
+        resource: &ResourceName,
+    ) -> impl Iterator<Item = Arc<Filter>> {
+        self.allowing(resource)
+            .flat_map(Namespaces::filters)
+            .cloned()
+    }
+
+    fn allowing(&self, resource: &ResourceName) -> impl Iterator<Item = &Namespaces> {
+        self.0
             .iter()
-            .filter(|(_, excluded)| !excluded.contains(resource));
-        allowed.fold(Namespaces::none(), |all, (namespaces, _)| {
-            all.union(namespaces.clone())
-        })
+            .filter(move |(_, excluded)| !excluded.contains(resource))
+            .map(|(namespaces, _)| namespaces)
     }
 }
 

@@ -7,7 +7,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     shared::Store,
-    state::{Concerned, FollowUp, Origin, Replan, StoreState, WatchId},
+    state::{Concerned, FollowUp, Limits, Origin, Replan, StoreState, WatchId},
+    subscriber::{Demand, Rescope, SubscriberId},
 };
 use crate::cache::{
     State, Status,
@@ -17,12 +18,44 @@ use crate::cache::{
 };
 
 impl Store {
-    /// Changes the subscribers or what is served, and brings the watches and statuses into line.
+    /// Changes what bears on every subscriber, and brings the watches and statuses into line.
     pub fn reconfigure<T>(self: &Arc<Self>, change: impl FnOnce(&mut StoreState) -> T) -> T {
         let mut state = self.state.write();
         let result = change(&mut state);
         self.replan(&mut state, Replan::Ordinary);
         result
+    }
+
+    /// Adds a subscriber that asks for no namespace yet.
+    pub fn subscribe(self: &Arc<Self>, demand: Demand) -> SubscriberId {
+        let mut state = self.state.write();
+        let id = state.subscribe(demand);
+        self.rescope_locked(&mut state, id, Rescope::default());
+        id
+    }
+
+    /// Changes the namespaces of one subscriber, at the cost of those that it gains and loses.
+    pub fn rescope(self: &Arc<Self>, id: SubscriberId, rescope: Rescope) {
+        self.rescope_locked(&mut self.state.write(), id, rescope);
+    }
+
+    /// Returns whether it was the last one.
+    pub fn unsubscribe(self: &Arc<Self>, id: SubscriberId) -> bool {
+        let mut state = self.state.write();
+        state.unsubscribe(id, &|watch, format| self.start_reflector(watch, format));
+        self.wake(true);
+        state.subscribers.is_empty()
+    }
+
+    fn rescope_locked(self: &Arc<Self>, state: &mut StoreState, id: SubscriberId, change: Rescope) {
+        let limits = Limits {
+            resource: &self.key.resource,
+            policy: &self.context.policy.read(),
+        };
+        let is_news = state.rescope(id, change, limits, &|watch, format| {
+            self.start_reflector(watch, format)
+        });
+        self.wake(is_news);
     }
 
     pub(super) fn replan(self: &Arc<Self>, state: &mut StoreState, occasion: Replan) {

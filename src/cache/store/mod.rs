@@ -4,6 +4,7 @@
 //! [`StoreState`] is plain data with no tasks of its own, and holds every decision. [`Store`] puts
 //! it behind a lock, and a [`Feed`](feed::Feed) is the sink through which one reflector writes to it.
 
+mod audience;
 mod change_queue;
 mod discovery;
 mod feed;
@@ -22,6 +23,6 @@ pub(super) use self::{
     change_queue::{ChangeQueue, Exit, Queued},
     shared::{Store, StoreKey},
     state::StoreState,
-    subscriber::{Demand, Subscriber, SubscriberId},
+    subscriber::{Demand, Rescope, Subscriber, SubscriberId},
     table::Partition,
 };

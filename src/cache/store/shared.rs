@@ -42,11 +42,13 @@ impl StoreKey {
 ///
 /// The cache's locks are taken in this order, and none is held across an `await`:
 ///
-/// 1. a view's namespaces
-/// 2. the cache's list of stores
-/// 3. a store's `state`
-/// 4. the policy
-/// 5. any one of: a store's `discovery`, a change queue, the recently decoded
+/// 1. a joint reach
+/// 2. a view's namespaces
+/// 3. the cache's place for its matcher
+/// 4. the cache's list of stores
+/// 5. a store's `state`
+/// 6. the policy
+/// 7. any one of: a store's `discovery`, a change queue, the recently decoded, the matcher
 ///
 /// `packer` and the list of live views' stores are held with no other. Records are packed before
 /// `state` is locked, so that readers wait only for the insert. A user's index function runs
@@ -113,9 +115,12 @@ impl Store {
 
     /// Works out the statuses anew, and wakes those who wait on them.
     pub(super) fn publish(&self, state: &mut StoreState, concerned: Concerned<'_>) {
-        if state.update_statuses(concerned)
-            && let Some(any_status_changed) = &self.any_status_changed
-        {
+        self.wake(state.update_statuses(concerned));
+    }
+
+    /// Wakes those who wait on the state, and if a status is news, those who wait on the cache.
+    pub(super) fn wake(&self, is_news: bool) {
+        if is_news && let Some(any_status_changed) = &self.any_status_changed {
             any_status_changed.send_replace(());
         }
         self.progressed.notify_waiters();

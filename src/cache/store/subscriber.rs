@@ -1,20 +1,23 @@
 //! One view as its store knows it: what it covers, how it is doing, and who listens to it.
 
-use std::sync::{Arc, Weak};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, OnceLock, Weak},
+};
 
 use tokio::sync::watch;
 
 use super::{
     change_queue::{ChangeQueue, Exit, Queued},
-    table::Table,
+    table::{Partition, Table},
 };
 use crate::cache::{
-    Namespaces, State, Status,
+    State, Status,
     record::{Format, Record},
-    scope::{Coverage, Detail},
+    scope::{Coverage, CoverageChange, CoverageUnion, Detail},
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct SubscriberId(pub u64);
 
 /// What a view asks of its store.
@@ -38,6 +41,27 @@ impl Demand {
     }
 }
 
+/// A change of the namespaces that a view asks for.
+#[derive(Default)]
+pub(crate) struct Rescope {
+    pub added: Vec<Coverage>,
+    /// Each was added by an earlier change.
+    pub removed: Vec<Coverage>,
+    /// These two replace the fields of the [`Subscriber`].
+    pub active: bool,
+    pub unresolved: Option<Status>,
+}
+
+/// What a subscriber's watches have come to, kept so that one of them can change without a look at
+/// the others.
+#[derive(Default)]
+pub(super) struct Standings {
+    /// The namespaces, or keys of watches, in which it is not synced. No set is empty.
+    pub behind: BTreeMap<State, BTreeSet<String>>,
+    /// The latest revision among the watches that it has had.
+    pub revision: Option<u64>,
+}
+
 /// How a subscriber is doing.
 #[derive(PartialEq)]
 pub(crate) struct Assessment {
@@ -53,7 +77,7 @@ pub(crate) struct Assessment {
 pub(crate) struct Subscriber {
     pub demand: Demand,
     /// The namespaces that the view asks for.
-    pub asked: Coverage,
+    pub(super) asked: CoverageUnion,
     /// Whether it asks for anything at all, which is what counts for a cluster-scoped resource.
     pub active: bool,
     /// Why `asked` may be incomplete, while the namespaces to match against are not known.
@@ -62,11 +86,14 @@ pub(crate) struct Subscriber {
     pub coverage: Coverage,
     /// Whether it is cached, after the policy.
     pub cached: bool,
+    pub(super) standings: Standings,
     pub assessment: Assessment,
     /// Told after the assessment or the scope has changed.
     pub status_changed: watch::Sender<()>,
     /// Whether the scope has changed since `status_changed` was last told.
     has_new_scope: bool,
+    /// Told after an object has entered or left its coverage. It is made for the first who asks.
+    pub members_changed: OnceLock<watch::Sender<()>>,
     listeners: Vec<Weak<ChangeQueue>>,
 }
 
@@ -81,15 +108,25 @@ pub(crate) struct Transition<'a> {
     pub listed: bool,
 }
 
+impl Transition<'_> {
+    /// Whether the name stands for the same object before and after.
+    fn keeps_object(&self) -> bool {
+        self.old
+            .zip(self.new)
+            .is_some_and(|(old, new)| old.uid() == new.uid())
+    }
+}
+
 impl Subscriber {
     pub(super) fn new(demand: Demand) -> Self {
         Self {
             demand,
-            asked: Coverage::default(),
+            asked: CoverageUnion::default(),
             active: false,
             unresolved: None,
             coverage: Coverage::default(),
             cached: false,
+            standings: Standings::default(),
             assessment: Assessment {
                 status: Status::SYNCED,
                 settled: false,
@@ -97,74 +134,75 @@ impl Subscriber {
             },
             status_changed: watch::Sender::new(()),
             has_new_scope: true,
+            members_changed: OnceLock::new(),
             listeners: Vec::new(),
         }
     }
 
-    /// Asks for other namespaces. Their globs and selectors wait for [`resolve`](Self::resolve).
-    pub fn ask_for(&mut self, namespaces: &Namespaces) {
+    /// Takes a change of what it asks for, and returns the difference that this makes to `asked`.
+    pub(super) fn ask(&mut self, rescope: Rescope) -> CoverageChange {
         self.has_new_scope = true;
-        self.active = !namespaces.is_none();
-        let fixed = namespaces.fixed_coverage();
-        if namespaces.needs_namespace_list() {
-            self.unresolved = Some(Status::new(
-                State::Syncing,
-                "waiting for the list of namespaces",
-            ));
-            // What was followed stays until the new set is known, so that the overlap is not listed again.
-            self.asked.named.extend(fixed.named);
-            self.asked.all_except.extend(fixed.all_except);
+        self.active = rescope.active;
+        self.unresolved = rescope.unresolved;
+        self.asked.edit(rescope.added, rescope.removed)
+    }
+
+    /// Changes its coverage, and tells the listeners of the records that come in and go out.
+    /// Returns the part of the change that made a difference.
+    pub(super) fn move_coverage(
+        &mut self,
+        change: CoverageChange,
+        table: &Table,
+    ) -> CoverageChange {
+        let at_stake: Vec<_> = if self.listeners.is_empty() {
+            Vec::new()
+        } else if change.is_open() {
+            table
+                .partitions()
+                .map(|(name, _)| name.to_owned())
+                .collect()
         } else {
-            self.unresolved = None;
-            self.asked = fixed;
-        }
-    }
-
-    /// Takes what its globs and selectors came to. With no `asked`, what it has asked for stays.
-    pub fn resolve(&mut self, asked: Option<Coverage>, unresolved: Option<Status>) {
-        self.has_new_scope = true;
-        self.unresolved = unresolved;
-        if let Some(asked) = asked {
-            self.asked = asked;
-        }
-    }
-
-    /// Tells the listeners of the records that come in and go out.
-    pub(super) fn set_coverage(&mut self, coverage: Coverage, table: &Table) {
-        if coverage == self.coverage {
-            return;
+            change.names().into_iter().map(String::from).collect()
+        };
+        let was_covered = Vec::from_iter(at_stake.iter().map(|name| self.coverage.contains(name)));
+        let change = self.coverage.apply(change);
+        if change == CoverageChange::default() {
+            return change;
         }
         self.has_new_scope = true;
-        let before = std::mem::replace(&mut self.coverage, coverage);
+        self.note_other_members();
+        for (namespace, was_covered) in at_stake.iter().zip(was_covered) {
+            if let Some(partition) = table.partition(namespace)
+                && self.coverage.contains(namespace) != was_covered
+            {
+                self.announce_crossing(partition, was_covered);
+            }
+        }
+        change
+    }
+
+    /// Tells the listeners that a whole namespace has left the coverage, or has entered it.
+    fn announce_crossing(&self, partition: &Partition, has_left: bool) {
         for queue in self.queues() {
-            for (namespace, partition) in table.partitions() {
-                let is_covered = self.coverage.contains(namespace);
-                if is_covered == before.contains(namespace) {
+            for record in partition.records() {
+                if !self.demand.is_met_by(&record.shape.format) {
                     continue;
                 }
-                for record in partition
-                    .records()
-                    .filter(|record| self.demand.is_met_by(&record.shape.format))
-                {
-                    if is_covered {
-                        queue.push(
-                            None,
-                            Queued::Added {
-                                new: record.clone(),
-                                listed: true,
-                            },
-                        );
-                    } else {
-                        queue.push(
-                            Some(record),
-                            Queued::Left {
-                                last: record.clone(),
-                                exit: Exit::Unfollowed,
-                            },
-                        );
-                    }
+                if has_left {
+                    let last = record.clone();
+                    let exit = Exit::Unfollowed;
+                    queue.push(Some(record), Queued::Left { last, exit });
+                } else {
+                    let new = record.clone();
+                    queue.push(None, Queued::Added { new, listed: true });
                 }
             }
+        }
+    }
+
+    fn note_other_members(&self) {
+        if let Some(members_changed) = self.members_changed.get() {
+            members_changed.send_replace(());
         }
     }
 
@@ -196,18 +234,18 @@ impl Subscriber {
         self.listeners.iter().filter_map(Weak::upgrade)
     }
 
-    /// Tells the listeners what a transition means from this view.
+    /// Tells the listeners what a transition in one of its namespaces means from this view.
     pub(super) fn announce(&self, transition: &Transition<'_>) {
+        if !transition.keeps_object() {
+            self.note_other_members();
+        }
         for queue in self.queues() {
             self.announce_to(&queue, transition);
         }
     }
 
     fn announce_to(&self, queue: &ChangeQueue, transition: &Transition<'_>) {
-        let is_same_object = transition
-            .old
-            .zip(transition.new)
-            .is_some_and(|(old, new)| old.uid() == new.uid());
+        let is_same_object = transition.keeps_object();
         let old = transition.old.filter(|old| self.sees(old));
         let new = transition.new.filter(|new| self.sees(new));
         if let (Some(old), Some(new), true) = (old, new, is_same_object) {

@@ -10,7 +10,7 @@ use super::{
     index_table::{Backlog, ByName, IndexTable},
     query::{Index, Query},
 };
-use crate::cache::{LabelSelector, record::Record};
+use crate::cache::{LabelSelector, record::Record, scope::Coverage};
 
 /// How long an emptied namespace is remembered for the time of its last change.
 const EMPTY_PARTITION_LIFE: Duration = Duration::from_secs(3600);
@@ -51,6 +51,21 @@ impl Table {
         self.partitions
             .iter()
             .map(|(namespace, partition)| (&**namespace, partition))
+    }
+
+    /// The partitions within a coverage, in order. It goes through the shorter of the two.
+    pub fn covered<'a>(
+        &'a self,
+        coverage: &'a Coverage,
+    ) -> Box<dyn Iterator<Item = (&'a str, &'a Partition)> + 'a> {
+        let names = coverage.named.len() + coverage.matched.len();
+        if coverage.is_open() || names > self.partitions.len() {
+            let all = self.partitions();
+            Box::new(all.filter(|(namespace, _)| coverage.contains(namespace)))
+        } else {
+            let names = coverage.names();
+            Box::new(names.filter_map(|name| Some((name.as_str(), self.partition(name)?))))
+        }
     }
 
     pub fn partition(&self, namespace: &str) -> Option<&Partition> {
@@ -176,12 +191,12 @@ impl Table {
     }
 
     /// Visits what `query` selects, in order of namespace and name. Its indexes have to be built.
-    /// It looks in `namespace`, or without one in those that `covers` accepts.
+    /// It looks in `namespace`, or without one in those of `coverage`.
     pub fn select(
         &self,
         query: &Query,
         namespace: Option<&str>,
-        covers: impl Fn(&str) -> bool,
+        coverage: &Coverage,
         mut visit: impl FnMut(&Arc<Record>),
     ) {
         let mut labels = LabelMemo::new(&query.labels);
@@ -192,7 +207,7 @@ impl Table {
         };
         if !query.lookups.is_empty() {
             let is_wanted =
-                |name: &str| namespace.map_or_else(|| covers(name), |only| only == name);
+                |name: &str| namespace.map_or_else(|| coverage.contains(name), |only| only == name);
             for record in self
                 .look_up(query)
                 .filter(|record| is_wanted(&record.namespace))
@@ -208,7 +223,7 @@ impl Table {
                 visit_if_labelled(record);
             }
         } else {
-            for (_, partition) in self.partitions().filter(|(name, _)| covers(name)) {
+            for (_, partition) in self.covered(coverage) {
                 for record in partition.records() {
                     visit_if_labelled(record);
                 }
@@ -314,7 +329,10 @@ mod tests {
         table.select(
             query,
             query.namespace.as_deref(),
-            |namespace| namespace != "c",
+            &Coverage {
+                all_except: [["c".into()].into()].into(),
+                ..Coverage::default()
+            },
             |record| names += record.name(),
         );
         names

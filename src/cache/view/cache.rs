@@ -11,6 +11,7 @@ use kube::{Api, core::DynamicObject};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::scoping::Matcher;
 use crate::{
     cache::{
         Error, Policy, State, Status,
@@ -46,6 +47,8 @@ struct Inner {
     stores: Mutex<Vec<Arc<Store>>>,
     /// The stores of live views. They are here only to hear of a new policy, and of the cache's end.
     detached: Mutex<Vec<Weak<Store>>>,
+    /// It lives for as long as any view has a glob or a selector.
+    matcher: Mutex<Weak<Matcher>>,
     /// Told after the status or the scope of any subscriber in `stores` has changed, or one has left.
     any_status_changed: watch::Sender<()>,
 }
@@ -81,6 +84,7 @@ impl Cache {
             context: Context::new(connection, patience).into(),
             stores: Mutex::default(),
             detached: Mutex::default(),
+            matcher: Mutex::default(),
             any_status_changed: watch::Sender::new(()),
         }))
     }
@@ -256,16 +260,15 @@ impl Cache {
         let mut stores = self.0.stores.lock();
         let fits = |store: &&Arc<Store>| store.key == key && store.state.read().can_serve(&demand);
         if let Some(store) = stores.iter().find(fits) {
-            let id = store.reconfigure(|state| {
-                if state.pinned.is_none() && demand.version.is_some() {
-                    store.rediscover.notify_one();
-                }
-                state.subscribe(demand)
-            });
+            let pins_version = demand.version.is_some() && store.state.read().pinned.is_none();
+            let id = store.subscribe(demand);
+            if pins_version {
+                store.rediscover.notify_one();
+            }
             return (store.clone(), id);
         }
         let store = self.new_store(key);
-        let id = store.reconfigure(|state| state.subscribe(demand));
+        let id = store.subscribe(demand);
         store.open();
         stores.push(store.clone());
         (store, id)
@@ -274,15 +277,19 @@ impl Cache {
     /// Ends a subscription, and the store with its last one.
     pub(super) fn leave(&self, store: &Arc<Store>, id: SubscriberId) {
         let mut stores = self.0.stores.lock();
-        let is_unused = store.reconfigure(|state| {
-            state.subscribers.remove(&id);
-            state.subscribers.is_empty()
-        });
+        let is_unused = store.unsubscribe(id);
         if is_unused {
             store.close();
             stores.retain(|other| !Arc::ptr_eq(other, store));
         }
-        self.0.any_status_changed.send_replace(());
+    }
+
+    /// The matcher that is in use, or else the one that `start` makes.
+    pub(super) fn matcher(&self, start: impl FnOnce() -> Arc<Matcher>) -> Arc<Matcher> {
+        let mut place = self.0.matcher.lock();
+        let matcher = place.upgrade().unwrap_or_else(start);
+        *place = Arc::downgrade(&matcher);
+        matcher
     }
 
     /// An empty store for one live view, which no other view joins. So making and dropping such a

@@ -8,28 +8,28 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, StreamExt};
-use k8s_openapi::api::core::v1::Namespace;
-use kube::core::PartialObjectMeta;
+use futures::StreamExt;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Cache, View,
-    handle::{Asked, Handle},
+    handle::Handle,
+    scoping::{Asked, Existing, Matcher, Matches, Tracking},
 };
 use crate::{
     cache::{
-        Mode, Namespaces, Object, Query, Scope, State, Status,
+        Entry, Mode, Namespaces, Object, Query, Scope, State, Status,
         record::Access,
-        scope::{Coverage, Detail},
+        scope::{Detail, Filter},
         store::{Demand, StoreKey},
     },
     connection::ResourceName,
 };
 
-/// Namespaces often come in bursts, and each recount looks at all of them.
-const RECOUNT_PAUSE: Duration = Duration::from_millis(50);
+/// Namespaces often come in bursts, and a view takes all that a filter selects at a time.
+const BETWEEN_MATCHES: Duration = Duration::from_millis(50);
 
 /// What a view is of, beside its scope.
 struct Subject {
@@ -117,12 +117,9 @@ impl Cache {
                 body: detail.body,
                 keep_decoded: scope.keep_decoded,
             },
-            asked: Mutex::new(Asked {
-                namespaces: Namespaces::none(),
-                _tracker: None,
-            }),
+            asked: Mutex::default(),
         });
-        set_namespaces(&handle, scope.namespaces);
+        set_namespaces(&handle, &scope.namespaces);
         handle
     }
 }
@@ -130,102 +127,105 @@ impl Cache {
 impl<K> View<K> {
     /// Changes its namespaces, for all of its clones. Those that stay are not listed again.
     pub fn set_namespaces(&self, namespaces: Namespaces) {
-        set_namespaces(&self.handle, namespaces);
+        set_namespaces(&self.handle, &namespaces);
     }
 }
 
-fn set_namespaces(handle: &Arc<Handle>, namespaces: Namespaces) {
+fn set_namespaces(handle: &Arc<Handle>, namespaces: &Namespaces) {
     let mut asked = handle.asked.lock();
-    if asked.namespaces == namespaces {
-        return;
+    let (added, removed) = asked.difference_to(namespaces);
+    edit_filters(handle, &mut asked, added, removed);
+}
+
+/// Changes a view's namespaces at the cost of these filters. `asked` is the handle's own.
+pub(super) fn edit_filters(
+    handle: &Arc<Handle>,
+    asked: &mut Asked,
+    added: Vec<Arc<Filter>>,
+    removed: Vec<Arc<Filter>>,
+) {
+    if let Some(rescope) = asked.edit(added, removed, |filter| track(handle, filter)) {
+        handle.store.rescope(handle.id, rescope);
     }
-    handle.reconfigure(|subscriber| subscriber.ask_for(&namespaces));
-    let mut tracker = None;
-    if namespaces.needs_namespace_list() {
-        let tracking = Tracker {
-            handle: Arc::downgrade(handle),
-            existing: handle.cache.follow(Scope::all()).accept_stale(),
-            namespaces: namespaces.clone(),
-            has_resolved: false,
-        };
-        tracker = Some(AbortOnDropHandle::new(
-            handle.store.context.runtime.spawn(tracking.run()),
-        ));
-    }
-    *asked = Asked {
-        namespaces,
-        _tracker: tracker,
+}
+
+/// Has a filter matched for a view from now on, and returns what it comes to at present.
+fn track(handle: &Arc<Handle>, filter: &Arc<Filter>) -> (Tracking, Matches) {
+    let runtime = &handle.store.context.runtime;
+    let matcher = handle.cache.matcher(|| {
+        let matcher = Matcher::new();
+        let existing = handle.cache.follow(Scope::all()).accept_stale();
+        let feeder = runtime.spawn(feed(Arc::downgrade(&matcher), existing));
+        matcher
+            .feeder
+            .get_or_init(|| AbortOnDropHandle::new(feeder));
+        matcher
+    });
+    let (subscription, mut matches) = matcher.subscribe(filter);
+    let present = matches.borrow_and_update().clone();
+    let task = runtime.spawn(take_matches(
+        Arc::downgrade(handle),
+        filter.clone(),
+        matches,
+    ));
+    let tracking = Tracking {
+        _subscription: subscription,
+        _task: AbortOnDropHandle::new(task),
     };
+    (tracking, present)
 }
 
-/// Matches one view's globs and selectors against the namespaces that exist.
-struct Tracker {
+/// Brings one view the changes of one filter's matches.
+async fn take_matches(
     handle: Weak<Handle>,
-    existing: View<PartialObjectMeta<Namespace>>,
-    namespaces: Namespaces,
-    has_resolved: bool,
+    filter: Arc<Filter>,
+    mut matches: watch::Receiver<Matches>,
+) {
+    while matches.changed().await.is_ok() {
+        if let Some(handle) = handle.upgrade() {
+            let mut asked = handle.asked.lock();
+            // The filter may have been removed and added again while this task waited for the lock.
+            let is_current = matches.has_changed().is_ok();
+            let present = matches.borrow_and_update().clone();
+            if is_current && let Some(rescope) = asked.resolve(&filter, present) {
+                handle.store.rescope(handle.id, rescope);
+            }
+        }
+        tokio::time::sleep(BETWEEN_MATCHES).await;
+    }
 }
 
-impl Tracker {
-    async fn run(mut self) {
-        let mut changes = self.existing.changes();
-        let mut statuses = self.existing.status_changes();
-        loop {
-            let (asked, unresolved) = self.resolve();
-            self.apply(asked, unresolved);
-            tokio::time::sleep(RECOUNT_PAUSE).await;
-            tokio::select! {
-                _ = changes.next() => {}
-                _ = statuses.next() => {}
-            }
-            // The next recount covers all that has come by now.
-            while tokio::task::coop::unconstrained(changes.next())
-                .now_or_never()
-                .is_some()
-            {}
+/// Tells the matcher which namespaces exist, or why that is not known.
+async fn feed(matcher: Weak<Matcher>, existing: View<Existing>) {
+    let mut changes = existing.changes();
+    let mut statuses = existing.status_changes();
+    let mut changed = None;
+    while let Some(matcher) = matcher.upgrade() {
+        match changed.as_deref() {
+            // The view may be ahead of the change, and so may the matcher.
+            Some(name) => matcher.update(name, existing.peek("", name)),
+            None => match all_namespaces(&existing) {
+                Ok(namespaces) => matcher.set_known(namespaces),
+                Err(problem) => matcher.set_unknown(problem),
+            },
         }
+        // The matcher owns this task.
+        drop(matcher);
+        changed = tokio::select! {
+            Some(change) = changes.next() => Some(change.entry().name().to_owned()),
+            Some(()) = statuses.next() => None,
+            else => return,
+        };
     }
+}
 
-    /// What to follow, unless that stays as it is, and why it may be incomplete.
-    fn resolve(&mut self) -> (Option<Coverage>, Option<Status>) {
-        let state = self.existing.status().state;
-        let error = match self.existing.entries(&Query::all()) {
-            Ok(entries) => {
-                self.has_resolved = true;
-                return (Some(self.namespaces.coverage(&entries)), None);
-            }
-            Err(error) => error,
-        };
-        let state = match state {
-            State::Uncached => State::Invalid,
-            state => state.max(State::Syncing),
-        };
-        let cause = Status::new(
-            state,
-            format!("globs and selectors need the list of namespaces: {error}"),
-        );
-        if state.is_failed() && !self.has_resolved {
-            // What an earlier set of namespaces covered must not linger behind a lasting failure.
-            (Some(self.namespaces.fixed_coverage()), Some(cause))
-        } else {
-            (None, Some(cause))
-        }
-    }
-
-    /// Does nothing if the view is gone, or has been given other namespaces meanwhile.
-    fn apply(&self, asked: Option<Coverage>, unresolved: Option<Status>) {
-        let Some(handle) = self.handle.upgrade() else {
-            return;
-        };
-        let current = handle.asked.lock();
-        let is_news = handle.inspect(|_, subscriber| {
-            subscriber.unresolved != unresolved
-                || asked
-                    .as_ref()
-                    .is_some_and(|asked| *asked != subscriber.asked)
-        });
-        if current.namespaces == self.namespaces && is_news {
-            handle.reconfigure(|subscriber| subscriber.resolve(asked, unresolved));
-        }
-    }
+fn all_namespaces(existing: &View<Existing>) -> Result<Vec<Entry<Existing>>, Status> {
+    let state = match existing.status().state {
+        State::Uncached => State::Invalid,
+        state => state.max(State::Syncing),
+    };
+    existing.entries(&Query::all()).map_err(|error| {
+        let cause = format!("globs and selectors need the list of namespaces: {error}");
+        Status::new(state, cause)
+    })
 }

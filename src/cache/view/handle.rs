@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::Cache;
+use super::{Cache, scoping::Asked};
 use crate::cache::{
-    Namespaces,
     record::Access,
     store::{Store, StoreState, Subscriber, SubscriberId},
 };
@@ -20,16 +18,8 @@ pub(super) struct Handle {
     /// Whether the store is this view's own, and not one of the cache's.
     pub is_detached: bool,
     pub access: Access,
-    /// Held while the subscriber is told of them, so that two changes cannot cross. It is the first
-    /// lock in the cache's order.
+    /// Held while the subscriber is told of them, so that two changes cannot cross.
     pub asked: Mutex<Asked>,
-}
-
-/// The namespaces that a view has been asked to follow.
-pub(super) struct Asked {
-    pub namespaces: Namespaces,
-    /// The task that matches their globs and selectors against the namespaces that exist.
-    pub _tracker: Option<AbortOnDropHandle<()>>,
 }
 
 impl Handle {
@@ -37,15 +27,6 @@ impl Handle {
     pub fn inspect<T>(&self, look: impl FnOnce(&StoreState, &Subscriber) -> T) -> T {
         let state = self.store.state.read();
         look(&state, &state.subscribers[&self.id])
-    }
-
-    /// Changes the subscriber, and brings the store's watches into line.
-    pub fn reconfigure(&self, change: impl FnOnce(&mut Subscriber)) {
-        self.store.reconfigure(|state| {
-            if let Some(subscriber) = state.subscribers.get_mut(&self.id) {
-                change(subscriber);
-            }
-        });
     }
 }
 

@@ -3,14 +3,17 @@
 mod cache;
 mod changes;
 mod follow;
+mod groups;
 mod handle;
 mod live;
 #[cfg(feature = "testing")]
 mod memory;
 mod reads;
+mod scoping;
 mod watcher_events;
 mod window;
 
+pub(crate) use self::groups::{Directory, JointReach, Share};
 pub use self::{
     cache::{Cache, Stats},
     changes::{Change, Changes},

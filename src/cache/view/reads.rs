@@ -44,8 +44,8 @@ impl<K> View<K> {
                 .map(|namespace| state.locate(namespace));
             self.require_readable(state, subscriber, namespace)?;
             let mut entries = Vec::new();
-            let covers = |namespace: &str| subscriber.coverage.contains(namespace);
-            state.table.select(query, namespace, covers, |record| {
+            let coverage = &subscriber.coverage;
+            state.table.select(query, namespace, coverage, |record| {
                 entries.push(self.entry_of(record.clone()))
             });
             Ok(entries)

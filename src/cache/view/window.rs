@@ -244,8 +244,17 @@ impl<K> View<K> {
         })
     }
 
+    /// Yields after an object has entered or left it, and not after an update. Changes in a burst
+    /// are merged, and no object is held for the listener.
+    #[cfg(feature = "operator")]
+    pub(crate) fn member_changes(&self) -> BoxStream<'static, ()> {
+        self.handle.inspect(|_, subscriber| {
+            crate::ticks(subscriber.members_changed.get_or_init(Default::default)).boxed()
+        })
+    }
+
     pub(crate) fn asked_namespaces(&self) -> Namespaces {
-        self.handle.asked.lock().namespaces.clone()
+        self.handle.asked.lock().namespaces()
     }
 
     pub(super) fn is_cached(&self) -> bool {
@@ -279,10 +288,10 @@ fn partitions<'a>(
     state: &'a StoreState,
     subscriber: &'a Subscriber,
 ) -> impl Iterator<Item = (&'a str, &'a Partition)> {
-    state
-        .table
-        .partitions()
-        .filter(|(namespace, _)| subscriber.cached && subscriber.coverage.contains(namespace))
+    let covered = subscriber
+        .cached
+        .then(|| state.table.covered(&subscriber.coverage));
+    covered.into_iter().flatten()
 }
 
 impl<K> Clone for View<K> {

@@ -87,10 +87,11 @@ impl Views {
 
     /// Views with the same glob or selector each take up a new namespace in their own time.
     fn is_about_to_follow(&self, view: &View, namespace: &str) -> bool {
+        if self.primary().status_in(namespace).is_none() {
+            return false;
+        }
         let asked = view.asked_namespaces();
-        asked.needs_namespace_list()
-            && asked == self.primary().asked_namespaces()
-            && self.primary().status_in(namespace).is_some()
+        asked.needs_namespace_list() && asked == self.primary().asked_namespaces()
     }
 
     /// Resolves once the caches of these views show every one of `writes` that they ever will.

@@ -1,33 +1,39 @@
 //! The FollowSet controller. Every replica applies the sets, and the leader writes their status.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, future::ready, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use tokio::time::sleep;
 
-use super::status::{Error, Stored, Verdict, all_keys, write_status};
+use super::{
+    cluster_names::{ClusterNames, cluster_key},
+    status::{Error, Stored, Verdict, write_status},
+};
 use crate::{
-    cache::{Query, ResourceStatus},
-    cluster::{Cluster, ClusterKey, condition, set_condition},
+    cache::{Change, ResourceStatus, View},
+    cluster::{Cluster, ClusterKey, Clusters, condition, set_condition},
     connection::{Connection, Health},
     controller::{Action, Controller, Key, Runnable, predicate},
     crds::{FollowSet, FollowSetSpec, FollowSetStatus, Mode},
-    operator::state::{ClusterState, OperatorState},
+    operator::state::{OperatorState, Placement, REFRESH, ValidSet},
     quota::Doubt,
 };
 
-/// Object counts change all the time, and are not worth a write each.
-const REFRESH_COUNTS: Duration = Duration::from_secs(10);
 /// The operator may get a kubeconfig's Secret but not watch it, so no event says that it is mended.
 const RETRY_SECRET: Duration = Duration::from_secs(3);
 const KNOWN_VERSION: &str = "KnownVersion";
 const BAD_KUBECONFIG: &str = "BadKubeconfig";
 
-/// A set that is in force.
+struct Context {
+    state: Arc<OperatorState>,
+    names: ClusterNames,
+}
+
+/// A set whose present spec is in force.
 struct Applied<'a> {
     spec: &'a FollowSetSpec,
-    key: ClusterKey,
-    cluster: Arc<ClusterState>,
+    placement: Placement,
 }
 
 /// `statuses` yields each set whose status may have changed.
@@ -36,39 +42,79 @@ pub(in crate::operator) fn controller(
     statuses: impl Stream<Item = Key> + Send + 'static,
 ) -> Runnable {
     let edits = || predicate::when(&state.follow_sets, predicate::generation_changed);
-    let sets = state.follow_sets.clone();
-    let all_sets = move || all_keys(&sets);
-    let on_edit = all_sets.clone();
+    let names = ClusterNames::new(state);
+    let context = Context {
+        state: state.clone(),
+        names: names.clone(),
+    };
     Controller::new("followset", edits())
-        // One set can take or free a cluster's name for another.
-        .watches(edits(), move |_| on_edit())
-        .triggers(
-            state
-                .clusters
-                .changes()
-                .flat_map(move |()| stream::iter(all_sets())),
-        )
+        .triggers(with_new_problems(state.clusters.clone(), names.clone()))
+        .watches(edits(), move |set| names.rivals_of(set))
+        .triggers(with_written_statuses(&state.follow_sets))
         .triggers(statuses)
         .on_every_replica()
-        // Withdrawing one set drops unused clusters, and another set's may be unused for a moment.
+        // A cluster goes with its last set, and another set may be about to join it.
         .concurrency(1)
         .timeout(Duration::from_secs(45))
-        .backoff(Duration::from_millis(100), REFRESH_COUNTS)
-        .reconcile_keys(reconcile, state.clone())
+        .backoff(Duration::from_millis(100), REFRESH)
+        .reconcile_keys(reconcile, Arc::new(context))
 }
 
-async fn reconcile(key: Key, state: Arc<OperatorState>) -> Result<Action, Error> {
+/// The sets of each cluster whose credentials have got a problem, another one, or none any more.
+fn with_new_problems(clusters: Clusters, names: ClusterNames) -> impl Stream<Item = Key> {
+    let mut known = BTreeMap::new();
+    clusters.changes().flat_map(move |()| {
+        let before = std::mem::take(&mut known);
+        let mut sets = Vec::new();
+        for (key, _) in clusters.all() {
+            let problem = clusters.problem(&key);
+            if problem.as_ref() != before.get(&key) {
+                sets.extend(names.users_of(&key));
+            }
+            known.extend(problem.map(|problem| (key, problem)));
+        }
+        stream::iter(sets)
+    })
+}
+
+/// Each set some time after its status was written, which mends it if that was somebody else. The
+/// delay keeps two operators that disagree from writing as fast as they can.
+fn with_written_statuses(sets: &View<FollowSet>) -> impl Stream<Item = Key> + use<> {
+    let written = sets.changes().filter_map(|change| {
+        ready(match change {
+            Change::Updated { old, new } if old.generation() == new.generation() => {
+                Some(Key::from(&new))
+            }
+            _ => None,
+        })
+    });
+    let later = written.map(|key| async {
+        sleep(REFRESH).await;
+        key
+    });
+    later.buffer_unordered(usize::MAX)
+}
+
+async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, Error> {
+    let state = &context.state;
     let name = key.name.as_str();
     let Some(entry) = state.follow_sets.entry("", name)? else {
-        state.withdraw(name, None).await;
+        state.withdraw(name).await;
         state.note_deleted(name);
         return Ok(Action::await_change());
     };
     let stored = Stored::<FollowSetSpec, FollowSetStatus>::read(&entry)?;
     let applied = match &stored.spec {
-        Ok(spec) => apply(&state, name, spec).await,
+        Ok(spec) => apply(&context, name, spec).await,
         Err(error) => Err(Verdict::stalled("Invalid", error)),
     };
+    // An invalid edit leaves the spec before it running, but holds no cluster's name for it.
+    if applied.is_err()
+        && let Some(running) = state.placement(name)
+        && context.names.conflict(&running.key).is_some()
+    {
+        state.withdraw(name).await;
+    }
     state.note_applied(name);
 
     let object = FollowSet {
@@ -78,18 +124,18 @@ async fn reconcile(key: Key, state: Arc<OperatorState>) -> Result<Action, Error>
     };
     let mut status = stored.status.clone();
     status.observed_generation = entry.generation();
+    status.resources = match state.placement(name) {
+        Some(placement) => placement.state.status(name),
+        None => Vec::new(),
+    };
     let mut known_version = None;
     let verdict = match &applied {
-        Ok(applied) => {
-            status.resources = applied.cluster.status(name);
-            known_version =
-                doubt_about_version(&object, applied.cluster.cluster.connection(), applied.spec);
-            cluster_problem(&state, applied).unwrap_or_else(|| judge(&status.resources))
+        Ok(Applied { spec, placement }) => {
+            let connection = placement.state.cluster.connection();
+            known_version = doubt_about_version(&object, connection, spec);
+            cluster_problem(state, placement).unwrap_or_else(|| judge(&status.resources))
         }
-        Err(refusal) => {
-            status.resources.clear();
-            refusal.clone()
-        }
+        Err(refusal) => refusal.clone(),
     };
     verdict.set_conditions(&object, &mut status.conditions);
     match known_version {
@@ -101,93 +147,55 @@ async fn reconcile(key: Key, state: Arc<OperatorState>) -> Result<Action, Error>
             .retain(|condition| condition.type_ != KNOWN_VERSION),
     }
     if status != stored.status {
-        write_status(&state, &object, &status).await?;
+        write_status(state, &object, &status).await?;
     }
+    let runs_remotely = || {
+        let placement = state.placement(name);
+        placement.is_some_and(|placement| placement.key != ClusterKey::Local)
+    };
     Ok(match applied {
         Err(refusal) if refusal.reason == BAD_KUBECONFIG => Action::requeue(RETRY_SECRET),
-        // A standby writes no counts, and reconciles every set when it comes to lead.
-        // The leader also looks again at a refused set, as no change of a status wakes it.
-        _ if state.leadership.is_leader() => Action::requeue(REFRESH_COUNTS),
+        // Its spec may no longer name that cluster, and then no event says that the name is taken.
+        Err(_) if runs_remotely() => Action::requeue(REFRESH),
         _ => Action::await_change(),
     })
 }
 
-/// Puts a set in force in its cluster, and takes it out of any other.
+/// Puts a set in force in its cluster, and takes it out of any other. An invalid one changes nothing.
 async fn apply<'a>(
-    state: &OperatorState,
+    context: &Context,
     name: &str,
     spec: &'a FollowSetSpec,
 ) -> Result<Applied<'a>, Verdict> {
+    let invalid = |error| Verdict::stalled("Invalid", error);
+    let set = ValidSet::new(spec).map_err(invalid)?;
     let key = cluster_key(spec);
-    let cluster = match connect(state, &key).await {
-        Ok(cluster) => state.state_of(&cluster),
+    let cluster = match connect(context, &key).await {
+        Ok(cluster) => cluster,
         Err(refusal) => {
-            state.withdraw(name, None).await;
+            context.state.withdraw(name).await;
             return Err(refusal);
         }
     };
-    let result = cluster.apply(name, spec);
-    state.withdraw(name, Some(&cluster.cluster)).await;
-    result.map_err(|error| Verdict::stalled("Invalid", error))?;
-    Ok(Applied { spec, key, cluster })
+    let placed = context.state.place(name, &set, key, &cluster).await;
+    let placement = placed.map_err(invalid)?;
+    Ok(Applied { spec, placement })
 }
 
-async fn connect(state: &OperatorState, key: &ClusterKey) -> Result<Cluster, Verdict> {
-    if let Some(cause) = conflict(state, key) {
-        return Err(Verdict::stalled("ClusterConflict", cause));
+async fn connect(context: &Context, key: &ClusterKey) -> Result<Cluster, Verdict> {
+    if let Some(conflict) = context.names.conflict(key) {
+        return Err(Verdict::stalled("ClusterConflict", conflict));
     }
-    let cluster = state.clusters.get(key).await;
+    let cluster = context.state.clusters.get(key).await;
     cluster.map_err(|error| Verdict::stalled(BAD_KUBECONFIG, error))
 }
 
-fn cluster_key(spec: &FollowSetSpec) -> ClusterKey {
-    let Some(cluster) = spec.cluster.clone() else {
-        return ClusterKey::Local;
-    };
-    ClusterKey::Secret {
-        cluster: cluster.name,
-        secret: cluster.kubeconfig_secret_ref.name,
-        key: cluster.kubeconfig_secret_ref.key,
-    }
-}
-
-/// A name means one cluster, and the oldest set that uses it says which.
-fn conflict(state: &OperatorState, key: &ClusterKey) -> Option<String> {
-    let ClusterKey::Secret { cluster: name, .. } = key else {
-        return None;
-    };
-    if name == state.local.cluster.name() {
-        return Some(format!(
-            "{name:?} is the name of the operator's own cluster"
-        ));
-    }
-    let mut sets = state.follow_sets.entries(&Query::all()).ok()?;
-    sets.sort_by_key(|set| set.created());
-    let uses_name = |set: &Arc<FollowSet>| {
-        set.spec
-            .cluster
-            .as_ref()
-            .is_some_and(|cluster| cluster.name == *name)
-    };
-    let oldest = sets
-        .iter()
-        .filter_map(|set| set.object().ok())
-        .find(uses_name)?;
-    if cluster_key(&oldest.spec) == *key {
-        return None;
-    }
-    let oldest = kube::ResourceExt::name_any(&*oldest);
-    Some(format!(
-        "the FollowSet {oldest} gives the cluster {name:?} another Secret or key"
-    ))
-}
-
-fn cluster_problem(state: &OperatorState, applied: &Applied<'_>) -> Option<Verdict> {
-    if let Some(problem) = state.clusters.problem(&applied.key) {
+fn cluster_problem(state: &OperatorState, placement: &Placement) -> Option<Verdict> {
+    if let Some(problem) = state.clusters.problem(&placement.key) {
         let message = format!("{problem}; the credentials from before are still in use");
         return Some(Verdict::stalled(BAD_KUBECONFIG, message));
     }
-    match applied.cluster.cluster.connection().health() {
+    match placement.state.cluster.connection().health() {
         Health::Unauthorized(cause) => Some(Verdict::stalled("Unauthorized", cause)),
         Health::Unreachable(cause) => Some(Verdict::reconciling("Unreachable", cause)),
         Health::Unknown | Health::Up => None,

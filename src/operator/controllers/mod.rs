@@ -1,6 +1,7 @@
 //! The controllers of the custom resources. Every replica puts them in force, and the leader writes
 //! their status.
 
+mod cluster_names;
 pub(super) mod follow_sets;
 pub(super) mod quota_rules;
 pub(super) mod rule_compiler;

@@ -1,7 +1,7 @@
 //! Says when the status of a QuotaRule has to be worked out again.
 //!
-//! A new state of a rule's view does so at once. A change of an object only bears on
-//! `invalidObjects`, which takes a look at all of them, so those changes are gathered for a while.
+//! A new state of a rule's view does so at once. A change of an object, or one more FollowSet, only
+//! bears on `invalidObjects`, which takes a look at all objects, so those are gathered for a while.
 
 use std::{
     sync::{Arc, Weak},
@@ -39,6 +39,8 @@ struct Triggers {
     events: SelectAll<BoxStream<'static, Event>>,
     /// The clusters that `events` come from.
     clusters: Vec<Weak<ClusterState>>,
+    /// For each cluster in use, whether it had quota on when the sets last changed.
+    with_quota: Vec<bool>,
     gathering: Option<Gathering>,
 }
 
@@ -54,6 +56,7 @@ pub(super) fn keys(state: Arc<OperatorState>) -> impl Stream<Item = Key> + Send 
         set_changes: state.follow_set_changes(),
         events: SelectAll::new(),
         clusters: Vec::new(),
+        with_quota: Vec::new(),
         state,
         gathering: None,
     };
@@ -75,11 +78,16 @@ impl Triggers {
                     break;
                 }
                 _ = self.set_changes.next() => {
+                    let has_switched_quota = self.has_switched_quota();
                     // To subscribe is to be told of every object again, which most edits do not need.
                     if self.has_other_clusters() {
                         self.subscribe();
+                        break;
                     }
-                    break;
+                    if has_switched_quota {
+                        break;
+                    }
+                    self.gather();
                 }
                 Some(event) = self.events.next() => match event {
                     Event::State(key) => return vec![key],
@@ -104,6 +112,13 @@ impl Triggers {
         let in_use = self.state.clusters_in_use();
         let subscribed = self.clusters.iter().map(Weak::as_ptr);
         !subscribed.eq(in_use.iter().map(Arc::as_ptr))
+    }
+
+    /// Whether quota has been turned on or off in a cluster since this was last asked.
+    fn has_switched_quota(&mut self) -> bool {
+        let in_use = self.state.clusters_in_use();
+        let with_quota = in_use.iter().map(|cluster| cluster.has_quota()).collect();
+        std::mem::replace(&mut self.with_quota, with_quota) != self.with_quota
     }
 
     fn gather(&mut self) {

@@ -66,7 +66,7 @@ pub(super) async fn dependents(
 ) -> Result<Response, Failure> {
     let namespace = object.namespace();
     let mut visible = Vec::new();
-    for view in cluster.views() {
+    for view in cluster.views_in(namespace) {
         let list = Action::Read {
             resource: view.resource(),
             namespace,

@@ -34,8 +34,10 @@ pub(super) fn select(
         })
     };
 
-    let views =
-        keep(cluster.views(), |view| view.resource() == resource).ok_or_else(not_followed)?;
+    let views = cluster.views_of(resource, namespace);
+    if views.is_empty() {
+        return Err(not_followed());
+    }
     let views = keep(views, |view| has_path(view, target)).ok_or_else(no_path)?;
     let views = keep(views, |view| covers(view, namespace)).ok_or_else(not_followed)?;
     if views.iter().all(|view| view.served().is_none()) {

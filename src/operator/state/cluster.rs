@@ -1,21 +1,23 @@
 //! Everything that the operator runs for one cluster.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::notices::Notices;
+use super::{
+    members::{Member, Members},
+    notices::Notices,
+    valid_set::{InvalidSet, ValidSet},
+};
 use crate::{
-    cache::{InvalidScope, Mode, Namespaces, Reach, ResourceStatus, Scope, Sets, View},
+    cache::{JointReach, Mode, Namespaces, ResourceStatus, Scope, Sets, Share, View},
     cluster::Cluster,
     connection::ResourceName,
     controller::{Leadership, Runnable},
-    crds::{FollowSetSpec, InvalidGrace, QuotaSpec},
     operator::MANAGER,
     owners::Resolver,
-    quota::{Accountant, Zone},
+    quota::Accountant,
     server::access::Reviewer,
 };
 
@@ -24,43 +26,25 @@ const MAX_READS_IN_PROGRESS: usize = 64;
 /// The FollowSets of one cluster, and what they share.
 ///
 /// Whenever `members` is unlocked, the resolver, the views of pods and the accountant follow
-/// exactly the union of what the members ask for.
+/// exactly the union of what the members ask for. Each member holds its own share of those, so
+/// that a change of one looks at no other.
 pub(in crate::operator) struct ClusterState {
     pub cluster: Cluster,
     /// Its usual reach is where metrics need owners. On demand it reaches wherever any set does.
     pub resolver: Resolver,
     /// The pods whose owners are reported.
     pub pods: View,
-    /// The pods whose quota usage is reported by workload, when that is on.
-    quota_pods: Option<View>,
+    /// What `pods` follows.
+    with_owners: JointReach,
+    /// Where quota usage is reported by workload, when that is on.
+    by_workload: Option<JointReach>,
     pub accountant: Accountant,
     pub reviewer: Reviewer,
     /// One for each request to the read API, so that those for a dead cluster hold up no others.
     pub read_permits: Semaphore,
     quota_controller: Mutex<Option<Runnable>>,
-    members: Mutex<BTreeMap<String, Member>>,
+    members: Mutex<Members>,
     notices: Notices,
-}
-
-/// One FollowSet, as it was last accepted.
-struct Member {
-    spec: FollowSetSpec,
-    /// The views of its own resources. It outlives an edit, so what stays is not listed again.
-    selection: Arc<Sets>,
-    reach: Reach,
-    zone: Option<Zone>,
-    /// What its owners and quota cannot do without, as far as this set follows it.
-    essentials: Vec<View>,
-    _reporter: AbortOnDropHandle<()>,
-}
-
-/// Why a FollowSet is refused as a whole.
-#[derive(Debug, thiserror::Error)]
-pub(in crate::operator) enum InvalidSet {
-    #[error(transparent)]
-    Selection(#[from] InvalidScope),
-    #[error(transparent)]
-    Grace(#[from] InvalidGrace),
 }
 
 impl ClusterState {
@@ -71,18 +55,27 @@ impl ClusterState {
         notices: Notices,
     ) -> Self {
         let cache = cluster.cache();
-        let resolver = Resolver::new(cache, Reach::default());
-        let resolved_pods = || {
+        let resolver = Resolver::new(cache, Default::default());
+        let resolved_pods = |reach: &JointReach| {
             let nowhere = Scope::namespaces(Namespaces::none()).mode(Mode::Metadata);
             let view = cache.follow_resource(pods(), nowhere);
+            reach.lead(&view);
             resolver.keep_resolved(&view);
             view
         };
+        let with_owners = JointReach::default();
+        let pods = resolved_pods(&with_owners);
+        let by_workload = by_workload.then(JointReach::default);
+        if let Some(reach) = &by_workload {
+            // The resolver holds this view.
+            resolved_pods(reach);
+        }
         let (accountant, quota_controller) = Accountant::new(cluster, leadership, MANAGER);
         Self {
             cluster: cluster.clone(),
-            pods: resolved_pods(),
-            quota_pods: by_workload.then(resolved_pods),
+            pods,
+            with_owners,
+            by_workload,
             resolver,
             accountant,
             reviewer: Reviewer::new(cluster.client()),
@@ -98,40 +91,39 @@ impl ClusterState {
         self.quota_controller.lock().take()
     }
 
-    /// Adds or changes a FollowSet. One that is refused leaves what it followed before as it is.
-    pub fn apply(&self, name: &str, spec: &FollowSetSpec) -> Result<(), InvalidSet> {
+    /// Adds or changes a FollowSet.
+    pub(super) fn apply(&self, name: &str, set: &ValidSet<'_>) -> Result<(), InvalidSet> {
         let mut members = self.members.lock();
         let selection = match members.get(name) {
-            Some(member) if member.spec == *spec => return Ok(()),
+            Some(member) if member.spec == *set.spec => return Ok(()),
             Some(member) => member.selection.clone(),
             None => Arc::new(Sets::new(self.cluster.cache())),
         };
-        let reach = spec.selection.expand()?.reach;
-        let zone = spec
-            .quota
-            .as_ref()
-            .map(|quota| zone(quota, &reach))
-            .transpose()?;
-        selection.apply(name, &spec.selection)?;
-        let essentials = self.follow_essentials(spec, &reach);
-        let views = [selection.views(), essentials.clone()].concat();
+        selection.apply(name, &set.spec.selection)?;
+        let views = selection.views();
+        let essentials = self.follow_essentials(set);
+        let reported = [&views[..], &essentials].concat();
         let member = Member {
-            spec: spec.clone(),
+            spec: set.spec.clone(),
             selection,
-            reach,
-            zone,
+            views,
             essentials,
-            _reporter: self.notices.report(name, &views, self.cluster.connection()),
+            _shares: self.add_shares(set),
+            _zone: set.zone.clone().map(|zone| self.accountant.add_zone(zone)),
+            _reporter: self
+                .notices
+                .report(name, &reported, self.cluster.connection()),
         };
-        members.insert(name.into(), member);
-        self.follow_union_of(&members);
+        // The old one goes only now, so that what both ask for is followed throughout.
+        drop(members.insert(name, member));
+        self.note_change_of(&members);
         Ok(())
     }
 
-    pub fn remove(&self, name: &str) {
+    pub(super) fn remove(&self, name: &str) {
         let mut members = self.members.lock();
         if members.remove(name).is_some() {
-            self.follow_union_of(&members);
+            self.note_change_of(&members);
         }
     }
 
@@ -140,8 +132,7 @@ impl ClusterState {
     }
 
     pub fn has_quota(&self) -> bool {
-        let members = self.members.lock();
-        members.values().any(|member| member.zone.is_some())
+        self.members.lock().has_quota()
     }
 
     /// One row for each resource of a FollowSet, in the worst state that the set has it in.
@@ -162,83 +153,89 @@ impl ClusterState {
         rows
     }
 
-    /// Every view that is held for a FollowSet, its owners or its quota. The sets' own come first,
-    /// and among them those that hold the most.
-    pub fn views(&self) -> Vec<View> {
+    /// The views of a resource that are held for a FollowSet, its owners or its quota: all that
+    /// follow a namespace, or every namespace for `""`, and a few others. There is one at least if
+    /// the resource is followed anywhere.
+    pub fn views_of(&self, resource: &ResourceName, namespace: &str) -> Vec<View> {
         let members = self.members.lock();
-        let mut views: Vec<View> = members
-            .values()
-            .flat_map(|member| member.selection.views())
-            .collect();
+        let own = members.views().candidates(resource, namespace);
+        let own = own.into_iter().cloned().collect();
         drop(members);
-        views.sort_by_cached_key(|view| Reverse(view.mode()));
+        let mut views = self.with_shared_views(own);
+        views.retain(|view| view.resource() == resource);
+        views
+    }
+
+    /// The same for every resource. For `""` it is every view.
+    pub fn views_in(&self, namespace: &str) -> Vec<View> {
+        let members = self.members.lock();
+        let directory = members.views();
+        let own = if namespace.is_empty() {
+            directory.all().cloned().collect()
+        } else {
+            let resources = directory.resources();
+            let candidates = resources.flat_map(|name| directory.candidates(name, namespace));
+            candidates.cloned().collect()
+        };
+        drop(members);
+        self.with_shared_views(own)
+    }
+
+    /// The sets' own views come first: those that hold the most, and then by the name of the set.
+    fn with_shared_views(&self, mut own: Vec<(View, Arc<str>)>) -> Vec<View> {
+        own.sort_by_cached_key(|(view, set)| (Reverse(view.mode()), set.clone()));
+        let mut views = Vec::from_iter(own.into_iter().map(|(view, _)| view));
         let of_owners = self.resolver.views().into_iter();
         views.extend(of_owners.filter(|view| view.mode() != Mode::None));
         views.push(self.accountant.quotas().cast());
         views
     }
 
-    fn follow_essentials(&self, spec: &FollowSetSpec, reach: &Reach) -> Vec<View> {
+    fn follow_essentials(&self, set: &ValidSet<'_>) -> Vec<View> {
         let mut views = Vec::new();
         let mut follow = |resource: ResourceName, mode| {
-            let namespaces = reach.namespaces_for(&resource);
+            let namespaces = set.reach.namespaces_for(&resource);
             if !namespaces.is_none() {
                 let scope = Scope::namespaces(namespaces).mode(mode);
                 views.push(self.cluster.cache().follow_resource(resource, scope));
             }
         };
-        if spec.resolves_owners() {
+        if set.spec.resolves_owners() {
             follow(pods(), Mode::Metadata);
         }
-        if spec.quota.is_some() {
+        if set.zone.is_some() {
             follow(self.accountant.quotas().resource().clone(), Mode::Full);
         }
         views
     }
 
-    fn follow_union_of(&self, members: &BTreeMap<String, Member>) {
-        let with_owners = reach_of(
-            members
-                .values()
-                .filter(|member| member.spec.resolves_owners()),
-        );
-        let with_quota = reach_of(members.values().filter(|member| member.zone.is_some()));
-        let follow_sole_owner = members
-            .values()
-            .filter_map(|member| member.spec.owners.as_ref())
-            .any(|owners| owners.enabled && owners.follow_sole_owner);
-
-        // The resolver is widened before the pods, so that their first walk gets through.
-        self.resolver.set_follow_sole_owner(follow_sole_owner);
-        self.resolver
-            .set_on_demand_reach(reach_of(members.values()));
-        self.resolver.set_reach(match self.quota_pods {
-            Some(_) => with_owners.clone().union(with_quota.clone()),
-            None => with_owners.clone(),
-        });
-        self.pods
-            .set_namespaces(with_owners.namespaces_for(&pods()));
-        if let Some(quota_pods) = &self.quota_pods {
-            quota_pods.set_namespaces(with_quota.namespaces_for(&pods()));
+    /// Adds a set's reach to those of the resolver and of the pods whose chains it keeps.
+    fn add_shares(&self, set: &ValidSet<'_>) -> Vec<Share> {
+        let mut of_pods = Vec::new();
+        if set.spec.resolves_owners() {
+            of_pods.push(&self.with_owners);
         }
-        let zones = members.values().filter_map(|member| member.zone.clone());
-        self.accountant.set_zones(zones.collect());
+        if set.zone.is_some() {
+            of_pods.extend(&self.by_workload);
+        }
+        let mut shares = vec![self.resolver.add_on_demand_reach(set.reach.clone())];
+        // The resolver is widened before the pods, so that their first walk gets through.
+        if !of_pods.is_empty() {
+            shares.push(self.resolver.add_reach(set.reach.clone()));
+        }
+        for joint in of_pods {
+            shares.push(joint.add(set.reach.clone()));
+        }
+        shares
+    }
+
+    fn note_change_of(&self, members: &Members) {
+        self.resolver
+            .set_follow_sole_owner(members.follow_sole_owner());
         self.notices.sets.send_replace(());
     }
 }
 
 fn pods() -> ResourceName {
     ResourceName::new("", "pods")
-}
-
-fn zone(quota: &QuotaSpec, reach: &Reach) -> Result<Zone, InvalidGrace> {
-    Ok(Zone::new(reach.clone(), quota.mode)
-        .grace(quota.grace()?)
-        .replenish_on_newer_kubernetes(quota.replenish_on_newer_kubernetes))
-}
-
-fn reach_of<'a>(members: impl Iterator<Item = &'a Member>) -> Reach {
-    members
-        .map(|member| member.reach.clone())
-        .fold(Reach::default(), Reach::union)
 }

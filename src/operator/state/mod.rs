@@ -4,12 +4,15 @@
 //! the resolver or the accountant, then the cache's. None is held across an `await`.
 
 mod cluster;
+mod members;
 pub(super) mod metrics;
 mod notices;
 mod operator;
+mod valid_set;
 
 pub(super) use self::{
     cluster::ClusterState,
-    notices::state_changes,
-    operator::{NotStarted, OperatorState, Options},
+    notices::{REFRESH, state_changes},
+    operator::{NotStarted, OperatorState, Options, Placement},
+    valid_set::ValidSet,
 };

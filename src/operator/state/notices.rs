@@ -1,13 +1,13 @@
 //! How the state tells the controllers that a status may be out of date.
 
-use std::future::ready;
+use std::{future::ready, time::Duration};
 
 use futures::{
-    StreamExt,
+    FutureExt, StreamExt,
     channel::mpsc,
     stream::{self, BoxStream},
 };
-use tokio::sync::watch;
+use tokio::{sync::watch, task::coop::unconstrained, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -15,6 +15,9 @@ use crate::{
     connection::Connection,
     controller::Key,
 };
+
+/// Counts of objects change all the time, and are not worth a write each.
+pub(in crate::operator) const REFRESH: Duration = Duration::from_secs(10);
 
 /// What the states of all clusters report to.
 #[derive(Clone)]
@@ -26,20 +29,35 @@ pub(super) struct Notices {
 }
 
 impl Notices {
-    /// Reports a FollowSet whenever one of its views, or its server's health or version, changes.
-    /// The task holds the views until it is dropped.
+    /// Reports a FollowSet at once when the state of one of its views, or its server's health or
+    /// version, changes, and [`REFRESH`] after any other change of a view's status or count. So a
+    /// set in which nothing changes has no timer. The task holds the views until it is dropped.
     pub fn report(
         &self,
         name: &str,
         views: &[View],
         connection: &Connection,
     ) -> AbortOnDropHandle<()> {
-        let mut changes = stream::select_all(views.iter().map(state_changes));
-        changes.push(connection.probe_changes().boxed());
+        let mut urgent = stream::select_all(views.iter().map(state_changes));
+        urgent.push(connection.probe_changes().boxed());
+        let mut minor = stream::select_all(views.iter().map(View::status_changes));
+        minor.extend(views.iter().map(View::member_changes));
         let key = Key::new("", name);
         let statuses = self.statuses.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
-            while changes.next().await.is_some() {
+            loop {
+                let refresh = async {
+                    minor.next().await?;
+                    sleep(REFRESH).await;
+                    Some(())
+                };
+                tokio::select! {
+                    Some(()) = urgent.next() => {}
+                    Some(()) = refresh => {}
+                    else => return,
+                }
+                // The reconcile covers all that has come by now.
+                while let Some(Some(())) = unconstrained(minor.next()).now_or_never() {}
                 // It fails only once the controller has stopped.
                 let _ = statuses.unbounded_send(key.clone());
             }

@@ -13,7 +13,11 @@ use futures::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{cluster::ClusterState, notices::Notices};
+use super::{
+    cluster::ClusterState,
+    notices::Notices,
+    valid_set::{InvalidSet, ValidSet},
+};
 use crate::{
     cache::{self, LabelSelector, Query, Scope, View},
     cluster::{Cluster, ClusterKey, Clusters, Secrets},
@@ -47,10 +51,19 @@ pub(in crate::operator) struct OperatorState {
     pub quota_rules: View<QuotaRule>,
     /// The FollowSets that this replica has tried to apply at least once.
     applied: Mutex<BTreeSet<String>>,
+    /// The FollowSets that are in force. Nothing else is locked while this is.
+    placements: Mutex<BTreeMap<String, Placement>>,
     remote: Mutex<Remote>,
     rules: watch::Sender<Result<Compiled, cache::Error>>,
     by_workload: bool,
     notices: Notices,
+}
+
+/// The one cluster in which a FollowSet is in force.
+#[derive(Clone)]
+pub(in crate::operator) struct Placement {
+    pub key: ClusterKey,
+    pub state: Arc<ClusterState>,
 }
 
 /// The other clusters. Whenever this is unlocked, each one's accountant has `evaluators`.
@@ -106,6 +119,7 @@ impl OperatorState {
             follow_sets: local.cache().follow(own.clone()),
             quota_rules: local.cache().follow(own),
             applied: Mutex::default(),
+            placements: Mutex::default(),
             remote: Mutex::default(),
             rules: watch::Sender::new(Err(not_compiled)),
             by_workload,
@@ -148,25 +162,51 @@ impl OperatorState {
         state.cluster == self.local.cluster
     }
 
-    /// Takes a FollowSet out of every cluster but `keep`, and drops the clusters that nothing uses now.
-    pub async fn withdraw(&self, name: &str, keep: Option<&Cluster>) {
-        let remote = self.remote.lock().states.clone();
-        for state in remote.iter().chain([&self.local]) {
-            if Some(&state.cluster) != keep {
-                state.remove(name);
-            }
+    /// Where a FollowSet is in force, with the last of its specs that was valid.
+    pub fn placement(&self, name: &str) -> Option<Placement> {
+        self.placements.lock().get(name).cloned()
+    }
+
+    /// Puts a FollowSet in force in the cluster of a key, and takes it out of any other.
+    pub async fn place(
+        &self,
+        name: &str,
+        set: &ValidSet<'_>,
+        key: ClusterKey,
+        cluster: &Cluster,
+    ) -> Result<Placement, InvalidSet> {
+        let placement = Placement {
+            key,
+            state: self.state_of(cluster),
+        };
+        let applied = placement.state.apply(name, set);
+        let before = self
+            .placements
+            .lock()
+            .insert(name.into(), placement.clone());
+        if let Some(before) = before
+            && before.key != placement.key
+        {
+            self.leave(name, before).await;
         }
-        self.remote.lock().states.retain(|state| !state.is_unused());
-        for (key, cluster) in self.clusters.all() {
-            if key != ClusterKey::Local && !self.has_remote(&cluster) {
-                self.clusters.remove(&key).await;
-            }
+        applied.map(|()| placement)
+    }
+
+    /// Takes a FollowSet out of its cluster.
+    pub async fn withdraw(&self, name: &str) {
+        let placement = self.placements.lock().remove(name);
+        if let Some(placement) = placement {
+            self.leave(name, placement).await;
         }
     }
 
-    fn has_remote(&self, cluster: &Cluster) -> bool {
-        let remote = self.remote.lock();
-        remote.states.iter().any(|state| state.cluster == *cluster)
+    /// A remote cluster goes with its last set.
+    async fn leave(&self, name: &str, Placement { key, state }: Placement) {
+        state.remove(name);
+        if key != ClusterKey::Local && state.is_unused() {
+            self.remote.lock().states.retain(|state| !state.is_unused());
+            self.clusters.remove(&key).await;
+        }
     }
 
     /// Notes that a FollowSet has been dealt with, however that went.

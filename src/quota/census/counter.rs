@@ -17,7 +17,7 @@ use super::{
     usage_cache::UsageCache,
 };
 use crate::{
-    cache::{self, Changes, Namespaces, Query, Reach, Scope, View},
+    cache::{self, Changes, JointReach, Namespaces, Query, Scope, View},
     cluster::Cluster,
     connection::ResourceName,
     quota::{
@@ -137,7 +137,7 @@ impl Counter {
 
     /// Follows what these keys are counted from as far as `reach` allows, and nothing else. The
     /// caller has to keep two calls from overlapping, or the one with the older keys could win.
-    pub fn follow(&self, keys: &KeysByNamespace, reach: &Reach) {
+    pub fn follow(&self, keys: &KeysByNamespace, reach: &JointReach) {
         let registry = self.registry();
         let all_keys: HashSet<&str> = keys.values().flatten().map(String::as_str).collect();
         let needed = needs(&registry, &all_keys);
@@ -164,13 +164,13 @@ impl Counter {
         }
     }
 
-    fn follow_device_classes(&self, registry: &Registry, reach: &Reach) {
+    fn follow_device_classes(&self, registry: &Registry, reach: &JointReach) {
         let resource = DeviceClasses::resource();
         // They are in no namespace, so any reach at all lets them be followed.
-        let namespaces = if reach.namespaces_for(&resource).is_none() {
-            Namespaces::none()
-        } else {
+        let namespaces = if reach.allows(&resource) {
             Namespaces::all()
+        } else {
+            Namespaces::none()
         };
         let mut followed = self.device_classes.lock();
         let followed = followed.get_or_insert_with(|| {
@@ -289,11 +289,10 @@ fn needs<'a>(registry: &Registry, keys: &HashSet<&'a str>) -> HashMap<EvaluatorI
     needs
 }
 
-fn set_namespaces(cache: &UsageCache, need: &Need<'_>, keys: &KeysByNamespace, reach: &Reach) {
+fn set_namespaces(cache: &UsageCache, need: &Need<'_>, keys: &KeysByNamespace, reach: &JointReach) {
     let is_counted =
         |named: &BTreeSet<String>| named.iter().any(|key| need.keys.contains(key.as_str()));
     let resource = need.evaluator.resource();
-    let mut namespaces = reach.namespaces_for(&resource);
     // One quota on Secrets is no reason to watch them everywhere.
     if resource.is_secrets() {
         let counted_in: Vec<&str> = keys
@@ -301,8 +300,10 @@ fn set_namespaces(cache: &UsageCache, need: &Need<'_>, keys: &KeysByNamespace, r
             .filter(|(_, named)| is_counted(named))
             .map(|(namespace, _)| namespace.as_str())
             .collect();
-        namespaces = namespaces.among(counted_in.iter().copied());
+        let namespaces = reach.namespaces_for(&resource).among(counted_in);
+        cache.view.set_namespaces(namespaces);
+    } else {
+        reach.lead(&cache.view);
     }
-    cache.view.set_namespaces(namespaces);
     cache.retain_namespaces(|namespace| keys.get(namespace).is_some_and(is_counted));
 }

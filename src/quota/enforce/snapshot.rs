@@ -252,7 +252,9 @@ mod tests {
         let _config_maps = memory.view::<ConfigMap>(&[]);
         let counter = Counter::new(memory.cluster(), Arc::new(Deaf));
         let followed = KeysByNamespace::from([("team".into(), [FOLLOWED.into()].into())]);
-        counter.follow(&followed, &Namespaces::all().into());
+        let reach = crate::cache::JointReach::default();
+        let _everywhere = reach.add(Namespaces::all().into());
+        counter.follow(&followed, &reach);
 
         let cache = memory.cluster().cache();
         let account = Account::Namespace("team".into());

@@ -42,4 +42,8 @@ mod validity;
 mod zone;
 
 pub use self::{doubt::Doubt, zone::Zone};
-pub(super) use self::{replenisher::Replenisher, table::QuotaTable, zone::Zones};
+pub(super) use self::{
+    replenisher::Replenisher,
+    table::QuotaTable,
+    zone::{FollowedZone, Zones},
+};

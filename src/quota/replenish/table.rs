@@ -133,9 +133,15 @@ impl QuotaTable {
         self.recount_where(|_| true);
     }
 
-    /// Recounts the quotas to which a mode or a grace period can make a difference.
-    pub fn recount_unsettled(&self) {
-        self.recount_where(|state| !state.is_settled());
+    /// Recounts a quota if a mode or a grace period can make a difference to it.
+    pub fn recount_unless_settled(&self, quota: &Key) {
+        let is_settled = |in_namespace: &mut NamespaceState| {
+            let state = in_namespace.quotas.get(&quota.name);
+            state.is_some_and(QuotaState::is_settled)
+        };
+        if self.with_namespace(&quota.namespace, is_settled) == Some(false) {
+            self.recount(quota);
+        }
     }
 
     /// Recounts the quotas that name such a key.

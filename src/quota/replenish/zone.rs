@@ -1,13 +1,13 @@
 //! Where quota is looked after, and which of its keys may be corrected there.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ResourceQuota;
 use parking_lot::Mutex;
 
 use super::doubt::Doubt;
 use crate::{
-    cache::{Namespaces, Reach, Scope, View},
+    cache::{Directory, JointReach, Namespaces, Reach, Scope, Share, View},
     cluster::Cluster,
     crds::Mode,
     quota::{evaluators::is_object_count, values::Limits},
@@ -63,50 +63,49 @@ impl Zone {
 
 /// The zones of one cluster, and the quotas in them.
 ///
-/// `quotas` follows the union of the zones. Both change under the lock of `followed`, and only the
-/// object cache's locks are taken while that is held.
+/// `quotas` follows the union of the zones. Only the object cache's locks are taken while
+/// `followed` is locked.
 pub(in crate::quota) struct Zones {
     cluster: Cluster,
+    reach: JointReach,
     quotas: View<ResourceQuota>,
-    followed: Mutex<Vec<FollowedZone>>,
+    /// A zone may select namespaces by label, and its own view of quotas tells which those are.
+    followed: Mutex<Directory<Zone>>,
 }
 
-struct FollowedZone {
-    zone: Zone,
-    /// A zone may select namespaces by label, and this view tells which those are.
-    quotas: View<ResourceQuota>,
+/// One of the [`Zones`], until it is dropped.
+pub(in crate::quota) struct FollowedZone {
+    zones: Arc<Zones>,
+    pub quotas: View<ResourceQuota>,
+    _share: Share,
 }
 
 impl Zones {
     /// No zones, and so no watch.
     pub fn new(cluster: &Cluster) -> Self {
+        let reach = JointReach::default();
+        let nowhere = Scope::namespaces(Namespaces::none());
+        let quotas = cluster.cache().follow(nowhere);
+        reach.lead(&quotas);
         Self {
             cluster: cluster.clone(),
-            quotas: cluster
-                .cache()
-                .follow(Scope::namespaces(Namespaces::none())),
+            reach,
+            quotas,
             followed: Mutex::default(),
         }
     }
 
-    /// Returns whether they differ from the previous ones.
-    pub fn set(&self, zones: Vec<Zone>) -> bool {
-        let resource = self.quotas.resource();
-        let follow = |zone: Zone| {
-            let scope = Scope::namespaces(zone.reach.namespaces_for(resource));
-            FollowedZone {
-                zone,
-                quotas: self.cluster.cache().follow(scope),
-            }
-        };
-        let mut followed = self.followed.lock();
-        if followed.iter().map(|followed| &followed.zone).eq(&zones) {
-            return false;
+    pub fn add(self: &Arc<Self>, zone: Zone) -> FollowedZone {
+        let reach = zone.reach.clone();
+        let scope = Scope::namespaces(reach.namespaces_for(self.quotas.resource()));
+        let quotas = self.cluster.cache().follow(scope);
+        // Its terms are there before its quotas come.
+        self.followed.lock().insert(&quotas, zone);
+        FollowedZone {
+            zones: self.clone(),
+            quotas,
+            _share: self.reach.add(reach),
         }
-        *followed = zones.into_iter().map(follow).collect();
-        self.quotas
-            .set_namespaces(union(&followed).namespaces_for(resource));
-        true
     }
 
     /// The quotas in all zones.
@@ -115,32 +114,27 @@ impl Zones {
     }
 
     /// What may be read for any zone.
-    pub fn reach(&self) -> Reach {
-        union(&self.followed.lock())
-    }
-
-    /// Every view whose status a reconcile depends on.
-    pub fn views(&self) -> Vec<View> {
-        let followed = self.followed.lock();
-        let views = followed.iter().map(|followed| &followed.quotas);
-        views.chain([&self.quotas]).map(View::cast).collect()
+    pub fn reach(&self) -> &JointReach {
+        &self.reach
     }
 
     /// `None` outside every zone, and while the quotas of the namespace are not synced.
     pub(super) fn terms(&self, namespace: &str) -> Option<Terms> {
         let doubt = Doubt::about(self.cluster.connection());
         let followed = self.followed.lock();
-        let here = followed.iter().filter(|followed| {
-            let status = followed.quotas.status_in(namespace);
+        let mut here = followed.candidates(self.quotas.resource(), namespace);
+        here.retain(|(quotas, _)| {
+            let status = quotas.status_in(namespace);
             status.is_some_and(|status| status.state.is_ready())
         });
-        Terms::of(here.map(|followed| &followed.zone), doubt)
+        Terms::of(here.into_iter().map(|(_, zone)| zone), doubt)
     }
 }
 
-fn union(zones: &[FollowedZone]) -> Reach {
-    let reaches = zones.iter().map(|followed| followed.zone.reach.clone());
-    reaches.fold(Reach::default(), Reach::union)
+impl Drop for FollowedZone {
+    fn drop(&mut self) {
+        self.zones.followed.lock().remove(&self.quotas);
+    }
 }
 
 /// What holds in one namespace, from the zones that it is in and the server's version.

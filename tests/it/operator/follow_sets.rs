@@ -200,3 +200,80 @@ spec: {presets: [Workloads], namespaces: {include: null, exclude: [a]}}";
         .await;
     home.set_is("restored", "Invalid").await;
 }
+
+#[tokio::test]
+async fn a_new_object_comes_to_be_counted_in_the_status() {
+    let scene = Scene::new("counted").await;
+    scene.follow_apples().await;
+    for count in [2, 3] {
+        let name = format!("apple-{count}");
+        scene.home.put(&scene.apples, &name, "{}").await;
+        let objects = "/status/resources/0/objects";
+        scene
+            .home
+            .comes_to_have(SETS, "counted", objects, count)
+            .await;
+    }
+}
+
+/// The schema takes it, and the operator does not.
+const BAD_NAMESPACES: &str = "namespaces: {include: ['no such']}";
+
+#[tokio::test]
+async fn after_an_invalid_edit_the_status_shows_what_still_runs() {
+    let scene = Scene::new("spoilt").await;
+    scene.follow_apples().await;
+    let edit = format!("spec: {{{BAD_NAMESPACES}}}");
+    scene.home.merge(SETS, "spoilt", edit).await;
+    let status = scene.home.set_is("spoilt", "Invalid").await;
+    assert_eq!(rows(&status), ["apples.spoilt.test Synced 1"]);
+}
+
+#[tokio::test]
+async fn an_invalid_edit_that_names_another_cluster_leaves_the_set_running() {
+    let scene = Scene::new("unmoved").await;
+    scene.follow_apples().await;
+    let cluster = "cluster: {name: far, kubeconfigSecretRef: {name: absent}}";
+    let edit = format!("spec: {{{BAD_NAMESPACES}, {cluster}}}");
+    scene.home.merge(SETS, "unmoved", edit).await;
+    let status = scene.home.set_is("unmoved", "Invalid").await;
+    assert_eq!(rows(&status), ["apples.unmoved.test Synced 1"]);
+}
+
+/// Stores a kubeconfig of the shared control plane as the Secret `name`.
+async fn store_kubeconfig(home: &Admin, name: &str) {
+    let kubeconfig = std::fs::read_to_string(shared().await.kubeconfig()).unwrap();
+    let secret = json!({"stringData": {"kubeconfig": kubeconfig}});
+    home.put("secrets", name, secret).await;
+}
+
+#[tokio::test]
+async fn an_invalid_remote_set_does_not_spin() {
+    let home = Admin::shared("spun").await;
+    let operator = Operator::start(shared().await, &home, "").await;
+    store_kubeconfig(&home, "far").await;
+    let cluster = "cluster: {name: far, kubeconfigSecretRef: {name: far}}";
+    let spec = format!("{{{BAD_NAMESPACES}, {cluster}}}");
+    home.declare("followsets", "spun", spec).await;
+    home.set_is("spun", "Invalid").await;
+    steadily(seconds(3), "it has had few reconciles", async || {
+        let family = "controller_runtime_reconcile_total";
+        let by_result = operator.series(family, &["controller='followset'"]).await;
+        !by_result.is_empty() && by_result.iter().sum::<f64>() <= 5.0
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn deleting_the_oldest_set_gives_a_clusters_name_to_the_next() {
+    let home = Admin::shared("heirs").await;
+    let _operator = Operator::start(shared().await, &home, "").await;
+    for (set, reason) in [("heir-1", "Synced"), ("heir-2", "ClusterConflict")] {
+        store_kubeconfig(&home, set).await;
+        let spec = json!({"cluster": {"name": "far", "kubeconfigSecretRef": {"name": set}}});
+        home.declare("followsets", set, spec).await;
+        home.set_is(set, reason).await;
+    }
+    home.delete(SETS, "heir-1").await;
+    home.set_is("heir-2", "Synced").await;
+}

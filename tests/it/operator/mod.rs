@@ -2,5 +2,6 @@
 
 mod api;
 mod follow_sets;
+mod many_sets;
 mod monitoring;
 mod starting;

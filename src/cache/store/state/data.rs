@@ -12,8 +12,9 @@ use crate::{
     cache::{
         State, Status,
         record::{Format, Record},
-        scope::plan::{WIDE, WideAccess},
+        scope::plan::{Needs, WIDE, WideAccess},
         store::{
+            audience::Audience,
             change_queue::{ChangeQueue, Exit},
             subscriber::{Demand, Subscriber, SubscriberId, Transition},
             table::Table,
@@ -31,9 +32,12 @@ use crate::{
 /// - Every change to the table has been put in the queue of every listener who can see it, under the
 ///   same lock. So a listener's changes replay to exactly what its view shows.
 /// - Each subscriber's coverage and status have been worked out from the present watches.
+/// - `audience` has every subscriber, and `needs` is the sum of those that take watches.
 pub(crate) struct StoreState {
     pub table: Table,
     pub subscribers: HashMap<SubscriberId, Subscriber>,
+    pub audience: Audience,
+    pub(super) needs: Needs,
     /// By namespace, and [`WIDE`] for the cluster-wide one.
     pub watches: BTreeMap<String, WatchSlot>,
     /// The version that typed subscribers have asked for.
@@ -79,6 +83,8 @@ impl StoreState {
         Self {
             table: Table::default(),
             subscribers: HashMap::new(),
+            audience: Audience::default(),
+            needs: Needs::default(),
             watches: BTreeMap::new(),
             pinned: None,
             served: Err(Status::new(State::Syncing, "waiting for discovery")),
@@ -107,6 +113,7 @@ impl StoreState {
     }
 
     /// Adds a subscriber that asks for no namespace yet. The first to need a version pins it.
+    /// A [`rescope`](Self::rescope) has to follow under the same lock.
     pub fn subscribe(&mut self, demand: Demand) -> SubscriberId {
         if self.pinned.is_none() {
             self.pinned.clone_from(&demand.version);
@@ -128,8 +135,9 @@ impl StoreState {
     pub fn seen_by(&self, id: SubscriberId) -> impl Iterator<Item = &Arc<Record>> {
         let subscriber = &self.subscribers[&id];
         self.table
-            .records()
-            .filter(|record| subscriber.sees(record))
+            .covered(&subscriber.coverage)
+            .flat_map(|(_, partition)| partition.records())
+            .filter(|record| subscriber.demand.is_met_by(&record.shape.format))
     }
 
     pub fn is_cluster_scoped(&self) -> bool {
@@ -160,8 +168,14 @@ impl StoreState {
     }
 
     pub(super) fn announce(&self, transition: &Transition<'_>) {
-        for subscriber in self.subscribers.values() {
-            subscriber.announce(transition);
+        let Some(record) = transition.new.or(transition.old) else {
+            return;
+        };
+        for id in self.audience.of(&record.namespace) {
+            let subscriber = &self.subscribers[&id];
+            if subscriber.coverage.contains(&record.namespace) {
+                subscriber.announce(transition);
+            }
         }
     }
 

@@ -11,7 +11,7 @@ mod writes;
 
 pub(crate) use self::{
     data::{StoreState, WatchId},
-    replan::Replan,
+    replan::{Limits, Replan},
     statuses::Concerned,
     writes::{FollowUp, Origin},
 };

@@ -1,19 +1,29 @@
 //! Brings coverage and watches into line with what the subscribers ask for.
+//!
+//! When one subscriber changes, only the namespaces that it gains or loses are looked at. All are,
+//! when that changes the wide watch, and after a change of the resource, the policy or the rights.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::data::{StoreState, WatchId, WatchSlot};
+use super::{
+    data::{StoreState, WatchId, WatchSlot},
+    statuses::Concerned,
+};
 use crate::{
     cache::{
         Policy, State, Status,
         record::Format,
         scope::{
-            Coverage, Detail,
-            plan::{Need, Situation, WIDE, WideAccess},
+            Coverage, CoverageChange,
+            plan::{Needs, Situation, WIDE, WideAccess},
         },
-        store::change_queue::Exit,
+        store::{
+            change_queue::Exit,
+            subscriber::{Rescope, Subscriber, SubscriberId},
+            table::Partition,
+        },
     },
     connection::{ResourceName, Served},
 };
@@ -30,33 +40,211 @@ pub(crate) enum Replan {
     WideListBegins,
 }
 
+/// The policy of the cache, and the resource to look up in it.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits<'a> {
+    pub resource: &'a ResourceName,
+    pub policy: &'a Policy,
+}
+
+impl Limits<'_> {
+    fn lets_cache(self, subscriber: &Subscriber) -> bool {
+        subscriber.demand.cached && !self.policy.uncached.contains(self.resource)
+    }
+}
+
+/// How a subscriber's coverage follows from what it asks for.
+#[derive(Clone, Copy)]
+enum CoverageRule<'a> {
+    AsAsked,
+    ConfinedTo(&'a BTreeSet<String>),
+    /// The resource is cluster-scoped.
+    AllOrNothing,
+    /// It was cluster-scoped and is not served now. Its records stay as they are until it is again.
+    AsBefore,
+}
+
+impl CoverageRule<'_> {
+    fn change_for(self, subscriber: &Subscriber) -> CoverageChange {
+        let wanted = match self {
+            Self::AsAsked => subscriber.asked.coverage(),
+            Self::ConfinedTo(allowed) => subscriber.asked.coverage().confined_to(allowed),
+            Self::AllOrNothing if subscriber.active => Coverage::all(),
+            Self::AllOrNothing => Coverage::default(),
+            Self::AsBefore => return CoverageChange::default(),
+        };
+        subscriber.coverage.change_to(&wanted)
+    }
+}
+
 impl StoreState {
-    /// Works out what each subscriber covers, and tells its listeners what came in and what went out.
-    pub fn update_coverage(&mut self, resource: &ResourceName, policy: &Policy) {
-        let is_cluster_scoped = self.is_cluster_scoped();
-        // Until the resource is served again its scope is unknown, and its records stay as they are.
-        let is_scope_unknown = self.served.is_err() && self.table.partition("").is_some();
-        for subscriber in self.subscribers.values_mut() {
-            subscriber.cached = subscriber.demand.cached && !policy.uncached.contains(resource);
-            if is_scope_unknown {
-                continue;
-            }
-            let coverage = match policy.confined.get(resource) {
-                _ if is_cluster_scoped && subscriber.active => Coverage::all(),
-                Some(allowed) => subscriber.asked.confined_to(allowed),
-                None => subscriber.asked.clone(),
-            };
-            subscriber.set_coverage(coverage, &self.table);
+    /// Changes what one subscriber asks for, and brings coverage, watches and statuses into line.
+    /// Returns whether anybody was told of a new status.
+    pub fn rescope(
+        &mut self,
+        id: SubscriberId,
+        rescope: Rescope,
+        limits: Limits<'_>,
+        start: StartWatch<'_>,
+    ) -> bool {
+        let rule = self.coverage_rule(limits);
+        let Some(subscriber) = self.subscribers.get_mut(&id) else {
+            return false;
+        };
+        // Until it asks for something it needs nothing. After that, `needs` counts by this flag.
+        if !subscriber.active {
+            subscriber.cached = limits.lets_cache(subscriber);
         }
+        let asked = subscriber.ask(rescope);
+        let change = match rule {
+            CoverageRule::AsAsked => asked,
+            _ => rule.change_for(subscriber),
+        };
+        let change = self.move_coverage(id, change);
+        let reaches_further = self.update_needs(id, &change);
+        self.follow_change(id, &change, reaches_further, start)
+    }
+
+    /// Removes a subscriber, and the watches that only it needed.
+    pub fn unsubscribe(&mut self, id: SubscriberId, start: StartWatch<'_>) {
+        let Some(subscriber) = self.subscribers.get_mut(&id) else {
+            return;
+        };
+        subscriber.unresolved = None;
+        let change = subscriber.coverage.change_to(&Coverage::default());
+        let change = self.move_coverage(id, change);
+        let reaches_further = self.update_needs(id, &change);
+        self.subscribers.remove(&id);
+        self.follow_change(id, &change, reaches_further, start);
+    }
+
+    /// Works out what each subscriber covers, and tells its listeners what came in and what went
+    /// out. [`update_watches`](Self::update_watches) has to follow.
+    pub fn update_coverage(&mut self, resource: &ResourceName, policy: &Policy) {
+        let limits = Limits { resource, policy };
+        let rule = self.coverage_rule(limits);
+        let mut changes = Vec::new();
+        for (id, subscriber) in &mut self.subscribers {
+            subscriber.cached = limits.lets_cache(subscriber);
+            changes.push((*id, rule.change_for(subscriber)));
+        }
+        for (id, change) in changes {
+            self.move_coverage(id, change);
+        }
+    }
+
+    fn coverage_rule<'a>(&self, limits: Limits<'a>) -> CoverageRule<'a> {
+        if self.served.is_err() && self.table.partition("").is_some() {
+            CoverageRule::AsBefore
+        } else if self.is_cluster_scoped() {
+            CoverageRule::AllOrNothing
+        } else if let Some(allowed) = limits.policy.confined.get(limits.resource) {
+            CoverageRule::ConfinedTo(allowed)
+        } else {
+            CoverageRule::AsAsked
+        }
+    }
+
+    /// Returns the part of the change that made a difference.
+    fn move_coverage(&mut self, id: SubscriberId, change: CoverageChange) -> CoverageChange {
+        let Some(subscriber) = self.subscribers.get_mut(&id) else {
+            return CoverageChange::default();
+        };
+        let change = subscriber.move_coverage(change, &self.table);
+        self.audience.update(id, subscriber, &change.names());
+        change
+    }
+
+    /// Returns whether the change can bear on the watches of namespaces that it does not name.
+    fn update_needs(&mut self, id: SubscriberId, change: &CoverageChange) -> bool {
+        let subscriber = &self.subscribers[&id];
+        self.takes_watches(subscriber) && self.needs.apply(change, subscriber.demand.detail)
+    }
+
+    fn takes_watches(&self, subscriber: &Subscriber) -> bool {
+        self.served.as_ref().is_ok_and(|served| {
+            subscriber.cached
+                && served.watchable
+                && subscriber.demand.accepts_version(&served.version)
+        })
+    }
+
+    /// Updates the watches and the statuses that a change of one coverage bears on. Returns whether
+    /// anybody was told of a new status.
+    fn follow_change(
+        &mut self,
+        id: SubscriberId,
+        change: &CoverageChange,
+        reaches_further: bool,
+        start: StartWatch<'_>,
+    ) -> bool {
+        let namespaces = change.names();
+        if !reaches_further && let Some(replaced) = self.update_own_watches(&namespaces, start) {
+            let mut is_news = if change.is_open() {
+                self.reassess(id)
+            } else {
+                self.reassess_in(id, namespaces.iter().copied())
+            };
+            for namespace in replaced {
+                is_news |= self.update_statuses(Concerned::ServedBy(namespace));
+            }
+            return is_news;
+        }
+        self.update_watches(Replan::Ordinary, start);
+        self.update_statuses(Concerned::Everyone)
+    }
+
+    /// Starts and ends the watches of just these namespaces, and returns those that it has changed.
+    /// It does nothing, and returns `None`, if the wide watch has to change too.
+    fn update_own_watches<'a>(
+        &mut self,
+        namespaces: &BTreeSet<&'a str>,
+        start: StartWatch<'_>,
+    ) -> Option<Vec<&'a str>> {
+        let Ok(served) = self.served.clone() else {
+            return Some(Vec::new());
+        };
+        let situation = self.situation(&served);
+        let running = |key: &str| self.watches.get(key).map(|slot| slot.format.detail);
+        let wide = situation.wide_watch();
+        let mut changes = Vec::new();
+        for &namespace in namespaces {
+            let wanted = situation.own_watch(namespace, wide);
+            if wanted != running(namespace) {
+                changes.push((namespace, wanted));
+            }
+        }
+        let wide_takes_over = wide.is_some() && changes.iter().any(|(_, wanted)| wanted.is_none());
+        if wide != running(WIDE) || wide_takes_over {
+            return None;
+        }
+
+        let wide_held = self.watches.get(WIDE).and_then(|slot| slot.held.clone());
+        for &(namespace, wanted) in &changes {
+            let replaced = self.watches.remove(namespace);
+            let Some(detail) = wanted else {
+                self.forget_namespace(namespace);
+                continue;
+            };
+            let served = served.clone();
+            let held = replaced.map_or_else(|| wide_held.clone(), |replaced| replaced.held);
+            let slot = self.start_watch(namespace, Format { served, detail }, held, start);
+            self.watches.insert(namespace.into(), slot);
+        }
+        if wide.is_none() {
+            self.forget_wide_access();
+        }
+        Some(Vec::from_iter(changes.into_iter().map(|(name, _)| name)))
     }
 
     /// Starts and ends watches so that they serve the subscribers.
     pub fn update_watches(&mut self, occasion: Replan, start: StartWatch<'_>) {
+        self.needs = self.sum_of_needs();
         let Ok(served) = self.served.clone() else {
             self.watches.clear();
             return;
         };
-        let wanted = self.plan(&served);
+        let wanted = self.situation(&served).plan();
         let mut before = std::mem::take(&mut self.watches);
         let wide_held = before.get(WIDE).and_then(|slot| slot.held.clone());
         // The wide watch has been skipping the namespaces that had their own.
@@ -84,25 +272,24 @@ impl StoreState {
         }
     }
 
-    fn plan(&self, served: &Served) -> BTreeMap<String, Detail> {
-        let subscribers = self.subscribers.values();
-        let watching = subscribers.filter(|subscriber| {
-            subscriber.cached
-                && served.watchable
-                && subscriber.demand.accepts_version(&served.version)
-        });
-        let situation = Situation {
-            needs: watching
-                .map(|subscriber| Need {
-                    coverage: &subscriber.coverage,
-                    detail: subscriber.demand.detail,
-                })
-                .collect(),
-            running: self.watches.keys().map(String::as_str).collect(),
+    pub(super) fn sum_of_needs(&self) -> Needs {
+        let mut needs = Needs::default();
+        for subscriber in self.subscribers.values() {
+            if self.takes_watches(subscriber) {
+                needs.add(&subscriber.coverage, subscriber.demand.detail);
+            }
+        }
+        needs
+    }
+
+    fn situation(&self, served: &Served) -> Situation<'_, WatchSlot> {
+        Situation {
+            needs: &self.needs,
+            running: &self.watches,
+            running_wide: self.watches.get(WIDE).map(|slot| slot.format.detail),
             wide_access: self.wide_access,
             is_secrets: served.name.is_secrets(),
-        };
-        situation.plan()
+        }
     }
 
     /// `held` is the format in which an earlier watch has filled the table for this one's objects.
@@ -141,14 +328,28 @@ impl StoreState {
 
     /// With no wide watch, drops the records of the namespaces that have none of their own.
     fn forget_unwatched(&mut self) {
-        // A refusal is remembered for as long as the watches that stand in for the wide one.
-        if self.wide_access == WideAccess::Allowed || self.watches.is_empty() {
-            self.wide_access = WideAccess::Untried;
-        }
+        self.forget_wide_access();
         let dropped = self
             .table
             .extract(|namespace| !self.watches.contains_key(namespace), |_| true);
         self.announce_exits(&dropped, Exit::Unfollowed);
+    }
+
+    /// Drops the records of a namespace that has lost its watch.
+    fn forget_namespace(&mut self, namespace: &str) {
+        let partition = self.table.partition(namespace);
+        let dropped = Vec::from_iter(partition.into_iter().flat_map(Partition::records).cloned());
+        for record in &dropped {
+            self.table.remove(namespace, record.name());
+        }
+        self.announce_exits(&dropped, Exit::Unfollowed);
+    }
+
+    /// With no wide watch, a refusal is remembered for as long as the watches that stand in for it.
+    fn forget_wide_access(&mut self) {
+        if self.wide_access == WideAccess::Allowed || self.watches.is_empty() {
+            self.wide_access = WideAccess::Untried;
+        }
     }
 }
 

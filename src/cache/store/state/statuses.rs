@@ -4,8 +4,14 @@ use super::data::{StoreState, WatchSlot};
 use crate::cache::{
     State, Status,
     scope::plan::WIDE,
-    store::subscriber::{Assessment, Subscriber},
+    store::subscriber::{Assessment, Standings, Subscriber, SubscriberId},
 };
+
+#[cfg(test)]
+thread_local! {
+    /// How often this thread has worked out how one subscriber does in one namespace.
+    pub(super) static STANDINGS_UPDATED: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
 
 /// Whose status may have changed.
 #[derive(Debug, Clone, Copy)]
@@ -18,34 +24,109 @@ pub(crate) enum Concerned<'a> {
 impl StoreState {
     /// Assesses subscribers anew, and tells those for whom anything has changed. Returns whether there were any.
     pub fn update_statuses(&mut self, concerned: Concerned<'_>) -> bool {
-        let is_concerned = |subscriber: &Subscriber| match concerned {
-            Concerned::Everyone | Concerned::ServedBy(WIDE) => true,
-            Concerned::ServedBy(namespace) => subscriber.coverage.contains(namespace),
-        };
-        let subscribers = self
-            .subscribers
-            .iter()
-            .filter(|(_, subscriber)| is_concerned(subscriber));
-        let assessments: Vec<_> = subscribers
-            .map(|(id, subscriber)| (*id, self.assess(subscriber)))
-            .collect();
         let mut is_news = false;
-        for (id, assessment) in assessments {
-            if let Some(subscriber) = self.subscribers.get_mut(&id) {
-                is_news |= subscriber.set_assessment(assessment);
+        match concerned {
+            Concerned::Everyone | Concerned::ServedBy(WIDE) => {
+                for id in Vec::from_iter(self.subscribers.keys().copied()) {
+                    is_news |= self.reassess(id);
+                }
+            }
+            Concerned::ServedBy(namespace) => {
+                for id in Vec::from_iter(self.audience.of(namespace)) {
+                    is_news |= self.reassess_in(id, [namespace]);
+                }
             }
         }
         is_news
     }
 
+    /// Assesses one subscriber from all of its watches. Returns whether it was told of news.
+    pub(super) fn reassess(&mut self, id: SubscriberId) -> bool {
+        self.reassess_with(id, |state, subscriber, standings| {
+            standings.behind.clear();
+            if subscriber.coverage.is_open() {
+                for key in state.watches.keys() {
+                    state.update_standing(subscriber, key, standings);
+                }
+            }
+            for namespace in subscriber.coverage.names() {
+                state.update_standing(subscriber, namespace, standings);
+            }
+        })
+    }
+
+    /// Like [`reassess`](Self::reassess), when nothing has changed outside these namespaces.
+    pub(super) fn reassess_in<'a>(
+        &mut self,
+        id: SubscriberId,
+        namespaces: impl IntoIterator<Item = &'a str>,
+    ) -> bool {
+        self.reassess_with(id, |state, subscriber, standings| {
+            for namespace in namespaces {
+                state.update_standing(subscriber, namespace, standings);
+            }
+        })
+    }
+
+    fn reassess_with(
+        &mut self,
+        id: SubscriberId,
+        update: impl FnOnce(&Self, &Subscriber, &mut Standings),
+    ) -> bool {
+        // It is taken out, so that it can change while the rest of the state is read.
+        let Some(mut subscriber) = self.subscribers.remove(&id) else {
+            return false;
+        };
+        let mut standings = std::mem::take(&mut subscriber.standings);
+        update(self, &subscriber, &mut standings);
+        subscriber.standings = standings;
+        let is_news = subscriber.set_assessment(self.assess(&subscriber));
+        self.subscribers.insert(id, subscriber);
+        is_news
+    }
+
+    /// Notes how a subscriber does under one key, which is a namespace or [`WIDE`].
+    fn update_standing(&self, subscriber: &Subscriber, key: &str, standings: &mut Standings) {
+        #[cfg(test)]
+        STANDINGS_UPDATED.set(STANDINGS_UPDATED.get() + 1);
+        standings.behind.retain(|_, keys| {
+            keys.remove(key);
+            !keys.is_empty()
+        });
+        let Some(slot) = self.watch_for(subscriber, key) else {
+            return;
+        };
+        standings.revision = standings.revision.max(Some(slot.revision));
+        let state = slot.status_for(subscriber, key).state;
+        if state != State::Synced {
+            standings
+                .behind
+                .entry(state)
+                .or_default()
+                .insert(key.into());
+        }
+    }
+
+    /// The watch that serves a subscriber under a key. It has a key for each of its names, and with
+    /// an open coverage also for each watch that it draws on.
+    fn watch_for(&self, subscriber: &Subscriber, key: &str) -> Option<&WatchSlot> {
+        let coverage = &subscriber.coverage;
+        if coverage.has_name(key) {
+            self.route(key)
+        } else if coverage.is_open() && (key == WIDE || coverage.contains(key)) {
+            self.watches.get(key)
+        } else {
+            None
+        }
+    }
+
     fn assess(&self, subscriber: &Subscriber) -> Assessment {
-        let revisions = self.watches_of(subscriber).map(|(_, slot)| slot.revision);
         Assessment {
             status: self.status(subscriber),
             settled: subscriber.active
                 && (subscriber.assessment.settled || !self.is_waiting(subscriber)),
             revision: if subscriber.cached {
-                revisions.max()
+                subscriber.standings.revision
             } else {
                 None
             },
@@ -54,10 +135,10 @@ impl StoreState {
 
     /// Whether any part of what a subscriber asks for has neither synced nor failed yet.
     fn is_waiting(&self, subscriber: &Subscriber) -> bool {
-        let mut statuses = self
-            .statuses(subscriber)
-            .chain(subscriber.unresolved.clone());
-        self.served.is_err() || statuses.any(|status| status.state == State::Syncing)
+        let unresolved = subscriber.unresolved.as_ref();
+        self.served.is_err()
+            || subscriber.standings.behind.contains_key(&State::Syncing)
+            || unresolved.is_some_and(|status| status.state == State::Syncing)
     }
 
     /// The worst status among a subscriber's namespaces.
@@ -72,7 +153,7 @@ impl StoreState {
             Some(status) if status.state == State::Uncached => unresolved.unwrap_or(status),
             Some(status) => status,
             None => {
-                let statuses = self.statuses(subscriber).chain(unresolved);
+                let statuses = self.worst_watch(subscriber).into_iter().chain(unresolved);
                 statuses
                     .max_by_key(|status| status.state)
                     .unwrap_or(Status::SYNCED)
@@ -96,9 +177,7 @@ impl StoreState {
     /// Whether each of a subscriber's namespaces has been synced at some time.
     pub fn is_whole(&self, subscriber: &Subscriber) -> bool {
         subscriber.unresolved.is_none()
-            && self
-                .statuses(subscriber)
-                .all(|status| status.state != State::Syncing)
+            && !subscriber.standings.behind.contains_key(&State::Syncing)
     }
 
     /// What keeps a subscriber from every namespace alike, or makes it live.
@@ -128,26 +207,11 @@ impl StoreState {
         }
     }
 
-    /// A subscriber's status under each of its watches.
-    fn statuses<'a>(&'a self, subscriber: &'a Subscriber) -> impl Iterator<Item = Status> {
-        self.watches_of(subscriber)
-            .map(|(namespace, slot)| slot.status_for(subscriber, namespace))
-    }
-
-    /// The watches that serve a subscriber, each with the key or the namespace that it serves it for.
-    fn watches_of<'a>(
-        &'a self,
-        subscriber: &'a Subscriber,
-    ) -> impl Iterator<Item = (&'a str, &'a WatchSlot)> {
-        let coverage = &subscriber.coverage;
-        let in_open_coverage =
-            |key: &&String| coverage.is_open() && (*key == WIDE || coverage.contains(key));
-        let keys = self
-            .watches
-            .keys()
-            .filter(in_open_coverage)
-            .chain(coverage.names());
-        keys.filter_map(|key| Some((key.as_str(), self.route(key)?)))
+    /// A subscriber's status under the worst of its watches, unless all are synced.
+    fn worst_watch(&self, subscriber: &Subscriber) -> Option<Status> {
+        let (_, keys) = subscriber.standings.behind.last_key_value()?;
+        let key = keys.last()?;
+        Some(self.route(key)?.status_for(subscriber, key))
     }
 }
 

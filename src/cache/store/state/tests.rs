@@ -7,16 +7,18 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::{Concerned, FollowUp, Origin, Replan, StoreState, WatchId};
+use super::{Concerned, FollowUp, Limits, Origin, Replan, StoreState, WatchId};
 use crate::cache::{
     Namespaces, Policy, State, Status,
     codec::fixtures,
-    scope::plan::WIDE,
+    scope::{Coverage, Detail, plan::WIDE},
     store::{
         change_queue::{ChangeQueue, Queued},
-        subscriber::{Demand, SubscriberId},
+        subscriber::{Demand, Rescope, SubscriberId},
     },
 };
+
+mod growth;
 
 struct Scene(StoreState);
 
@@ -53,19 +55,30 @@ impl Scene {
         Self(state)
     }
 
-    fn follow_up(&mut self, follow_up: FollowUp) {
-        if let FollowUp::Watches(occasion) = follow_up {
-            self.0
-                .update_coverage(&fixtures::format().served.name, &Policy::default());
-            self.0.update_watches(occasion, &|_, _| None);
+    fn follow_up(&mut self, key: &str, follow_up: FollowUp) {
+        match follow_up {
+            FollowUp::Watches(occasion) => self.replan(occasion),
+            _ => {
+                self.0.update_statuses(Concerned::ServedBy(key));
+            }
         }
+    }
+
+    fn replan(&mut self, occasion: Replan) {
+        self.0
+            .update_coverage(&fixtures::format().served.name, &Policy::default());
+        self.0.update_watches(occasion, &|_, _| None);
         self.0.update_statuses(Concerned::Everyone);
     }
 
     fn view(&mut self, namespaces: Namespaces) -> Viewer {
+        self.view_in(fixtures::format().detail, namespaces)
+    }
+
+    fn view_in(&mut self, detail: Detail, namespaces: Namespaces) -> Viewer {
         let id = self.0.subscribe(Demand {
             version: None,
-            detail: fixtures::format().detail,
+            detail,
             cached: true,
         });
         let subscriber = self.0.subscribers.get_mut(&id).unwrap();
@@ -79,12 +92,27 @@ impl Scene {
     }
 
     fn ask(&mut self, viewer: &Viewer, namespaces: Namespaces) {
-        self.0
-            .subscribers
-            .get_mut(&viewer.id)
-            .unwrap()
-            .ask_for(&namespaces);
-        self.follow_up(FollowUp::Watches(Replan::Ordinary));
+        let mut wanted = Coverage::default();
+        for filter in namespaces.filters() {
+            wanted.apply(Coverage::default().change_to(&filter.fixed_coverage()));
+        }
+        let asked = self.0.subscribers[&viewer.id].asked.coverage();
+        let change = asked.change_to(&wanted);
+        self.edit(viewer, change.gained, change.lost);
+    }
+
+    fn edit(&mut self, viewer: &Viewer, added: Coverage, removed: Coverage) {
+        let rescope = Rescope {
+            added: vec![added],
+            removed: vec![removed],
+            active: true,
+            unresolved: None,
+        };
+        let limits = Limits {
+            resource: &fixtures::format().served.name,
+            policy: &Policy::default(),
+        };
+        self.0.rescope(viewer.id, rescope, limits, &|_, _| None);
     }
 
     fn watch(&self, key: &str) -> WatchId {
@@ -98,7 +126,7 @@ impl Scene {
     fn list(&mut self, key: &str, version: u64, objects: &[(&str, u64)]) {
         let watch = self.watch(key);
         let follow_up = self.0.begin_list(&watch);
-        self.follow_up(follow_up);
+        self.follow_up(key, follow_up);
         let number = self.0.next_list_number();
         for (path, version) in objects {
             self.0.put(
@@ -108,12 +136,12 @@ impl Scene {
             );
         }
         let follow_up = self.0.finish_list(&watch, number, version);
-        self.follow_up(follow_up);
+        self.follow_up(key, follow_up);
     }
 
     fn report(&mut self, key: &str, state: State) {
         let follow_up = self.0.report(&self.watch(key), Status::new(state, "cause"));
-        self.follow_up(follow_up);
+        self.follow_up(key, follow_up);
     }
 
     fn state(&self, viewer: &Viewer) -> State {

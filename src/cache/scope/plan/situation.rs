@@ -1,18 +1,16 @@
-//! Decides which watches serve the subscribers of a store.
-//!
-//! Two views of `shop` and `web` get a watch each, so Roles are enough. A third view of everything
-//! brings the wide watch, which replaces the two once the server has accepted it.
+//! From what is needed and what runs, to the watches that should run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::{Coverage, Detail};
+use super::needs::Needs;
+use crate::cache::scope::Detail;
 
 /// The key of the cluster-wide watch, among keys that are otherwise namespaces.
 pub(crate) const WIDE: &str = "";
 
 /// Past this many namespaces one cluster-wide watch is tried instead. It is given up at half as
 /// many, so that a count near the limit does not relist back and forth.
-const MAX_NAMESPACE_WATCHES: usize = 32;
+const MAX_NAMESPACE_WATCHES: i32 = 32;
 
 /// What the server has said to the cluster-wide watch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -23,64 +21,48 @@ pub(crate) enum WideAccess {
     Forbidden,
 }
 
-/// What one subscriber needs.
-#[derive(Clone, Copy)]
-pub(crate) struct Need<'a> {
-    pub coverage: &'a Coverage,
-    pub detail: Detail,
-}
-
-pub(crate) struct Situation<'a> {
-    pub needs: Vec<Need<'a>>,
-    /// The keys of the watches that run now.
-    pub running: BTreeSet<&'a str>,
+/// `W` is whatever stands for a running watch.
+pub(crate) struct Situation<'a, W> {
+    pub needs: &'a Needs,
+    /// The watches that run now, by their keys.
+    pub running: &'a BTreeMap<String, W>,
+    /// The detail of the wide one among them.
+    pub running_wide: Option<Detail>,
     pub wide_access: WideAccess,
     pub is_secrets: bool,
 }
 
-impl Situation<'_> {
+impl<W> Situation<'_, W> {
     /// The watches to run. Each namespace is served by its own if there is one, else by the wide one.
     pub fn plan(&self) -> BTreeMap<String, Detail> {
-        let mut watches = self.namespace_watches();
-        let Some(wide) = self.wide_watch() else {
-            return watches;
-        };
-        watches
-            .retain(|name, detail| !wide.includes(*detail) || !self.may_leave_to_wide_watch(name));
-        // A namespace's own watch also serves those who follow it as part of everything.
-        for (name, detail) in &mut watches {
-            for need in self
-                .needs
-                .iter()
-                .filter(|need| need.coverage.contains(name))
-            {
-                *detail = detail.union(need.detail);
-            }
-        }
-        watches.insert(WIDE.into(), wide);
-        watches
-    }
-
-    fn namespace_watches(&self) -> BTreeMap<String, Detail> {
-        let mut watches = BTreeMap::<String, Detail>::new();
-        for need in &self.needs {
-            for name in need.coverage.names() {
-                let detail = watches.entry(name.clone()).or_default();
-                *detail = detail.union(need.detail);
+        let wide = self.wide_watch();
+        let mut watches = BTreeMap::from_iter(wide.map(|detail| (WIDE.into(), detail)));
+        for namespace in self.needs.names() {
+            if let Some(detail) = self.own_watch(namespace, wide) {
+                watches.insert(namespace.into(), detail);
             }
         }
         watches
     }
 
     /// The detail of the wide watch, if there is to be one.
-    fn wide_watch(&self) -> Option<Detail> {
-        let takes_wide_watch =
-            |need: &&Need<'_>| need.coverage.is_open() || self.is_crowded(need.detail);
-        self.needs
-            .iter()
-            .filter(takes_wide_watch)
-            .map(|need| need.detail)
-            .reduce(Detail::union)
+    pub fn wide_watch(&self) -> Option<Detail> {
+        let crowded = self
+            .needs
+            .details()
+            .filter(|detail| self.is_crowded(*detail));
+        self.needs.open().chain(crowded).reduce(Detail::union)
+    }
+
+    /// The detail of a namespace's own watch, if there is to be one beside this wide watch.
+    pub fn own_watch(&self, namespace: &str, wide: Option<Detail>) -> Option<Detail> {
+        let detail = self.needs.by_name(namespace)?;
+        if wide.is_some_and(|wide| wide.includes(detail)) && self.may_leave_to_wide_watch(namespace)
+        {
+            return None;
+        }
+        // It also serves those who follow the namespace as part of everything.
+        Some(self.needs.open_in(namespace).fold(detail, Detail::union))
     }
 
     /// Whether so many namespaces are needed in this detail that one wide watch should serve them.
@@ -89,30 +71,24 @@ impl Situation<'_> {
         if self.wide_access == WideAccess::Forbidden || (self.is_secrets && detail.body) {
             return false;
         }
-        let mut namespaces = BTreeSet::new();
-        for need in self
-            .needs
-            .iter()
-            .filter(|need| need.detail.includes(detail))
-        {
-            namespaces.extend(&need.coverage.matched);
-            if !self.is_secrets {
-                namespaces.extend(&need.coverage.named);
-            }
-        }
-        let limit = if self.running.contains(WIDE) {
+        let namespaces = if self.is_secrets {
+            self.needs.matched_in(detail)
+        } else {
+            self.needs.namespaces_in(detail)
+        };
+        let limit = if self.running_wide.is_some_and(|wide| wide.includes(detail)) {
             MAX_NAMESPACE_WATCHES / 2
         } else {
             MAX_NAMESPACE_WATCHES
         };
-        namespaces.len() > limit
+        namespaces > limit
     }
 
     fn may_leave_to_wide_watch(&self, namespace: &str) -> bool {
         match self.wide_access {
             WideAccess::Allowed => true,
             // A working watch is given up only for one that the server has accepted.
-            WideAccess::Untried => !self.running.contains(namespace),
+            WideAccess::Untried => !self.running.contains_key(namespace),
             WideAccess::Forbidden => false,
         }
     }
@@ -120,7 +96,10 @@ impl Situation<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::{WideAccess::*, *};
+    use crate::cache::scope::Coverage;
 
     const METADATA: Detail = Detail {
         body: false,
@@ -153,23 +132,24 @@ mod tests {
         }
     }
 
-    fn situation<'a>(
-        needs: &'a [(Coverage, Detail)],
-        running: &[&'a str],
+    fn plan_for(
+        is_secrets: bool,
+        parts: &[(Coverage, Detail)],
+        running: &[&str],
         wide_access: WideAccess,
-    ) -> Situation<'a> {
-        Situation {
-            needs: needs
-                .iter()
-                .map(|(coverage, detail)| Need {
-                    coverage,
-                    detail: *detail,
-                })
-                .collect(),
-            running: running.iter().copied().collect(),
-            wide_access,
-            is_secrets: false,
+    ) -> Vec<(String, Detail)> {
+        let mut needs = Needs::default();
+        for (coverage, detail) in parts {
+            needs.add(coverage, *detail);
         }
+        let situation = Situation {
+            needs: &needs,
+            running: &running.iter().map(|key| (key.to_string(), ())).collect(),
+            running_wide: running.contains(&WIDE).then_some(FULL),
+            wide_access,
+            is_secrets,
+        };
+        situation.plan().into_iter().collect()
     }
 
     fn plan(
@@ -177,20 +157,11 @@ mod tests {
         running: &[&str],
         wide_access: WideAccess,
     ) -> Vec<(String, Detail)> {
-        situation(needs, running, wide_access)
-            .plan()
-            .into_iter()
-            .collect()
+        plan_for(false, needs, running, wide_access)
     }
 
     fn plan_for_secrets(needs: &[(Coverage, Detail)]) -> Vec<(String, Detail)> {
-        Situation {
-            is_secrets: true,
-            ..situation(needs, &[], Untried)
-        }
-        .plan()
-        .into_iter()
-        .collect()
+        plan_for(true, needs, &[], Untried)
     }
 
     #[test]
@@ -209,6 +180,12 @@ mod tests {
             [(WIDE.into(), FULL)]
         );
         assert_eq!(plan(&[(named(16), FULL)], &[WIDE], Allowed).len(), 16);
+    }
+
+    #[test]
+    fn a_running_wide_watch_takes_more_detail_only_past_32_namespaces() {
+        let needs = [(Coverage::all(), FULL), (named(32), MANAGED)];
+        assert_eq!(plan(&needs, &[WIDE], Allowed)[0], (WIDE.into(), FULL));
     }
 
     #[test]
