@@ -6,6 +6,7 @@ mod etcd;
 mod figures;
 mod operator;
 mod plot;
+mod sets;
 mod trial;
 mod usage;
 mod webhook;
@@ -37,6 +38,9 @@ struct Options {
     /// The size of the cluster. The case `configmaps` has as many ConfigMaps.
     #[arg(long, default_value_t = 50_000)]
     pods: usize,
+    /// The number of FollowSets in the case `sets`.
+    #[arg(long, default_value_t = 200)]
+    sets: usize,
     /// How often to measure. Contenders take turns within each round.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
@@ -59,6 +63,8 @@ enum Case {
     Operator,
     /// Creates in one namespace, with and without the admission webhook.
     Webhook,
+    /// One FollowSet a team. It has a cluster of its own, and so goes with no other case.
+    Sets,
 }
 
 /// A loaded cluster.
@@ -86,6 +92,13 @@ async fn main() -> Result<()> {
             Case::Operator => {
                 options
                     .repeat("The operator", async || operator::trial(&stage).await)
+                    .await?
+            }
+            Case::Sets => {
+                options
+                    .repeat("FollowSets", async || {
+                        sets::trial(&stage, options.sets).await
+                    })
                     .await?
             }
             Case::Webhook => {
@@ -146,17 +159,28 @@ impl Options {
     }
 
     fn print_title(&self, case: &str) {
-        println!(
-            "\n## {case}: --pods={} --rounds={}\n",
-            self.pods, self.rounds
-        );
+        let size = if self.cases == [Case::Sets] {
+            format!("--sets={}", self.sets)
+        } else {
+            format!("--pods={}", self.pods)
+        };
+        println!("\n## {case}: {size} --rounds={}\n", self.rounds);
+    }
+
+    fn dataset(&self) -> Result<Dataset> {
+        if !self.cases.contains(&Case::Sets) {
+            return Ok(Dataset::new(self.pods));
+        }
+        ensure!(self.cases.len() == 1, "the case `sets` goes with no other");
+        let teams = self.sets + sets::LATECOMERS;
+        Ok(Dataset::thinly_spread(teams * sets::NAMESPACES_A_SET))
     }
 }
 
 impl Stage {
     async fn load(options: &Options) -> Result<Self> {
         let started = Instant::now();
-        let data = Dataset::new(options.pods);
+        let data = options.dataset()?;
         let plane = ControlPlane::builder()
             // Streaming lists need it.
             .etcd("etcd-3.5")

@@ -155,17 +155,8 @@ impl Operator {
     pub async fn follow(&self) -> Result<()> {
         let spec = json!({"presets": ["Workloads"], "owners": {}, "quota": {"mode": "Replenish"}});
         self.apply("all", spec).await?;
-        let is_ready = async || {
-            let set = self.sets.get("all").await?.data;
-            let Some(conditions) = set["status"]["conditions"].as_array() else {
-                // The operator has yet to write a status.
-                return Ok(false);
-            };
-            Ok(conditions
-                .iter()
-                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"))
-        };
-        self.until("Ready", Duration::from_millis(100), is_ready)
+        let is_done = async || Ok(is_ready(&self.sets.get("all").await?.data));
+        self.until("Ready", Duration::from_millis(100), is_done)
             .await
     }
 
@@ -201,7 +192,7 @@ impl Operator {
         )
     }
 
-    async fn apply(&self, name: &str, spec: Value) -> Result<DynamicObject> {
+    pub async fn apply(&self, name: &str, spec: Value) -> Result<DynamicObject> {
         let set = json!({
             "apiVersion": "watchkeeper.dev/v1", "kind": "FollowSet", "metadata": {"name": name}, "spec": spec,
         });
@@ -209,6 +200,13 @@ impl Operator {
             .sets
             .patch(name, &PatchParams::apply("bench"), &Patch::Apply(set))
             .await?)
+    }
+
+    /// How many requests with this method it has sent to the API server, by its own count.
+    pub async fn requests(&self, method: &str) -> Result<f64> {
+        let metrics = self.scrape().await?;
+        let label = format!("method=\"{method}\"");
+        Ok(samples(&metrics, "rest_client_requests_total", &label).sum())
     }
 
     async fn scrape(&self) -> Result<String> {
@@ -250,6 +248,17 @@ impl Operator {
         }
         Ok(quantile(&times, 1.0))
     }
+}
+
+/// Whether a FollowSet has the condition Ready.
+pub fn is_ready(set: &Value) -> bool {
+    let Some(conditions) = set["status"]["conditions"].as_array() else {
+        // The operator has yet to write a status.
+        return false;
+    };
+    conditions
+        .iter()
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 /// The values of a metric's samples that have this label.

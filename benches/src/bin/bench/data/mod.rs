@@ -70,6 +70,21 @@ impl Dataset {
         }
     }
 
+    /// So many namespaces, each with one workload of one pod.
+    pub fn thinly_spread(namespaces: usize) -> Self {
+        let names = Vec::from_iter((0..namespaces).map(|number| format!("thin-{number}")));
+        let workloads = names
+            .iter()
+            .enumerate()
+            .map(|(number, name)| Workload::new(number, name, number..number + 1))
+            .collect();
+        Self {
+            pods: namespaces,
+            namespaces: names,
+            workloads,
+        }
+    }
+
     fn busy_pods_of(pods: usize) -> usize {
         (pods / 10).max(HITS).min(pods)
     }
