@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
+    etcd::Etcd,
     flags,
     host::{find_binary, free_port},
     manifests,
@@ -94,12 +95,7 @@ impl ControlPlaneBuilder {
         write_service_account_keys(&directory.path)?;
 
         let etcd_url = format!("http://127.0.0.1:{}", free_port()?);
-        let peer_url = format!("http://127.0.0.1:{}", free_port()?);
-        let etcd = Process::spawn(
-            &find_binary(&self.etcd)?,
-            flags::etcd(&directory.path, &etcd_url, &peer_url),
-            &directory.path.join("etcd.log"),
-        )?;
+        let etcd = Etcd::start(find_binary(&self.etcd)?, &directory.path, &etcd_url)?;
 
         let port = free_port()?;
         let mut api_server_flags = flags::api_server(&directory.path, &etcd_url, port);
@@ -165,7 +161,7 @@ pub struct ControlPlane {
     // Dropped in this order. No lock is held with another, or across an `await`.
     controller_manager: Mutex<Option<Process>>,
     api_server: Mutex<Option<Process>>,
-    etcd: Mutex<Process>,
+    etcd: Mutex<Etcd>,
     api_server_flags: Vec<String>,
     port: u16,
     etcd_url: String,
@@ -315,6 +311,25 @@ impl ControlPlane {
         Ok(())
     }
 
+    /// Copies etcd's data while it runs, for [`restore_etcd`](Self::restore_etcd).
+    ///
+    /// # Errors
+    /// When the files cannot be copied.
+    pub fn back_up_etcd(&self) -> Result<(), BoxError> {
+        Ok(self.etcd.lock().back_up()?)
+    }
+
+    /// Takes the cluster back to its last backup, resourceVersions included, and waits until a new
+    /// API server is ready.
+    ///
+    /// # Errors
+    /// When there is no backup, or a server fails to start.
+    pub async fn restore_etcd(&self) -> Result<(), BoxError> {
+        self.stop_api_server();
+        self.etcd.lock().restore()?;
+        self.start_api_server().await
+    }
+
     /// Kills kube-controller-manager.
     pub fn stop_controller_manager(&self) {
         *self.controller_manager.lock() = None;
@@ -337,8 +352,8 @@ impl ControlPlane {
 
     fn check_etcd(&self) -> Result<(), Error> {
         let mut etcd = self.etcd.lock();
-        match etcd.exit_code() {
-            Some(_) => Err(Error::not_started("etcd", &etcd)),
+        match etcd.process.exit_code() {
+            Some(_) => Err(Error::not_started("etcd", &etcd.process)),
             None => Ok(()),
         }
     }

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-pub(super) fn etcd(directory: &Path, client_url: &str, peer_url: &str) -> Vec<String> {
+pub(super) fn etcd(data: &Path, client_url: &str, peer_url: &str) -> Vec<String> {
     vec![
-        format!("--data-dir={}/etcd", directory.display()),
+        format!("--data-dir={}", data.display()),
         format!("--listen-client-urls={client_url}"),
         format!("--advertise-client-urls={client_url}"),
         format!("--listen-peer-urls={peer_url}"),

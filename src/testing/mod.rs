@@ -12,6 +12,7 @@
 //! ```
 
 mod control_plane;
+mod etcd;
 mod flags;
 mod host;
 mod manifests;

@@ -98,6 +98,13 @@ impl Process {
         Ok(())
     }
 
+    /// Ends it, and waits until it has ended.
+    pub(super) fn kill(&mut self) -> io::Result<()> {
+        // Waiting closes the keeper's standard input.
+        self.keeper.wait()?;
+        Ok(())
+    }
+
     /// Its exit code once it has ended; 128 and more stand for a signal.
     pub fn exit_code(&mut self) -> Option<i32> {
         let status = self.keeper.try_wait().ok()??;
@@ -115,8 +122,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Waiting closes the keeper's standard input.
-        let _ = self.keeper.wait();
+        let _ = self.kill();
     }
 }
 
