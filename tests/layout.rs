@@ -14,7 +14,10 @@ const LAYERS: [(&str, &str); 5] = [
         "",
         "connection cache cluster server controller owners crds quota operator testing",
     ),
-    ("cache", "status scope record codec watch store view sets"),
+    (
+        "cache",
+        "status scope record codec watch store view sets simulation",
+    ),
     ("controller", "leader metrics reconcile runtime"),
     (
         "quota",

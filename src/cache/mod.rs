@@ -34,6 +34,8 @@ mod codec;
 mod record;
 mod scope;
 mod sets;
+#[cfg(test)]
+mod simulation;
 mod status;
 mod store;
 mod view;

@@ -15,11 +15,11 @@ use crate::connection::{DiscoveryError, ResourceName};
 pub enum State {
     /// Nothing is cached: reads go to the server.
     Uncached,
-    /// It holds every object in its scope, and the watch is open.
+    /// It holds every object in its scope, as the server had them at most 30 s ago.
     Synced,
     /// It has not held every object in its scope yet.
     Syncing,
-    /// It was synced and has lost its watch.
+    /// It was synced, and its watch is lost or behind.
     Stale,
     /// RBAC forbids the list or the watch.
     Forbidden,

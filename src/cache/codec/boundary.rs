@@ -51,8 +51,10 @@ pub(crate) enum DecodeError {
 
 /// One thing that a reply says.
 pub(crate) enum Item<'a> {
-    /// An object as it is stored: the answer to a get, an item of a list, or an event of a watch.
+    /// An object as it is stored: the answer to a get, an item of a list, or one that a watch adds.
     Stored(&'a dyn RawObject),
+    /// The new state of an object that the watch already had. No list has such an item.
+    Modified(&'a dyn RawObject),
     /// The last state of an object that is gone, or no longer selected.
     Deleted(&'a dyn RawObject),
     /// A watch has sent everything up to this resourceVersion.
@@ -76,6 +78,10 @@ pub(crate) trait RawObject {
     fn resource_version(&self) -> Cow<'_, str>;
 
     fn metadata(&self) -> Metadata;
+
+    /// Tells two states apart that have the same resourceVersion, which a restore of etcd can bring
+    /// about. It is the same in a list and in a watch.
+    fn checksum(&self) -> u32;
 
     /// Appends the JSON of as much of it as `shape` keeps.
     fn write_json(&self, shape: &Shape, out: &mut Vec<u8>);

@@ -190,7 +190,8 @@ fn decode_event(line: &[u8], emit: &mut dyn FnMut(Item<'_>)) -> Result<(), ScanE
         }
     }
     emit(match (kind, &object) {
-        (br#""ADDED""# | br#""MODIFIED""#, Some(object)) => Item::Stored(object),
+        (br#""ADDED""#, Some(object)) => Item::Stored(object),
+        (br#""MODIFIED""#, Some(object)) => Item::Modified(object),
         (br#""DELETED""#, Some(object)) => Item::Deleted(object),
         (br#""BOOKMARK""#, Some(object)) => Item::Bookmark {
             version: object.resource_version(),
@@ -250,6 +251,14 @@ impl RawObject for Scanned<'_> {
         }
     }
 
+    fn checksum(&self) -> u32 {
+        let mut crc = flate2::Crc::new();
+        for value in self.values() {
+            crc.update(value);
+        }
+        crc.sum()
+    }
+
     fn write_json(&self, shape: &Shape, out: &mut Vec<u8>) {
         self.write(&shape.head, shape.format.keep(), out);
     }
@@ -283,6 +292,7 @@ mod tests {
         let mut describe = |item: Item<'_>| {
             items.push(match item {
                 Item::Stored(object) => format!("stored {}", object.identity().name),
+                Item::Modified(object) => format!("modified {}", object.identity().name),
                 Item::Deleted(object) => format!("deleted {}", object.identity().name),
                 Item::Bookmark { version, ends_list } => format!("bookmark {version} {ends_list}"),
                 Item::EndOfPage {
@@ -341,7 +351,7 @@ mod tests {
         assert_eq!(
             decode(ReplyKind::Watch, &(lines.join("\n") + "\n")).unwrap(),
             [
-                "stored a",
+                "modified a",
                 "deleted b",
                 "bookmark 8 false",
                 "bookmark 9 true",

@@ -128,6 +128,7 @@ impl Packer {
             labels: self.share(&labels),
             owners,
             version: identity.version,
+            checksum: object.checksum(),
             generation,
             created,
             deleting,

@@ -43,6 +43,8 @@ pub(crate) struct Record {
     pub owners: Arc<[OwnerRef]>,
     /// 0 from the rare aggregated API whose resourceVersions are no numbers.
     pub version: u64,
+    /// Of the object as it came, so it can be compared only within one shape.
+    pub checksum: u32,
     pub generation: i64,
     /// In seconds since 1970.
     pub created: i64,
@@ -74,9 +76,17 @@ impl Record {
             .find_map(|(name, value)| (name == key).then_some(value))
     }
 
-    /// Whether this is the given state of the given object.
+    /// Whether this is the given version of the given object. A restore of etcd gives versions out
+    /// again, so the same state also needs the same checksum.
     pub fn is_at(&self, uid: &str, version: u64) -> bool {
         version != 0 && self.version == version && self.uid() == uid
+    }
+
+    /// Whether both stand for one state of one object, perhaps in two formats.
+    pub fn is_same_state(&self, other: &Self) -> bool {
+        let is_comparable = Arc::ptr_eq(&self.shape, &other.shape);
+        self.is_at(other.uid(), other.version)
+            && (!is_comparable || self.checksum == other.checksum)
     }
 
     /// Its own memory, without what it shares with other records.

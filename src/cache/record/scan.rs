@@ -225,6 +225,12 @@ impl<'a> Scanned<'a> {
         }
     }
 
+    /// The JSON of each field but `apiVersion` and `kind`, which the items of a list may lack.
+    pub fn values(&self) -> impl Iterator<Item = &'a [u8]> {
+        let members = self.metadata.iter().chain(&self.rest);
+        members.map(|(_, value)| *value)
+    }
+
     /// Writes the object again after `head`, which opens it and holds its `apiVersion` and `kind`.
     pub fn write(&self, head: &str, keep: Keep, out: &mut Vec<u8>) {
         out.extend_from_slice(head.as_bytes());

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{change_queue::Exit, shared::Store, state::Replan};
+use super::{change_queue::Exit, shared::Store};
 use crate::{
     cache::{State, Status},
     connection::{DiscoveryError, Served},
@@ -94,6 +94,6 @@ impl Store {
             tracing::warn!(resource = %self.key.resource, cause = message, "cannot watch");
         }
         state.served = found;
-        self.replan(&mut state, Replan::Ordinary);
+        self.replan(&mut state);
     }
 }

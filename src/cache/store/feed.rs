@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     shared::Store,
-    state::{Concerned, FollowUp, Limits, Origin, Replan, StoreState, WatchId},
+    state::{Concerned, FollowUp, Limits, Origin, StoreState, WatchId},
     subscriber::{Demand, Rescope, SubscriberId},
 };
 use crate::cache::{
@@ -22,7 +22,7 @@ impl Store {
     pub fn reconfigure<T>(self: &Arc<Self>, change: impl FnOnce(&mut StoreState) -> T) -> T {
         let mut state = self.state.write();
         let result = change(&mut state);
-        self.replan(&mut state, Replan::Ordinary);
+        self.replan(&mut state);
         result
     }
 
@@ -58,11 +58,9 @@ impl Store {
         self.wake(is_news);
     }
 
-    pub(super) fn replan(self: &Arc<Self>, state: &mut StoreState, occasion: Replan) {
+    pub(super) fn replan(self: &Arc<Self>, state: &mut StoreState) {
         state.update_coverage(&self.key.resource, &self.context.policy.read());
-        state.update_watches(occasion, &|watch, format| {
-            self.start_reflector(watch, format)
-        });
+        state.update_watches(&|watch, format| self.start_reflector(watch, format));
         self.publish(state, Concerned::Everyone);
     }
 
@@ -127,7 +125,7 @@ impl Feed {
             FollowUp::Statuses => self
                 .store
                 .publish(state, Concerned::ServedBy(&self.watch.namespace)),
-            FollowUp::Watches(occasion) => self.store.replan(state, occasion),
+            FollowUp::Watches => self.store.replan(state),
         }
     }
 
@@ -179,11 +177,13 @@ impl Sink for Feed {
         if !self.has_name(&identity.name) {
             return;
         }
-        let is_wanted =
-            self.store
-                .state
-                .read()
-                .wants_listed(&self.watch, self.list, &identity, &self.shape);
+        let is_wanted = self.store.state.read().wants_listed(
+            &self.watch,
+            self.list,
+            &identity,
+            || object.checksum(),
+            &self.shape,
+        );
         if is_wanted {
             let record = Arc::new(self.store.packer.lock().pack(object, &self.shape));
             self.store
@@ -193,12 +193,12 @@ impl Sink for Feed {
         }
     }
 
-    fn finish_list(&mut self, version: u64) {
+    fn finish_list(&mut self, version: u64, status: Status) {
         let mut state = self.store.state.write();
         if state.has_listed(&self.watch) {
             self.store.relists.fetch_add(1, Relaxed);
         }
-        let follow_up = state.finish_list(&self.watch, self.list, version);
+        let follow_up = state.finish_list(&self.watch, self.list, version, status);
         self.follow_up(&mut state, follow_up);
     }
 
@@ -216,8 +216,8 @@ impl Sink for Feed {
         self.apply_event(last.version, |state| state.delete(&self.watch, &last));
     }
 
-    /// Bookmarks come about once a minute, which also makes them the time to tidy up. One watch
-    /// does that for the whole store.
+    /// A bookmark ends each watch in which something may have changed, which makes it the time to
+    /// tidy up. One watch does that for the whole store.
     fn bookmark(&mut self, version: u64) {
         let mut is_first_watch = false;
         self.apply_event(version, |state| {
@@ -238,10 +238,16 @@ impl Sink for Feed {
         }
     }
 
+    fn doubt(&mut self) {
+        self.store.state.write().doubt(&self.watch);
+    }
+
     fn report(&mut self, status: Status) {
         let mut state = self.store.state.write();
         self.log(&state, &status);
         let follow_up = state.report(&self.watch, status);
         self.follow_up(&mut state, follow_up);
+        // The end of a doubt changes no status.
+        self.store.progressed.notify_waiters();
     }
 }

@@ -149,6 +149,9 @@ impl Store {
         let Some(watch) = watch.filter(|watch| !watch.status.state.is_failed()) else {
             return true;
         };
+        if !watch.is_confirmed() {
+            return false;
+        }
         let known = state
             .table
             .get(&write.namespace, &write.name)

@@ -249,7 +249,7 @@ impl Subscriber {
         let old = transition.old.filter(|old| self.sees(old));
         let new = transition.new.filter(|new| self.sees(new));
         if let (Some(old), Some(new), true) = (old, new, is_same_object) {
-            if old.is_at(new.uid(), new.version) {
+            if old.is_same_state(new) {
                 queue.reformat(old, new);
             } else {
                 queue.push(

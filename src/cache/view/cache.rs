@@ -22,7 +22,7 @@ use crate::{
     connection::{Connection, DiscoveryError, ResourceName, writes::Write},
 };
 
-/// A little more than the minute between two bookmarks.
+/// A little more than the minute in which the API server answers a list or gives up.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(75);
 
 /// The cache of one cluster. Clones share everything.
@@ -77,8 +77,8 @@ impl Cache {
         Self::with_patience(connection, DEFAULT_PATIENCE)
     }
 
-    /// Like [`new`](Self::new), with the time that a page of a list may take and that a watch may
-    /// be silent before it is opened again. The default is 75 s.
+    /// Like [`new`](Self::new), with the time that a page of a list may take. The default is 75 s.
+    /// One below 20 s also shortens every watch to it, so a frozen one is noticed sooner.
     pub fn with_patience(connection: Connection, patience: Duration) -> Self {
         Self(Arc::new(Inner {
             context: Context::new(connection, patience).into(),
@@ -237,6 +237,12 @@ impl Cache {
         }
     }
 
+    /// Takes the check for restores out, to show that the simulation notices.
+    #[cfg(test)]
+    pub(in crate::cache) fn skip_checks_for_restores(&self) {
+        self.0.context.skips_checks.get_or_init(|| ());
+    }
+
     fn stores(&self) -> Vec<Arc<Store>> {
         self.0.stores.lock().clone()
     }
@@ -366,8 +372,39 @@ impl std::fmt::Debug for Cache {
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+    use k8s_openapi::api::core::v1::ConfigMap;
+
     use super::*;
-    use crate::cache::Scope;
+    use crate::{
+        cache::{Scope, scope::plan::WIDE, store::Feed, watch::Sink},
+        connection::writes::Outcome,
+    };
+
+    #[tokio::test]
+    async fn a_watch_in_doubt_shows_no_write_by_its_version() {
+        let cache = Cache::new(Connection::offline());
+        let view = cache.fill::<ConfigMap>(&[]);
+        let mut feed = Feed::by_hand(&view.handle.store, WIDE).unwrap();
+        feed.bookmark(200);
+        let write = Write {
+            server: cache.connection().transport().id(),
+            resource: view.resource().clone(),
+            namespace: "shop".into(),
+            name: "new".into(),
+            uid: "new".into(),
+            labels: BTreeMap::new(),
+            outcome: Outcome::Stored { version: 120 },
+        };
+        feed.doubt();
+        let mut shown = cache.shown(&write).boxed();
+        let mut reached = view.reached("shop", 120).boxed();
+        assert_eq!((&mut shown).now_or_never(), None);
+        assert_eq!((&mut reached).now_or_never(), None);
+        feed.report(Status::SYNCED);
+        assert_eq!(shown.now_or_never(), Some(()));
+        assert_eq!(reached.now_or_never(), Some(()));
+    }
 
     #[tokio::test]
     async fn a_live_view_of_an_abandoned_cache_is_invalid() {

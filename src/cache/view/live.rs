@@ -24,10 +24,12 @@ impl<K> View<K> {
         let [namespace] = &self.places(Some(namespace))?[..] else {
             return Ok(None);
         };
-        if !is_object_name(name) {
+        let mut source = self.handle.store.source(format, namespace);
+        // RBAC may allow a view of one name to ask for no other.
+        let only_name = source.fields.required("metadata.name");
+        if !is_object_name(name) || only_name.is_some_and(|only| only != name) {
             return Ok(None);
         }
-        let mut source = self.handle.store.source(format, namespace);
         let found = if self.is_narrowed() {
             // A get would ignore the selectors.
             source.fields = source.fields.and("metadata.name", name);
@@ -193,10 +195,9 @@ async fn list(
     let mut packer = Packer::default();
     let shape = packer.shape(&source.format);
     let mut records = Vec::new();
-    let collect = |listed: Listed<'_>| {
-        if let Listed::Object(object) = listed {
-            records.push(record_of(&mut packer, object, &shape).into());
-        }
+    let collect = |listed: Listed<'_>| match listed {
+        Listed::Accepted => records.clear(),
+        Listed::Object(object) => records.push(record_of(&mut packer, object, &shape).into()),
     };
     source.list(collect).await?;
     Ok(records)

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Cache, View};
 use crate::cache::{
-    FieldSelector, LabelSelector, Object, Scope,
+    FieldSelector, LabelSelector, Object, Scope, Status,
     record::{Format, scan::Cursor},
     scope::plan::WIDE,
     store::{Feed, StoreKey},
@@ -36,7 +36,7 @@ impl Cache {
                 tracing::error!(name = object.meta().name, %error, "leaving out an object");
             }
         }
-        feed.finish_list(0);
+        feed.finish_list(0, Status::SYNCED);
         view
     }
 }

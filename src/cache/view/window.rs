@@ -214,13 +214,23 @@ impl<K> View<K> {
     }
 
     /// Waits, without a deadline, until a namespace shows every change up to a resourceVersion that
-    /// one of its objects has had.
+    /// one of its objects has had. After a broken connection it also waits until the server has
+    /// confirmed the cache's history, as a restore of etcd gives the same versions out again.
     pub async fn reached(&self, namespace: &str, resource_version: u64) {
         let reached = |state: &StoreState| {
             let watch = state.route(state.locate(namespace));
-            watch.is_some_and(|watch| watch.progress >= resource_version)
+            watch.is_some_and(|watch| watch.is_confirmed() && watch.progress >= resource_version)
         };
         self.handle.store.until(reached).await;
+    }
+
+    /// Whether a namespace is synced, with no doubt about a restore of etcd.
+    #[cfg(feature = "operator")]
+    pub(crate) fn is_confirmed(&self, namespace: &str) -> bool {
+        self.handle.inspect(|state, _| {
+            let watch = state.route(state.locate(namespace));
+            watch.is_some_and(|watch| watch.is_confirmed())
+        })
     }
 
     /// Whatever it holds, in any status.

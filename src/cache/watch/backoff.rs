@@ -7,6 +7,7 @@ use std::time::Duration;
 const MIN: Duration = Duration::from_millis(200);
 /// Short enough that a grant of RBAC is noticed well within 30 s.
 const MAX: Duration = Duration::from_secs(15);
+const RELIST_SPREAD: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Backoff {
@@ -35,6 +36,11 @@ impl Backoff {
     /// A short random wait, for when every watch wakes at once.
     pub fn spread() -> Duration {
         MIN.mul_f32(fastrand::f32())
+    }
+
+    /// A longer one, as what makes one watch list again often does so for all, in every replica.
+    pub fn before_relist() -> Duration {
+        RELIST_SPREAD.mul_f32(fastrand::f32())
     }
 }
 

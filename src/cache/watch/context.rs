@@ -14,12 +14,15 @@ pub(crate) struct Context {
     pub connection: Connection,
     /// Read under a store's lock, and written under none.
     pub policy: RwLock<Policy>,
-    /// The deadline for a page, and the longest silence on a watch.
+    /// The deadline for a page, and the longest that a watch is asked to stay open.
     pub patience: Duration,
     /// Why the cache has been given up for good.
     pub abandoned: OnceLock<String>,
     /// Where watches run, whichever thread makes a view.
     pub runtime: Handle,
+    /// Set by the simulation, to show that it notices.
+    #[cfg(test)]
+    pub skips_checks: OnceLock<()>,
     running: watch::Sender<bool>,
     /// Has one receiver for each list or watch under way.
     requests: watch::Sender<()>,
@@ -38,6 +41,8 @@ impl Context {
             patience,
             abandoned: OnceLock::new(),
             runtime: Handle::current(),
+            #[cfg(test)]
+            skips_checks: OnceLock::new(),
             running: watch::Sender::new(true),
             requests: watch::Sender::new(()),
         }

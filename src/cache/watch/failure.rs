@@ -4,6 +4,9 @@ use http::StatusCode;
 
 use crate::{cache::State, connection::RequestError};
 
+/// What tells the API server's own 504 for a version that it has not reached from any other timeout.
+const TOO_LARGE: &str = "Too large resource version";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Failure {
     /// The server gave no verdict: the connection broke, or stayed silent, or brought nonsense.
@@ -30,7 +33,10 @@ impl Failure {
                 | StatusCode::METHOD_NOT_ALLOWED
                 | StatusCode::UNPROCESSABLE_ENTITY,
             ) => Self::Invalid,
-            Some(StatusCode::GONE | StatusCode::GATEWAY_TIMEOUT) => Self::VersionUnusable,
+            Some(StatusCode::GONE) => Self::VersionUnusable,
+            Some(StatusCode::GATEWAY_TIMEOUT) if error.to_string().contains(TOO_LARGE) => {
+                Self::VersionUnusable
+            }
             Some(_) => Self::Refused,
         }
     }

@@ -4,12 +4,16 @@
 mod backoff;
 mod context;
 mod failure;
+mod freshness;
+mod history;
+mod progress;
 mod reflector;
 #[cfg(test)]
 mod reflector_tests;
 mod reply;
 mod sink;
 mod source;
+mod streaming;
 
 pub(super) use self::{
     backoff::Backoff,

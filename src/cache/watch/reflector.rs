@@ -1,23 +1,31 @@
 //! Keeps a [`Sink`] equal to one collection on the server: one namespace, or the whole cluster.
 //!
 //! ```text
-//! StreamingList ──────┬──▶ Watching ◀────── Reopening ◀─── one broken connection while synced
-//!      │ declined     │       ▲
-//!      ▼              │       │ quiet
-//!  PagedList ─────────┘   CatchingUp ◀───── Resuming ◀──┐ it has a version to go on from
-//!                                                       │
-//! any other failure ──▶ BackingOff ─────────────────────┴──▶ else a list
+//! StreamingList ──┬─────▶ Watching ── it ends at its timeout ──▶ Reopening ──┐
+//!   │ declined    │        ▲  ▲ │                                            │
+//!   ▼             │        │  └─│────────────────────────────────────────────┘
+//! PagedList ──────┘        │    │ it breaks, or is overdue
+//!                          │    ▼
+//!                         Checking ◀──────────┐ it has a version to go on from
+//!                                             │
+//! any other failure, or doubt ──▶ BackingOff ─┴──▶ else a list
 //! ```
+//!
+//! The states do not say whether the sink is synced. It is while `freshness.rs` has a recent proof.
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use http::StatusCode;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     Backoff, Context, Failure, Listed, Sink, Source,
-    reply::{Pacer, Reply},
+    freshness::{Ending, SHORT, Timing},
+    history::{Change, History, Replay, Verdict},
+    progress::Progress,
+    reply::Reply,
     source::out_of_place,
+    streaming::{self, StreamingError},
 };
 use crate::{
     cache::{
@@ -29,75 +37,52 @@ use crate::{
 
 /// A watch that lasted this long has worked, and resets the backoff.
 const SOUND_WATCH: Duration = Duration::from_secs(5);
-/// A resumed watch has caught up when it has been this quiet, or open for `SOUND_WATCH`.
-const CAUGHT_UP: Duration = Duration::from_millis(250);
+/// A watch is answered at once, so one that takes this long has met a frozen connection.
+const OPEN_WITHIN: Duration = Duration::from_secs(10);
+/// A server that stalls this many streaming lists in a row is not asked for more.
+const MAX_STALLS: u8 = 2;
 
-/// The sink is synced in `Watching` and `Reopening`, and in no other state.
 pub(super) enum State {
     StreamingList,
     PagedList,
-    Watching(Watch),
-    /// Opens the next watch from this version, with nobody told that the last one has ended.
+    /// Waits for the next bytes of a watch, and passes them on.
+    Watching(Box<Watch>),
+    /// Opens the next watch from this version. The last one has just ended at its timeout, which
+    /// leaves no time for a restore.
     Reopening(String),
-    /// Opens a watch from this version after an outage.
-    Resuming(String),
-    /// A watch is open again, and may still be sending what was missed.
-    CatchingUp(Watch),
+    /// Goes on from this version after a gap, if the server still has our [`History`].
+    Checking(String),
     BackingOff(Duration),
 }
 
 pub(super) struct Watch {
     reply: Reply,
-    opened: Instant,
-}
-
-impl Watch {
-    fn new(reply: Reply) -> Self {
-        Self {
-            reply,
-            opened: Instant::now(),
-        }
-    }
-
-    fn has_worked(&self) -> bool {
-        self.opened.elapsed() >= SOUND_WATCH
-    }
+    timing: Timing,
+    /// While it is repeating changes that the sink has had.
+    replay: Option<Replay>,
 }
 
 /// Why a step could not go on.
-enum Stop {
-    /// The server ended the watch, or it fell silent.
-    Ended,
-    Failed(RequestError),
-}
-
-impl From<RequestError> for Stop {
-    fn from(error: RequestError) -> Self {
-        Self::Failed(error)
-    }
-}
-
-/// Why a streaming list did not come to its end.
 #[derive(Debug, thiserror::Error)]
-enum StreamingError {
+enum Stop {
+    #[error("the server keeps ending the watch")]
+    Ended,
+    #[error("the watch is frozen or late")]
+    Overdue,
+    #[error("the server does not confirm the latest changes; etcd may have been restored")]
+    Unconfirmed,
     #[error(transparent)]
-    Request(#[from] RequestError),
-    #[error("the streaming list ended early")]
-    EndedEarly,
-    /// A server that ignores the request for a list sends an ordinary watch.
-    #[error("the list has no end")]
-    Ignored,
+    Failed(#[from] RequestError),
 }
 
+/// Its fields outlive any state, so that a step which is cancelled loses nothing.
 pub(crate) struct Reflector<S> {
     context: Arc<Context>,
     source: Source,
-    sink: S,
-    /// The resourceVersion up to which the sink has every change. It outlives any state, so that a
-    /// step which is cancelled loses nothing. Without it the next step is a list.
-    position: Option<String>,
+    progress: Progress<S>,
     /// False once this server has shown that it cannot stream a list.
     can_stream: bool,
+    stalls: u8,
     backoff: Backoff,
 }
 
@@ -106,9 +91,9 @@ impl<S: Sink> Reflector<S> {
         Self {
             context,
             source,
-            sink,
-            position: None,
+            progress: Progress::new(sink),
             can_stream: true,
+            stalls: 0,
             backoff: Backoff::default(),
         }
     }
@@ -123,7 +108,7 @@ impl<S: Sink> Reflector<S> {
                 () = &mut replaced => {
                     replaced.set(context.connection.transport().replaced());
                     // The new credentials may lead to another server, where our version means nothing.
-                    self.position = None;
+                    self.progress.position = None;
                     self.can_stream = true;
                     "the credentials were replaced".into()
                 }
@@ -131,7 +116,8 @@ impl<S: Sink> Reflector<S> {
                 never = self.follow() => match never {},
             };
             self.backoff.reset();
-            self.sink.report(Status::new(cache::State::Stale, cause));
+            self.progress
+                .distrust(Status::new(cache::State::Stale, cause));
             context.usable().await;
             sleep(Backoff::spread()).await;
         }
@@ -150,110 +136,87 @@ impl<S: Sink> Reflector<S> {
         }
     }
 
-    /// Does what a state stands for, and returns the next one.
-    pub(super) async fn step(&mut self, state: State) -> State {
-        match state {
-            State::StreamingList => match self.streaming_list().await {
-                Ok(watch) => State::Watching(watch),
-                Err(error) => self.after_streaming_failed(error),
-            },
-            State::PagedList => match self.paged_list().await {
-                Ok(watch) => State::Watching(watch),
-                Err(error) => self.after(error.into(), State::Resuming),
-            },
-            State::Watching(mut watch) => {
-                let Err(stop) = self.pass_on_events(&mut watch).await;
-                self.close(watch);
-                self.after(stop, State::Reopening)
-            }
-            State::Reopening(version) => match self.source.watch(&version).await {
-                Ok(reply) => State::Watching(Watch::new(reply)),
-                Err(error) => self.after(error.into(), State::Reopening),
-            },
-            State::Resuming(version) => match self.resume(&version).await {
-                Ok(watch) => State::CatchingUp(watch),
-                Err(error) => self.after(error.into(), State::Resuming),
-            },
-            State::CatchingUp(mut watch) => match self.catch_up(&mut watch).await {
-                Ok(()) => {
-                    self.sink.report(Status::SYNCED);
-                    State::Watching(watch)
-                }
-                Err(stop) => {
-                    self.close(watch);
-                    self.after(stop, State::Resuming)
-                }
-            },
-            State::BackingOff(pause) => {
-                sleep(pause).await;
-                self.start()
-            }
-        }
-    }
-
     /// The first state, and the one after any pause.
     pub(super) fn start(&self) -> State {
-        match &self.position {
-            Some(version) => State::Resuming(version.clone()),
+        match &self.progress.position {
+            Some(version) => State::Checking(version.clone()),
             None if self.can_stream && !self.context.policy.read().paged => State::StreamingList,
             None => State::PagedList,
         }
     }
 
-    /// The state after a step has stopped. `retry` makes the one that goes on at once, where that is allowed.
-    fn after(&mut self, stop: Stop, retry: fn(String) -> State) -> State {
-        let (failure, cause) = match stop {
-            Stop::Ended => (
-                Failure::Disconnected,
-                "the server keeps ending the watch".into(),
-            ),
-            Stop::Failed(error) => {
-                let failure = Failure::of(&error);
-                self.sink.failed(failure);
-                (failure, error.to_string())
+    /// Does what a state stands for, and returns the next one. No step outlasts the sink's proof.
+    pub(super) async fn step(&mut self, state: State) -> State {
+        let expiry = match self.progress.freshness.expiry() {
+            Some(expiry) if self.progress.is_trusted() => expiry,
+            _ => return self.act(state).await,
+        };
+        // A timeout alone would never fire while there are bytes to read.
+        if Instant::now() < expiry
+            && let Ok(next) = timeout_at(expiry, self.act(state)).await
+        {
+            return next;
+        }
+        self.progress
+            .distrust(Status::new(cache::State::Stale, Stop::Overdue.to_string()));
+        self.start()
+    }
+
+    async fn act(&mut self, state: State) -> State {
+        let next = match state {
+            State::StreamingList => self.streaming_list().await,
+            State::PagedList => self.paged_list().await,
+            State::Watching(watch) => self.read(watch).await,
+            State::Reopening(version) => self.reopen(&version).await,
+            State::Checking(version) => self.check(&version).await,
+            State::BackingOff(pause) => {
+                sleep(pause).await;
+                Ok(self.start())
             }
         };
-        if failure.needs_list() {
-            self.position = None;
-        }
+        next.unwrap_or_else(|stop| self.after(&stop))
+    }
+
+    /// The state after a step has stopped.
+    fn after(&mut self, stop: &Stop) -> State {
+        let failure = match stop {
+            Stop::Ended | Stop::Overdue => Failure::Disconnected,
+            Stop::Unconfirmed => Failure::VersionUnusable,
+            Stop::Failed(error) => {
+                let failure = Failure::of(error);
+                self.progress.failed(failure);
+                failure
+            }
+        };
         let is_first = self.backoff.is_fresh();
-        let pause = self.backoff.fail();
-        match (failure, &self.position) {
-            // One broken connection, taken up again at once, is no reason to fail reads.
-            (Failure::Disconnected, Some(version)) if is_first => retry(version.clone()),
-            _ => {
-                self.sink.report(Status::new(failure.state(), cause));
-                State::BackingOff(pause)
+        let mut pause = self.backoff.fail();
+        if failure.needs_list() && self.progress.position.take().is_some() {
+            pause += Backoff::before_relist();
+        }
+        // One broken connection, taken up again at once, is no reason to fail reads.
+        let can_go_on = failure == Failure::Disconnected && self.progress.position.is_some();
+        if can_go_on && is_first && self.progress.doubt() {
+            return self.start();
+        }
+        self.progress
+            .distrust(Status::new(failure.state(), stop.to_string()));
+        State::BackingOff(pause)
+    }
+
+    async fn streaming_list(&mut self) -> Result<State, Stop> {
+        let asked = Instant::now();
+        let take = |listed: Listed<'_>| self.progress.listed(listed);
+        match streaming::list(&self.source, take).await {
+            Ok(version) => {
+                self.stalls = 0;
+                self.finish_list(version, asked).await
             }
+            Err(error) => self.fall_back_to_pages(error),
         }
     }
 
-    fn close(&mut self, watch: Watch) {
-        if watch.has_worked() {
-            self.backoff.reset();
-        }
-    }
-
-    async fn streaming_list(&mut self) -> Result<Watch, StreamingError> {
-        let mut reply = self.source.streaming_list().await?;
-        self.sink.begin_list();
-        let mut pacer = Pacer::default();
-        loop {
-            while let Some(end) = reply.next_arrived(|item| take_listed(&mut self.sink, item))? {
-                if let Some(version) = end? {
-                    self.finish_list(version);
-                    return Ok(Watch::new(reply));
-                }
-            }
-            let read = pacer.read_more(&mut reply);
-            if !within(self.source.patience, "the streaming list", read).await? {
-                return Err(StreamingError::EndedEarly);
-            }
-        }
-    }
-
-    /// Falls back to pages: this once after a failure that may pass, and for good after a refusal.
-    fn after_streaming_failed(&mut self, error: StreamingError) -> State {
+    /// This once after a failure that may pass, and for good after a refusal.
+    fn fall_back_to_pages(&mut self, error: StreamingError) -> Result<State, Stop> {
         let resource = &self.source.format.served.name;
         tracing::debug!(%resource, %error, "no streaming list");
         match error {
@@ -264,112 +227,181 @@ impl<S: Sink> Reflector<S> {
                     | StatusCode::FORBIDDEN
                     | StatusCode::NOT_FOUND
                     | StatusCode::TOO_MANY_REQUESTS,
-                ) => {
-                    return self.after(error.into(), State::Resuming);
-                }
+                ) => return Err(error.into()),
                 None | Some(StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT) => {}
                 Some(_) => self.can_stream = false,
             },
             StreamingError::EndedEarly => {}
-            StreamingError::Ignored => self.can_stream = false,
-        }
-        State::PagedList
-    }
-
-    async fn paged_list(&mut self) -> Result<Watch, RequestError> {
-        let sink = &mut self.sink;
-        let list = self.source.list(|listed| match listed {
-            Listed::Accepted => sink.begin_list(),
-            Listed::Object(object) => sink.listed(object),
-        });
-        let version = list.await?;
-        // Opening the watch first keeps a view that may list but not watch from ever counting as synced.
-        let reply = self.source.watch(&version).await?;
-        self.finish_list(version);
-        Ok(Watch::new(reply))
-    }
-
-    fn finish_list(&mut self, version: String) {
-        self.sink.finish_list(version_number(&version));
-        self.position = Some(version);
-    }
-
-    async fn resume(&mut self, version: &str) -> Result<Watch, RequestError> {
-        self.source.require_version(version).await?;
-        Ok(Watch::new(self.source.watch(version).await?))
-    }
-
-    async fn pass_on_events(&mut self, watch: &mut Watch) -> Result<Infallible, Stop> {
-        loop {
-            self.pass_on_arrived(watch)?;
-            // Bookmarks come every minute. So after this long, the connection is dead or the resource has none.
-            let read = timeout(self.source.patience, watch.reply.read_more()).await;
-            let Ok(has_more) = read else {
-                return Err(Stop::Ended);
-            };
-            if !has_more? {
-                return Err(Stop::Ended);
+            StreamingError::Stalled => {
+                self.stalls = self.stalls.saturating_add(1);
+                self.can_stream = self.stalls < MAX_STALLS;
             }
+            StreamingError::Endless => self.can_stream = false,
         }
+        Ok(State::PagedList)
     }
 
-    async fn catch_up(&mut self, watch: &mut Watch) -> Result<(), Stop> {
-        while let Ok(has_more) = timeout(CAUGHT_UP, watch.reply.read_more()).await {
-            if !has_more? {
-                return Err(Stop::Ended);
-            }
-            self.pass_on_arrived(watch)?;
-            if watch.has_worked() {
-                break;
-            }
-        }
-        Ok(())
+    async fn paged_list(&mut self) -> Result<State, Stop> {
+        let asked = Instant::now();
+        let take = |listed: Listed<'_>| self.progress.listed(listed);
+        let version = self.source.list(take).await?;
+        self.finish_list(version, asked).await
     }
 
-    fn pass_on_arrived(&mut self, watch: &mut Watch) -> Result<(), RequestError> {
-        while let Some(version) = watch
-            .reply
-            .next_arrived(|item| take_event(&mut self.sink, item))?
+    /// Opening the watch first keeps a view that may list but not watch from ever counting as
+    /// synced. A streaming list's own watch is of no use, as its timeout has to outlast the list.
+    async fn finish_list(&mut self, version: String, asked: Instant) -> Result<State, Stop> {
+        self.progress.freshness.prove(asked);
+        let watch = self.open(&version).await?;
+        self.progress.finish_list(version);
+        Ok(State::Watching(watch))
+    }
+
+    async fn reopen(&mut self, version: &str) -> Result<State, Stop> {
+        let watch = promptly(self.source.patience, self.open(version)).await?;
+        self.progress.trust_if_proven();
+        Ok(State::Watching(watch))
+    }
+
+    async fn check(&mut self, version: &str) -> Result<State, Stop> {
+        #[cfg(test)]
+        if self.context.skips_checks.get().is_some() {
+            return self.reopen(version).await;
+        }
+        let patience = self.source.patience;
+        if let Some(replay) = self.progress.history.replay(version_number(version)) {
+            promptly(patience, self.aim(version)).await?;
+            let from = replay.from.to_string();
+            let mut watch = promptly(patience, self.open_for(&from, SHORT)).await?;
+            watch.replay = Some(replay);
+            return Ok(State::Watching(watch));
+        }
+        // With no change to ask about, it is enough that there still is no object.
+        let asked = Instant::now();
+        if matches!(self.progress.history, History::Empty)
+            && let Some(version) = promptly(patience, self.source.version_if_empty()).await?
         {
-            self.position = Some(version?).filter(|version| !version.is_empty());
+            self.progress.freshness.prove(asked);
+            self.progress.bookmark(&version);
+            return Ok(State::Reopening(version));
         }
+        Err(Stop::Unconfirmed)
+    }
+
+    /// Opens the watch after `version` that brings the next proof.
+    async fn open(&mut self, version: &str) -> Result<Box<Watch>, Stop> {
+        if self.progress.freshness.is_urgent() {
+            self.aim(version).await?;
+            self.progress.freshness.reach(version_number(version));
+        }
+        let length = self.progress.freshness.next_watch_length();
+        self.open_for(version, length).await
+    }
+
+    async fn open_for(&mut self, version: &str, length: Duration) -> Result<Box<Watch>, Stop> {
+        let seconds = length.min(self.source.patience).as_secs().max(1);
+        let asked = Instant::now();
+        let reply = self.source.watch(version, seconds).await?;
+        Ok(Box::new(Watch {
+            reply,
+            timing: Timing::new(asked, Duration::from_secs(seconds)),
+            replay: None,
+        }))
+    }
+
+    /// Asks for the server's latest version. A watch from a later one would be accepted, and stay silent.
+    async fn aim(&mut self, position: &str) -> Result<(), Stop> {
+        let asked = Instant::now();
+        match self.source.latest_version().await {
+            Ok(Some(latest)) if latest < version_number(position) => return Err(Stop::Unconfirmed),
+            Ok(Some(latest)) => self.progress.freshness.aim_at(latest, asked),
+            Err(error) if error.status().is_none() => return Err(error.into()),
+            // Not every aggregated API can tell. Any other refusal will meet the watch too.
+            Ok(None) | Err(_) => {}
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, mut watch: Box<Watch>) -> Result<State, Stop> {
+        let has_more = self.pass_on_more(&mut watch).await;
+        if watch.timing.open_for() >= SOUND_WATCH {
+            self.backoff.reset();
+        }
+        if has_more? {
+            if watch.replay.is_none() {
+                self.progress.trust_if_proven();
+            }
+            return Ok(State::Watching(watch));
+        }
+        match (watch.timing.ending(), &watch.replay) {
+            (Ending::Untimely, _) => return Err(Stop::Ended),
+            (_, Some(replay)) if !replay.is_complete() => return Err(Stop::Unconfirmed),
+            // There may be more in the past than it has sent.
+            (Ending::Busy, Some(_)) => return Ok(self.start()),
+            (Ending::Busy, None) => {}
+            (Ending::Current(at), _) => {
+                self.progress.freshness.prove(at);
+                self.progress.trust_if_proven();
+            }
+        }
+        self.backoff.reset();
+        let position = self.progress.position.clone();
+        position.map(State::Reopening).ok_or(Stop::Unconfirmed)
+    }
+
+    /// False when the server has ended the watch.
+    async fn pass_on_more(&mut self, watch: &mut Watch) -> Result<bool, Stop> {
+        let Watch {
+            reply,
+            timing,
+            replay,
+        } = watch;
+        let read = timeout_at(timing.overdue_at(), reply.read_more()).await;
+        let has_more = read.map_err(|_| Stop::Overdue)??;
+        while let Some(taken) = reply.next_arrived(|item| self.take_event(item, timing, replay))? {
+            taken?;
+        }
+        Ok(has_more)
+    }
+
+    fn take_event(
+        &mut self,
+        item: Item<'_>,
+        timing: &mut Timing,
+        replay: &mut Option<Replay>,
+    ) -> Result<(), Stop> {
+        let (object, change) = match item {
+            Item::Stored(object) | Item::Modified(object) => (object, Change::stored(object)),
+            Item::Deleted(object) => (object, Change::deleted(object)),
+            // It may be from before our position.
+            Item::Bookmark { .. } if replay.is_some() => return Ok(()),
+            Item::Bookmark { version, .. } => {
+                timing.note_bookmark();
+                self.progress.bookmark(&version);
+                return Ok(());
+            }
+            Item::Error { status, message } => {
+                return Err(RequestError::refused(status, message).into());
+            }
+            Item::EndOfPage { .. } => return Err(out_of_place().into()),
+        };
+        timing.note_object();
+        match replay.as_mut().map(|replay| replay.judge(change)) {
+            Some(Verdict::Known) => return Ok(()),
+            Some(Verdict::Differs) => return Err(Stop::Unconfirmed),
+            Some(Verdict::New) | None => *replay = None,
+        }
+        self.progress.changed(object, change);
         Ok(())
     }
 }
 
-/// Passes on an item of a streaming list. At its end, it returns the list's resourceVersion.
-fn take_listed(sink: &mut impl Sink, item: Item<'_>) -> Result<Option<String>, StreamingError> {
-    match item {
-        Item::Stored(object) => {
-            sink.listed(object);
-            Ok(None)
-        }
-        Item::Bookmark {
-            version,
-            ends_list: true,
-        } => Ok(Some(version.into())),
-        Item::Error { status, message } => Err(RequestError::refused(status, message).into()),
-        _ => Err(StreamingError::Ignored),
-    }
-}
-
-/// Passes on an item of a watch, and returns its resourceVersion.
-fn take_event(sink: &mut impl Sink, item: Item<'_>) -> Result<String, RequestError> {
-    let version = match item {
-        Item::Stored(object) => {
-            sink.stored(object);
-            object.resource_version()
-        }
-        Item::Deleted(object) => {
-            sink.deleted(object);
-            object.resource_version()
-        }
-        Item::Bookmark { version, .. } => {
-            sink.bookmark(version_number(&version));
-            version
-        }
-        Item::Error { status, message } => return Err(RequestError::refused(status, message)),
-        Item::EndOfPage { .. } => return Err(out_of_place()),
-    };
-    Ok(version.into())
+/// Gives up on a request that is answered at once when all is well.
+async fn promptly<T, E: Into<Stop>>(
+    patience: Duration,
+    request: impl Future<Output = Result<T, E>>,
+) -> Result<T, Stop> {
+    let answer = async { Ok(request.await) };
+    let answer = within(OPEN_WITHIN.min(patience), "the request", answer).await?;
+    answer.map_err(Into::into)
 }

@@ -26,6 +26,8 @@ pub(crate) struct Reply {
     buffer: Vec<u8>,
     /// How much of `buffer` has been decoded.
     decoded: usize,
+    /// A body may not be polled after its end.
+    has_ended: bool,
 }
 
 impl Reply {
@@ -35,6 +37,7 @@ impl Reply {
             decoder,
             buffer: Vec::new(),
             decoded: 0,
+            has_ended: false,
         }
     }
 
@@ -106,7 +109,11 @@ impl Reply {
         } else if self.buffer.len() > MAX_OBJECT_MIB << 20 {
             return Err(RequestError::bad_reply(TooLarge));
         }
+        if self.has_ended {
+            return Ok(false);
+        }
         let Some(frame) = self.body.frame().await.transpose()? else {
+            self.has_ended = true;
             return Ok(false);
         };
         if let Some(data) = frame.data_ref() {

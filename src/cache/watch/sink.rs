@@ -13,8 +13,9 @@ pub(crate) trait Sink: Send {
 
     fn listed(&mut self, object: &dyn RawObject);
 
-    /// The list is whole as of `version`, and a watch from there is open. The sink is now synced.
-    fn finish_list(&mut self, version: u64);
+    /// The list is whole as of `version`, and a watch from there is open. The status is synced
+    /// unless the list took so long that it is out of date.
+    fn finish_list(&mut self, version: u64, status: Status);
 
     fn stored(&mut self, object: &dyn RawObject);
 
@@ -25,6 +26,10 @@ pub(crate) trait Sink: Send {
 
     /// A request has failed. `report` follows unless the reflector can cover that up.
     fn failed(&mut self, failure: Failure);
+
+    /// The watch broke, and the server may have another history now. Until the next `report` the
+    /// sink stays synced, but its versions cannot be compared with the server's.
+    fn doubt(&mut self);
 
     /// How far the sink can now be trusted.
     fn report(&mut self, status: Status);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use http::StatusCode;
+
 use super::reply::Reply;
 use crate::{
     cache::{
@@ -13,9 +15,13 @@ use crate::{
 };
 
 const PAGE_SIZE: &str = "500";
-/// The server ends each watch after a time in this range, so that they do not all end together.
-const WATCH_SECONDS: std::ops::Range<u32> = 300..600;
+const UNLIMITED: &str = "";
+const STREAMING_LIST_SECONDS: u64 = 600;
+const NAME: &str = "metadata.name";
+/// Few resources allow this name, and it does no harm if one has it.
+const NO_NAME: &str = "-";
 
+#[derive(Clone)]
 pub(crate) struct Source {
     pub client: kube::Client,
     pub format: Format,
@@ -27,9 +33,9 @@ pub(crate) struct Source {
     pub patience: Duration,
 }
 
-/// A step of a paged list.
+/// A step of a list.
 pub(crate) enum Listed<'a> {
-    /// The server has accepted it. This comes once, before any object.
+    /// The server has accepted it. When this comes again, the list has started over.
     Accepted,
     Object(&'a dyn RawObject),
 }
@@ -66,83 +72,77 @@ impl Source {
 
     /// A consistent list, page by page. Returns its resourceVersion.
     pub async fn list(&self, mut take: impl FnMut(Listed<'_>)) -> Result<String, RequestError> {
-        let mut token = String::new();
-        loop {
-            let end = within(
-                self.patience,
-                "a page of the list",
-                self.page(&token, &mut take),
-            )
-            .await?;
-            if end.continue_token.is_empty() {
-                return Ok(end.version);
-            }
-            token = end.continue_token;
+        let mut end = self.page(PAGE_SIZE, "", &mut take).await?;
+        while !end.continue_token.is_empty() {
+            end = match self.page(PAGE_SIZE, &end.continue_token, &mut take).await {
+                // etcd has been compacted since the first page. More pages could take as long again.
+                Err(error) if error.status() == Some(StatusCode::GONE) => {
+                    self.page(UNLIMITED, "", &mut take).await?
+                }
+                end => end?,
+            };
         }
+        Ok(end.version)
+    }
+
+    /// The server's latest resourceVersion, or `None` if that is no number.
+    pub(super) async fn latest_version(&self) -> Result<Option<u64>, RequestError> {
+        // A list of one name reads one key. RBAC may allow only the name that the selector has.
+        let mut of_one_name = self.clone();
+        if self.fields.required(NAME).is_none() {
+            of_one_name.fields = of_one_name.fields.and(NAME, NO_NAME);
+        }
+        let end = of_one_name.page("1", "", &mut |_| ()).await?;
+        Ok(end.version.parse().ok().filter(|version| *version > 0))
+    }
+
+    /// The server's latest resourceVersion, if the collection is empty.
+    pub(super) async fn version_if_empty(&self) -> Result<Option<String>, RequestError> {
+        let mut has_object = false;
+        let mut note = |listed: Listed<'_>| has_object |= matches!(listed, Listed::Object(_));
+        let end = self.page("1", "", &mut note).await?;
+        let is_empty = !has_object && end.continue_token.is_empty();
+        Ok(is_empty.then_some(end.version))
     }
 
     async fn page(
         &self,
+        limit: &str,
         token: &str,
         take: &mut impl FnMut(Listed<'_>),
     ) -> Result<EndOfPage, RequestError> {
-        let path = self.selected(&[("limit", PAGE_SIZE), ("continue", token)]);
-        let mut reply = self.open(&path, ReplyKind::Page).await?;
-        if token.is_empty() {
-            take(Listed::Accepted);
-        }
-        let mut take_item = |item: Item<'_>| match item {
-            Item::Stored(object) => {
-                take(Listed::Object(object));
-                Ok(None)
+        let path = self.selected(&[("limit", limit), ("continue", token)]);
+        let page = async {
+            let reply = self.open(&path, ReplyKind::Page).await?;
+            if token.is_empty() {
+                take(Listed::Accepted);
             }
-            Item::EndOfPage {
-                version,
-                continue_token,
-            } => Ok(Some(EndOfPage {
-                version,
-                continue_token,
-            })),
-            _ => Err(out_of_place()),
+            read_page(reply, take).await
         };
-        loop {
-            let taken = reply.next(&mut take_item).await?;
-            if let Some(end) = taken? {
-                reply.finish().await?;
-                return Ok(end);
-            }
-        }
+        within(self.patience, "a page of the list", page).await
     }
 
-    /// Fails with 504 if the server has not reached `version`, as after a restore from a backup. A
-    /// watch from there would be accepted, and stay silent.
-    pub(super) async fn require_version(&self, version: &str) -> Result<(), RequestError> {
-        // No object can have this name, so the list is empty.
-        let path = self.with_query([
-            ("resourceVersion", version),
-            ("resourceVersionMatch", "NotOlderThan"),
-            ("fieldSelector", "metadata.name=-"),
-        ]);
-        self.open(&path, ReplyKind::Page).await?;
-        Ok(())
-    }
-
-    /// The changes after `version`.
-    pub(super) async fn watch(&self, version: &str) -> Result<Reply, RequestError> {
-        self.open_watch(&[("resourceVersion", version)]).await
+    /// The changes after `version`, until the server ends the reply after so many seconds.
+    pub(super) async fn watch(&self, version: &str, seconds: u64) -> Result<Reply, RequestError> {
+        self.open_watch(&[("resourceVersion", version)], seconds)
+            .await
     }
 
     /// Every object as an event, then a bookmark, and then the changes.
     pub(super) async fn streaming_list(&self) -> Result<Reply, RequestError> {
-        self.open_watch(&[
+        let start = [
             ("sendInitialEvents", "true"),
             ("resourceVersionMatch", "NotOlderThan"),
-        ])
-        .await
+        ];
+        self.open_watch(&start, STREAMING_LIST_SECONDS).await
     }
 
-    async fn open_watch(&self, start: &[(&str, &str)]) -> Result<Reply, RequestError> {
-        let seconds = fastrand::u32(WATCH_SECONDS).to_string();
+    async fn open_watch(
+        &self,
+        start: &[(&str, &str)],
+        seconds: u64,
+    ) -> Result<Reply, RequestError> {
+        let seconds = seconds.to_string();
         let watch = [
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
@@ -180,6 +180,33 @@ impl Source {
             .extend_pairs(given)
             .finish();
         format!("{}?{query}", self.collection())
+    }
+}
+
+async fn read_page(
+    mut reply: Reply,
+    take: &mut impl FnMut(Listed<'_>),
+) -> Result<EndOfPage, RequestError> {
+    let mut take_item = |item: Item<'_>| match item {
+        Item::Stored(object) => {
+            take(Listed::Object(object));
+            Ok(None)
+        }
+        Item::EndOfPage {
+            version,
+            continue_token,
+        } => Ok(Some(EndOfPage {
+            version,
+            continue_token,
+        })),
+        _ => Err(out_of_place()),
+    };
+    loop {
+        let taken = reply.next(&mut take_item).await?;
+        if let Some(end) = taken? {
+            reply.finish().await?;
+            return Ok(end);
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod listening;
 mod live;
 mod queries;
 mod reads;
+mod restores;
 mod scopes;
 mod sets;
 mod truth;

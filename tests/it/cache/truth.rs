@@ -4,7 +4,7 @@ use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::{sync::OnceCell, time::Instant};
 use watchkeeper::{
-    cache::{Cache, Error, Policy, Query, Scope, State, View},
+    cache::{Cache, Error, FieldSelector, Mode, Policy, Query, Scope, State, View},
     connection::Connection,
 };
 
@@ -191,6 +191,124 @@ async fn a_frozen_watch_is_given_up() {
         equal(names(&maps), ["frozen-watch/late"])
     })
     .await;
+}
+
+#[tokio::test]
+async fn within_30_s_a_frozen_watch_is_replaced_or_its_view_is_stale() {
+    let scene = Scene::new(shared().await, "frozen-quietly").await;
+    scene.admin.put("configmaps", "early", "{}").await;
+    let maps = scene.watched_maps().await;
+    scene.proxy.strike(Blow::Freeze);
+    scene.admin.put("configmaps", "late", "{}").await;
+    within(seconds(30), "it is current or stale", async || {
+        !matches!(maps.entry("frozen-quietly", "late"), Ok(None))
+    })
+    .await;
+    eventually("it is current", async || equal(names(&maps).len(), 2)).await;
+}
+
+#[tokio::test]
+async fn a_quiet_view_stays_synced_with_no_list_and_few_requests() {
+    let scene = Scene::new(shared().await, "quiet").await;
+    scene.admin.put("configmaps", "only", "{}").await;
+    let maps = scene.watched_maps().await;
+    let before = scene.proxy.count(&["configmaps"]);
+    let mut statuses = maps.status_changes();
+    steadily(seconds(35), "its status does not change", async || {
+        statuses.next().now_or_never().is_none()
+    })
+    .await;
+    assert!(scene.proxy.count(&["configmaps"]) <= before + 2);
+    let stats = &scene.cache.stats()[maps.resource()];
+    assert_eq!([stats.relists, stats.errors], [0, 0]);
+}
+
+#[tokio::test]
+async fn a_cut_watch_goes_on_with_no_list() {
+    let scene = Scene::new(shared().await, "cut").await;
+    for name in ["listed", "deleted"] {
+        scene.admin.put("configmaps", name, "{}").await;
+    }
+    let maps = scene.watched_maps().await;
+    let mut changes = maps.changes();
+    next(&mut changes, 2).await;
+
+    // The first cut is checked by an object of the list, and the second by an event.
+    scene.proxy.strike(Blow::Cut);
+    scene.admin.delete("configmaps", "deleted").await;
+    assert_eq!(next(&mut changes, 1).await, ["Deleted deleted"]);
+    scene.proxy.strike(Blow::Cut);
+    scene.admin.put("configmaps", "later", "{}").await;
+    assert_eq!(next(&mut changes, 1).await, ["Added later"]);
+    assert_eq!(scene.cache.stats()[maps.resource()].relists, 0);
+}
+
+/// A view of the map `mine`, whose account may list and watch that one alone.
+async fn allowed_by_name(namespace: &str) -> (Scene, View<ConfigMap>) {
+    let plane = shared().await;
+    let scene = Scene::new(plane, namespace).await;
+    scene.admin.put("configmaps", "mine", "{}").await;
+    let rule = "list,watch:configmaps=mine";
+    scene.admin.grant(false, &[rule]).await;
+    let token = scene.admin.token(plane, &[]).await;
+    scene.proxy.send_token(&token);
+    let scope = scene.admin.here().fields(FieldSelector::name("mine"));
+    let view = synced(scene.cache.follow(scope)).await;
+    (scene, view)
+}
+
+#[tokio::test]
+async fn a_view_that_is_allowed_by_name_comes_back_after_an_outage() {
+    let (scene, view) = allowed_by_name("by-name").await;
+    scene.proxy.fail("configmaps", Fault::Status(503), 2);
+    scene.proxy.strike(Blow::Cut);
+    reaches(&view, State::Stale).await;
+    view.synced(MINUTE).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_live_get_of_another_name_is_not_forbidden_to_a_view_of_one_name() {
+    let (_scene, view) = allowed_by_name("by-name-live").await;
+    assert_eq!(view.live().get("by-name-live", "another").await, Ok(None));
+}
+
+#[tokio::test]
+async fn a_streamed_list_with_no_end_gives_way_to_pages_while_objects_keep_coming() {
+    let scene = Scene::new(streaming().await, "endless").await;
+    scene
+        .proxy
+        .fail("sendInitialEvents", Fault::NoBookmarks, usize::MAX);
+    let maps = scene.maps();
+    within(MINUTE, "it is synced", async || {
+        let name = format!("m{}", fastrand::u64(..));
+        scene.admin.put("configmaps", &name, "{}").await;
+        tokio::time::sleep(seconds(1)).await;
+        maps.status().state == State::Synced
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_live_list_starts_again_when_its_continue_token_has_expired() {
+    let scene = Scene::with_two_pages(shared().await, "expired-token").await;
+    let scope = scene.admin.here().mode(Mode::None);
+    let maps = scene.cache.follow::<ConfigMap>(scope);
+    scene
+        .proxy
+        .fail("continue=", Fault::Status(410), usize::MAX);
+    assert_eq!(maps.read(&Query::all()).await.unwrap().len(), 520);
+}
+
+#[tokio::test]
+async fn a_gateway_s_timeout_is_no_reason_to_list_again() {
+    let scene = Scene::new(shared().await, "gateway").await;
+    scene.admin.put("configmaps", "only", "{}").await;
+    let maps = scene.watched_maps().await;
+    scene.proxy.fail("configmaps", Fault::Status(504), 3);
+    scene.proxy.strike(Blow::Cut);
+    reaches(&maps, State::Stale).await;
+    maps.synced(MINUTE).await.unwrap();
+    assert_eq!(scene.cache.stats()[maps.resource()].relists, 0);
 }
 
 #[tokio::test]

@@ -45,14 +45,19 @@ pub fn child_of(owner: &Value, body: &str) -> Value {
     under(reference(owner), body)
 }
 
-/// An RBAC rule from `VERBS:RESOURCE`.
+/// An RBAC rule from `VERBS:RESOURCE` or `VERBS:RESOURCE=NAME`.
 fn rbac_rule(rule: &str) -> Value {
+    let (rule, names) = match rule.split_once('=') {
+        Some((rule, name)) => (rule, vec![name]),
+        None => (rule, Vec::new()),
+    };
     let (verbs, target) = rule.split_once(':').unwrap();
     let (resource, subresource) = target.split_at(target.find('/').unwrap_or(target.len()));
     let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
     json!({
         "apiGroups": [group],
         "resources": [format!("{plural}{subresource}")],
+        "resourceNames": names,
         "verbs": verbs.split(',').collect::<Vec<_>>(),
     })
 }
@@ -97,7 +102,7 @@ impl Admin {
     }
 
     /// Sets the rules of the ServiceAccount named like this namespace, here or everywhere. Each is
-    /// `VERBS:RESOURCE`, as in `get,list:deployments.apps/scale`.
+    /// `VERBS:RESOURCE`, as in `get,list:deployments.apps/scale`, and may end in `=NAME`.
     pub async fn grant(&self, everywhere: bool, rules: &[&str]) {
         let kind = if everywhere { "ClusterRole" } else { "Role" };
         let name = &self.namespace;
@@ -115,6 +120,14 @@ impl Admin {
         let name = &self.namespace;
         self.put("serviceaccounts", name, "{}").await;
         plane.token_of(name, name, audiences).await.unwrap()
+    }
+
+    /// Moves etcd's revision on, with writes to a Secret.
+    pub async fn write_revisions(&self, count: usize) {
+        for _ in 0..count {
+            let body = json!({"stringData": {"n": fastrand::u64(..).to_string()}});
+            self.put("secrets", "filler", body).await;
+        }
     }
 
     /// The Deployment `web` and its ReplicaSet `web-1`, which is returned.

@@ -15,7 +15,7 @@ use tokio::{
     sync::{broadcast, mpsc},
     time::{Instant, sleep_until},
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use watchkeeper::{cluster::Cluster, connection::Endpoint};
 
 use super::*;
@@ -26,6 +26,10 @@ pub enum Fault {
     Status(u16),
     /// It is never answered.
     Silence,
+    /// It is passed on only when the proxy is healed.
+    Held,
+    /// It is a watch, and loses its bookmarks.
+    NoBookmarks,
     /// The reply ends early, but properly as far as HTTP can tell.
     Truncate,
     /// It is answered with this body, and not passed on.
@@ -61,6 +65,8 @@ struct Rules {
     delayed: String,
     delay: Duration,
     token: Option<String>,
+    /// Cancelled by the next healing.
+    healed: CancellationToken,
     /// The line of every request so far.
     log: Vec<String>,
 }
@@ -91,7 +97,8 @@ pub struct Proxy {
     port: u16,
     token: String,
     rules: Arc<Mutex<Rules>>,
-    blows: broadcast::Sender<Blow>,
+    /// Each with the text that the line of a watch has to contain.
+    blows: broadcast::Sender<(Blow, String)>,
     _server: AbortOnDropHandle<io::Result<()>>,
 }
 
@@ -166,12 +173,27 @@ impl Proxy {
     }
 
     pub fn strike(&self, blow: Blow) {
+        self.strike_only("", blow);
+    }
+
+    /// Strikes the watches whose line contains `text`.
+    pub fn strike_only(&self, text: &str, blow: Blow) {
         // It fails when no request is open, and then there is nothing to strike.
-        let _ = self.blows.send(blow);
+        let _ = self.blows.send((blow, text.into()));
+    }
+
+    /// Until it is healed, hides that the server is away: callers see one broken connection, a
+    /// healthy probe, and requests that take long.
+    pub async fn hide_outage(&self, plane: &ControlPlane) {
+        let version = text(&plane.cluster().await.unwrap().client(), "/version").await;
+        self.fail("GET /version", Fault::Reply(version.leak()), usize::MAX);
+        self.fail("", Fault::Held, usize::MAX);
+        self.strike(Blow::Cut);
     }
 
     pub fn heal(&self) {
         let mut rules = self.rules.lock();
+        rules.healed.cancel();
         *rules = Rules {
             log: std::mem::take(&mut rules.log),
             ..Rules::default()
@@ -217,15 +239,20 @@ fn refusal(code: StatusCode) -> Response {
 async fn forward(
     upstream: kube::Client,
     rules: Arc<Mutex<Rules>>,
-    blows: broadcast::Receiver<Blow>,
+    mut blows: broadcast::Receiver<(Blow, String)>,
     request: Request,
 ) -> Response {
     let (mut head, body) = request.into_parts();
     let line = format!("{} {}", head.method, head.uri);
+    let healed = rules.lock().healed.clone();
     let fault = rules.lock().admit(&line, &mut head);
     match fault {
         Some(Fault::Status(code)) => return refusal(StatusCode::from_u16(code).unwrap()),
         Some(Fault::Silence) => std::future::pending().await,
+        Some(Fault::Held) => {
+            healed.cancelled().await;
+            blows = blows.resubscribe();
+        }
         Some(Fault::Reply(body)) => return body.into_response(),
         Some(Fault::PlainJson) => {
             head.headers
@@ -251,7 +278,7 @@ async fn forward(
         body = half_a_chunk(body).await.into();
     } else if line.contains("watch=true") {
         let (sender, receiver) = mpsc::unbounded_channel();
-        tokio::spawn(relay_watch(body, line, rules, blows, sender));
+        tokio::spawn(relay_watch(body, line, fault, rules, blows, sender));
         body = when_due(receiver);
     }
     Response::from_parts(head, body)
@@ -279,8 +306,9 @@ struct Delayed {
 async fn relay_watch(
     mut body: Body,
     line: String,
+    fault: Option<Fault>,
     rules: Arc<Mutex<Rules>>,
-    mut blows: broadcast::Receiver<Blow>,
+    mut blows: broadcast::Receiver<(Blow, String)>,
     sender: mpsc::UnboundedSender<Delayed>,
 ) {
     let send = |delay, chunk| {
@@ -293,13 +321,21 @@ async fn relay_watch(
         let chunk = tokio::select! {
             biased;
             () = sender.closed() => return,
-            Ok(blow) = blows.recv() => break blow,
+            Ok((blow, text)) = blows.recv() => {
+                if line.contains(&text) {
+                    break blow;
+                }
+                continue;
+            }
             chunk = next_chunk(&mut body) => chunk,
         };
         let Some(chunk) = chunk else { return };
         pending.extend_from_slice(&chunk);
         if let Some(end) = pending.iter().rposition(|byte| *byte == b'\n') {
-            let lines: Vec<u8> = pending.drain(..=end).collect();
+            let mut lines: Vec<u8> = pending.drain(..=end).collect();
+            if fault == Some(Fault::NoBookmarks) {
+                lines = without_bookmarks(&lines);
+            }
             let delay = rules.lock().delay_of(&line);
             send(delay, Ok(lines.into()));
         }
@@ -312,6 +348,12 @@ async fn relay_watch(
             send(Duration::ZERO, Ok(format!("{event}\n").into()));
         }
     }
+}
+
+fn without_bookmarks(lines: &[u8]) -> Vec<u8> {
+    let lines = lines.split_inclusive(|byte| *byte == b'\n');
+    let kept = lines.filter(|line| !line.starts_with(br#"{"type":"BOOKMARK""#));
+    kept.flatten().copied().collect()
 }
 
 fn when_due(receiver: mpsc::UnboundedReceiver<Delayed>) -> Body {

@@ -1,7 +1,7 @@
 //! What a store holds, and which watch serves which namespace.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -69,12 +69,20 @@ pub(crate) struct WatchSlot {
     pub(super) held: Option<Format>,
     /// The resourceVersion up to which every change has been applied.
     pub progress: u64,
+    /// Whether it is checking, after a broken connection, that the server has the history it had.
+    pub(super) is_in_doubt: bool,
     pub listed_at: Option<Instant>,
-    /// The namespaces that it took over from synced watches as its list began, with their progress.
-    /// The table may be ahead of that list there.
-    pub(super) inherited: HashMap<String, u64>,
+    /// The namespaces that it took over from synced watches, until its first list has ended.
+    pub(super) inherited: HashSet<String>,
     /// Its reflector, which ends when the slot is dropped.
     pub(super) _task: Option<AbortOnDropHandle<()>>,
+}
+
+impl WatchSlot {
+    /// Whether its versions, and those of its records, can be compared with the server's.
+    pub fn is_confirmed(&self) -> bool {
+        self.status.state == State::Synced && !self.is_in_doubt
+    }
 }
 
 impl StoreState {

@@ -11,7 +11,7 @@ mod writes;
 
 pub(crate) use self::{
     data::{StoreState, WatchId},
-    replan::{Limits, Replan},
+    replan::Limits,
     statuses::Concerned,
     writes::{FollowUp, Origin},
 };

@@ -3,7 +3,7 @@
 //! When one subscriber changes, only the namespaces that it gains or loses are looked at. All are,
 //! when that changes the wide watch, and after a change of the resource, the policy or the rights.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use tokio_util::task::AbortOnDropHandle;
 
@@ -30,15 +30,6 @@ use crate::{
 
 /// Starts the reflector of a new watch. It gives `None` in a store that is filled by hand.
 pub(crate) type StartWatch<'a> = &'a dyn Fn(WatchId, Format) -> Option<AbortOnDropHandle<()>>;
-
-/// The occasion for a new plan.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Replan {
-    /// The wide watch has to list again before it can take over a namespace.
-    Ordinary,
-    /// The wide watch is at the start of a list, and so can take over namespaces without another.
-    WideListBegins,
-}
 
 /// The policy of the cache, and the resource to look up in it.
 #[derive(Clone, Copy)]
@@ -190,7 +181,7 @@ impl StoreState {
             }
             return is_news;
         }
-        self.update_watches(Replan::Ordinary, start);
+        self.update_watches(start);
         self.update_statuses(Concerned::Everyone)
     }
 
@@ -238,7 +229,7 @@ impl StoreState {
     }
 
     /// Starts and ends watches so that they serve the subscribers.
-    pub fn update_watches(&mut self, occasion: Replan, start: StartWatch<'_>) {
+    pub fn update_watches(&mut self, start: StartWatch<'_>) {
         self.needs = self.sum_of_needs();
         let Ok(served) = self.served.clone() else {
             self.watches.clear();
@@ -247,11 +238,11 @@ impl StoreState {
         let wanted = self.situation(&served).plan();
         let mut before = std::mem::take(&mut self.watches);
         let wide_held = before.get(WIDE).and_then(|slot| slot.held.clone());
-        // The wide watch has been skipping the namespaces that had their own.
-        let wide_must_list = occasion == Replan::Ordinary
-            && before
-                .keys()
-                .any(|namespace| !wanted.contains_key(namespace));
+        // The wide watch has been skipping the namespaces that had their own. Only a list that is
+        // asked for after those watches have ended is sure to be no older than what they wrote.
+        let wide_must_list = before
+            .keys()
+            .any(|namespace| !wanted.contains_key(namespace));
         for (namespace, detail) in wanted {
             let format = Format {
                 served: served.clone(),
@@ -266,8 +257,7 @@ impl StoreState {
             self.watches.insert(namespace, slot);
         }
         match self.watches.get_mut(WIDE) {
-            Some(wide) if occasion == Replan::WideListBegins => wide.inherit(before),
-            Some(_) => {}
+            Some(wide) => wide.inherit(before),
             None => self.forget_unwatched(),
         }
     }
@@ -321,8 +311,9 @@ impl StoreState {
             revision: serial,
             held,
             progress: 0,
+            is_in_doubt: false,
             listed_at: None,
-            inherited: HashMap::new(),
+            inherited: HashSet::new(),
         }
     }
 
@@ -359,8 +350,6 @@ impl WatchSlot {
         let whole = ended
             .into_iter()
             .filter(|(_, slot)| slot.status.state == State::Synced && slot.format == self.format);
-        self.inherited = whole
-            .map(|(namespace, slot)| (namespace, slot.progress))
-            .collect();
+        self.inherited.extend(whole.map(|(namespace, _)| namespace));
     }
 }

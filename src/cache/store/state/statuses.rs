@@ -220,7 +220,7 @@ impl WatchSlot {
     /// and still syncing for the others.
     fn status_for(&self, subscriber: &Subscriber, namespace: &str) -> Status {
         let held = match &self.held {
-            None if self.inherited.contains_key(namespace) => Some(&self.format),
+            None if self.inherited.contains(namespace) => Some(&self.format),
             held => held.as_ref(),
         };
         let has_been_whole = held.is_some_and(|held| subscriber.demand.is_met_by(held));

@@ -7,10 +7,11 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::{Concerned, FollowUp, Limits, Origin, Replan, StoreState, WatchId};
+use super::{Concerned, FollowUp, Limits, Origin, StoreState, WatchId};
 use crate::cache::{
     Namespaces, Policy, State, Status,
-    codec::fixtures,
+    codec::{Packer, fixtures},
+    record::scan::Cursor,
     scope::{Coverage, Detail, plan::WIDE},
     store::{
         change_queue::{ChangeQueue, Queued},
@@ -57,17 +58,17 @@ impl Scene {
 
     fn follow_up(&mut self, key: &str, follow_up: FollowUp) {
         match follow_up {
-            FollowUp::Watches(occasion) => self.replan(occasion),
+            FollowUp::Watches => self.replan(),
             _ => {
                 self.0.update_statuses(Concerned::ServedBy(key));
             }
         }
     }
 
-    fn replan(&mut self, occasion: Replan) {
+    fn replan(&mut self) {
         self.0
             .update_coverage(&fixtures::format().served.name, &Policy::default());
-        self.0.update_watches(occasion, &|_, _| None);
+        self.0.update_watches(&|_, _| None);
         self.0.update_statuses(Concerned::Everyone);
     }
 
@@ -135,7 +136,7 @@ impl Scene {
                 Origin::List(number),
             );
         }
-        let follow_up = self.0.finish_list(&watch, number, version);
+        let follow_up = self.0.finish_list(&watch, number, version, Status::SYNCED);
         self.follow_up(key, follow_up);
     }
 
@@ -206,7 +207,10 @@ fn a_watch_that_has_been_replaced_writes_nothing() {
     scene
         .0
         .put(&replaced, &fixtures::record("a/late", 1), Origin::Event);
-    assert_eq!(scene.0.finish_list(&replaced, 1, 1), FollowUp::Nothing);
+    assert_eq!(
+        scene.0.finish_list(&replaced, 1, 1, Status::SYNCED),
+        FollowUp::Nothing
+    );
     assert!(scene.0.table.get("a", "late").is_none());
 }
 
@@ -221,7 +225,7 @@ fn a_namespace_that_leaves_the_scope_is_unfollowed_and_not_deleted() {
 }
 
 #[test]
-fn the_wide_watch_does_not_undo_what_a_namespaces_own_watch_had_seen() {
+fn a_wide_list_that_was_asked_for_beside_a_namespaces_own_watch_is_not_used() {
     let mut scene = Scene::new();
     let own = scene.view(Namespaces::named(["a"]));
     scene.list("a", 20, &[("a/edited", 19), ("a/new", 20)]);
@@ -229,9 +233,41 @@ fn the_wide_watch_does_not_undo_what_a_namespaces_own_watch_had_seen() {
     scene.view(Namespaces::all());
     scene.list(WIDE, 10, &[("a/deleted", 9), ("a/edited", 10)]);
     assert_eq!(scene.keys(), [WIDE]);
+    assert_eq!(scene.state(&own), State::Stale);
     assert_eq!(scene.0.table.get("a", "new").unwrap().version, 20);
     assert!(scene.0.table.get("a", "deleted").is_none());
     assert_eq!(own.changes(), [""; 0]);
+}
+
+#[test]
+fn another_state_with_the_same_version_is_an_update() {
+    let mut scene = Scene::new();
+    let view = scene.view(Namespaces::named(["a"]));
+    let mut packer = Packer::default();
+    let shape = packer.shape(&fixtures::format());
+    for content in ["before", "before", "restored"] {
+        let mut object = fixtures::object("a/x", 1);
+        object["data"] = content.into();
+        let json = object.to_string();
+        let record = packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), &shape);
+        scene
+            .0
+            .put(&scene.watch("a"), &record.into(), Origin::Event);
+    }
+    assert_eq!(view.changes(), ["added x", "updated x"]);
+}
+
+#[test]
+fn a_watch_is_in_doubt_until_its_next_report_and_synced_all_along() {
+    let mut scene = Scene::new();
+    let view = scene.view(Namespaces::named(["a"]));
+    scene.list("a", 1, &[]);
+    let watch = scene.watch("a");
+    scene.0.doubt(&watch);
+    assert!(!scene.0.watches["a"].is_confirmed());
+    assert_eq!(scene.state(&view), State::Synced);
+    assert_eq!(scene.0.report(&watch, Status::SYNCED), FollowUp::Nothing);
+    assert!(scene.0.watches["a"].is_confirmed());
 }
 
 #[test]

@@ -7,10 +7,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use tokio::time::Instant;
 
-use super::{
-    data::{StoreState, WatchId},
-    replan::Replan,
-};
+use super::data::{StoreState, WatchId};
 use crate::cache::{
     State, Status,
     codec::Identity,
@@ -34,22 +31,31 @@ pub(crate) enum FollowUp {
     Nothing,
     Statuses,
     /// The server's word on the wide watch decides which others are needed.
-    Watches(Replan),
+    Watches,
 }
 
 impl StoreState {
     pub fn report(&mut self, watch: &WatchId, status: Status) -> FollowUp {
-        if self.slot(watch).is_none_or(|slot| slot.status == status) {
+        let Some(slot) = self.slot(watch) else {
+            return FollowUp::Nothing;
+        };
+        slot.is_in_doubt = false;
+        if slot.status == status {
             return FollowUp::Nothing;
         }
         let state = status.state;
         self.set_status(watch, status);
         match state {
-            State::Synced => self.set_wide_access(watch, WideAccess::Allowed, Replan::Ordinary),
-            State::Forbidden => {
-                self.set_wide_access(watch, WideAccess::Forbidden, Replan::Ordinary)
-            }
+            State::Synced => self.set_wide_access(watch, WideAccess::Allowed),
+            State::Forbidden => self.set_wide_access(watch, WideAccess::Forbidden),
             _ => FollowUp::Statuses,
+        }
+    }
+
+    /// Notes that a watch's versions mean nothing until its next report.
+    pub fn doubt(&mut self, watch: &WatchId) {
+        if let Some(slot) = self.slot(watch) {
+            slot.is_in_doubt = true;
         }
     }
 
@@ -58,13 +64,12 @@ impl StoreState {
         let Some(slot) = self.slot(watch) else {
             return FollowUp::Nothing;
         };
-        slot.inherited.clear();
         // A list is no proof of the right to watch, so a refusal stands until that is open too.
         if slot.status.state == State::Forbidden {
             return FollowUp::Statuses;
         }
         self.set_status(watch, Status::new(State::Stale, "listing"));
-        self.set_wide_access(watch, WideAccess::Allowed, Replan::WideListBegins)
+        self.set_wide_access(watch, WideAccess::Allowed)
     }
 
     /// A number to mark a list's records with, which no recent list has had.
@@ -72,15 +77,22 @@ impl StoreState {
         self.next_serial() as u32
     }
 
-    /// Removes what the list did not hold, and marks the watch synced.
-    pub fn finish_list(&mut self, watch: &WatchId, list: u32, version: u64) -> FollowUp {
+    /// Removes what the list did not hold.
+    pub fn finish_list(
+        &mut self,
+        watch: &WatchId,
+        list: u32,
+        version: u64,
+        status: Status,
+    ) -> FollowUp {
         let Some(slot) = self.slot(watch) else {
             return FollowUp::Nothing;
         };
         slot.held = Some(slot.format.clone());
         slot.progress = version;
         slot.listed_at = Some(Instant::now());
-        self.set_status(watch, Status::SYNCED);
+        slot.inherited.clear();
+        self.set_status(watch, status);
 
         let watches = &self.watches;
         let is_ours = |namespace: &str| {
@@ -91,15 +103,11 @@ impl StoreState {
             };
             key == watch.namespace
         };
-        let inherited = &watches[&watch.namespace].inherited;
-        let is_newer_than_list = |record: &Record| {
-            record.version > version && inherited.contains_key(&*record.namespace)
-        };
-        let missed = self.table.extract(is_ours, |record| {
-            record.listed.load(Relaxed) != list && !is_newer_than_list(record)
-        });
+        let missed = self
+            .table
+            .extract(is_ours, |record| record.listed.load(Relaxed) != list);
         self.announce_exits(&missed, self.exit);
-        self.set_wide_access(watch, WideAccess::Allowed, Replan::Ordinary)
+        self.set_wide_access(watch, WideAccess::Allowed)
     }
 
     /// Whether the table has ever held all of this watch's objects.
@@ -113,29 +121,29 @@ impl StoreState {
         &self,
         watch: &WatchId,
         list: u32,
-        object: &Identity<'_>,
+        identity: &Identity<'_>,
+        checksum: impl FnOnce() -> u32,
         shape: &Arc<Shape>,
     ) -> bool {
-        if !self.writes(watch, &object.namespace) {
+        if !self.writes(watch, &identity.namespace) {
             return false;
         }
-        let known = self.table.get(&object.namespace, &object.name);
-        let known = known.filter(|known| Arc::ptr_eq(&known.shape, shape));
-        let is_known = known.is_some_and(|known| known.is_at(&object.uid, object.version));
-        if !is_known && self.is_news(&object.namespace, object.version) {
-            return true;
-        }
-        if let Some(known) = known {
+        if let Some(known) = self.table.get(&identity.namespace, &identity.name)
+            && Arc::ptr_eq(&known.shape, shape)
+            && known.is_at(&identity.uid, identity.version)
+            && known.checksum == checksum()
+        {
             known.listed.store(list, Relaxed);
+            return false;
         }
-        false
+        true
     }
 
     pub fn put(&mut self, watch: &WatchId, new: &Arc<Record>, origin: Origin) {
         if let Origin::List(number) = origin {
             new.listed.store(number, Relaxed);
         }
-        if self.writes(watch, &new.namespace) && self.is_news(&new.namespace, new.version) {
+        if self.writes(watch, &new.namespace) {
             let old = self.table.put(new.clone());
             self.announce(&Transition {
                 old: old.as_ref(),
@@ -149,7 +157,7 @@ impl StoreState {
 
     /// `last` is the object's final state.
     pub fn delete(&mut self, watch: &WatchId, last: &Arc<Record>) {
-        if self.writes(watch, &last.namespace) && self.is_news(&last.namespace, last.version) {
+        if self.writes(watch, &last.namespace) {
             let old = self.table.remove(&last.namespace, last.name());
             self.announce(&Transition {
                 old: old.as_ref(),
@@ -174,14 +182,6 @@ impl StoreState {
             .is_some_and(|slot| slot.serial == watch.serial)
     }
 
-    /// False for a version that the namespace's earlier watch had already applied.
-    fn is_news(&self, namespace: &str, version: u64) -> bool {
-        let applied = self
-            .route(namespace)
-            .and_then(|slot| slot.inherited.get(namespace));
-        applied.is_none_or(|applied| version > *applied)
-    }
-
     fn set_status(&mut self, watch: &WatchId, status: Status) {
         let revision = self.next_serial();
         if let Some(slot) = self.slot(watch) {
@@ -190,16 +190,11 @@ impl StoreState {
         }
     }
 
-    fn set_wide_access(
-        &mut self,
-        watch: &WatchId,
-        access: WideAccess,
-        occasion: Replan,
-    ) -> FollowUp {
+    fn set_wide_access(&mut self, watch: &WatchId, access: WideAccess) -> FollowUp {
         if watch.namespace != WIDE || self.wide_access == access {
             return FollowUp::Statuses;
         }
         self.wide_access = access;
-        FollowUp::Watches(occasion)
+        FollowUp::Watches
     }
 }

@@ -141,7 +141,7 @@ fn changes_by_the_namespace_leave_nothing_for_a_whole_replan_to_do() {
             random_step(&mut scene, &mut viewers, &mut rng);
             assert_eq!(scene.0.needs, scene.0.sum_of_needs(), "{seed}, {step}");
             let before = outline(&scene, &viewers);
-            scene.replan(Replan::Ordinary);
+            scene.replan();
             assert_eq!(outline(&scene, &viewers), before, "{seed}, {step}");
 
             let namespace = format!("n{}", rng.usize(..NAMESPACES));
