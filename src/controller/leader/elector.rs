@@ -50,6 +50,7 @@ pub(in crate::controller) async fn run(
         api: Api::namespaced(client, &namespace),
         leadership,
         observed: None,
+        barred_until: None,
         last_term: 0,
         last_warning: None,
     };
@@ -76,6 +77,19 @@ impl Observed {
         let seconds = self.spec.lease_duration_seconds.unwrap_or(0).max(0);
         let expiry = self.since + Duration::from_secs(seconds.unsigned_abs().into());
         (now < expiry).then_some(expiry)
+    }
+
+    /// If `next` is a Lease of the past, as after a restore of etcd, it may be free or ours while
+    /// the last holder still leads. This is when that holder's term has ended for sure.
+    fn outlasts(&self, next: &LeaseSpec, identity: &str, now: Instant) -> Option<Instant> {
+        if next.lease_transitions >= self.spec.lease_transitions {
+            return None;
+        }
+        let renewed_just_now = Self {
+            spec: self.spec.clone(),
+            since: now,
+        };
+        renewed_just_now.held_by_another(identity, now)
     }
 }
 
@@ -106,6 +120,8 @@ struct Elector {
     api: Api<Lease>,
     leadership: Leadership,
     observed: Option<Observed>,
+    /// See [`Observed::outlasts`].
+    barred_until: Option<Instant>,
     /// The number of the present term, or else of the one before.
     last_term: u64,
     /// So that a failure that repeats is logged once.
@@ -158,6 +174,11 @@ impl Elector {
         if let Some(lease) = &found {
             self.observe(lease.spec.clone().unwrap_or_default());
         }
+        if let Some(until) = self.barred_until
+            && Instant::now() < until
+        {
+            return Ok(Holder::Another { until });
+        }
         if let Some(observed) = &self.observed
             && let Some(until) = observed.held_by_another(&self.election.identity, Instant::now())
         {
@@ -184,12 +205,15 @@ impl Elector {
     }
 
     fn observe(&mut self, spec: LeaseSpec) {
-        if self.observed.as_ref().is_none_or(|last| last.spec != spec) {
-            self.observed = Some(Observed {
-                spec,
-                since: Instant::now(),
-            });
+        let now = Instant::now();
+        if let Some(last) = &self.observed {
+            if last.spec == spec {
+                return;
+            }
+            let outlasts = last.outlasts(&spec, &self.election.identity, now);
+            self.barred_until = self.barred_until.max(outlasts);
         }
+        self.observed = Some(Observed { spec, since: now });
     }
 
     /// Ends the term here first, and only then lets another replica begin one.

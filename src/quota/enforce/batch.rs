@@ -10,11 +10,17 @@ pub(super) fn settle(
     snapshot: &UsageSnapshot,
     is_deleted: impl Fn(&str) -> bool,
 ) {
+    // A restore of etcd can leave a watermark that no cache will reach for a long time.
+    for (resource, version) in snapshot.sufficient_versions() {
+        reservations.lower_watermark(resource, version);
+    }
     for open in std::mem::take(&mut reservations.open) {
+        // It can also bring a deleted object back.
+        let is_gone = is_deleted(&open.uid) && !snapshot.holds(&open.uid);
         if let Some(version) = snapshot.shows_whole(&open) {
             // Another replica's cache may not show it yet, and must not be counted from until it does.
             reservations.raise_watermark(open.resource, version);
-        } else if !is_deleted(&open.uid) && !snapshot.proves_lost(&open) {
+        } else if !is_gone && !snapshot.proves_lost(&open) {
             reservations.open.push(open);
         }
     }
@@ -188,6 +194,35 @@ mod tests {
             admitted(&[("s", 1, "a")], Reservations::default(), requests),
             [false, true, false]
         );
+    }
+
+    #[test]
+    fn an_object_that_was_deleted_keeps_its_reservation_only_if_it_is_back() {
+        let open_beside = |stored: &[Stored]| {
+            let mut reservations = reserved(request("u", 5, "", "a"));
+            let snapshot = snapshot(&[Some(stored)], &reservations, None);
+            settle(&mut reservations, &snapshot, |_| true);
+            reservations.open.len()
+        };
+        assert_eq!(open_beside(&[]), 0);
+        assert_eq!(open_beside(&[("u", 5, "b")]), 1);
+    }
+
+    #[test]
+    fn only_a_count_from_the_server_lowers_a_watermark_to_its_newest_object() {
+        let watermark_after = |seen, read_live_at| {
+            let mut reservations = Reservations::default();
+            reservations.raise_watermark("configmaps".into(), 100);
+            let snapshot = snapshot(&[seen], &reservations, read_live_at);
+            settle(&mut reservations, &snapshot, |_| false);
+            reservations.watermarks["configmaps"]
+        };
+        let live = Some(Timestamp::now());
+        let stored: &[Stored] = &[("u", 7, "a"), ("v", 3, "b")];
+        assert_eq!(watermark_after(Some(stored), live), 7);
+        assert_eq!(watermark_after(Some(&[("u", 200, "a")]), live), 100);
+        assert_eq!(watermark_after(Some(stored), None), 100);
+        assert_eq!(watermark_after(None, live), 100);
     }
 
     #[test]

@@ -23,8 +23,8 @@ use crate::{
 /// Longer than a reservation lives.
 const REMEMBER: Duration = Duration::from_secs(60);
 
-/// Listens to the views of some evaluators. A UID never comes back, so remembering one for too long
-/// does no harm, and forgetting one only keeps a reservation for longer.
+/// Listens to the views of some evaluators. A UID counts as deleted only while no count shows it, so
+/// remembering one for too long does no harm. Forgetting one only keeps a reservation for longer.
 ///
 /// `listeners` is taken before the counter's locks. Nothing is locked while `uids` is held.
 #[derive(Default)]

@@ -111,6 +111,13 @@ impl Reservations {
         let watermark = self.watermarks.entry(resource).or_default();
         *watermark = version.max(*watermark);
     }
+
+    /// Notes that the server has no object of this resource in a later version.
+    pub fn lower_watermark(&mut self, resource: &str, version: u64) {
+        if let Some(watermark) = self.watermarks.get_mut(resource) {
+            *watermark = version.min(*watermark);
+        }
+    }
 }
 
 #[cfg(test)]

@@ -32,6 +32,8 @@ pub(super) struct UsageSnapshot {
     /// When the read began, if it was from the server.
     read_live_at: Option<Timestamp>,
     keys: BTreeMap<String, Sightings>,
+    /// By resource: the version of its newest object, or 0. Only a read from the server has these.
+    newest: BTreeMap<String, u64>,
 }
 
 /// Who has counted one key, and what they saw of the reserved objects.
@@ -44,7 +46,7 @@ struct Sightings {
 }
 
 impl UsageSnapshot {
-    /// Counts from the cache if that has reached the watermarks, and else from the server.
+    /// Counts from the cache if that is confirmed and has reached the watermarks, and else from the server.
     pub async fn take(
         counter: &Counter,
         cache: &Cache,
@@ -97,11 +99,28 @@ impl UsageSnapshot {
             }
             by_key.insert(key.to_string(), sightings);
         }
+        let newest = match read_live_at {
+            Some(_) => newest_versions(&census, registry, keys),
+            None => BTreeMap::new(),
+        };
         Self {
             census,
             read_live_at,
             keys: by_key,
+            newest,
         }
+    }
+
+    /// Resources with the version at which a cache shows every object that the server has just shown.
+    pub fn sufficient_versions(&self) -> impl Iterator<Item = (&str, u64)> {
+        let newest = self.newest.iter();
+        newest.map(|(resource, version)| (resource.as_str(), *version))
+    }
+
+    /// Whether a reserved object is there, in any version.
+    pub fn holds(&self, uid: &str) -> bool {
+        let mut sightings = self.keys.values();
+        sightings.any(|sightings| sightings.versions.contains_key(uid))
     }
 
     /// The version in which the counts of all its keys include a write, if they do.
@@ -190,7 +209,26 @@ impl UsageSnapshot {
     }
 }
 
-/// Whether the view of every evaluator of these keys reaches its watermark in good time.
+/// For each resource that has been counted, the version of its newest object.
+fn newest_versions(census: &Census, registry: &Registry, keys: &[&str]) -> BTreeMap<String, u64> {
+    let mut newest = BTreeMap::new();
+    for key in keys {
+        let Ok(charges) = census.charges(key) else {
+            continue;
+        };
+        for evaluator in registry.for_key(key) {
+            newest.entry(evaluator.resource().to_string()).or_default();
+        }
+        for charge in charges {
+            if let Some(version) = newest.get_mut(charge.object.served().name.as_str()) {
+                *version = charge.object.resource_version().max(*version);
+            }
+        }
+    }
+    newest
+}
+
+/// Whether the view of every evaluator of these keys is confirmed, and reaches its watermark in good time.
 async fn catches_up(
     counter: &Counter,
     registry: &Registry,
@@ -200,8 +238,13 @@ async fn catches_up(
 ) -> bool {
     for key in keys {
         for evaluator in registry.for_key(key) {
+            let Some(view) = counter.view(&evaluator) else {
+                continue;
+            };
+            if !view.is_confirmed(namespace) {
+                return false;
+            }
             if let Some(watermark) = reservations.watermarks.get(evaluator.resource().as_str())
-                && let Some(view) = counter.view(&evaluator)
                 && timeout(CATCH_UP, view.reached(namespace, *watermark))
                     .await
                     .is_err()

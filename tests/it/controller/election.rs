@@ -101,6 +101,28 @@ async fn a_silent_leader_stops_before_a_warm_standby_starts() {
 }
 
 #[tokio::test]
+async fn a_lease_that_a_restore_takes_back_does_not_cut_a_term_short() {
+    let scene = Scene::new("election-restored").await;
+    let backed_up = "spec: {holderIdentity: b, leaseDurationSeconds: 1, leaseTransitions: 3}";
+    scene.admin.put("leases", "lease", backed_up).await;
+    let times = [9, 8, 4];
+    let _leader = scene.replica(&scene.admin.cluster, "a", times).await;
+    scene.comes_to_tell(&["a starts"]).await;
+    let proxy = Proxy::shared().await;
+    let _standby = scene.replica(&proxy.cluster().await, "b", times).await;
+    eventually("the standby has read the Lease twice", async || {
+        proxy.count(&["GET", "leases/lease"]) > 1
+    })
+    .await;
+
+    let backed_up = "spec: {holderIdentity: b, leaseDurationSeconds: 60, leaseTransitions: 3}";
+    scene.admin.merge("leases", "lease", backed_up).await;
+    scene
+        .comes_to_tell(&["a starts", "a stops", "b starts"])
+        .await;
+}
+
+#[tokio::test]
 async fn a_leader_that_shuts_down_hands_its_lease_on() {
     let scene = Scene::new("election-resigned").await;
     // They try so seldom that only a watch can tell the standby in time that the Lease is free.

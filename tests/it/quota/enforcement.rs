@@ -10,7 +10,7 @@ use crate::support::*;
 const FIVE: &str = "x.test/instances: 5";
 
 /// Sends a hundred creates at once, and returns how many were admitted.
-async fn wave(scene: &Scene, prefix: &str) -> usize {
+async fn wave(scene: &Scene<'_>, prefix: &str) -> usize {
     let message = "exceeded quota: q, requested: x.test/instances=1, \
         used: x.test/instances=10, limited: x.test/instances=10";
     let create = async |number| {
@@ -29,15 +29,6 @@ async fn wave(scene: &Scene, prefix: &str) -> usize {
         }
     }
     admitted
-}
-
-async fn reservations_settle(scene: &Scene) {
-    let name = format!("watchkeeper-reservations-{}", scene.tenant.namespace);
-    eventually("the reservations have settled", async || {
-        let record = scene.home.get("configmaps", &name).await;
-        containing(record["data"].to_string(), r#"open\":[]"#)
-    })
-    .await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -59,10 +50,10 @@ async fn a_hundred_parallel_creates_through_two_replicas_admit_exactly_ten() {
     late.delay("databases", seconds(20));
 
     assert_eq!(wave(&scene, "a").await, 10);
-    reservations_settle(&scene).await;
+    scene.reservations_settle().await;
     // The second wave meets no reservations, and one replica that has not seen the objects.
     assert_eq!(wave(&scene, "b").await, 0);
-    reservations_settle(&scene).await;
+    scene.reservations_settle().await;
 
     for proxy in [&late, &prompt] {
         assert!(proxy.count(&["GET", "reservations-exact-tenant"]) > 0);

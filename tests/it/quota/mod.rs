@@ -6,6 +6,7 @@ mod leaks;
 mod many_quotas;
 mod quota_oracle;
 mod quota_versions;
+mod restores;
 mod rules;
 mod seeded;
 mod webhook;

@@ -47,18 +47,22 @@ async fn splice(mut caller: TcpStream, port: u16) -> std::io::Result<()> {
 }
 
 /// An operator's home and a tenant's namespace, both under a quota, and a resource of their own.
-pub struct Scene {
-    pub plane: &'static ControlPlane,
+pub struct Scene<'a> {
+    pub plane: &'a ControlPlane,
     pub home: Admin,
     pub tenant: Admin,
     pub resource: String,
     pub service: Service,
 }
 
-impl Scene {
+impl<'a> Scene<'a> {
     /// It follows every namespace whose name starts with `name`.
     pub async fn new(name: &str, hard: &str) -> Self {
-        let home = Admin::shared(name).await;
+        Self::on(shared().await, name, hard).await
+    }
+
+    pub async fn on(plane: &'a ControlPlane, name: &str, hard: &str) -> Self {
+        let home = Admin::new(plane, name).await;
         let tenant = home.within(&format!("{name}-tenant")).await;
         let resource = format!("databases.{name}.test");
         home.crd(&resource, "scale").await;
@@ -67,7 +71,7 @@ impl Scene {
         home.limit(hard).await;
         tenant.limit(hard).await;
         Self {
-            plane: shared().await,
+            plane,
             home,
             tenant,
             resource,
@@ -146,6 +150,21 @@ impl Scene {
 
     pub async fn change(&self, name: &str, patch: &str) -> Result<Value, String> {
         self.tenant.patch(&self.resource, name, patch).await
+    }
+
+    /// The tenant's record of reservations, or null.
+    pub async fn record(&self) -> Value {
+        let name = format!("watchkeeper-reservations-{}", self.tenant.namespace);
+        let map = self.home.get("configmaps", &name).await;
+        let text = map["data"]["reservations.json"].as_str();
+        text.map_or(Value::Null, |text| serde_json::from_str(text).unwrap())
+    }
+
+    pub async fn reservations_settle(&self) {
+        eventually("the reservations have settled", async || {
+            equal(&self.record().await["open"], &json!([]))
+        })
+        .await;
     }
 
     /// The secret parts of the webhook's path, of which the second is the one in use.
