@@ -8,7 +8,7 @@ use fastrand::Rng;
 use http::StatusCode;
 use tokio::time::{Instant, sleep};
 use watchkeeper::{
-    cache::{Cache, Scope},
+    cache::{Cache, FieldSelector, Scope},
     connection::{Connection, Endpoint},
 };
 
@@ -20,15 +20,17 @@ use super::{
 };
 use crate::support::*;
 
-/// The first three are what a replica needs to stay the leader.
-const RIGHTS: [&str; 5] = [
+/// The first four are what a replica needs to stay the leader. The Lease is allowed by name, as in the chart.
+const RIGHTS: [&str; 6] = [
     "*:*.watchkeeper.dev",
-    "*:leases.coordination.k8s.io",
+    "create:leases.coordination.k8s.io",
+    "*:leases.coordination.k8s.io=watchkeeper",
     "*:events.events.k8s.io",
     "*:*",
     "*:*.faults.test",
 ];
 const TARGETS: [&str; 6] = ["pods", "groups", "resourcequotas", "leases", "/apis", ""];
+const SLOW_FAULTS: u64 = 6;
 const LEADS: &str = "leader_election_master_status";
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -86,11 +88,13 @@ impl Scene {
         .await
     }
 
-    fn start_replays(&self) -> [Replay; 3] {
+    fn start_replays(&self) -> [Replay; 4] {
+        let lease = self.home.here().fields(FieldSelector::name("watchkeeper"));
         let scopes = [
             ("pods", self.home.here()),
             ("pods", Scope::all().labels("n".parse().unwrap())),
             (GROUPS, Scope::all()),
+            ("leases.coordination.k8s.io", lease),
         ];
         scopes.map(|(resource, scope)| {
             Replay::start(self.cache.follow_resource(resource.parse().unwrap(), scope))
@@ -104,7 +108,7 @@ impl Scene {
 
     async fn inject_faults(&mut self, count: u64, rng: &mut Rng) {
         // The slow faults each come once in a short run, and once in every 250 of a long one.
-        let period = count.clamp(5, 250) / 5;
+        let period = count.clamp(SLOW_FAULTS, 250) / SLOW_FAULTS;
         for number in 1..=count {
             if number % period == 0 {
                 self.inject_slow_fault(number / period).await;
@@ -128,7 +132,7 @@ impl Scene {
     async fn inject_quick_fault(&self, rng: &mut Rng) {
         let proxy = &self.proxy;
         let target = rng.choice(TARGETS).unwrap();
-        let blow = match rng.u8(..10) {
+        let blow = match rng.u8(..11) {
             0 => return proxy.delay(target, Duration::from_millis(rng.u64(..3000))),
             1 => Blow::Cut,
             2 => Blow::Freeze,
@@ -148,8 +152,9 @@ impl Scene {
                 proxy.spoil_tokens();
                 Blow::Cut
             }
+            9 => return proxy.strike_only(rng.choice(&TARGETS[..4]).unwrap(), Blow::Freeze),
             _ => {
-                self.home.grant(true, &RIGHTS[..3]).await;
+                self.home.grant(true, &RIGHTS[..4]).await;
                 Blow::Cut
             }
         };
@@ -157,13 +162,26 @@ impl Scene {
     }
 
     async fn inject_slow_fault(&mut self, turn: u64) {
-        match turn % 5 {
+        match turn % SLOW_FAULTS {
             0 => self.plane.start_api_server().await.unwrap(),
             1 => self.reinstall_the_crd().await,
             2 => self.compact_etcd(turn).await,
             3 => self.kill_the_leader().await,
+            4 => self.restore_etcd().await,
             _ => self.pause_the_leader().await,
         }
+    }
+
+    /// The churn goes on, so the server soon gives out the versions that the caches have seen.
+    async fn restore_etcd(&self) {
+        self.heal().await;
+        self.cache.synced(3 * MINUTE).await.unwrap();
+        self.plane.back_up_etcd().unwrap();
+        sleep(seconds(3)).await;
+        self.proxy.hide_outage(&self.plane).await;
+        self.plane.restore_etcd().await.unwrap();
+        self.home.write_revisions(50).await;
+        self.proxy.heal();
     }
 
     async fn reinstall_the_crd(&self) {
