@@ -70,20 +70,21 @@ impl ClusterNames {
         let Some(cluster) = &spec.cluster else {
             return Vec::new();
         };
-        let namesakes = self.keys_under(&cluster.name);
-        if namesakes == self.users_of(&cluster_key(&spec)) && self.sets.status().state.is_ready() {
-            return Vec::new();
+        let namesakes = self.filed_under(&cluster.name);
+        let agreeing = self.filed_under(&whole_key(&cluster_key(&spec)));
+        match (namesakes, agreeing) {
+            (Ok(namesakes), Ok(agreeing)) if namesakes.len() == agreeing.len() => Vec::new(),
+            (namesakes, _) => self.keys_of(namesakes),
         }
-        namesakes
     }
 
     /// The sets that ask for exactly this cluster.
     pub fn users_of(&self, key: &ClusterKey) -> Vec<Key> {
-        self.keys_under(&whole_key(key))
+        self.keys_of(self.filed_under(&whole_key(key)))
     }
 
-    fn keys_under(&self, index_key: &str) -> Vec<Key> {
-        match self.filed_under(index_key) {
+    fn keys_of(&self, sets: Result<Vec<Entry<FollowSet>>, cache::Error>) -> Vec<Key> {
+        match sets {
             Ok(sets) => sets.iter().map(Key::from).collect(),
             // No set has been reconciled yet, and each will be.
             Err(cache::Error::NotSynced { .. }) => Vec::new(),

@@ -126,3 +126,43 @@ async fn a_further_set_lists_nothing_again() {
     teams.add(TEAMS).await;
     assert_eq!(lists(), before);
 }
+
+/// A drift in the namespace `name`, under a set that waits an hour and a set that does not wait.
+async fn overlapping_sets(name: &str, patient_pattern: &str) -> (Admin, Operator) {
+    let home = Admin::shared(name).await;
+    let operator = Operator::start(shared().await, &home, "").await;
+    let patient = format!("{name}-patient");
+    home.follow_quotas(&patient, patient_pattern, "{grace: 1h}")
+        .await;
+    home.follow_quotas(name, name, "{grace: 0s}").await;
+    home.limit("pods: 5").await;
+    home.record("pods: 1").await;
+    let recorded = "watchkeeper_quota_recorded";
+    operator.shows(recorded, &["'pods'"], &[1.0]).await;
+    steadily(seconds(1), "the longest grace wins", async || {
+        home.events("QuotaDrift").await.is_empty()
+    })
+    .await;
+    (home, operator)
+}
+
+#[tokio::test]
+async fn deleting_a_set_leaves_its_quotas_to_the_terms_of_another() {
+    let (home, _operator) = overlapping_sets("bequeathed", "bequeathed").await;
+    home.delete(SETS, "bequeathed-patient").await;
+    home.is_told("QuotaDrift", "pods has 1 recorded").await;
+}
+
+#[tokio::test]
+async fn a_namespace_that_leaves_one_sets_selector_gets_the_terms_of_another() {
+    let (home, _operator) = overlapping_sets("relabelled", "relabelled*").await;
+    let selector = "{matchExpressions: [{key: hasty, operator: DoesNotExist}]}";
+    let edit = format!("spec: {{namespaces: {{selector: {selector}}}}}");
+    home.merge(SETS, "relabelled-patient", edit).await;
+    home.set_is("relabelled-patient", "Synced").await;
+    assert_eq!(home.events("QuotaDrift").await, [""; 0]);
+
+    let label = "metadata: {labels: {hasty: 'yes'}}";
+    home.merge("namespaces", "relabelled", label).await;
+    home.is_told("QuotaDrift", "pods has 1 recorded").await;
+}

@@ -146,3 +146,52 @@ impl Asked {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cache::{State, view::scoping::Matcher};
+
+    fn set(asked: &mut Asked, namespaces: &Namespaces) -> Rescope {
+        let matcher = Matcher::new();
+        let track = |filter: &Arc<Filter>| {
+            let (subscription, matches) = matcher.subscribe(filter);
+            let tracking = Tracking {
+                _subscription: subscription,
+                _task: AbortOnDropHandle::new(tokio::spawn(async {})),
+            };
+            (tracking, matches.borrow().clone())
+        };
+        let (added, removed) = asked.difference_to(namespaces);
+        asked.edit(added, removed, track).unwrap()
+    }
+
+    /// Goes from `shop` to a glob, and returns what is removed with the glob's first matches.
+    fn removed_with(first_matches: Matches) -> Vec<String> {
+        let mut asked = Asked::default();
+        set(&mut asked, &Namespaces::named(["shop"]));
+        let glob = Namespaces::matching(["sh*"]).unwrap();
+        assert_eq!(set(&mut asked, &glob).removed, []);
+        let rescope = asked.resolve(glob.filters().first().unwrap(), first_matches);
+        let removed = rescope.unwrap().removed;
+        removed.iter().flat_map(Coverage::names).cloned().collect()
+    }
+
+    #[tokio::test]
+    async fn what_was_followed_stays_until_a_new_glob_is_matched() {
+        let matched = Matches {
+            names: Some(["shed".into()].into()),
+            problem: None,
+        };
+        assert_eq!(removed_with(matched), ["shop"]);
+    }
+
+    #[tokio::test]
+    async fn what_was_followed_does_not_linger_behind_a_glob_that_has_failed() {
+        let failed = Matches {
+            names: None,
+            problem: Some(Status::new(State::Forbidden, "no")),
+        };
+        assert_eq!(removed_with(failed), ["shop"]);
+    }
+}
