@@ -224,6 +224,13 @@ impl<K> View<K> {
         self.handle.store.until(reached).await;
     }
 
+    /// While a namespace is synced with no doubt about a restore of etcd, a number that stays the
+    /// same until its watch breaks or is replaced, and never comes back.
+    pub(crate) fn confirmation(&self, namespace: &str) -> Option<u64> {
+        self.handle
+            .inspect(|state, _| state.route(state.locate(namespace))?.confirmation())
+    }
+
     /// Whether a namespace is synced, with no doubt about a restore of etcd.
     #[cfg(feature = "operator")]
     pub(crate) fn is_confirmed(&self, namespace: &str) -> bool {

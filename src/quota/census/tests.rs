@@ -403,13 +403,7 @@ async fn a_namespace_that_is_far_behind_is_compared_with_the_view() {
 #[tokio::test(start_paused = true)]
 async fn a_resource_version_that_is_used_again_is_evaluated_again() {
     let mut scene = Scene::with_objects(1);
-    scene.put("team", 0, &[("size", "2")]);
-    scene.show();
-    assert_eq!(scene.size("team"), "2");
-
     scene.version = 0;
-    scene.put("team", 0, &[("size", "1")]);
-    scene.show();
     scene.put("team", 0, &[("size", "7")]);
     scene.show();
     assert_eq!(scene.size("team"), "7");

@@ -12,11 +12,11 @@ use super::{
     state::Proposal,
     status::{StatusChange, next_hard, to_publish},
     table::QuotaTable,
-    validity::unchanged_quota,
+    validity::UnbrokenWatch,
     zone::Terms,
 };
 use crate::{
-    cache::{self, View},
+    cache,
     cluster::{Cluster, Writer},
     connection::explain,
     crds::Mode,
@@ -42,7 +42,7 @@ pub(super) enum Failure {
 
 enum Written {
     Done,
-    /// The quota no longer has the version that the proposal is based on.
+    /// The quota no longer has the version that the proposal is based on, or may not have.
     Outdated,
 }
 
@@ -74,7 +74,8 @@ pub(super) struct Corrector<'a> {
     /// The field manager of the writes.
     pub manager: &'a str,
     pub writer: &'a Writer,
-    pub quotas: &'a View<ResourceQuota>,
+    /// It has to begin before every proposal.
+    pub watch: &'a UnbrokenWatch<'a>,
     pub table: &'a QuotaTable,
     pub terms: Terms,
     /// It has to be made after every proposal that it is used for.
@@ -159,7 +160,7 @@ impl Corrector<'_> {
     /// resourceVersion, so the server refuses the write if anything has been charged since.
     async fn write(&self, proposal: &Proposal, change: &StatusChange) -> Result<Written, Failure> {
         let limits = &*proposal.limits;
-        let Some(mut quota) = unchanged_quota(self.quotas, proposal)? else {
+        let Some(mut quota) = self.watch.unchanged_quota(proposal)? else {
             return Ok(Written::Outdated);
         };
         self.table

@@ -18,7 +18,7 @@ use super::{
     correction::{Corrector, Failure, Look},
     state::{Ended, Proposal},
     table::{QuotaTable, WHOLE_NAMESPACE},
-    validity::until_broken,
+    validity::UnbrokenWatch,
     zone::{Terms, Zones},
 };
 use crate::{
@@ -95,15 +95,20 @@ impl Replenisher {
             }
             return Ok(());
         };
+        let watch = UnbrokenWatch::from_now(self.zones.quotas(), namespace);
         let listed = self.zones.quotas().unbroken_since(namespace);
         let looks = self.propose_all(namespace, quotas, terms, listed);
         if looks.is_empty() {
             return Ok(());
         }
-        let correcting = self.correct_all(namespace, looks, terms);
+        // No status tells of the end of a check, so the quotas stay due until then.
+        let Some(watch) = watch else {
+            return Ok(());
+        };
+        let correcting = self.correct_all(namespace, looks, terms, &watch);
         tokio::select! {
             biased;
-            () = until_broken(self.zones.quotas(), namespace, listed) => Ok(()),
+            () = watch.until_broken() => Ok(()),
             outcome = self.leadership.while_leading(correcting) => outcome.unwrap_or(Ok(())),
         }
     }
@@ -174,12 +179,13 @@ impl Replenisher {
         namespace: &str,
         looks: Vec<Look>,
         terms: Terms,
+        watch: &UnbrokenWatch<'_>,
     ) -> Result<(), Error> {
         let corrector = Corrector {
             cluster: &self.cluster,
             manager: &self.manager,
             writer: &self.writer,
-            quotas: self.zones.quotas(),
+            watch,
             table: &self.table,
             terms,
             read: self.counter.live_read(namespace),

@@ -276,3 +276,35 @@ async fn a_namespace_lives_on_under_a_frozen_controller() {
     );
     scene.the_longer_of_two_graces_wins().await;
 }
+
+#[tokio::test]
+async fn a_leak_that_a_restore_brings_back_is_released_after_40_s_to_what_is_stored() {
+    let plane = own(None).await;
+    let home = Admin::new(&plane, "restored").await;
+    let proxy = Proxy::start(&plane).await;
+    let operator = Operator::through(&plane, proxy.endpoint(), &home, "").await;
+    home.put("pods", "back", POD).await;
+    home.follow_quotas("restored", "restored", "{mode: Replenish}")
+        .await;
+    home.limit("pods: 9").await;
+    home.comes_to_use("pods", "1").await;
+    home.record("pods: '5'").await;
+    plane.back_up_etcd().unwrap();
+    home.delete("pods", "back").await;
+    home.record("pods: '0'").await;
+    operator
+        .shows("watchkeeper_quota_actual", &[], &[0.0])
+        .await;
+
+    proxy.hide_outage(&plane).await;
+    plane.restore_etcd().await.unwrap();
+    home.write_revisions(50).await;
+    let restored = Instant::now();
+    proxy.heal();
+    operator
+        .shows("watchkeeper_quota_actual", &[], &[1.0])
+        .await;
+    home.comes_to_use("pods", "1").await;
+    let waited = restored.elapsed();
+    assert!(waited >= seconds(40), "{waited:?}");
+}

@@ -121,6 +121,29 @@ async fn a_turn_is_given_up_when_the_watch_of_quotas_breaks() {
 }
 
 #[tokio::test]
+async fn a_list_from_before_a_break_that_was_mended_at_once_is_not_written() {
+    let scene = Scene::new("mended").await;
+    let Scene { crowded, proxy, .. } = &scene;
+    let before = scene.pod_lists();
+    proxy.fail(&scene.list_of("pods"), Fault::Held, 1);
+    let too_little = "status: {used: {pods: '0'}}";
+    crowded
+        .merge("resourcequotas", "q0/status", too_little)
+        .await;
+    eventually("a list is held", async || scene.pod_lists() > before).await;
+
+    let watches = || proxy.count(&["resourcequotas?", "watch=true"]);
+    let opened = watches();
+    proxy.strike_only("resourcequotas", Blow::Cut);
+    eventually("the watches are checked", async || watches() > opened).await;
+    proxy.heal();
+    crowded
+        .comes_to_have("resourcequotas", "q0", "/status/used/pods", "1")
+        .await;
+    assert!(scene.pod_lists() - before > 1);
+}
+
+#[tokio::test]
 async fn a_quota_that_cannot_be_written_holds_up_no_other_of_its_namespace() {
     let scene = Scene::new("unwritable").await;
     let status = "/namespaces/unwritable/resourcequotas/a/status";

@@ -71,6 +71,8 @@ pub(crate) struct WatchSlot {
     pub progress: u64,
     /// Whether it is checking, after a broken connection, that the server has the history it had.
     pub(super) is_in_doubt: bool,
+    /// The serial at the start of its last doubt.
+    pub(super) doubted: u64,
     pub listed_at: Option<Instant>,
     /// The namespaces that it took over from synced watches, until its first list has ended.
     pub(super) inherited: HashSet<String>,
@@ -82,6 +84,11 @@ impl WatchSlot {
     /// Whether its versions, and those of its records, can be compared with the server's.
     pub fn is_confirmed(&self) -> bool {
         self.status.state == State::Synced && !self.is_in_doubt
+    }
+
+    /// While it is confirmed, a number that is another after any doubt or change of its status.
+    pub fn confirmation(&self) -> Option<u64> {
+        self.is_confirmed().then(|| self.revision.max(self.doubted))
     }
 }
 

@@ -312,6 +312,7 @@ impl StoreState {
             held,
             progress: 0,
             is_in_doubt: false,
+            doubted: 0,
             listed_at: None,
             inherited: HashSet::new(),
         }

@@ -54,8 +54,10 @@ impl StoreState {
 
     /// Notes that a watch's versions mean nothing until its next report.
     pub fn doubt(&mut self, watch: &WatchId) {
+        let serial = self.next_serial();
         if let Some(slot) = self.slot(watch) {
             slot.is_in_doubt = true;
+            slot.doubted = serial;
         }
     }
 

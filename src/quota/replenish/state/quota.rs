@@ -57,8 +57,6 @@ enum Finding {
 pub(in crate::quota::replenish) struct Proposal {
     pub quota: Entry<ResourceQuota>,
     pub limits: Arc<Limits>,
-    /// When the last list of quotas had ended. `None` if their watch was broken.
-    pub listed: Option<Instant>,
     pub due: Due,
 }
 
@@ -168,7 +166,8 @@ impl QuotaState {
         self.schedule.end(ended, now);
     }
 
-    /// Times the drifts in a fresh count of the present version.
+    /// Times the drifts in a fresh count of the present version. `listed` is the end of the last
+    /// list of quotas, and `None` while their watch is broken.
     pub fn propose(
         &mut self,
         balances: &[Balance],
@@ -205,7 +204,6 @@ impl QuotaState {
         Proposal {
             quota: self.entry.clone(),
             limits,
-            listed,
             due,
         }
     }
