@@ -6,6 +6,7 @@ mod etcd;
 mod figures;
 mod operator;
 mod plot;
+mod quotas;
 mod sets;
 mod trial;
 mod usage;
@@ -41,6 +42,9 @@ struct Options {
     /// The number of FollowSets in the case `sets`.
     #[arg(long, default_value_t = 200)]
     sets: usize,
+    /// The number of ResourceQuotas in the case `quotas`.
+    #[arg(long, default_value_t = 500)]
+    quotas: usize,
     /// How often to measure. Contenders take turns within each round.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
@@ -65,6 +69,8 @@ enum Case {
     Webhook,
     /// One FollowSet a team. It has a cluster of its own, and so goes with no other case.
     Sets,
+    /// Drifting quotas, some of them over one crowded namespace. It too goes with no other case.
+    Quotas,
 }
 
 /// A loaded cluster.
@@ -100,6 +106,10 @@ async fn main() -> Result<()> {
                         sets::trial(&stage, options.sets).await
                     })
                     .await?
+            }
+            Case::Quotas => {
+                let trial = async || quotas::trial(&stage, options.quotas).await;
+                options.repeat("Quotas", trial).await?
             }
             Case::Webhook => {
                 options
@@ -161,6 +171,8 @@ impl Options {
     fn print_title(&self, case: &str) {
         let size = if self.cases == [Case::Sets] {
             format!("--sets={}", self.sets)
+        } else if self.cases == [Case::Quotas] {
+            format!("--quotas={}", self.quotas)
         } else {
             format!("--pods={}", self.pods)
         };
@@ -168,6 +180,13 @@ impl Options {
     }
 
     fn dataset(&self) -> Result<Dataset> {
+        if self.cases.contains(&Case::Quotas) {
+            ensure!(
+                self.cases.len() == 1,
+                "the case `quotas` goes with no other"
+            );
+            return quotas::dataset(self.quotas);
+        }
         if !self.cases.contains(&Case::Sets) {
             return Ok(Dataset::new(self.pods));
         }

@@ -262,7 +262,7 @@ pub fn is_ready(set: &Value) -> bool {
 }
 
 /// The values of a metric's samples that have this label.
-fn samples(metrics: &str, name: &str, label: &str) -> impl Iterator<Item = f64> {
+pub fn samples(metrics: &str, name: &str, label: &str) -> impl Iterator<Item = f64> {
     let lines = metrics
         .lines()
         .filter(move |line| line.starts_with(name) && line.contains(label));
