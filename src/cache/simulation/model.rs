@@ -97,8 +97,13 @@ impl Model {
     }
 
     pub fn compact(&mut self) {
-        self.data.events.clear();
-        self.data.compacted = self.data.revision;
+        self.compact_to(self.data.revision);
+    }
+
+    /// Forgets the events up to a revision.
+    pub fn compact_to(&mut self, revision: u64) {
+        self.data.events.retain(|event| event.version > revision);
+        self.data.compacted = revision;
     }
 
     pub fn back_up(&mut self) {

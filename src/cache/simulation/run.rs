@@ -250,7 +250,28 @@ fn views_stay_true_through_any_faults() {
     }
     // A cache that was never synced would pass every other check.
     assert!(tally.synced_reads > 10 * faults, "{tally:?}");
+    assert!(tally.restores > faults / 20, "{tally:?}");
     eprintln!("measured: {faults} faults, {tally:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_faults_a_quiet_namespace_is_never_listed_again_although_etcd_is_compacted() {
+    // The second has no watch cache, and so no bookmarks.
+    for seed in [1, 3] {
+        let mut tally = Tally::default();
+        let world = World::new(seed, &mut tally);
+        for _ in 0..12 {
+            let revision = world.server.lock().model.data.revision;
+            for _ in 0..30 {
+                let event = world.server.lock().model.put(NAMESPACES[0], "busy");
+                world.server.lock().publish(&event);
+                sleep(Duration::from_secs(10)).await;
+            }
+            world.server.lock().model.compact_to(revision);
+        }
+        let stats = &world.cache.stats()[world.observers[0].view.resource()];
+        assert_eq!((stats.synced, stats.relists, stats.errors), (true, 0, 0));
+    }
 }
 
 #[test]

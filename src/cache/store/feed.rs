@@ -247,7 +247,5 @@ impl Sink for Feed {
         self.log(&state, &status);
         let follow_up = state.report(&self.watch, status);
         self.follow_up(&mut state, follow_up);
-        // The end of a doubt changes no status.
-        self.store.progressed.notify_waiters();
     }
 }

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cache::{
-        Entry, Error, FieldSelector, LabelSelector, Mode, Namespaces, State, Status,
+        Entry, Error, FieldSelector, LabelSelector, Mode, Namespaces, Status,
         record::Record,
         store::{Partition, StoreState, Subscriber},
     },
@@ -189,11 +189,12 @@ impl<K> View<K> {
         })
     }
 
-    /// When the last list of a namespace ended, if it is synced. No change since was skipped.
+    /// When the last list of a namespace ended, if it is synced and not checking for a restore of
+    /// etcd. No change since was skipped.
     pub fn unbroken_since(&self, namespace: &str) -> Option<Instant> {
         self.handle.inspect(|state, _| {
             let watch = state.route(state.locate(namespace))?;
-            if watch.status.state == State::Synced {
+            if watch.is_confirmed() {
                 watch.listed_at
             } else {
                 None

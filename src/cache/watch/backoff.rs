@@ -24,9 +24,9 @@ impl Backoff {
         longest.mul_f32(0.5 + fastrand::f32() / 2.0)
     }
 
-    /// Whether nothing has failed since the start, or since the last reset.
-    pub fn is_fresh(&self) -> bool {
-        self.failures == 0
+    /// How many there have been since the start, or since the last reset.
+    pub fn failures(&self) -> u32 {
+        self.failures
     }
 
     pub fn reset(&mut self) {

@@ -28,7 +28,7 @@ const CLOCK_DRIFT: Duration = Duration::from_millis(200);
 /// The server sends a bookmark up to this long before a watch's timeout, unless nothing has changed
 /// or its queue for the watch is full.
 const BOOKMARK_LEAD: Duration = Duration::from_secs(3);
-/// A watch that is still sending a backlog has no pause this long.
+/// A watch that pauses this long is taken to have no backlog.
 const QUIET: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
@@ -143,7 +143,9 @@ impl Timing {
             return Ending::Untimely;
         }
         let was_quiet = self.last_object.is_none_or(|last| now - last >= QUIET);
-        if was_quiet || self.has_bookmark {
+        if was_quiet {
+            Ending::Current(self.asked + self.length.saturating_sub(QUIET))
+        } else if self.has_bookmark {
             Ending::Current(self.asked + self.length.saturating_sub(BOOKMARK_LEAD))
         } else {
             Ending::Busy
@@ -166,7 +168,7 @@ mod tests {
             let timing = Timing::new(asked, LENGTH);
             advance(Duration::from_secs(second)).await;
             let expected = if is_proof {
-                Ending::Current(asked + Duration::from_secs(17))
+                Ending::Current(asked + LENGTH - QUIET)
             } else {
                 Ending::Untimely
             };

@@ -37,10 +37,12 @@ use crate::{
 
 /// A watch that lasted this long has worked, and resets the backoff.
 const SOUND_WATCH: Duration = Duration::from_secs(5);
-/// A watch is answered at once, so one that takes this long has met a frozen connection.
+/// A watch that takes this long to open may have met a frozen connection, or sat out a restore.
 const OPEN_WITHIN: Duration = Duration::from_secs(10);
 /// A server that stalls this many streaming lists in a row is not asked for more.
 const MAX_STALLS: u8 = 2;
+/// After this many failures in a row a list is tried, which a server may answer although it cannot be checked.
+const FAILURES_UNTIL_LIST: u32 = 8;
 
 pub(super) enum State {
     StreamingList,
@@ -147,19 +149,15 @@ impl<S: Sink> Reflector<S> {
 
     /// Does what a state stands for, and returns the next one. No step outlasts the sink's proof.
     pub(super) async fn step(&mut self, state: State) -> State {
-        let expiry = match self.progress.freshness.expiry() {
-            Some(expiry) if self.progress.is_trusted() => expiry,
-            _ => return self.act(state).await,
-        };
-        // A timeout alone would never fire while there are bytes to read.
-        if Instant::now() < expiry
-            && let Ok(next) = timeout_at(expiry, self.act(state)).await
-        {
-            return next;
+        self.progress.expire();
+        match (self.progress.trusted_until(), &state) {
+            (Some(expiry), State::Reopening(_) | State::Checking(_)) => {
+                let next = timeout_at(expiry, self.act(state)).await;
+                next.unwrap_or_else(|_| self.start())
+            }
+            // A watch stays open when the proof expires, as it may still bring the next one.
+            _ => self.act(state).await,
         }
-        self.progress
-            .distrust(Status::new(cache::State::Stale, Stop::Overdue.to_string()));
-        self.start()
     }
 
     async fn act(&mut self, state: State) -> State {
@@ -167,7 +165,7 @@ impl<S: Sink> Reflector<S> {
             State::StreamingList => self.streaming_list().await,
             State::PagedList => self.paged_list().await,
             State::Watching(watch) => self.read(watch).await,
-            State::Reopening(version) => self.reopen(&version).await,
+            State::Reopening(version) => self.reopen(version).await,
             State::Checking(version) => self.check(&version).await,
             State::BackingOff(pause) => {
                 sleep(pause).await;
@@ -188,9 +186,10 @@ impl<S: Sink> Reflector<S> {
                 failure
             }
         };
-        let is_first = self.backoff.is_fresh();
+        let is_first = self.backoff.failures() == 0;
         let mut pause = self.backoff.fail();
-        if failure.needs_list() && self.progress.position.take().is_some() {
+        let needs_list = failure.needs_list() || self.backoff.failures() >= FAILURES_UNTIL_LIST;
+        if needs_list && self.progress.position.take().is_some() {
             pause += Backoff::before_relist();
         }
         // One broken connection, taken up again at once, is no reason to fail reads.
@@ -252,13 +251,18 @@ impl<S: Sink> Reflector<S> {
     /// synced. A streaming list's own watch is of no use, as its timeout has to outlast the list.
     async fn finish_list(&mut self, version: String, asked: Instant) -> Result<State, Stop> {
         self.progress.freshness.prove(asked);
-        let watch = self.open(&version).await?;
+        let watch = promptly(self.source.patience, self.open(&version)).await?;
         self.progress.finish_list(version);
         Ok(State::Watching(watch))
     }
 
-    async fn reopen(&mut self, version: &str) -> Result<State, Stop> {
-        let watch = promptly(self.source.patience, self.open(version)).await?;
+    async fn reopen(&mut self, mut version: String) -> Result<State, Stop> {
+        let patience = self.source.patience;
+        if self.progress.needs_milestone() {
+            let latest = promptly(patience, self.latest_version(&version)).await?;
+            version = self.progress.pass_milestone(latest).unwrap_or(version);
+        }
+        let watch = promptly(patience, self.open(&version)).await?;
         self.progress.trust_if_proven();
         Ok(State::Watching(watch))
     }
@@ -266,7 +270,7 @@ impl<S: Sink> Reflector<S> {
     async fn check(&mut self, version: &str) -> Result<State, Stop> {
         #[cfg(test)]
         if self.context.skips_checks.get().is_some() {
-            return self.reopen(version).await;
+            return self.reopen(version.into()).await;
         }
         let patience = self.source.patience;
         if let Some(replay) = self.progress.history.replay(version_number(version)) {
@@ -309,17 +313,24 @@ impl<S: Sink> Reflector<S> {
         }))
     }
 
-    /// Asks for the server's latest version. A watch from a later one would be accepted, and stay silent.
     async fn aim(&mut self, position: &str) -> Result<(), Stop> {
         let asked = Instant::now();
-        match self.source.latest_version().await {
-            Ok(Some(latest)) if latest < version_number(position) => return Err(Stop::Unconfirmed),
-            Ok(Some(latest)) => self.progress.freshness.aim_at(latest, asked),
-            Err(error) if error.status().is_none() => return Err(error.into()),
-            // Not every aggregated API can tell. Any other refusal will meet the watch too.
-            Ok(None) | Err(_) => {}
+        if let Some(latest) = self.latest_version(position).await? {
+            self.progress.freshness.aim_at(latest, asked);
         }
         Ok(())
+    }
+
+    /// `None` from a server that cannot tell. It fails if that is before `position`, as a watch from
+    /// there would be accepted, and stay silent.
+    async fn latest_version(&mut self, position: &str) -> Result<Option<u64>, Stop> {
+        match self.source.latest_version().await {
+            Ok(Some(latest)) if latest < version_number(position) => Err(Stop::Unconfirmed),
+            Ok(latest) => Ok(latest),
+            // If this is not about the question's own selector, the watch will meet it too.
+            Err(error) if Failure::of(&error).state().is_failed() => Ok(None),
+            Err(error) => Err(error.into()),
+        }
     }
 
     async fn read(&mut self, mut watch: Box<Watch>) -> Result<State, Stop> {
@@ -356,8 +367,15 @@ impl<S: Sink> Reflector<S> {
             timing,
             replay,
         } = watch;
-        let read = timeout_at(timing.overdue_at(), reply.read_more()).await;
-        let has_more = read.map_err(|_| Stop::Overdue)??;
+        let overdue_at = timing.overdue_at();
+        let expiry = self.progress.trusted_until().unwrap_or(overdue_at);
+        let has_more = match timeout_at(expiry.min(overdue_at), reply.read_more()).await {
+            Ok(has_more) => has_more?,
+            Err(_) if expiry < overdue_at => true,
+            // Another check would fare no better with a server that ignores the timeout.
+            Err(_) if replay.is_some() => return Err(Stop::Unconfirmed),
+            Err(_) => return Err(Stop::Overdue),
+        };
         while let Some(taken) = reply.next_arrived(|item| self.take_event(item, timing, replay))? {
             taken?;
         }
@@ -377,6 +395,7 @@ impl<S: Sink> Reflector<S> {
             Item::Bookmark { .. } if replay.is_some() => return Ok(()),
             Item::Bookmark { version, .. } => {
                 timing.note_bookmark();
+                self.progress.gets_bookmarks = true;
                 self.progress.bookmark(&version);
                 return Ok(());
             }

@@ -246,23 +246,61 @@ async fn each_watch_goes_on_where_the_last_one_ended() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_quiet_collection_stays_synced_on_about_three_requests_a_minute() {
+async fn a_quiet_collection_stays_synced_on_at_most_four_requests_a_minute() {
     let scene = Scene::after_a_list(TimesOut(Vec::new()), unchanged);
-    assert_eq!(scene.during(3600).await, "begin, Synced at 5");
-    assert!(scene.requests.lock().len() <= 3600 / 18);
+    let told = scene.during(3600).await.replace(", bookmark 9", "");
+    assert_eq!(told, "begin, Synced at 5");
+    assert!(scene.requests.lock().len() <= 4 * 60);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_frozen_watch_is_replaced_with_no_list() {
-    let scene = Scene::after_a_list(Freezes(Vec::new()), unchanged);
-    assert_eq!(scene.during(29).await, "begin, Synced at 5, doubt, Synced");
+    let mut watches = 0;
+    let scene = Scene::new(move |request| match request {
+        StreamingList => list_of_a(),
+        Watch { from: 5 } => {
+            watches += 1;
+            match watches {
+                2 => Freezes(Vec::new()),
+                _ => TimesOut(Vec::new()),
+            }
+        }
+        other => unchanged(other),
+    });
+    assert_eq!(scene.during(60).await, "begin, Synced at 5, doubt, Synced");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_ignores_timeouts_is_listed_about_twice_a_minute() {
+    let scene = Scene::after_a_list(Freezes(Vec::new()), |request| match request {
+        LatestVersion => page(9, &[]),
+        Watch { from: 2 } => Freezes(vec![a()]),
+        _ => Freezes(Vec::new()),
+    });
+    scene.during(300).await;
+    assert!((8..=12).contains(&scene.count(StreamingList)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_that_cannot_ask_for_the_version_does_not_pass_and_ends_in_a_list() {
+    let scene = Scene::after_a_list(Ends(Vec::new()), |request| match request {
+        LatestVersion => Refuse(503),
+        other => unchanged(other),
+    });
+    let told = scene.during(60).await.replace("Stale, ", "");
+    assert_eq!(told, "begin, Synced at 5, doubt, begin, Synced at 5");
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_sink_is_stale_within_30_s_and_stays_so_while_every_watch_is_frozen() {
-    let scene = Scene::after_a_list(Freezes(Vec::new()), |request| match request {
+    let mut lists = 0;
+    let scene = Scene::new(move |request| match request {
+        StreamingList if lists == 0 => {
+            lists += 1;
+            list_of_a()
+        }
         LatestVersion => page(9, &[]),
-        _ => Freezes(vec![a()]),
+        _ => Freezes(Vec::new()),
     });
     assert_eq!(scene.during(30).await, "begin, Synced at 5, doubt, Stale");
     assert!(!scene.during(600).await.contains("Synced"));

@@ -87,8 +87,12 @@ impl Source {
 
     /// The server's latest resourceVersion, or `None` if that is no number.
     pub(super) async fn latest_version(&self) -> Result<Option<u64>, RequestError> {
-        // A list of one name reads one key. RBAC may allow only the name that the selector has.
+        // A list of one name in one namespace reads one key. In all namespaces it would read all.
         let mut of_one_name = self.clone();
+        if self.format.served.namespaced && self.namespace.is_empty() {
+            of_one_name.namespace = "default".into();
+        }
+        // RBAC may allow only the name that the selector has.
         if self.fields.required(NAME).is_none() {
             of_one_name.fields = of_one_name.fields.and(NAME, NO_NAME);
         }

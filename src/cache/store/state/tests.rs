@@ -266,7 +266,7 @@ fn a_watch_is_in_doubt_until_its_next_report_and_synced_all_along() {
     scene.0.doubt(&watch);
     assert!(!scene.0.watches["a"].is_confirmed());
     assert_eq!(scene.state(&view), State::Synced);
-    assert_eq!(scene.0.report(&watch, Status::SYNCED), FollowUp::Nothing);
+    assert_eq!(scene.0.report(&watch, Status::SYNCED), FollowUp::Statuses);
     assert!(scene.0.watches["a"].is_confirmed());
 }
 

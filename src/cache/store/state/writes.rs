@@ -39,8 +39,9 @@ impl StoreState {
         let Some(slot) = self.slot(watch) else {
             return FollowUp::Nothing;
         };
-        slot.is_in_doubt = false;
-        if slot.status == status {
+        // The end of a doubt is news to those who have waited for it.
+        let was_in_doubt = std::mem::take(&mut slot.is_in_doubt);
+        if slot.status == status && !was_in_doubt {
             return FollowUp::Nothing;
         }
         let state = status.state;
