@@ -36,6 +36,10 @@ use crate::{
 
 /// Quotas and statuses change in bursts, and each look at them covers all.
 const SETTLE: Duration = Duration::from_millis(100);
+/// In a large cluster the pause between two looks grows with their cost, so that a long burst of
+/// new zones spends no greater share of its time on them: 1 s at 10,000 namespaces with quotas.
+const SETTLE_A_NAMESPACE: Duration = Duration::from_micros(100);
+const LONGEST_SETTLE: Duration = Duration::from_secs(2);
 
 /// Looks after the quotas of one cluster. Every replica counts, and only the leader writes.
 ///
@@ -291,13 +295,20 @@ impl Parts {
             let mut statuses = self.status_changes();
             self.table.recount_awaiting_views();
             self.coverage_changed.send_replace(());
-            sleep(SETTLE).await;
+            sleep(self.settle()).await;
             tokio::select! {
                 biased;
                 () = self.needs_changed.notified() => self.follow(),
                 Some(()) = statuses.next() => {}
             }
         }
+    }
+
+    fn settle(&self) -> Duration {
+        let namespaces = self.table.keys_by_namespace().len();
+        SETTLE_A_NAMESPACE
+            .mul_f64(namespaces as f64)
+            .clamp(SETTLE, LONGEST_SETTLE)
     }
 
     /// Yields when the status of a view that is held now changes.
