@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use clap::ValueEnum;
 
-use crate::BoxError;
+use crate::{BoxError, quota::Quantity};
 
 /// The command ran, and its answer is not the hoped-for one.
 pub(super) const EXIT_ATTENTION: u8 = 3;
@@ -23,14 +23,29 @@ pub(super) fn print_yaml<T: serde::Serialize>(documents: &[T]) -> Result<(), Box
     Ok(())
 }
 
-/// Prints rows with their columns aligned. The first row says how many columns there are.
+/// The digits of an amount that has saturated would mean nothing.
+pub(super) fn amount_text(amount: Quantity) -> String {
+    if amount.is_saturated() {
+        ">1e29".into()
+    } else {
+        amount.to_string()
+    }
+}
+
 pub(super) fn print_table(rows: &[Vec<String>]) -> io::Result<()> {
+    write_table(rows, &mut io::stdout())
+}
+
+/// Writes rows with their columns aligned. The first row says how many columns there are.
+pub(super) fn write_table(rows: &[Vec<String>], out: &mut impl Write) -> io::Result<()> {
     let width = |column: usize| {
         rows.iter()
             .filter_map(|row| row.get(column))
             .map(|cell| cell.chars().count())
             .max()
             .unwrap_or(0)
+            // A formatter panics at a greater width.
+            .min(u16::MAX.into())
     };
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     for row in rows {
@@ -39,7 +54,7 @@ pub(super) fn print_table(rows: &[Vec<String>]) -> io::Result<()> {
             .zip(&widths)
             .map(|(cell, width)| format!("{cell:width$}"))
             .collect();
-        writeln!(io::stdout(), "{}", cells.join("   ").trim_end())?;
+        writeln!(out, "{}", cells.join("   ").trim_end())?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{
     connect::{Connect, namespace_or_default},
-    output::{EXIT_ATTENTION, Format, print_table},
+    output::{EXIT_ATTENTION, Format, amount_text, print_table},
 };
 use crate::{
     BoxError,
@@ -240,9 +240,7 @@ fn shares(
 
 fn table(rows: &[Row]) -> Vec<Vec<String>> {
     let line = |cells: [&str; 7]| cells.map(String::from).to_vec();
-    let amount = |amount: Option<Quantity>, absent: &str| {
-        amount.map_or(absent.into(), |amount| amount.to_string())
-    };
+    let amount = |amount: Option<Quantity>, absent: &str| amount.map_or(absent.into(), amount_text);
     let mut table = vec![line([
         "NAMESPACE",
         "QUOTA",
@@ -257,7 +255,7 @@ fn table(rows: &[Row]) -> Vec<Vec<String>> {
             &row.namespace,
             &row.quota,
             &row.key,
-            &row.hard.to_string(),
+            &amount_text(row.hard),
             &amount(row.recorded, "-"),
             &amount(row.actual, "unknown"),
             &note(row),
@@ -270,7 +268,7 @@ fn table(rows: &[Row]) -> Vec<Vec<String>> {
                 &workload,
                 "",
                 "",
-                &share.usage.to_string(),
+                &amount_text(share.usage),
                 "",
             ]));
         }

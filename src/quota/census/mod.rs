@@ -14,6 +14,8 @@
 
 mod backlog;
 mod counter;
+#[cfg(test)]
+mod huge_amount_tests;
 mod interner;
 mod live;
 mod observer;

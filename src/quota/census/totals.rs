@@ -145,6 +145,8 @@ impl Census {
     /// # Errors
     /// As for [`charges`](Self::charges). An object that cannot be evaluated makes a key of
     /// Kubernetes' own unknown too. For any other key it is left out, so that it stops no other.
+    /// Likewise a total beyond the largest [`Quantity`] is unknown for a key of Kubernetes' own, and
+    /// saturates for any other.
     pub fn total(&self, quota: &Limits, key: &str) -> Result<Total<'_>, Unknown> {
         let mut total = self.sum(quota, key)?;
         // A sum has the notation of its first part that is not zero.
@@ -180,7 +182,11 @@ impl Census {
                 distinct.extend(sums.holders(key));
             }
         }
-        Ok(Total::of(amount.quantity(), distinct))
+        let amount = amount.quantity();
+        if amount.is_saturated() && is_kubernetes_key(key) {
+            return Err(Unknown::because("it adds up to more than 1e29"));
+        }
+        Ok(Total::of(amount, distinct))
     }
 
     /// Every key of a quota.

@@ -146,15 +146,17 @@ impl ChargeRequest {
     }
 }
 
-/// By key, the values that some measurement sees before the write and none sees after it.
+/// By key, the values that a measurement of that key sees before the write and none sees after it.
 fn dropped_values(measurements: &[Measurement]) -> BTreeMap<String, BTreeSet<String>> {
-    let kept: BTreeSet<&str> = measurements
-        .iter()
-        .flat_map(|measurement| measurement.after.distinct(&measurement.key))
-        .collect();
+    let mut kept = BTreeSet::<(&str, &str)>::new();
+    for Measurement { key, after, .. } in measurements {
+        kept.extend(after.distinct(key).map(|value| (key.as_str(), value)));
+    }
     let mut dropped = BTreeMap::<String, BTreeSet<String>>::new();
     for Measurement { key, before, .. } in measurements {
-        let gone = before.distinct(key).filter(|value| !kept.contains(value));
+        let gone = before
+            .distinct(key)
+            .filter(|value| !kept.contains(&(key.as_str(), *value)));
         dropped
             .entry(key.clone())
             .or_default()
@@ -176,11 +178,15 @@ fn excess<'a>(
         .add_parts(increase.amount, increase.added.iter().map(String::as_str));
     let after = used.total.quantity() - used.freed;
     // A value that seems to be counted already may be one that a swap in flight is giving up.
-    let may_grow = after > before || used.is_in_flux;
+    let may_grow = after > before || used.is_in_flux || before.is_saturated();
     if !may_grow || after <= hard {
         return None;
     }
-    let requested = (after - before).like(hard);
+    let requested = if before.is_saturated() {
+        increase.amount.like(hard)
+    } else {
+        (after - before).like(hard)
+    };
     let before = before.like(hard);
     Some(format!(
         "exceeded quota: {quota}, requested: {key}={requested}, used: {key}={before}, limited: {key}={hard}"
@@ -303,6 +309,42 @@ mod tests {
     fn a_value_is_dropped_only_if_no_measurement_keeps_it() {
         let request = request(&[(Deny, "a b c", "c"), (Deny, "", "b")]);
         assert_eq!(Vec::from_iter(request.dropped(KEY)), ["a"]);
+    }
+
+    #[test]
+    fn a_value_that_is_kept_under_another_key_is_still_dropped() {
+        let measure = |key: &str, before: &str, after: &str| {
+            let [before, after] = [before, after].map(|value| {
+                let mut usage = Usage::default();
+                usage.add_distinct(key, value);
+                usage
+            });
+            Measurement {
+                key: key.into(),
+                enforcement: Deny,
+                before,
+                after,
+            }
+        };
+        let dropped = dropped_values(&[measure(KEY, "a", "b"), measure("x.io/other", "a", "a")]);
+        assert_eq!(Vec::from_iter(&dropped[KEY]), ["a"]);
+        assert!(dropped["x.io/other"].is_empty());
+    }
+
+    #[test]
+    fn a_total_that_has_saturated_has_no_room() {
+        let request = request(&[(Deny, "", "1")]);
+        let huge: Quantity = "1e29".parse().unwrap();
+        let decision = request.judge(|_, _| {
+            let mut total = Total::default();
+            total.add_parts(huge + huge, []);
+            Ok(Used {
+                total,
+                freed: Quantity::ZERO,
+                is_in_flux: false,
+            })
+        });
+        assert!(decision.refusal.unwrap().contains("requested: x.io/k=1,"));
     }
 
     #[test]

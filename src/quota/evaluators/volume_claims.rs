@@ -13,7 +13,7 @@ use crate::{
     BoxError,
     cache::Entry,
     connection::ResourceName,
-    quota::values::{Quantity, QuantityError, Usage},
+    quota::values::{Quantity, Usage},
 };
 
 /// Between a storage class's name and one of its keys.
@@ -38,7 +38,7 @@ impl Evaluator for VolumeClaims {
         let mut claim: PersistentVolumeClaim = object.decode()?;
         let spec = claim.spec.take().unwrap_or_default();
         let status = claim.status.take().unwrap_or_default();
-        let storage = storage(&spec, &status)?;
+        let storage = storage(&spec, &status);
 
         let mut usage = Usage::default();
         usage.add("count/persistentvolumeclaims", 1);
@@ -59,10 +59,7 @@ impl Evaluator for VolumeClaims {
 }
 
 /// The larger of what is requested and what is allocated, in whole bytes.
-fn storage(
-    spec: &PersistentVolumeClaimSpec,
-    status: &PersistentVolumeClaimStatus,
-) -> Result<Quantity, QuantityError> {
+fn storage(spec: &PersistentVolumeClaimSpec, status: &PersistentVolumeClaimStatus) -> Quantity {
     let requested = spec
         .resources
         .as_ref()
@@ -70,10 +67,10 @@ fn storage(
     let mut largest = Quantity::ZERO;
     for amounts in requested.into_iter().chain(&status.allocated_resources) {
         if let Some(amount) = amounts.get("storage") {
-            largest = largest.max(amount.0.parse::<Quantity>()?.ceil());
+            largest = largest.max(Quantity::saturating_from(&amount.0).ceil());
         }
     }
-    Ok(largest)
+    largest
 }
 
 /// A claim is in the class that it asks for, the one that it has, and the one that it is moving to.
@@ -153,13 +150,9 @@ mod tests {
     }
 
     #[test]
-    fn storage_that_is_too_large_is_unknown() {
+    fn storage_that_is_too_large_saturates() {
         let claim = "spec: {resources: {requests: {storage: '1e40'}}}";
-        assert!(
-            charge::<PersistentVolumeClaim>(&VolumeClaims, claim)
-                .usage
-                .is_err()
-        );
+        assert!(usage(claim).amount("requests.storage").is_saturated());
     }
 
     #[test]

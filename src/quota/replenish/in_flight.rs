@@ -35,6 +35,8 @@ const SLOT: Duration = Duration::from_millis(100);
 pub(super) struct InFlightCharges {
     /// The last value of `status.used`.
     recorded: Quantity,
+    /// The sum of all rises since `opened`.
+    risen: Quantity,
     opened: Instant,
     opening: Opening,
     /// By slot, dated when the last of them was seen.
@@ -81,6 +83,7 @@ impl InFlightCharges {
     pub fn open(recorded: Quantity, now: Instant, opening: Opening) -> Self {
         Self {
             recorded,
+            risen: Quantity::ZERO,
             opened: now,
             opening,
             rises: BTreeMap::new(),
@@ -98,6 +101,11 @@ impl InFlightCharges {
                 .or_insert(Dated::empty(now));
             rise.at = rise.at.max(now);
             rise.amount += recorded - self.recorded;
+            self.risen += recorded - self.recorded;
+        }
+        // An amount that has saturated hides rises, so the history begins anew.
+        if recorded.is_saturated() || self.recorded.is_saturated() || self.risen.is_saturated() {
+            *self = Self::open(recorded, now, Opening::FoundInForce);
         }
         self.recorded = recorded;
 
@@ -118,6 +126,10 @@ impl InFlightCharges {
     pub fn arrive(&mut self, uid: &str, created: Instant, amount: Quantity) {
         // An object from before the key was in force has not been charged.
         if created < self.opened || amount <= Quantity::ZERO || self.arrived.contains_key(uid) {
+            return;
+        }
+        // Its rise is not in the history, so it would pay for those of others.
+        if amount.is_saturated() {
             return;
         }
         self.arrived.insert(uid.into(), created);
@@ -319,6 +331,30 @@ mod tests {
             .recorded(51, 1)
             .recorded(52, 2);
         assert_eq!(history.in_flight(60), Some(3));
+    }
+
+    #[test]
+    fn nothing_can_be_told_for_40_s_after_a_rise_that_is_too_large_to_count() {
+        let huge: Quantity = "1e29".parse().unwrap();
+        for values in [
+            [huge + huge, huge + huge, huge + huge],
+            [Quantity::ZERO, huge + huge, Quantity::ZERO],
+            [huge, Quantity::ZERO, huge],
+        ] {
+            let mut history = History::new();
+            for (second, value) in [10, 50, 60].into_iter().zip(values) {
+                history.charges.record(value, history.at(second));
+            }
+            assert_eq!([99, 100].map(|now| history.in_flight(now)), [None, Some(0)]);
+        }
+    }
+
+    #[test]
+    fn an_object_that_is_too_large_to_count_earns_no_credit() {
+        let huge: Quantity = "1e29".parse().unwrap();
+        let mut history = History::new().recorded(50, 7);
+        history.charges.arrive("a", history.at(49), huge + huge);
+        assert_eq!(history.in_flight(60), Some(2));
     }
 
     #[test]

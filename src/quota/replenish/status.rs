@@ -33,7 +33,12 @@ impl StatusChange {
         if let Some(hard) = &self.hard {
             status_used.retain(|key, _| is_in_spec(key) || !status_hard.contains_key(key));
             status_hard.retain(|key, _| is_in_spec(key));
-            status_hard.extend(hard.iter().map(text));
+            // The spec's own text, as a limit may be too large for a `Quantity`.
+            for (key, limit) in spec_hard.into_iter().flatten() {
+                if hard.contains_key(key) {
+                    status_hard.insert(key.clone(), limit.clone());
+                }
+            }
         }
     }
 }
@@ -90,6 +95,17 @@ mod tests {
     fn a_hard_that_would_stay_the_same_is_not_written() {
         let quota = limits("spec: {hard: {cpu: '1', pods: '2'}}\nstatus: {hard: {cpu: '1'}}");
         assert_eq!(next_hard(&quota, &Amounts::new()), None);
+    }
+
+    #[test]
+    fn a_limit_that_is_too_large_to_count_with_comes_into_force_as_it_is_written() {
+        let yaml = "spec: {hard: {cpu: '10e39'}}\nstatus: {hard: {cpu: '1'}, used: {cpu: '1'}}";
+        let mut quota = serde_saphyr::from_str(yaml).unwrap();
+        let used = Amounts::new();
+        let hard = next_hard(&limits(yaml), &used);
+        StatusChange { used, hard }.apply_to(&mut quota);
+        assert_eq!(json!(quota.status)["hard"], json!({"cpu": "10e39"}));
+        assert_eq!(next_hard(&Limits::from(&quota), &Amounts::new()), None);
     }
 
     #[test]

@@ -24,7 +24,7 @@ const KNOWN_SCOPES: [&str; 7] = [
     "VolumeAttributesClass",
 ];
 
-/// One ResourceQuota. A quantity too large to count with is left out.
+/// One ResourceQuota. A quantity too large to count with becomes the largest that there is.
 ///
 /// ```
 /// use watchkeeper::{k8s_openapi::api::core::v1::ResourceQuota, quota::Limits};
@@ -68,9 +68,7 @@ impl From<&ResourceQuota> for Limits {
 fn parse(amounts: Option<&BTreeMap<String, resource::Quantity>>) -> Amounts {
     let mut parsed = Amounts::new();
     for (key, text) in amounts.into_iter().flatten() {
-        if let Ok(amount) = text.0.parse() {
-            parsed.insert(key.clone(), amount);
-        }
+        parsed.insert(key.clone(), Quantity::saturating_from(&text.0));
     }
     parsed
 }
@@ -168,8 +166,9 @@ mod tests {
     }
 
     #[test]
-    fn a_quantity_that_is_too_large_is_left_out() {
+    fn a_quantity_that_is_too_large_saturates() {
         let quota = limits("spec: {hard: {cpu: '1e40', pods: '2'}}");
-        assert_eq!(quota.hard, Amounts::from([("pods".into(), 2.into())]));
+        assert!(quota.hard["cpu"].is_saturated());
+        assert_eq!(quota.hard["pods"], 2.into());
     }
 }

@@ -88,6 +88,20 @@ impl Quantity {
         }
     }
 
+    /// Reads a quantity that the API server has stored, which has no bound on its size or its
+    /// digits. One that we cannot hold is [saturated](Self::is_saturated).
+    pub(in crate::quota) fn saturating_from(text: &str) -> Self {
+        text.trim().parse().unwrap_or(Self {
+            nanos: i128::MAX,
+            notation: Notation::Exponent,
+        })
+    }
+
+    /// Whether it stands for an amount that is too large to tell. Adding to it keeps that so.
+    pub(crate) fn is_saturated(self) -> bool {
+        self.nanos == i128::MAX
+    }
+
     pub(super) fn from_nanos(nanos: i128) -> Self {
         Self {
             nanos,

@@ -1,6 +1,7 @@
 //! Counting, replenishing and enforcing quota.
 
 mod enforcement;
+mod huge_amounts;
 mod in_its_place;
 mod leaks;
 mod many_quotas;

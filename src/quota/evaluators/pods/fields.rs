@@ -2,10 +2,26 @@
 //!
 //! These structs are our own, as k8s-openapi's version lacks fields that newer servers count by.
 
-use k8s_openapi::api::core::v1::Affinity;
-use serde::Deserialize;
+use std::collections::BTreeMap;
 
-use crate::quota::values::Amounts;
+use k8s_openapi::api::core::v1::Affinity;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::quota::values::{Amounts, Quantity};
+
+/// An amount that is too large must not fail the whole pod, and with it every key.
+fn saturating<'de, D: Deserializer<'de>>(input: D) -> Result<Amounts, D::Error> {
+    let mut amounts = Amounts::new();
+    for (name, value) in BTreeMap::<String, Value>::deserialize(input)? {
+        let amount = match value {
+            Value::String(text) => Quantity::saturating_from(&text),
+            number => Quantity::saturating_from(&number.to_string()),
+        };
+        amounts.insert(name, amount);
+    }
+    Ok(amounts)
+}
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
@@ -28,6 +44,7 @@ pub(super) struct Spec {
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
     pub resources: Resources,
+    #[serde(deserialize_with = "saturating")]
     pub overhead: Amounts,
     pub active_deadline_seconds: Option<i64>,
     pub priority_class_name: String,
@@ -67,12 +84,15 @@ pub(super) struct Container {
     /// In a status, what the container runs with.
     pub resources: Option<Resources>,
     /// The requests that the kubelet has set aside.
+    #[serde(deserialize_with = "saturating")]
     pub allocated_resources: Amounts,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
 pub(super) struct Resources {
+    #[serde(deserialize_with = "saturating")]
     pub requests: Amounts,
+    #[serde(deserialize_with = "saturating")]
     pub limits: Amounts,
 }
