@@ -305,6 +305,11 @@ spec:
                               (has(self.matchLabels) && size(self.matchLabels) > 0) ||
                               (has(self.matchExpressions) && size(self.matchExpressions) > 0)
                       type: object
+                    optional:
+                      description: >-
+                        A FollowSet is Ready also while this resource is not served, as before its CRD
+                        is installed.
+                      type: boolean
                     resource:
                       description: >-
                         plural or plural.group, such as rollouts.argoproj.io. A built-in resource may

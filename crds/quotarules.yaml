@@ -29,6 +29,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Enforced")].status
       name: Enforced
       type: string
+    - jsonPath: .status.conditions[?(@.type=="AllCounted")].status
+      name: AllCounted
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -55,6 +58,34 @@ spec:
                 - Warn
                 - Deny
                 type: string
+              exempt:
+                description: Writers who are counted, and get a warning where others are denied.
+                nullable: true
+                properties:
+                  groups:
+                    description: Whole group names, such as system:masters.
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  users:
+                    description: Whole user names, such as system:serviceaccount:velero:velero.
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+              failurePolicy:
+                description: What happens to a write that no replica can check. Later variants are stricter.
+                enum:
+                - Ignore
+                - Fail
+                nullable: true
+                type: string
               key:
                 description: >-
                   The quota key, as domain/name, in a domain of your own. Several rules may feed
@@ -65,6 +96,11 @@ spec:
                 x-kubernetes-validations:
                 - message: Kubernetes itself counts this key; choose one in a domain of your own
                   rule: "!self.startsWith('count/') && !self.startsWith('requests.') && !self.contains('.storageclass.storage.k8s.io/') && !self.contains('.deviceclass.resource.k8s.io/')"
+              optional:
+                description: >-
+                  The rule is Ready also while its resource is not served, as before its CRD is
+                  installed.
+                type: boolean
               resource:
                 description: >-
                   The namespaced resource to count, as plural or plural.group. Secrets are
@@ -98,6 +134,95 @@ spec:
             description: How a QuotaRule is doing.
             nullable: true
             properties:
+              active:
+                description: The last spec that compiled, which is the one in force.
+                nullable: true
+                properties:
+                  distinct:
+                    description: "CEL over object: a string or a list of strings, each counted once in a namespace."
+                    maxLength: 2048
+                    nullable: true
+                    type: string
+                  enforcement:
+                    default: Report
+                    description: >-
+                      Report only publishes usage. Warn admits a write over the limit with a warning,
+                      and Deny refuses it. Both need the webhook.
+                    enum:
+                    - Report
+                    - Warn
+                    - Deny
+                    type: string
+                  exempt:
+                    description: Writers who are counted, and get a warning where others are denied.
+                    nullable: true
+                    properties:
+                      groups:
+                        description: Whole group names, such as system:masters.
+                        items:
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                      users:
+                        description: Whole user names, such as system:serviceaccount:velero:velero.
+                        items:
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                    type: object
+                  failurePolicy:
+                    description: What happens to a write that no replica can check. Later variants are stricter.
+                    enum:
+                    - Ignore
+                    - Fail
+                    nullable: true
+                    type: string
+                  key:
+                    description: >-
+                      The quota key, as domain/name, in a domain of your own. Several rules may feed
+                      one key.
+                    maxLength: 317
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: Kubernetes itself counts this key; choose one in a domain of your own
+                      rule: "!self.startsWith('count/') && !self.startsWith('requests.') && !self.contains('.storageclass.storage.k8s.io/') && !self.contains('.deviceclass.resource.k8s.io/')"
+                  optional:
+                    description: >-
+                      The rule is Ready also while its resource is not served, as before its CRD is
+                      installed.
+                    type: boolean
+                  resource:
+                    description: >-
+                      The namespaced resource to count, as plural or plural.group. Secrets are
+                      refused.
+                    maxLength: 317
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: rules may not evaluate Secrets
+                      rule: "!(self.trim().lowerAscii() in ['secret', 'secrets'])"
+                  sum:
+                    description: "CEL over object: the number, quantity or quantity string to add up. With neither sum nor distinct, objects are counted."
+                    maxLength: 2048
+                    nullable: true
+                    type: string
+                  where:
+                    description: "CEL over object: only objects for which it is true are counted. Absent: all."
+                    maxLength: 2048
+                    nullable: true
+                    type: string
+                required:
+                - key
+                - resource
+                type: object
+                x-kubernetes-validations:
+                - message: give sum or distinct, not both
+                  rule: "!(has(self.sum) && has(self.distinct))"
               conditions:
                 default: []
                 description: Ready, Reconciling, Stalled, Enforced and AllCounted.

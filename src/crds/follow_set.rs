@@ -8,7 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::quota_mode::Mode;
-use crate::cache::{ResourceStatus, Selection};
+use crate::{
+    cache::{ResourceStatus, Selection, State},
+    connection::ResourceName,
+};
 
 /// What to follow, in which cluster, and what to do with it.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -153,6 +156,18 @@ impl QuotaSpec {
 impl FollowSetSpec {
     pub(crate) fn resolves_owners(&self) -> bool {
         self.owners.as_ref().is_some_and(|owners| owners.enabled)
+    }
+
+    /// Whether a row only says that a resource is not served, which each of its entries allows.
+    pub(crate) fn excuses(&self, row: &ResourceStatus) -> bool {
+        if row.state != State::NotFound {
+            return false;
+        }
+        let entries = self.selection.resources.iter().filter(|entry| {
+            let name = entry.resource.parse::<ResourceName>();
+            name.is_ok_and(|name| name.as_str() == row.resource)
+        });
+        entries.map(|entry| entry.optional).min() == Some(true)
     }
 }
 

@@ -17,5 +17,8 @@ pub use self::{
     follow_set::{
         ClusterRef, FollowSet, FollowSetSpec, FollowSetStatus, OwnersSpec, QuotaSpec, SecretKeyRef,
     },
-    quota_rule::{Enforcement, InvalidObject, QuotaRule, QuotaRuleSpec, QuotaRuleStatus},
+    quota_rule::{
+        Enforcement, Exempt, FailurePolicy, InvalidObject, QuotaRule, QuotaRuleSpec,
+        QuotaRuleStatus,
+    },
 };

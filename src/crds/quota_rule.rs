@@ -26,8 +26,12 @@ use serde::{Deserialize, Serialize};
 #[kube(
     printcolumn = r#"{"name":"Enforced","type":"string","jsonPath":".status.conditions[?(@.type==\"Enforced\")].status"}"#
 )]
+#[kube(
+    printcolumn = r#"{"name":"AllCounted","type":"string","jsonPath":".status.conditions[?(@.type==\"AllCounted\")].status"}"#
+)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[schemars(extend("x-kubernetes-validations" = [{"rule": "!(has(self.sum) && has(self.distinct))", "message": "give sum or distinct, not both"}]))]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct QuotaRuleSpec {
     /// The quota key, as domain/name, in a domain of your own. Several rules may feed one key.
@@ -59,6 +63,51 @@ pub struct QuotaRuleSpec {
     /// Report only publishes usage. Warn admits a write over the limit with a warning, and Deny refuses it. Both need the webhook.
     #[serde(default)]
     pub enforcement: Enforcement,
+    /// What happens to a write while the operator is down: Fail refuses it, and Ignore admits it. Absent: Fail under Deny, and Ignore under Warn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure_policy: Option<FailurePolicy>,
+    /// Writers who are counted, and get a warning where others are denied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exempt: Option<Exempt>,
+    /// The rule is Ready also while its resource is not served, as before its CRD is installed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
+}
+
+impl QuotaRuleSpec {
+    pub(crate) fn failure_policy(&self) -> FailurePolicy {
+        match (self.failure_policy, self.enforcement) {
+            (Some(policy), _) => policy,
+            (None, Enforcement::Deny) => FailurePolicy::Fail,
+            (None, _) => FailurePolicy::Ignore,
+        }
+    }
+}
+
+/// What happens to a write that no replica can check. Later variants are stricter.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[non_exhaustive]
+pub enum FailurePolicy {
+    /// It is admitted.
+    Ignore,
+    /// It is refused.
+    Fail,
+}
+
+/// Writers whom a rule never denies.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Exempt {
+    /// Whole user names, such as system:serviceaccount:velero:velero.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(min = 1, max = 512)))]
+    pub users: Vec<String>,
+    /// Whole group names, such as system:masters.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(min = 1, max = 512)))]
+    pub groups: Vec<String>,
 }
 
 /// What happens to a write that would exceed a limit. Later variants are stricter.
@@ -88,6 +137,9 @@ pub struct QuotaRuleStatus {
     pub conditions: Vec<Condition>,
     /// The first 20 stored objects that the rule cannot evaluate. They are not in the total.
     pub invalid_objects: Vec<InvalidObject>,
+    /// The last spec that compiled, which is the one in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active: Option<QuotaRuleSpec>,
 }
 
 /// An object that a rule cannot evaluate.

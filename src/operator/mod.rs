@@ -19,8 +19,9 @@ mod state;
 
 pub use self::cli::main;
 pub use crate::crds::{
-    ClusterRef, Enforcement, FollowSet, FollowSetSpec, FollowSetStatus, InvalidObject, OwnersSpec,
-    QuotaRule, QuotaRuleSpec, QuotaRuleStatus, QuotaSpec, SecretKeyRef, definitions,
+    ClusterRef, Enforcement, Exempt, FailurePolicy, FollowSet, FollowSetSpec, FollowSetStatus,
+    InvalidObject, OwnersSpec, QuotaRule, QuotaRuleSpec, QuotaRuleStatus, QuotaSpec, SecretKeyRef,
+    definitions,
 };
 
 /// The field manager of the operator's writes.

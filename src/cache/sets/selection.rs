@@ -113,6 +113,9 @@ pub struct ResourceRule {
     /// How much to cache: Full, Metadata, or None to read live. Default: Full, and Metadata for Secrets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache: Option<Mode>,
+    /// A FollowSet is Ready also while this resource is not served, as before its CRD is installed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
 }
 
 /// A named group of built-in resources.

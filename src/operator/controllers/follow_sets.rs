@@ -133,7 +133,7 @@ async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, Error> {
         Ok(Applied { spec, placement }) => {
             let connection = placement.state.cluster.connection();
             known_version = doubt_about_version(&object, connection, spec);
-            cluster_problem(state, placement).unwrap_or_else(|| judge(&status.resources))
+            cluster_problem(state, placement).unwrap_or_else(|| judge(spec, &status.resources))
         }
         Err(refusal) => refusal.clone(),
     };
@@ -228,10 +228,10 @@ fn doubt_about_version(
 }
 
 /// A set does as well as its worst resource. Of several that do equally badly, the first is named.
-fn judge(resources: &[ResourceStatus]) -> Verdict {
+fn judge(spec: &FollowSetSpec, resources: &[ResourceStatus]) -> Verdict {
     let behind: Vec<_> = resources
         .iter()
-        .filter(|row| !row.state.is_ready())
+        .filter(|row| !row.state.is_ready() && !spec.excuses(row))
         .collect();
     let Some(worst) = behind.iter().rev().max_by_key(|row| row.state) else {
         return Verdict::ready("Synced", "");
