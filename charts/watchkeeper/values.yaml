@@ -23,6 +23,7 @@ followSets: {}
 #     key: example.com/bucket-storage
 #     resource: buckets.example.com
 #     sum: object.spec.size
+#     optional: true        # --wait does not wait for the CRD of buckets
 quotaRules: {}
 
 openshift:

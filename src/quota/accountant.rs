@@ -223,6 +223,12 @@ impl Accountant {
         crate::ticks(&self.0.parts.coverage_changed).boxed()
     }
 
+    /// Whether an evaluator finds any usage, in the namespaces whose quotas name one of its keys.
+    pub(crate) fn counts_any(&self, evaluator: &Arc<dyn Evaluator>) -> bool {
+        let namespaces = self.0.parts.table.namespaces_of(&**evaluator);
+        self.0.parts.counter.counts_any(evaluator, &namespaces)
+    }
+
     /// Reserves against this accountant's counts.
     pub(crate) fn reserver(&self, settings: super::enforce::Settings) -> super::enforce::Reserver {
         let cluster = &self.0.replenisher.cluster;

@@ -15,6 +15,7 @@ rules:
   - alert: WatchkeeperResourceNotSynced
     expr: |-
       max by (job, cluster, resource) (watchkeeper_cache_synced{job="__NAME__"}) == 0
+      unless on (job, cluster, resource) watchkeeper_optional_resource_absent{job="__NAME__"}
       unless on (job, cluster) max by (job, cluster) (watchkeeper_cluster_up{job="__NAME__"}) == 0
     for: 15m
     labels: {severity: warning}
@@ -63,6 +64,32 @@ rules:
       description: >-
         {{ $labels.resource }} in {{ $labels.namespace }}/{{ $labels.resourcequota }} is at
         {{ $value | humanizePercentage }}. `watchkeeper quota --by-workload` shows what uses it.
+
+  - alert: WatchkeeperQuotaRuleNotInForce
+    expr: min by (job, rule) (watchkeeper_quota_rule_active{job="__NAME__"}) == 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: A QuotaRule has never compiled.
+      description: The QuotaRule {{ $labels.rule }} counts and enforces nothing. Its Ready condition says why.
+
+  - alert: WatchkeeperQuotaRuleEditInvalid
+    expr: |-
+      min by (job, rule) (watchkeeper_quota_rule_valid{job="__NAME__"}) == 0
+      unless min by (job, rule) (watchkeeper_quota_rule_active{job="__NAME__"}) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: An edit of a QuotaRule does not compile.
+      description: The QuotaRule {{ $labels.rule }} goes by status.active. Its Ready condition says why.
+
+  - alert: WatchkeeperQuotaRuleFailing
+    expr: max by (job, cluster, rule) (watchkeeper_quota_rule_invalid_objects{job="__NAME__"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: A QuotaRule fails on stored objects.
+      description: The totals of {{ $labels.rule }} leave out {{ $value }} objects. Its status.invalidObjects names them.
 
   # The window is longer than the longest backoff, 1000 s, so that a key that keeps failing stays in it.
   - alert: WatchkeeperReconcilesFailing

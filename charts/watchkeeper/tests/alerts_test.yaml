@@ -43,6 +43,51 @@ tests:
               summary: A followed resource is not synced.
               description: No replica has a current view of secrets. The FollowSet's status.resources says why.
 
+  - name: an optional resource that is not served raises no alert
+    interval: 1m
+    input_series:
+      - {series: 'watchkeeper_cache_synced{job="watchkeeper",instance="a",resource="things.x.io"}', values: 0+0x30}
+      - {series: 'watchkeeper_optional_resource_absent{job="watchkeeper",instance="a",resource="things.x.io"}', values: 1+0x30}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: WatchkeeperResourceNotSynced}
+
+  - name: a rule that never compiled, a broken edit and a rule that fails each raise one alert
+    interval: 1m
+    input_series:
+      - {series: 'watchkeeper_quota_rule_valid{job="watchkeeper",instance="a",rule="never"}', values: 0+0x30}
+      - {series: 'watchkeeper_quota_rule_active{job="watchkeeper",instance="a",rule="never"}', values: 0+0x30}
+      - {series: 'watchkeeper_quota_rule_valid{job="watchkeeper",instance="b",rule="never"}', values: 0+0x30}
+      - {series: 'watchkeeper_quota_rule_active{job="watchkeeper",instance="b",rule="never"}', values: 0+0x30}
+      - {series: 'watchkeeper_quota_rule_valid{job="watchkeeper",instance="a",rule="edited"}', values: 0+0x30}
+      - {series: 'watchkeeper_quota_rule_active{job="watchkeeper",instance="a",rule="edited"}', values: 1+0x30}
+      - {series: 'watchkeeper_quota_rule_invalid_objects{job="watchkeeper",instance="a",rule="edited"}', values: 0+0x30}
+      - {series: 'watchkeeper_quota_rule_valid{job="watchkeeper",instance="a",rule="failing"}', values: 1+0x30}
+      - {series: 'watchkeeper_quota_rule_active{job="watchkeeper",instance="a",rule="failing"}', values: 1+0x30}
+      - {series: 'watchkeeper_quota_rule_invalid_objects{job="watchkeeper",instance="a",rule="failing"}', values: 3+0x30}
+      - {series: 'watchkeeper_quota_rule_invalid_objects{job="watchkeeper",instance="b",rule="failing"}', values: 3+0x30}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: WatchkeeperQuotaRuleNotInForce
+        exp_alerts:
+          - exp_labels: {severity: critical, job: watchkeeper, rule: never}
+            exp_annotations:
+              summary: A QuotaRule has never compiled.
+              description: The QuotaRule never counts and enforces nothing. Its Ready condition says why.
+      - eval_time: 6m
+        alertname: WatchkeeperQuotaRuleEditInvalid
+        exp_alerts:
+          - exp_labels: {severity: warning, job: watchkeeper, rule: edited}
+            exp_annotations:
+              summary: An edit of a QuotaRule does not compile.
+              description: The QuotaRule edited goes by status.active. Its Ready condition says why.
+      - eval_time: 16m
+        alertname: WatchkeeperQuotaRuleFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: watchkeeper, rule: failing}
+            exp_annotations:
+              summary: A QuotaRule fails on stored objects.
+              description: The totals of failing leave out 3 objects. Its status.invalidObjects names them.
+
   - name: a leak is drift, and a rule's total that was rounded up is not
     interval: 1m
     input_series:

@@ -79,7 +79,8 @@ pub(super) async fn decide(
 impl Check<'_> {
     async fn run(&mut self) -> Result<Decision, Error> {
         let compiled = self.state.rules()?;
-        let mut rules: Vec<&Arc<Rule>> = compiled.enforcing().collect();
+        let for_writer = compiled.enforcing_for(&self.request.user_info);
+        let mut rules: Vec<&Arc<Rule>> = for_writer.map(|(_, rule)| rule).collect();
         rules.retain(|rule| rule.resource == self.resource);
         self.on_failure = strictest(&rules);
         let quotas = self.quotas().await?;
@@ -166,6 +167,7 @@ impl Check<'_> {
         match scale::before_and_after(
             cluster,
             &self.resource,
+            &self.request.resource.version,
             self.namespace,
             &self.request.name,
             replicas,

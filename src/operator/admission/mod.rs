@@ -2,18 +2,24 @@
 //!
 //! | file | holds |
 //! | --- | --- |
-//! | `webhook.rs` | the route, and the parts put together |
+//! | `webhook.rs` | the routes, and the parts put together |
 //! | `review.rs` | the AdmissionReview on the wire |
 //! | `check.rs` | from one request to its decision |
 //! | `measure.rs`, `scale.rs` | what the rules make of a write, and the object behind a scale request |
-//! | `configuration.rs`, `registration.rs` | which writes the API server sends, and keeping that stored |
+//! | `revision.rs` | whether this replica has the rules that a call was registered for |
+//! | `spec_check.rs` | the check of a QuotaRule itself |
+//! | `registration/` | which writes the API server sends, and keeping that stored |
 
 mod check;
-mod configuration;
 mod measure;
 mod registration;
 mod review;
+mod revision;
 mod scale;
+mod spec_check;
 mod webhook;
 
-pub(super) use self::{configuration::Address, registration::Registration, webhook::Webhook};
+pub(super) use self::{
+    registration::{Address, Registration},
+    webhook::Webhook,
+};

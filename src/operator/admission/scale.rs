@@ -19,8 +19,8 @@ pub(super) enum Error {
     Gone,
     #[error("scaling needs the CRD: {}", explain(.0))]
     Definition(#[source] kube::Error),
-    #[error("the CRD has no scale subresource")]
-    NotScalable,
+    #[error("the CRD has no scale subresource in {0}")]
+    NotScalable(String),
 }
 
 /// What a Scale asks for. It leaves a zero out.
@@ -29,9 +29,11 @@ pub(super) fn replicas(scale: &Value) -> i64 {
 }
 
 /// Reads an object from the server. Returns it as it is, and as it would be with these replicas.
+/// `scaled_as` is the version that the writer has addressed.
 pub(super) async fn before_and_after(
     cluster: &Cluster,
     resource: &ResourceName,
+    scaled_as: &str,
     namespace: &str,
     name: &str,
     replicas: i64,
@@ -40,13 +42,18 @@ pub(super) async fn before_and_after(
     let view = cluster.cache().live_resource(resource.clone(), scope);
     let entry = view.read_one(namespace, name).await?.ok_or(Error::Gone)?;
     let before: Value = entry.decode()?;
-    let path = replicas_path(cluster, entry.served()).await?;
+    let path = replicas_path(cluster, entry.served(), scaled_as).await?;
     let mut after = before.clone();
     set_field(&mut after, &path, replicas.into());
     Ok((before, after))
 }
 
-async fn replicas_path(cluster: &Cluster, served: &Served) -> Result<String, Error> {
+/// The CRD is read each time, as it may have changed since the last.
+async fn replicas_path(
+    cluster: &Cluster,
+    served: &Served,
+    scaled_as: &str,
+) -> Result<String, Error> {
     if served.name.is_builtin() {
         return Ok(".spec.replicas".into());
     }
@@ -55,10 +62,20 @@ async fn replicas_path(cluster: &Cluster, served: &Served) -> Result<String, Err
         .get(served.name.as_str())
         .await
         .map_err(Error::Definition)?;
+    // Without a webhook to convert them, all versions have the same fields, and the writer's says
+    // which one is set. With one, only the version that was read can say where it ends up.
+    let conversion = definition.spec.conversion;
+    let is_converted = conversion.is_some_and(|conversion| conversion.strategy != "None");
+    let name = if is_converted {
+        &served.version
+    } else {
+        scaled_as
+    };
     let mut versions = definition.spec.versions.into_iter();
-    let version = versions.find(|version| version.name == served.version);
+    let version = versions.find(|version| version.name == name);
     let scale = version.and_then(|version| version.subresources?.scale);
-    Ok(scale.ok_or(Error::NotScalable)?.spec_replicas_path)
+    let scale = scale.ok_or_else(|| Error::NotScalable(name.into()))?;
+    Ok(scale.spec_replicas_path)
 }
 
 /// Sets the field at a path such as `.spec.replicas`, and makes the objects on the way to it.

@@ -1,4 +1,4 @@
-//! The webhook of one replica: its route, and what runs beside that.
+//! The webhook of one replica: its routes, and what runs beside that.
 
 use std::sync::Arc;
 
@@ -7,17 +7,20 @@ use axum::{
     body::to_bytes,
     extract::{Path, Request, State},
     http::{StatusCode, header},
+    middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
     routing::post,
 };
 use futures::StreamExt;
+use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::{
     check::decide,
-    configuration::{Address, Installation},
-    registration::Registration,
+    registration::{Address, FIRST_ROUTE, Installation, RULES_ROUTE, Registration, WRITES_ROUTE},
     review,
+    revision::Revisions,
+    spec_check,
 };
 use crate::{
     cache::InvalidScope,
@@ -37,6 +40,7 @@ pub(in crate::operator) struct Webhook {
     identity: Arc<Identity>,
     reserver: Arc<Reserver>,
     registration: Arc<Registration>,
+    revisions: Arc<Revisions>,
 }
 
 impl Webhook {
@@ -61,6 +65,7 @@ impl Webhook {
             instance: instance.into(),
             namespace: namespace.into(),
             address,
+            selector: state.selector.clone(),
         };
         let registration = Registration::new(state.clone(), identity.clone(), installation);
         Self {
@@ -68,12 +73,16 @@ impl Webhook {
             identity,
             reserver: reserver.into(),
             registration: registration.into(),
+            revisions: Arc::default(),
         }
     }
 
     pub fn routes(&self) -> Router {
         Router::new()
-            .route("/validate/{token}", post(validate))
+            .route(WRITES_ROUTE, post(validate))
+            .route(FIRST_ROUTE, post(validate))
+            .route(RULES_ROUTE, post(validate_rule))
+            .route_layer(from_fn_with_state(self.clone(), guard))
             .with_state(self.clone())
     }
 
@@ -105,14 +114,53 @@ impl Webhook {
     }
 }
 
-async fn validate(
+/// What the paths of the routes hold.
+#[derive(Deserialize)]
+struct Parameters {
+    token: String,
+    revision: Option<String>,
+}
+
+/// Lets a call through if it has a good token, and this replica has the rules that it is for.
+async fn guard(
     State(webhook): State<Webhook>,
-    Path(token): Path<String>,
+    Path(path): Path<Parameters>,
     request: Request,
+    route: Next,
 ) -> Response {
-    if !webhook.identity.accepts(&token) {
+    if !webhook.identity.accepts(&path.token) {
         return StatusCode::NOT_FOUND.into_response();
     }
+    let call = webhook.identity.begin_call();
+    let reached = match &path.revision {
+        Some(revision) => webhook.revisions.reach(&webhook.state, revision).await,
+        None => Ok(()),
+    };
+    let response = match reached {
+        Ok(()) => route.run(request).await,
+        // No answer, so that the failure policy decides, as it does while the operator is down.
+        Err(behind) => (StatusCode::INTERNAL_SERVER_ERROR, behind.to_string()).into_response(),
+    };
+    call.answered();
+    response
+}
+
+async fn validate_rule(request: Request) -> Response {
+    let reading = timeout(DEADLINE, to_bytes(request.into_body(), MAX_REVIEW_BYTES));
+    let body = reading.await.ok().and_then(Result::ok);
+    let Some(request) = body.and_then(|body| review::parse(&body)) else {
+        return (StatusCode::BAD_REQUEST, "not an AdmissionReview").into_response();
+    };
+    let answering = tokio::task::spawn_blocking(move || {
+        serde_json::to_string(&review::answer(&request, spec_check::decide(&request)))
+    });
+    match answering.await {
+        Ok(Ok(reply)) => ([(header::CONTENT_TYPE, "application/json")], reply).into_response(),
+        _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+async fn validate(State(webhook): State<Webhook>, request: Request) -> Response {
     let reading = timeout(DEADLINE, to_bytes(request.into_body(), MAX_REVIEW_BYTES));
     let Some(body) = reading.await.ok().and_then(Result::ok) else {
         let reason = "the review is larger than 8 MiB, or came too slowly";

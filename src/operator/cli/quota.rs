@@ -120,8 +120,10 @@ pub(super) async fn read_registry(cluster: &Cluster) -> Result<Registry, cache::
         rules => rules?,
     };
     for stored in rules.iter() {
-        // One that does not compile counts nothing in the operator either.
-        if let Ok(rule) = Rule::compile(&stored.spec) {
+        // As in the operator, the last spec that compiled stands in for one that does not.
+        let active = stored.status.iter().flat_map(|status| &status.active);
+        let mut specs = [&stored.spec].into_iter().chain(active);
+        if let Some(rule) = specs.find_map(|spec| Rule::compile(spec).ok()) {
             registry = registry.with(Arc::new(rule));
         }
     }

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde_json::{Value, json};
 
 use super::{
     rule_triggers,
@@ -16,7 +17,7 @@ use crate::{
     crds::{Enforcement, InvalidObject, QuotaRule, QuotaRuleSpec, QuotaRuleStatus},
     operator::{
         admission::Registration,
-        rules::{Outcome, Rule},
+        rules::{Active, Outcome, Rule},
         state::{ClusterState, OperatorState},
     },
 };
@@ -76,10 +77,27 @@ async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, Error> {
     let mut status = stored.status.clone();
     status.observed_generation = entry.generation();
     update_status(&context, &object, outcome, &mut status);
-    if status != stored.status {
-        write_status(state, &object, &status).await?;
+    if status == stored.status {
+        return Ok(Action::await_change());
     }
+    let mut patch = json!(status);
+    if let Some(active) = &status.active {
+        let whole: Value = entry.decode()?;
+        patch["active"] = merge_patch(&whole["status"]["active"], &json!(active));
+    }
+    write_status(state, &object, &patch).await?;
     Ok(Action::await_change())
+}
+
+/// The JSON merge patch that turns `old` into `new`.
+fn merge_patch(old: &Value, new: &Value) -> Value {
+    let (Value::Object(old_fields), Value::Object(new_fields)) = (old, new) else {
+        return new.clone();
+    };
+    let names = old_fields.keys().chain(new_fields.keys());
+    names
+        .map(|name| (name, merge_patch(&old[name], &new[name])))
+        .collect()
 }
 
 fn update_status(
@@ -88,37 +106,60 @@ fn update_status(
     outcome: &Outcome,
     status: &mut QuotaRuleStatus,
 ) {
-    let conditions = &mut status.conditions;
-    match outcome {
-        Ok(rule) => {
-            judge(&context.state, rule).set_conditions(object, conditions);
-            set_condition(conditions, enforced(context, object, rule));
-            status.invalid_objects = invalid_objects(&context.state, rule);
+    let state = &context.state;
+    let active = outcome.active.as_deref();
+    let mut invalid = match active {
+        Some(active) => invalid_objects(state, &active.rule),
+        None => Vec::new(),
+    };
+    let verdict = match (&outcome.error, active) {
+        (Some(error), Some(_)) => Verdict::stalled(
+            "Invalid",
+            format!("the last spec that compiled stays in force, as this one does not: {error}"),
+        ),
+        (Some(error), None) => Verdict::stalled("Invalid", error),
+        (None, Some(active)) => {
+            fails_throughout(state, &active.rule, &invalid).unwrap_or_else(|| judge(state, active))
         }
-        Err(error) => {
-            Verdict::stalled("Invalid", error).set_conditions(object, conditions);
-            let message = "the rule does not compile";
-            set_condition(
-                conditions,
-                condition(object, "Enforced", false, "Invalid", message),
-            );
-            status.invalid_objects.clear();
-        }
+        (None, None) => return,
+    };
+    // One that does not compile here is left alone, as another release may have use for it.
+    if let Some(active) = active {
+        status.active = Some(active.spec.clone());
     }
-    set_condition(
-        conditions,
-        all_counted(object, status.invalid_objects.len()),
+    let conditions = &mut status.conditions;
+    verdict.set_conditions(object, conditions);
+    set_condition(conditions, enforced(context, object, outcome));
+    set_condition(conditions, all_counted(object, invalid.len()));
+    invalid.truncate(MAX_NAMED);
+    status.invalid_objects = invalid;
+}
+
+/// A rule that only reports tells no writer of its failures, and its total of 0 looks like an answer.
+fn fails_throughout(
+    state: &OperatorState,
+    rule: &Arc<Rule>,
+    invalid: &[InvalidObject],
+) -> Option<Verdict> {
+    let first = invalid.first()?;
+    let counts_any = |cluster: &Arc<ClusterState>| cluster.accountant.counts_any(&rule.evaluator());
+    if rule.enforcement != Enforcement::Report || state.clusters_in_use().iter().any(counts_any) {
+        return None;
+    }
+    let message = format!(
+        "it fails on every object that it would count, such as {}/{}: {}",
+        first.namespace, first.name, first.message
     );
-    status.invalid_objects.truncate(MAX_NAMED);
+    Some(Verdict::stalled("InvalidObjects", message))
 }
 
 /// A rule is ready if it works in some cluster. The message names one where it does not.
-fn judge(state: &OperatorState, rule: &Arc<Rule>) -> Verdict {
+fn judge(state: &OperatorState, active: &Active) -> Verdict {
     let clusters = state.clusters_in_use();
     let verdicts: Vec<Verdict> = clusters
         .iter()
         .filter(|cluster| cluster.has_quota())
-        .filter_map(|cluster| judge_in(state, cluster, rule))
+        .filter_map(|cluster| judge_in(state, cluster, active))
         .collect();
     let Some(best) = verdicts.iter().min() else {
         return Verdict::ready(
@@ -130,11 +171,13 @@ fn judge(state: &OperatorState, rule: &Arc<Rule>) -> Verdict {
     if best.standing == Standing::Ready && worst.standing != Standing::Ready {
         return Verdict::ready("PartlySynced", &worst.message);
     }
-    best.clone()
+    // Of those that are ready, one where the resource is served says the most.
+    let synced = verdicts.iter().find(|verdict| verdict.reason == "Synced");
+    synced.unwrap_or(best).clone()
 }
 
-fn judge_in(state: &OperatorState, cluster: &ClusterState, rule: &Arc<Rule>) -> Option<Verdict> {
-    let view = cluster.accountant.view(&rule.evaluator())?;
+fn judge_in(state: &OperatorState, cluster: &ClusterState, active: &Active) -> Option<Verdict> {
+    let view = cluster.accountant.view(&active.rule.evaluator())?;
     let place = if state.is_local(cluster) {
         String::new()
     } else {
@@ -147,15 +190,19 @@ fn judge_in(state: &OperatorState, cluster: &ClusterState, rule: &Arc<Rule>) -> 
         return Some(Verdict::of(State::Invalid, message));
     }
     let status = view.status();
-    Some(Verdict::of(
-        status.state,
-        format!("{place}{}", status.message),
-    ))
+    let message = format!("{place}{}", status.message);
+    if status.state == State::NotFound && active.spec.optional {
+        return Some(Verdict::ready("NotServed", message));
+    }
+    Some(Verdict::of(status.state, message))
 }
 
-fn enforced(context: &Context, object: &QuotaRule, rule: &Arc<Rule>) -> Condition {
+fn enforced(context: &Context, object: &QuotaRule, outcome: &Outcome) -> Condition {
     let no = |reason, message: &str| condition(object, "Enforced", false, reason, message);
-    let yes = |message| condition(object, "Enforced", true, "Enforced", message);
+    let Some(active) = outcome.active.as_deref() else {
+        return no("Invalid", "the rule does not compile");
+    };
+    let rule = &active.rule;
     if rule.enforcement == Enforcement::Report {
         return no("ReportOnly", "");
     }
@@ -165,14 +212,52 @@ fn enforced(context: &Context, object: &QuotaRule, rule: &Arc<Rule>) -> Conditio
             "the operator runs without its webhook; set webhook.enabled in the chart",
         );
     };
-    match webhook.covers(rule) {
-        Err(cause) => no("WebhookNotRegistered", &cause.to_string()),
-        Ok(false) => no("Registering", ""),
-        Ok(true) if has_remote_quota(&context.state) => {
-            yes("in the operator's own cluster; in other clusters it is only reported")
-        }
-        Ok(true) => yes(""),
+    if let Some((reason, message)) = obstacle(&context.state.local, active) {
+        return no(reason, &message);
     }
+    match webhook.covers(rule) {
+        Err(cause) => return no("WebhookNotRegistered", &cause.to_string()),
+        Ok(false) => return no("Registering", ""),
+        Ok(true) => {}
+    }
+    if outcome.is_only_in_memory {
+        return no(
+            "NotRecorded",
+            "the last spec that compiled is not in status.active, so only the replicas that saw it \
+             enforce it",
+        );
+    }
+    let mut caveats = Vec::new();
+    if outcome.error.is_some() {
+        caveats.push("by the last spec that compiled, which is in status.active");
+    }
+    let quotas = context.state.local.accountant.quotas();
+    if quotas.status().state.is_failed() {
+        caveats.push("where quotas cannot be read, only in the namespaces that it covered before");
+    }
+    if has_remote_quota(&context.state) {
+        caveats.push("in the operator's own cluster; in other clusters it is only reported");
+    }
+    condition(object, "Enforced", true, "Enforced", &caveats.join("; "))
+}
+
+/// Why no registration can make the webhook hold a rule's limits, as a reason and a message.
+fn obstacle(local: &ClusterState, active: &Active) -> Option<(&'static str, String)> {
+    if !local.has_quota() {
+        let message = "no FollowSet has quota on in the operator's own cluster";
+        return Some(("NoQuotaFollowed", message.into()));
+    }
+    let view = local.accountant.view(&active.rule.evaluator())?;
+    if let Some(served) = view.served()
+        && !served.namespaced
+    {
+        return Some(("Invalid", format!("{} is not namespaced", served.name)));
+    }
+    let status = view.status();
+    if status.state == State::NotFound && !active.spec.optional {
+        return Some(("NotFound", status.message));
+    }
+    None
 }
 
 fn has_remote_quota(state: &OperatorState) -> bool {

@@ -155,7 +155,9 @@ fn events(
         return events;
     }
     for cluster in clusters {
-        events.push(contents(cluster.accountant.quotas().changes()));
+        let quotas = cluster.accountant.quotas();
+        events.push(contents(quotas.changes()));
+        events.push(contents(quotas.status_changes()));
         for (name, rule) in rules.by_name() {
             let Some(view) = cluster.accountant.view(&rule.evaluator()) else {
                 continue;

@@ -8,7 +8,7 @@ mod prepare;
 mod rule;
 
 pub(super) use self::{
-    compiled::{Compiled, Outcome},
+    compiled::{Active, Compiled, Outcome},
     error::CompileError,
     rule::Rule,
 };

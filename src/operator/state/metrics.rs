@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{cluster::ClusterState, operator::OperatorState};
+use super::{cluster::ClusterState, operator::OperatorState, rule_metrics};
 use crate::{
     cache::{Entry, Query, State, View},
     controller::Exposition,
@@ -69,6 +69,7 @@ pub(in crate::operator) fn write(state: &OperatorState, series: Series, out: &mu
         }
     }
     write_quotas(&quotas, out);
+    rule_metrics::write(state, out);
 }
 
 /// None until the view has synced. After that, a namespace that is new or forbidden hides no other.

@@ -8,6 +8,7 @@ mod members;
 pub(super) mod metrics;
 mod notices;
 mod operator;
+mod rule_metrics;
 mod valid_set;
 
 pub(super) use self::{

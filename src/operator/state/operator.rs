@@ -49,6 +49,8 @@ pub(in crate::operator) struct OperatorState {
     pub leadership: Leadership,
     pub follow_sets: View<FollowSet>,
     pub quota_rules: View<QuotaRule>,
+    /// The labels by which those two views choose.
+    pub selector: LabelSelector,
     /// The FollowSets that this replica has tried to apply at least once.
     applied: Mutex<BTreeSet<String>>,
     /// The FollowSets that are in force. Nothing else is locked while this is.
@@ -95,7 +97,7 @@ impl OperatorState {
             selector,
             by_workload,
         } = options;
-        let own = Scope::all().labels(selector);
+        let own = Scope::all().labels(selector.clone());
         let notices = Notices {
             statuses,
             sets: watch::Sender::new(()),
@@ -118,6 +120,7 @@ impl OperatorState {
             leadership,
             follow_sets: local.cache().follow(own.clone()),
             quota_rules: local.cache().follow(own),
+            selector,
             applied: Mutex::default(),
             placements: Mutex::default(),
             remote: Mutex::default(),

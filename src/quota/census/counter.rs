@@ -118,6 +118,17 @@ impl Counter {
         unreadable
     }
 
+    /// Whether an evaluator finds any usage in these namespaces.
+    #[cfg(feature = "operator")]
+    pub fn counts_any(&self, evaluator: &Arc<dyn Evaluator>, namespaces: &[String]) -> bool {
+        let nothing = crate::quota::values::Usage::default();
+        let is_used = |charge: &Charge| charge.usage.as_ref().is_ok_and(|usage| **usage != nothing);
+        namespaces.iter().any(|namespace| {
+            let tally = self.count(evaluator, namespace);
+            tally.is_ok_and(|tally| tally.charges().any(is_used))
+        })
+    }
+
     /// A read of a namespace from the server. None of it begins before this call.
     pub fn live_read<'a>(&'a self, namespace: &'a str) -> LiveRead<'a> {
         LiveRead::new(self.cluster.cache(), self.registry(), namespace)

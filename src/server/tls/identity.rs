@@ -11,17 +11,29 @@ use rustls::{
     sign::CertifiedKey,
 };
 use sha2::{Digest, Sha256};
-use tokio::{sync::watch, time};
+use tokio::{
+    sync::watch,
+    time::{self, Instant},
+};
 
 use super::{
     error::Error,
     issue::provider,
     source::{Material, Source, read},
+    tokens::Observed,
 };
 
 /// The operator may get its Secret but not watch it, and a mounted file changes without notice.
 const RELOAD: Duration = Duration::from_secs(5);
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(20);
+/// A reading that comes this late shows that the process stood still, and answered no call.
+const STALL: Duration = Duration::from_secs(4);
+/// The API servers have taken up a new configuration by then.
+const TAKE_UP: Duration = Duration::from_secs(3);
+/// Calls that do not reach us cannot be seen, so this long a silence may have been an outage.
+const SILENCE: Duration = Duration::from_secs(60);
+/// The API server gives a call up after ten seconds, of which some pass before it arrives.
+const TOO_LATE: Duration = Duration::from_secs(9);
 
 /// The certificate, and the tokens of the webhook's path. `Debug` prints none of it.
 ///
@@ -29,31 +41,83 @@ const RELOAD_TIMEOUT: Duration = Duration::from_secs(20);
 /// field is.
 pub(crate) struct Identity {
     material: watch::Sender<Material>,
-    /// The token that the API server is known to use. Only that one may be replaced.
-    registered: Mutex<Option<String>>,
+    calls: Mutex<Calls>,
+}
+
+/// What this replica knows of the API server's calls.
+struct Calls {
+    /// The token that this replica has registered, and since when. Only that one may be replaced.
+    registered: Option<(String, Instant)>,
+    /// When the last one came, or this replica started.
+    last: Instant,
+    /// Whether one may have failed, and the Secret does not say so yet.
+    has_outage: bool,
+}
+
+/// A call of the webhook. Unless it is answered in time, it counts as an outage.
+pub(crate) struct Call<'a> {
+    identity: &'a Identity,
+    began: Instant,
+    is_answered: bool,
+}
+
+impl Call<'_> {
+    pub fn answered(mut self) {
+        self.is_answered = true;
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        if !self.is_answered || self.began.elapsed() > TOO_LATE {
+            self.identity.note_outage();
+        }
+    }
 }
 
 impl Identity {
     pub async fn load(source: &Source) -> Result<Self, Error> {
         Ok(Self {
-            material: watch::Sender::new(source.load(None).await?),
-            registered: Mutex::default(),
+            material: watch::Sender::new(source.load(&Observed::default()).await?),
+            calls: Mutex::new(Calls {
+                registered: None,
+                last: Instant::now(),
+                has_outage: false,
+            }),
         })
     }
 
     /// Reads `source` again and again, renewing what is due. It never returns.
     pub async fn keep_fresh(self: Arc<Self>, source: Source) {
         loop {
+            let began = Instant::now();
             time::sleep(RELOAD).await;
-            if let Err(error) = self.reload(&source).await {
+            let observed = self.take_observed();
+            if let Err(error) = self.reload(&source, &observed).await {
                 tracing::warn!(%error, "keeping the certificate that is in use");
+                // What was observed is not in the Secret, and our own reach is in doubt too.
+                self.note_outage();
+            }
+            if began.elapsed() > RELOAD + STALL {
+                self.note_outage();
             }
         }
     }
 
-    async fn reload(&self, source: &Source) -> Result<(), Error> {
-        let registered = self.registered.lock().clone();
-        let loading = time::timeout(RELOAD_TIMEOUT, source.load(registered.as_deref()));
+    fn take_observed(&self) -> Observed {
+        let mut calls = self.calls.lock();
+        let registered = match &calls.registered {
+            Some((token, since)) if since.elapsed() >= TAKE_UP => Some(token.clone()),
+            _ => None,
+        };
+        Observed {
+            registered,
+            has_outage: std::mem::take(&mut calls.has_outage),
+        }
+    }
+
+    async fn reload(&self, source: &Source, observed: &Observed) -> Result<(), Error> {
+        let loading = time::timeout(RELOAD_TIMEOUT, source.load(observed));
         let fresh = loading.await.map_err(|_| Error::Silent)??;
         self.material.send_if_modified(|material| {
             let is_news = material.tokens.current != fresh.tokens.current
@@ -81,7 +145,38 @@ impl Identity {
 
     /// Says that the API server now calls the webhook with this token.
     pub fn mark_registered(&self, token: String) {
-        *self.registered.lock() = Some(token);
+        let mut calls = self.calls.lock();
+        if calls.registered.as_ref().map(|(known, _)| known) != Some(&token) {
+            calls.registered = Some((token, Instant::now()));
+        }
+    }
+
+    /// Says that a call may have failed, so that every token which has been registered is retired.
+    pub fn note_outage(&self) {
+        self.calls.lock().has_outage = true;
+    }
+
+    /// Notes a call that has come with a good token.
+    pub fn begin_call(&self) -> Call<'_> {
+        let now = Instant::now();
+        let mut calls = self.calls.lock();
+        calls.has_outage |= now - calls.last > SILENCE;
+        calls.last = now;
+        Call {
+            identity: self,
+            began: now,
+            is_answered: false,
+        }
+    }
+
+    /// A text without the tokens that are accepted.
+    pub fn redact(&self, text: &str) -> String {
+        let material = self.material.borrow();
+        let mut text = text.to_owned();
+        for token in material.tokens.all() {
+            text = text.replace(token, "TOKEN");
+        }
+        text
     }
 
     /// Digests are compared, so that the time taken says nothing about a token.

@@ -1,4 +1,4 @@
-//! What the shared Secret holds, and when each part is renewed. Nothing here does I/O.
+//! The certificates in the shared Secret, and when each is renewed. Nothing here does I/O.
 
 use std::{collections::BTreeMap, time::SystemTime};
 
@@ -16,34 +16,9 @@ const CERTIFICATE_LIFE: i64 = 90 * DAY;
 const CERTIFICATE_RENEWAL: i64 = 60 * DAY;
 const AUTHORITY_LIFE: i64 = 3650 * DAY;
 const AUTHORITY_RENEWAL: i64 = 3000 * DAY;
-/// The API server quotes a webhook's URL to the user when a call fails, so a token does not last.
-const TOKEN_RENEWAL: i64 = 300;
 
 /// The Secret's data. Replicas of different releases share it, so its keys never change.
 pub(super) type Data = BTreeMap<String, String>;
-
-/// The tokens that the webhook accepts. The next one is shared a whole period before it is used,
-/// so every replica knows it by then.
-pub(super) struct Tokens {
-    previous: String,
-    pub current: String,
-    next: String,
-}
-
-impl Tokens {
-    fn stored(data: &Data) -> Option<Self> {
-        let [previous, current, next] = words(data, "tokens").try_into().ok()?;
-        Some(Self {
-            previous,
-            current,
-            next,
-        })
-    }
-
-    pub fn all(&self) -> [&str; 3] {
-        [&self.previous, &self.current, &self.next]
-    }
-}
 
 #[allow(
     deprecated,
@@ -51,40 +26,6 @@ impl Tokens {
 )]
 pub(super) fn provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
-}
-
-/// Moves the tokens on if they are due, and the API server is known to use the current one.
-pub(super) fn renew_tokens(
-    data: &mut Data,
-    registered: Option<&str>,
-    now: Timestamp,
-) -> Result<Tokens, Error> {
-    let is_due = is_due(data, "tokens-issued", TOKEN_RENEWAL, now);
-    let tokens = match Tokens::stored(data) {
-        Some(stored) if !is_due || registered != Some(&stored.current) => return Ok(stored),
-        Some(stored) => Tokens {
-            previous: stored.current,
-            current: stored.next,
-            next: random_token()?,
-        },
-        None => Tokens {
-            previous: random_token()?,
-            current: random_token()?,
-            next: random_token()?,
-        },
-    };
-    data.insert("tokens".into(), tokens.all().join(" "));
-    data.insert("tokens-issued".into(), now.to_string());
-    Ok(tokens)
-}
-
-fn random_token() -> Result<String, Error> {
-    let mut random = [0; 16];
-    provider()
-        .secure_random
-        .fill(&mut random)
-        .map_err(|_| Error::NoRandomness)?;
-    Ok(format!("{:032x}", u128::from_le_bytes(random)))
 }
 
 /// Issues a certificate if the stored one is due or lacks one of `names`, and likewise an authority.
@@ -188,14 +129,14 @@ fn valid_for(
 }
 
 /// Whether the time under `stamp` is this long ago, or missing.
-fn is_due(data: &Data, stamp: &str, seconds: i64, now: Timestamp) -> bool {
+pub(super) fn is_due(data: &Data, stamp: &str, seconds: i64, now: Timestamp) -> bool {
     let issued = data
         .get(stamp)
         .and_then(|text| text.parse::<Timestamp>().ok());
     issued.is_none_or(|issued| now.duration_since(issued).as_secs() >= seconds)
 }
 
-fn words(data: &Data, key: &str) -> Vec<String> {
+pub(super) fn words(data: &Data, key: &str) -> Vec<String> {
     let text = data.get(key).map_or("", String::as_str);
     text.split_whitespace().map(String::from).collect()
 }
@@ -286,38 +227,5 @@ mod tests {
             renew_certificate(&mut data, &names, issued + SignedDuration::from_secs(DAY)).unwrap();
             assert!(data == stored, "it was renewed");
         }
-    }
-
-    /// The tokens before and after a renewal this many seconds after they were issued.
-    fn renewed_after(seconds: i64, is_registered: bool) -> [Tokens; 2] {
-        let mut data = Data::new();
-        let now = Timestamp::now();
-        let before = renew_tokens(&mut data, None, now).unwrap();
-        let registered = is_registered.then_some(before.current.as_str());
-        renew_tokens(
-            &mut data,
-            registered,
-            now + SignedDuration::from_secs(seconds),
-        )
-        .unwrap();
-        [before, Tokens::stored(&data).unwrap()]
-    }
-
-    #[test]
-    fn tokens_stay_until_they_are_due() {
-        let [before, after] = renewed_after(TOKEN_RENEWAL - 1, true);
-        assert_eq!(after.all(), before.all());
-    }
-
-    #[test]
-    fn tokens_stay_until_the_current_one_is_registered() {
-        let [before, after] = renewed_after(TOKEN_RENEWAL, false);
-        assert_eq!(after.all(), before.all());
-    }
-
-    #[test]
-    fn tokens_move_on_by_one() {
-        let [before, after] = renewed_after(TOKEN_RENEWAL, true);
-        assert_eq!(after.all()[..2], before.all()[1..]);
     }
 }

@@ -6,5 +6,6 @@ mod identity;
 mod issue;
 mod listener;
 mod source;
+mod tokens;
 
 pub(crate) use self::{identity::Identity, listener::serve, source::Source};

@@ -16,7 +16,8 @@ use rustls::{
 
 use super::{
     error::Error,
-    issue::{self, Data, Tokens, provider},
+    issue::{self, Data, provider},
+    tokens::{self, Observed, Tokens},
 };
 
 const AFTER_CONFLICT: Duration = Duration::from_millis(100);
@@ -39,9 +40,8 @@ pub(super) struct Material {
 }
 
 impl Source {
-    /// `registered` is the token that the API server is known to use.
-    pub(super) async fn load(&self, registered: Option<&str>) -> Result<Material, Error> {
-        let (data, tokens) = self.shared_data(registered).await?;
+    pub(super) async fn load(&self, observed: &Observed) -> Result<Material, Error> {
+        let (data, tokens) = self.shared_data(observed).await?;
         let part = |name: &str| match &self.directory {
             Some(directory) => read(&directory.join(name)),
             None => Ok(data.get(name).cloned().unwrap_or_default().into_bytes()),
@@ -61,7 +61,7 @@ impl Source {
 
     /// Reads the Secret, and renews what is due in it. Of replicas that race, one wins and the
     /// others read again.
-    async fn shared_data(&self, registered: Option<&str>) -> Result<(Data, Tokens), Error> {
+    async fn shared_data(&self, observed: &Observed) -> Result<(Data, Tokens), Error> {
         let failed = |source| Error::Secret {
             name: self.secret_name.clone(),
             source: Box::new(source),
@@ -75,7 +75,7 @@ impl Source {
             let stored = found.as_ref().map(data_of).unwrap_or_default();
             let mut data = stored.clone();
             let now = Timestamp::now();
-            let tokens = issue::renew_tokens(&mut data, registered, now)?;
+            let tokens = tokens::renew(&mut data, observed, now)?;
             if self.directory.is_none() {
                 issue::renew_certificate(&mut data, &self.names, now)?;
             }

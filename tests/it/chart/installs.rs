@@ -13,7 +13,10 @@ struct Scene {
 
 impl Scene {
     async fn new(tool: &'static str) -> Self {
-        let plane = ControlPlane::start().await.unwrap();
+        // The API server then calls a Service at its endpoints, of which there are none, and never
+        // dials a cluster IP, which is not on loopback.
+        let plane = ControlPlane::builder().api_server_flag("--enable-aggregator-routing");
+        let plane = plane.start().await.unwrap();
         let home = kubelet::restricted_namespace(&plane).await;
         Self { home, tool, plane }
     }
@@ -67,7 +70,13 @@ impl Scene {
     async fn install_waits_for_the_follow_set(&self) -> Operator {
         let package = self.package().await;
         let install = async {
-            let flags = "--wait --set openshift.imageStreamRules.enabled=false";
+            let absent = "absents.x.test";
+            let rule = json!({"key": "x.test/absent", "resource": absent, "enforcement": "Deny", "optional": true});
+            let set = json!({"resources": [{"resource": absent, "optional": true}], "quota": {}});
+            let flags = format!(
+                "--wait --set openshift.imageStreamRules.enabled=false \
+                 --set-json quotaRules.absent={rule} --set-json followSets.default={set}"
+            );
             self.helm(&format!(
                 "install watchkeeper {package} {EVERYTHING} {flags}"
             ))
@@ -75,6 +84,9 @@ impl Scene {
             let set = self.home.get(SETS, "default").await;
             let ready = &set["status"]["conditions"][0]["status"];
             assert_eq!(ready, "True", "--wait ended before the FollowSet was ready");
+            self.home
+                .condition(RULES, "absent", "Ready", "NotServed")
+                .await;
         };
         let ((), operator) = tokio::join!(install, self.roll_out());
         operator

@@ -4,10 +4,8 @@ use futures::future::join_all;
 use http::StatusCode;
 use tokio::time::Instant;
 
-use super::webhook::Scene;
+use super::webhook::{FIVE, Scene};
 use crate::support::*;
-
-const FIVE: &str = "x.test/instances: 5";
 
 /// Sends a hundred creates at once, and returns how many were admitted.
 async fn wave(scene: &Scene<'_>, prefix: &str) -> usize {
@@ -94,13 +92,14 @@ async fn the_webhook_is_called_only_where_it_has_something_to_enforce() {
     let configuration = home
         .get("validatingwebhookconfigurations", "watchkeeper.scoped")
         .await;
-    let [hook] = items(&configuration["webhooks"]) else {
-        panic!("not one webhook: {configuration}")
+    let [hook, of_rules] = items(&configuration["webhooks"]) else {
+        panic!("not two webhooks: {configuration}")
     };
-    assert_eq!(items(&hook["rules"]).len(), 1, "{hook}");
+    assert_eq!(of_rules["rules"][0]["resources"], json!(["quotarules"]));
+    let resources = items(&hook["rules"]).iter().map(|rule| &rule["resources"]);
     assert_eq!(
-        hook["rules"][0]["resources"],
-        json!(["databases", "databases/scale"])
+        json!(Vec::from_iter(resources)),
+        json!([["databases"], ["databases/scale"]])
     );
     let namespaces = &hook["namespaceSelector"]["matchExpressions"][0]["values"];
     assert_eq!(*namespaces, json!(["scoped-tenant"]));

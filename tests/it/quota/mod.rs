@@ -1,5 +1,6 @@
 //! Counting, replenishing and enforcing quota.
 
+mod crd_changes;
 mod enforcement;
 mod huge_amounts;
 mod in_its_place;
@@ -7,7 +8,9 @@ mod leaks;
 mod many_quotas;
 mod quota_oracle;
 mod quota_versions;
+mod registration;
 mod restores;
+mod rule_edits;
 mod rules;
 mod seeded;
 mod webhook;

@@ -112,6 +112,26 @@ async fn an_object_that_cannot_be_counted_is_named_until_it_is_mended() {
 }
 
 #[tokio::test]
+async fn a_report_that_fails_on_every_object_is_not_ready() {
+    let scene = Scene::new("rule-failing").await;
+    scene
+        .rule("size", "key: c.test/size, sum: object.spec.sise")
+        .await;
+    let status = scene.rule_has("size", "Ready", "InvalidObjects").await;
+    assert_contains(message_of(&status, "Ready"), "No such key: sise");
+    let family = "watchkeeper_quota_rule_invalid_objects";
+    scene.operator.shows(family, &[], &[4.0]).await;
+
+    // One that fails on only some is.
+    scene
+        .rule("size", "key: c.test/size, sum: object.spec.size")
+        .await;
+    scene.operator.shows(family, &[], &[2.0]).await;
+    scene.rule_has("size", "AllCounted", "InvalidObjects").await;
+    scene.rule_has("size", "Ready", "Synced").await;
+}
+
+#[tokio::test]
 async fn a_rule_that_denies_says_that_the_webhook_is_off() {
     let scene = Scene::new("rule-off").await;
     scene.rule("size", SIZE).await;

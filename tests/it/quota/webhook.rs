@@ -9,6 +9,9 @@ use watchkeeper::{connection::Endpoint, testing::free_port};
 
 use crate::support::*;
 
+pub const FIVE: &str = "x.test/instances: 5";
+const CONFIGURATIONS: &str = "validatingwebhookconfigurations";
+
 /// Passes each connection to the next of some ports on loopback.
 pub struct Service {
     pub port: u16,
@@ -117,6 +120,83 @@ impl<'a> Scene<'a> {
             .await;
         self.comes_to_answer("{instances: 999}", "exceeded quota")
             .await;
+    }
+
+    /// The name of the rule for `x.test/instances`.
+    pub fn rule_name(&self) -> String {
+        format!("{}-instances", self.home.namespace)
+    }
+
+    /// Declares that rule, with these fields in addition or instead. It waits for nothing.
+    pub async fn declare_instances(&self, fields: &str) {
+        let mut spec =
+            yaml("{key: x.test/instances, sum: object.spec.instances, enforcement: Deny}");
+        spec["resource"] = self.resource.as_str().into();
+        for (name, value) in yaml(&format!("{{{fields}}}")).as_object().unwrap() {
+            spec[name] = value.clone();
+        }
+        self.home
+            .declare("quotarules", &self.rule_name(), spec)
+            .await;
+    }
+
+    /// A replica that enforces the rule with such fields.
+    pub async fn enforcing_with(&self, fields: &str) -> Operator {
+        self.declare_instances(fields).await;
+        let operator = self.replica(self.plane.endpoint(), "").await;
+        self.rule_has("Enforced", "Enforced").await;
+        self.comes_to_refuse("{instances: 999}").await;
+        operator
+    }
+
+    pub async fn edit_rule(&self, patch: &str) -> Result<Value, String> {
+        self.home.patch(RULES, &self.rule_name(), patch).await
+    }
+
+    pub async fn rule_has(&self, condition: &str, reason: &str) -> Value {
+        let name = self.rule_name();
+        self.home.condition(RULES, &name, condition, reason).await
+    }
+
+    /// Kills the only replica.
+    pub fn stop(&self, operator: Operator) {
+        drop(operator);
+        self.service.backends.lock().clear();
+    }
+
+    fn configuration_name(&self) -> String {
+        format!("watchkeeper.{}", self.home.namespace)
+    }
+
+    /// The first webhook of the configuration.
+    pub async fn webhook(&self) -> Value {
+        let name = self.configuration_name();
+        self.home.get(CONFIGURATIONS, &name).await["webhooks"][0].clone()
+    }
+
+    /// Empties the configuration, until the leader writes it again.
+    pub async fn let_everything_through(&self) {
+        let name = self.configuration_name();
+        self.home.merge(CONFIGURATIONS, &name, "webhooks: []").await;
+    }
+
+    pub async fn uninstall_crd(&self) {
+        self.home.delete("crds", &self.resource).await;
+        eventually("the CRD is gone", async || {
+            self.home.get("crds", &self.resource).await.is_null()
+        })
+        .await;
+    }
+
+    /// The tenant's collection in one version.
+    pub fn path(&self, version: &str) -> String {
+        let (plural, group) = self.resource.split_once('.').unwrap();
+        let namespace = &self.tenant.namespace;
+        format!("/apis/{group}/{version}/namespaces/{namespace}/{plural}")
+    }
+
+    pub async fn comes_to_refuse(&self, spec: &str) {
+        self.comes_to_answer(spec, "exceeded quota").await;
     }
 
     /// Waits until kubectl's output for a dry run, which also shows warnings, has `part`.

@@ -309,6 +309,17 @@ async fn assert_conditions_are_the_same(installation: &Installation, stored: &St
     }
 }
 
+/// Tokens move on by one at a time, so the release's replicas know the first that is put to use.
+async fn assert_token_is_taken_over(installation: &Installation, stored: &Stored) {
+    let before = stored.only("secrets")["data"]["tokens"].as_str().unwrap();
+    let before = String::from_utf8(STANDARD.decode(before).unwrap()).unwrap();
+    let after = api::secret_part(&installation.home, "tokens").await;
+    assert!(
+        before.contains(words(&after)[1]),
+        "the path token is a new one"
+    );
+}
+
 async fn assert_certificate_is_taken_over(installation: &Installation, stored: &Stored) {
     let before = &stored.only("secrets")["data"];
     let after = &installation.home.get("secrets", "watchkeeper-tls").await["data"];
@@ -328,11 +339,9 @@ async fn assert_certificate_is_taken_over(installation: &Installation, stored: &
             "{key} has changed"
         );
     }
-    // Tokens move on by one every five minutes, and the release's replicas have to know the one in use.
-    assert!(
-        text(before, "tokens").contains(words(&text(after, "tokens"))[1]),
-        "the path token is a new one"
-    );
+    // The release's replicas would replace tokens of any other shape.
+    assert_eq!(words(&text(after, "tokens")).len(), 3);
+    text(after, "tokens-issued").parse::<Timestamp>().unwrap();
     let configuration = installation
         .home
         .get("validatingwebhookconfigurations", "watchkeeper.watchkeeper")
@@ -391,6 +400,7 @@ async fn an_upgrade_from_each_release_takes_over_all_that_it_stored() {
             kubelet::run_job(plane, home, "watchkeeper-crds")
         );
         let _operator = installation.start_operator().await;
+        assert_token_is_taken_over(&installation, &stored).await;
 
         home.set_is("charted", "Synced").await;
         home.condition(RULES, "charted", "Enforced", "Enforced")

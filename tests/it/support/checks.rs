@@ -37,6 +37,14 @@ pub fn items(array: &Value) -> &[Value] {
     }
 }
 
+/// The message of one condition of a status.
+#[track_caller]
+pub fn message_of<'a>(status: &'a Value, kind: &str) -> &'a str {
+    let mut conditions = items(&status["conditions"]).iter();
+    let condition = conditions.find(|found| found["type"] == kind).unwrap();
+    condition["message"].as_str().unwrap()
+}
+
 /// For [`eventually`], so that a timeout shows what there was instead.
 pub fn equal<A: PartialEq<B> + Debug, B>(found: A, wanted: B) -> Result<(), String> {
     if found == wanted {

@@ -68,9 +68,16 @@ async fn stored_manifests(cluster: &Cluster) -> Result<Manifests, cache::Error> 
     ] {
         let view = cluster.cache().live_resource(resource, Scope::all());
         for entry in view.read(&Query::all()).await? {
-            // One bad object in the cluster is no reason to print nothing for the others.
-            if let Err(error) = manifests.add(&entry.decode()?) {
-                eprintln!("watchkeeper: leaving out {error}");
+            let mut object: serde_json::Value = entry.decode()?;
+            let Err(error) = manifests.add(&object) else {
+                continue;
+            };
+            // After a broken edit, the operator still needs the rights of the spec before it.
+            object["spec"] = object["status"]["active"].clone();
+            match manifests.add(&object) {
+                Ok(()) => eprintln!("watchkeeper: taking status.active for {error}"),
+                // One bad object in the cluster is no reason to print nothing for the others.
+                Err(_) => eprintln!("watchkeeper: leaving out {error}"),
             }
         }
     }

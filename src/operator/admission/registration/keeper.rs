@@ -17,11 +17,18 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::configuration::{Address, Installation};
+use super::{
+    configuration::{Address, Credentials, Installation, targets_of},
+    targets::Plan,
+};
 use crate::{
     cache::Status,
     connection::explain,
-    operator::{MANAGER, rules::Rule, state::OperatorState},
+    operator::{
+        MANAGER,
+        rules::{Compiled, Rule},
+        state::OperatorState,
+    },
     server::tls::Identity,
 };
 
@@ -55,16 +62,11 @@ enum WriteError {
 /// The rules that the stored configuration enforces.
 type Outcome = Result<Vec<Arc<Rule>>, Failure>;
 
-/// Our last write in this term as the leader.
-struct Written {
+/// The configuration as the leader found it at the start of its term, or has written it since.
+struct Stored {
     webhooks: Value,
-    at: Instant,
-}
-
-/// What to do after one look.
-enum Next {
-    AwaitChange,
-    Retry,
+    /// When it is written even if nothing has changed.
+    due: Instant,
 }
 
 /// Only the leader writes the configuration, and only there does `outcome` mean anything.
@@ -76,7 +78,7 @@ pub(in crate::operator) struct Registration {
 }
 
 impl Registration {
-    pub(super) fn new(
+    pub(in crate::operator::admission) fn new(
         state: Arc<OperatorState>,
         identity: Arc<Identity>,
         installation: Installation,
@@ -102,11 +104,17 @@ impl Registration {
         crate::ticks(&self.outcome).boxed()
     }
 
-    pub(super) async fn run(&self) {
+    pub(in crate::operator::admission) async fn run(&self) {
+        // This replica may be taking the place of one that died.
+        self.identity.note_outage();
         let leadership = &self.state.leadership;
         loop {
             leadership.elected().await;
+            // The last leader may have died.
+            self.identity.note_outage();
             leadership.while_leading(self.keep_registered()).await;
+            // The next leader writes its own configuration, and may be of another release.
+            self.set_outcome(Ok(Vec::new()));
         }
     }
 
@@ -119,73 +127,80 @@ impl Registration {
             self.identity.changes(),
         ])
         .ready_chunks(16);
-        let mut written = None;
+        let mut stored = None;
         loop {
             sleep(SETTLE).await;
-            match self.look(&mut written).await {
-                Next::Retry => sleep(AFTER_FAILURE).await,
-                Next::AwaitChange => {
-                    let again_at = match &written {
-                        Some(written) => written.at + REASSERT,
-                        // What was not known yet may go away with no event.
-                        None => Instant::now() + AFTER_FAILURE,
-                    };
-                    tokio::select! {
-                        _ = changes.next() => {}
-                        () = sleep_until(again_at) => {}
-                    }
+            let again_at = match self.look(&mut stored).await {
+                Ok(again_at) => again_at,
+                Err(error) => {
+                    self.note_failed_write(&error);
+                    sleep(AFTER_FAILURE).await;
+                    continue;
                 }
+            };
+            tokio::select! {
+                _ = changes.next() => {}
+                () = sleep_until(again_at) => {}
             }
         }
     }
 
-    /// Writes the configuration if it is due. `written` is left empty while too little is known.
-    async fn look(&self, written: &mut Option<Written>) -> Next {
-        let last = written.take();
+    /// Writes the configuration if it is due. Returns when to look again at the latest.
+    async fn look(&self, stored: &mut Option<Stored>) -> Result<Instant, WriteError> {
+        // What is not known yet may become so with no event.
+        let soon = Instant::now() + AFTER_FAILURE;
+        let stored = match stored {
+            Some(stored) => stored,
+            None => stored.insert(self.read().await?),
+        };
+        let (Ok(()), Ok(rules)) = (self.state.check_started(), self.state.rules()) else {
+            return Ok(soon);
+        };
         let accountant = &self.state.local.accountant;
-        let Ok(compiled) = self.state.rules() else {
-            return Next::AwaitChange;
+        let home = &self.installation.namespace;
+        let plan = Plan::new(accountant, &rules, home, &targets_of(&stored.webhooks));
+        let credentials = Credentials {
+            token: self.identity.token(),
+            authorities: self.identity.authorities(),
         };
-        // Without the quotas, the stored configuration is better than an empty one.
-        let status = accountant.quotas().status();
-        if status.state.is_failed() && accountant.quotas().count() == 0 {
-            self.set_outcome(Err(Failure::NoQuotas(status)));
-            return Next::AwaitChange;
-        }
-        if self.state.check_started().is_err() {
-            return Next::AwaitChange;
-        }
-        let rules: Vec<Arc<Rule>> = compiled.enforcing().cloned().collect();
-        let Some(targets) = self.installation.targets(accountant, &rules) else {
-            return Next::AwaitChange;
-        };
-
-        let token = self.identity.token();
         let webhooks = self
             .installation
-            .webhooks(&targets, &token, self.identity.authorities());
-        if let Some(last) = last
-            && last.webhooks == webhooks
-            && last.at.elapsed() < REASSERT
-        {
-            *written = Some(last);
-        } else if let Err(error) = self.write(&webhooks).await {
-            self.note_failed_write(&error, &token);
-            return Next::Retry;
-        } else {
-            *written = Some(Written {
-                webhooks,
-                at: Instant::now(),
-            });
+            .webhooks(&plan.targets, &rules, &credentials);
+        if stored.webhooks != webhooks || stored.due <= Instant::now() {
+            // A write that fails may still have landed, so the next look writes in any case.
+            stored.due = Instant::now();
+            self.write(&webhooks).await?;
+            stored.webhooks = webhooks;
+            stored.due = Instant::now() + REASSERT;
         }
-        self.identity.mark_registered(token);
-        self.set_outcome(Ok(rules));
-        Next::AwaitChange
+        self.identity.mark_registered(credentials.token);
+        self.note_registered(&rules, &plan);
+        Ok(if plan.unsure.is_empty() {
+            stored.due
+        } else {
+            soon
+        })
     }
 
-    fn note_failed_write(&self, error: &WriteError, token: &str) {
+    fn note_registered(&self, rules: &Compiled, plan: &Plan) {
+        let quotas = self.state.local.accountant.quotas();
+        let status = quotas.status();
+        if status.state.is_failed() && quotas.count() == 0 {
+            self.set_outcome(Err(Failure::NoQuotas(status)));
+            return;
+        }
+        // What was covered has stayed in, however little is known now.
+        let is_covered = |rule: &&Arc<Rule>| {
+            let is_unsure = plan.unsure.iter().any(|other| Arc::ptr_eq(other, rule));
+            !is_unsure || self.covers(rule) == Ok(true)
+        };
+        let covered = rules.enforcing().filter(is_covered).cloned().collect();
+        self.set_outcome(Ok(covered));
+    }
+
+    fn note_failed_write(&self, error: &WriteError) {
         // A refusal may quote the path.
-        let failure = Failure::Write(error.to_string().replace(token, "TOKEN"));
+        let failure = Failure::Write(self.identity.redact(&error.to_string()));
         if self.set_outcome(Err(failure.clone())) {
             tracing::warn!("{failure}");
         }
@@ -204,13 +219,35 @@ impl Registration {
         })
     }
 
+    /// It asks with an empty patch, as the right to patch is the only one that the operator needs.
+    async fn read(&self) -> Result<Stored, WriteError> {
+        let api = self.api();
+        let name = self.installation.configuration_name();
+        let params = PatchParams::default().dry_run();
+        let nothing = Patch::Merge(json!({}));
+        let found = timeout(WRITE_DEADLINE, api.patch(&name, &params, &nothing)).await;
+        let webhooks = match found.map_err(|_| WriteError::Silent)? {
+            Ok(configuration) => serde_json::to_value(configuration.webhooks)?,
+            Err(kube::Error::Api(status)) if status.is_not_found() => Value::Null,
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Stored {
+            webhooks,
+            due: Instant::now(),
+        })
+    }
+
+    fn api(&self) -> Api<ValidatingWebhookConfiguration> {
+        Api::all(self.state.local.cluster.client())
+    }
+
     async fn write(&self, webhooks: &Value) -> Result<(), WriteError> {
         let written = timeout(WRITE_DEADLINE, self.patch_or_create(webhooks)).await;
         written.unwrap_or(Err(WriteError::Silent))
     }
 
     async fn patch_or_create(&self, webhooks: &Value) -> Result<(), WriteError> {
-        let api = Api::<ValidatingWebhookConfiguration>::all(self.state.local.cluster.client());
+        let api = self.api();
         let name = self.installation.configuration_name();
         let body = json!({"metadata": {"name": name}, "webhooks": webhooks});
         let params = PatchParams {

@@ -1,0 +1,76 @@
+//! Keeps a replica from answering by older rules than the leader has registered.
+//!
+//! The path of a call names the revision of the rules that it was registered for. A replica with
+//! another revision may be ahead, which is fine, or behind. Only the server can tell which.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use crate::{
+    cache::{self, Query},
+    operator::state::OperatorState,
+};
+
+/// With the deadline of the check that follows, it stays below the API server's ten seconds.
+const CATCH_UP: Duration = Duration::from_millis(1500);
+const MAX_REMEMBERED: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Behind {
+    #[error("this replica has not compiled the latest QuotaRules yet")]
+    NotCompiled,
+    #[error("this replica cannot tell whether it has the latest QuotaRules: {0}")]
+    Unreadable(#[from] cache::Error),
+}
+
+#[derive(Default)]
+pub(super) struct Revisions {
+    /// Those that this replica is known to be ahead of. Nothing else is locked while this is.
+    passed: Mutex<BTreeSet<String>>,
+    /// Held while the server is asked, so that a burst of calls costs one list.
+    asking: tokio::sync::Mutex<()>,
+}
+
+impl Revisions {
+    /// Waits a moment until this replica has a revision of the rules, or a later one.
+    pub async fn reach(&self, state: &OperatorState, revision: &str) -> Result<(), Behind> {
+        if self.has_reached(state, revision) {
+            return Ok(());
+        }
+        let caught_up = timeout(CATCH_UP, self.catch_up(state, revision)).await;
+        caught_up.unwrap_or(Err(Behind::NotCompiled))
+    }
+
+    fn has_reached(&self, state: &OperatorState, revision: &str) -> bool {
+        let is_own = state
+            .rules()
+            .is_ok_and(|rules| rules.revisions().values().any(|own| own == revision));
+        is_own || self.passed.lock().contains(revision)
+    }
+
+    async fn catch_up(&self, state: &OperatorState, revision: &str) -> Result<(), Behind> {
+        let _alone = self.asking.lock().await;
+        if self.has_reached(state, revision) {
+            return Ok(());
+        }
+        let mut changes = state.rule_changes();
+        // The revision was registered before this call was made, so these are at least as new.
+        let stored = state.quota_rules.live().read(&Query::all()).await?;
+        let has_all = || {
+            let rules = state.rules();
+            rules.is_ok_and(|rules| stored.iter().all(|entry| rules.has_reached(entry)))
+        };
+        while !has_all() {
+            changes.next().await.ok_or(Behind::NotCompiled)?;
+        }
+        let mut passed = self.passed.lock();
+        if passed.len() >= MAX_REMEMBERED {
+            passed.clear();
+        }
+        passed.insert(revision.into());
+        Ok(())
+    }
+}
