@@ -43,8 +43,10 @@ pub(super) fn measure(
                 after,
             }),
             Err(cause) => {
-                let is_nothing_new = before.as_ref().err() == Some(&cause);
-                if !is_nothing_new && !rule.blames_status(&cause) {
+                // Two objects that were cut off at the same place may still differ in any way.
+                let is_cut_off = cause.is_too_costly() || cause.is_late();
+                let is_nothing_new = !is_cut_off && before.as_ref().err() == Some(&cause);
+                if !is_nothing_new && !cause.awaits_status() {
                     let message = format!("cannot tell the usage of {}: {cause}", rule.key);
                     decision.add_objection(rule.enforcement, message);
                 }
@@ -117,6 +119,13 @@ mod tests {
             outcome("object.spec", json!({"spec": -1}), json!({"spec": -1})),
             "not measured"
         );
+    }
+
+    #[test]
+    fn an_object_that_was_too_costly_before_cannot_grow() {
+        let sum = "size(lists.range(object.spec))";
+        let refusal = outcome(sum, json!({"spec": 1 << 30}), json!({"spec": 1i64 << 31}));
+        assert!(refusal.contains("cost limit"), "{refusal}");
     }
 
     #[test]

@@ -1,18 +1,38 @@
 //! Why a rule does not compile, or does not work on an object. Users read these in statuses.
 
-use cel::ExecutionError;
+use std::fmt;
 
-use super::cost_limit::BUDGET;
-use crate::{
-    cache,
-    connection::NameError,
-    quota::{Quantity, QuantityError},
-};
+use super::language::{Fault, SyntaxFault};
+use crate::{cache, connection::NameError};
 
 pub(super) const MAX_SOURCE_BYTES: usize = 2048;
-pub(super) const MAX_DEPTH: usize = 48;
-/// The interpreter's errors quote values, which can be as large as the object.
-const MAX_QUOTED_CHARS: usize = 200;
+
+/// A place in an expression. Lines and columns count from 1, and columns count characters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::operator) struct Location {
+    /// The field of the spec that holds the expression.
+    pub field: &'static str,
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Location {
+    pub(super) fn new(field: &'static str, source: &str, offset: usize) -> Self {
+        let before = &source[..offset];
+        let start_of_line = before.rfind('\n').map_or(0, |newline| newline + 1);
+        Self {
+            field,
+            line: before.matches('\n').count() + 1,
+            column: before[start_of_line..].chars().count() + 1,
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}, column {}", self.line, self.column)
+    }
+}
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub(in crate::operator) enum CompileError {
@@ -28,60 +48,50 @@ pub(in crate::operator) enum CompileError {
     TwoMeasures,
     #[error("{field} is longer than {MAX_SOURCE_BYTES} bytes")]
     TooLong { field: &'static str },
-    #[error("{field}: {source}")]
+    #[error("{}: {source} ({location})", location.field)]
     Expression {
-        field: &'static str,
-        source: SyntaxError,
+        location: Location,
+        source: SyntaxFault,
     },
 }
 
-#[derive(Debug, Clone, thiserror::Error)]
-pub(in crate::operator) enum SyntaxError {
-    /// The first line of the parser's report. The others draw the source.
-    #[error("{0}")]
-    Parser(String),
-    #[error("it does not parse")]
-    ParserFailed,
-    #[error("it is nested more than {MAX_DEPTH} deep")]
-    TooDeep,
-    #[error("{0:?} is unknown; the object is called object")]
-    UnknownName(String),
+impl CompileError {
+    pub fn location(&self) -> Option<Location> {
+        match self {
+            Self::Expression { location, .. } => Some(*location),
+            _ => None,
+        }
+    }
 }
 
 /// Two are equal if they say the same, so an update can be told to fail as the stored object does.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {fault}")]
+#[error("{}: {fault} (in {part})", location.field)]
 pub(in crate::operator) struct EvaluationError {
-    pub(super) field: &'static str,
+    pub(super) location: Location,
+    /// The part of the expression that failed, which names the object's field.
+    pub(super) part: String,
     #[source]
     pub(super) fault: Fault,
+    pub(super) awaits_status: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Fault {
-    #[error("it exceeds the cost limit of {BUDGET}")]
-    OverBudget,
-    #[error("No such key: {0}")]
-    NoSuchKey(String),
-    /// The start of the interpreter's message.
-    #[error("{0}")]
-    Interpreter(String),
-    #[error("it cannot be evaluated")]
-    Panicked,
-    #[error("it gives {found} where {wanted} should be")]
-    WrongType { found: String, wanted: &'static str },
-    #[error(transparent)]
-    NoQuantity(QuantityError),
-    #[error("{0} is negative")]
-    Negative(Quantity),
-}
+impl EvaluationError {
+    pub fn location(&self) -> Option<Location> {
+        Some(self.location)
+    }
 
-impl From<ExecutionError> for Fault {
-    fn from(error: ExecutionError) -> Self {
-        let start = |text: &str| text.chars().take(MAX_QUOTED_CHARS).collect();
-        match error {
-            ExecutionError::NoSuchKey(key) => Self::NoSuchKey(start(&key)),
-            other => Self::Interpreter(start(&other.to_string())),
-        }
+    /// Whether it only says that the object's status lacks something.
+    pub fn awaits_status(&self) -> bool {
+        self.awaits_status
+    }
+
+    pub fn is_too_costly(&self) -> bool {
+        self.fault == Fault::TooCostly
+    }
+
+    /// Whether the deadline passed, which says nothing about the object.
+    pub fn is_late(&self) -> bool {
+        self.fault == Fault::Late
     }
 }

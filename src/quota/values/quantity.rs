@@ -13,8 +13,9 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-const NANOS: i128 = 1_000_000_000;
+pub(super) const NANOS: i128 = 1_000_000_000;
 const MAX_TEXT_BYTES: usize = 256;
+const TOO_LARGE: &str = "too large";
 /// From 10^-9 upward, in steps of a thousand.
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
@@ -54,6 +55,13 @@ enum Notation {
 pub struct QuantityError {
     text: String,
     problem: &'static str,
+}
+
+impl QuantityError {
+    /// Whether Kubernetes takes the text for a quantity.
+    pub(crate) fn is_too_large(&self) -> bool {
+        self.problem == TOO_LARGE
+    }
 }
 
 impl Quantity {
@@ -137,10 +145,13 @@ impl FromStr for Quantity {
         let (number, suffix) = unsigned.split_at(suffix_start.unwrap_or(unsigned.len()));
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let has_digits = !whole.is_empty() || !fraction.is_empty();
-        if text.len() > MAX_TEXT_BYTES || fraction.contains('.') || !has_digits {
+        if fraction.contains('.') || !has_digits {
             return Err(malformed());
         }
         let suffix = Suffix::parse(suffix).ok_or_else(malformed)?;
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(error(TOO_LARGE));
+        }
 
         let digits = whole.bytes().chain(fraction.bytes());
         let scaled = scale(digits, suffix.twos, suffix.tens + 9 - fraction.len() as i64);
@@ -149,7 +160,7 @@ impl FromStr for Quantity {
             let cap = i128::from(i64::MAX) * NANOS;
             scaled.unwrap_or(cap).min(cap)
         } else {
-            scaled.ok_or_else(|| error("too large"))?
+            scaled.ok_or_else(|| error(TOO_LARGE))?
         };
         Ok(Self {
             nanos: if text.starts_with('-') { -nanos } else { nanos },

@@ -1,0 +1,34 @@
+//! Every function that an expression can call.
+//!
+//! A new function is one row in the table of its family. It is charged for reading its arguments
+//! whole and for what it returns, unless its row says otherwise. One that can do more than a fixed
+//! multiple of that pays the rest itself, first. `tests/cost.rs` checks every row.
+
+mod bridge;
+mod conversions;
+mod library;
+mod lists;
+mod patterns;
+mod quantities;
+mod regex;
+mod table;
+mod text;
+
+pub(super) use self::{
+    bridge::import_result,
+    lists::sorted_by_key,
+    regex::{Pattern, Patterns},
+    table::{Call, Function, mismatch},
+};
+
+pub(super) fn all() -> impl Iterator<Item = &'static Function> {
+    let families: [&[Function]; 6] = [
+        conversions::FUNCTIONS,
+        library::FUNCTIONS,
+        lists::FUNCTIONS,
+        patterns::FUNCTIONS,
+        quantities::FUNCTIONS,
+        text::FUNCTIONS,
+    ];
+    families.into_iter().flatten()
+}
