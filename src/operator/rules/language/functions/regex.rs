@@ -16,6 +16,8 @@ use crate::operator::rules::language::{
 
 const MAX_AUTOMATON_BYTES: usize = 10 << 20;
 const SEARCH_CACHE_BYTES: usize = 64 << 10;
+/// The tables of the compiler, whatever the pattern.
+const COMPILER_BYTES: usize = 384 << 10;
 /// Building an automaton is slow for its size, and a search adds tables in proportion.
 const PASSES_OVER_AUTOMATON: usize = 8;
 /// A search follows so many positions of a pattern over one byte in the time of a step.
@@ -34,6 +36,7 @@ pub(in crate::operator::rules::language) struct Pattern {
 
 impl Pattern {
     pub fn compile(source: &str, meter: &mut Meter) -> Result<Self, Fault> {
+        meter.bytes(COMPILER_BYTES)?;
         let tree = regex_syntax::parse(source).map_err(|error| {
             // The lines before the last draw the source.
             let report = error.to_string();

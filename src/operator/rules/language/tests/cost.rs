@@ -74,7 +74,7 @@ fn operands() -> Value {
     let data = Value::from(&json!({
         "null": null, "true": true, "two": 2, "large": LARGE, "huge": i64::MAX, "least": i64::MIN,
         "half": 0.5, "vast": 1e308,
-        "empty": "", "a": "a", "accents": "éééé-éé-ééTéé:éé:éé", "amount": "1e28", "utc": "UTC",
+        "empty": "", "a": "a", "accents": "éééé-éé-ééTéé:éé:éé", "amount": "1e28", "utc": "UTC", "span": "1h30m",
         "date": "2026-01-01T00:00:00Z", "address": "10.0.0.1", "network": "10.0.0.0/8",
         "run": "a".repeat(LARGE), "nearRun": "a".repeat(LARGE / 2) + "b", "dots": "A.".repeat(LARGE),
         "digits": "9".repeat(LARGE), "clauses": "%.99f".repeat(1000), "terms": "2562047h".repeat(2000),
@@ -95,8 +95,10 @@ fn operands() -> Value {
         ("quantity", "quantity(object.amount)"),
         ("time", "timestamp(object.date)"),
         ("duration", "duration('2562047h')"),
-        ("url", "url(object.query)"),
-        ("semver", "semver(object.version)"),
+        ("url", "url('https://a.io/?b=c')"),
+        ("longUrl", "url(object.query.substring(0, 20000))"),
+        ("semver", "semver('1.2.3')"),
+        ("longSemver", "semver(object.version)"),
         ("ip", "ip(object.address)"),
         ("cidr", "cidr(object.network)"),
         ("subdomain", "format.dns1123Subdomain()"),
@@ -133,7 +135,7 @@ fn try_with_operands(form: &str, operands: &Value, random: &mut fastrand::Rng) -
             .fold(form.to_string(), |form, name| form.replacen('_', name, 1));
         check(&source, operands).is_ok()
     };
-    // A small allowance keeps the search quick. What runs out of it has got past its type checks.
+    // A small allowance keeps the search quick.
     let fits = |source: &str, object: &Value| {
         let mut meter = Meter::new(None);
         meter.steps(COST_LIMIT - 200_000).unwrap();
