@@ -21,7 +21,7 @@ const LAYERS: [(&str, &str); 5] = [
     ("controller", "leader metrics reconcile runtime"),
     (
         "quota",
-        "values evaluators census replenish enforce accountant",
+        "values evaluators workers census replenish enforce accountant",
     ),
     ("operator", "rules state admission controllers read_api cli"),
 ];

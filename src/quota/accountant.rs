@@ -187,7 +187,8 @@ impl Accountant {
         self.0.parts.table.limits_in(namespace)
     }
 
-    /// What the cache says that these keys count in a namespace.
+    /// What the cache says that these keys count in a namespace. Objects that have not been
+    /// evaluated yet are evaluated on the caller's thread.
     pub fn census<'a>(&self, namespace: &str, keys: impl IntoIterator<Item = &'a str>) -> Census {
         self.0.parts.counter.census(namespace, keys)
     }
@@ -223,10 +224,53 @@ impl Accountant {
         crate::ticks(&self.0.parts.coverage_changed).boxed()
     }
 
-    /// Whether an evaluator finds any usage, in the namespaces whose quotas name one of its keys.
+    /// Whether an evaluator has found any usage, in the namespaces whose quotas name one of its keys.
     pub(crate) fn counts_any(&self, evaluator: &Arc<dyn Evaluator>) -> bool {
         let namespaces = self.0.parts.table.namespaces_of(&**evaluator);
         self.0.parts.counter.counts_any(evaluator, &namespaces)
+    }
+
+    /// Whether an added evaluator has objects there that it has not come to yet, or was late on.
+    pub(crate) fn is_counting(&self, evaluator: &Arc<dyn Evaluator>) -> bool {
+        let namespaces = self.0.parts.table.namespaces_of(&**evaluator);
+        self.0.parts.counter.is_counting(evaluator, &namespaces)
+    }
+
+    /// Like [`census`](Self::census), as far as the added evaluators have come. It runs none of them.
+    pub(crate) fn census_so_far<'a>(
+        &self,
+        namespace: &str,
+        keys: impl IntoIterator<Item = &'a str>,
+    ) -> Census {
+        self.0.parts.counter.census_so_far(namespace, keys)
+    }
+
+    /// Ends once an added evaluator has taken in every change that its view has now.
+    pub(crate) async fn catch_up(&self, evaluator: &Arc<dyn Evaluator>) {
+        let parts = &self.0.parts;
+        let namespaces = parts.table.namespaces_of(&**evaluator);
+        let counts = namespaces.iter().map(|namespace| async {
+            // Why it cannot be read shows in the status of the view.
+            let _ = parts.counter.count_in_turn(evaluator, namespace).await;
+        });
+        futures::future::join_all(counts).await;
+    }
+
+    /// Like [`unreadable`](Self::unreadable), as far as the evaluator has come. It does not run it.
+    pub(crate) fn unreadable_so_far(&self, evaluator: &Arc<dyn Evaluator>) -> Vec<Charge> {
+        let parts = &self.0.parts;
+        let namespaces = parts.table.namespaces_of(&**evaluator);
+        parts.counter.unreadable_so_far(evaluator, &namespaces)
+    }
+
+    /// Yields when the answer of [`unreadable_so_far`](Self::unreadable_so_far) may have changed.
+    pub(crate) fn unreadable_changes(&self) -> stream::BoxStream<'static, ()> {
+        self.0.parts.counter.unreadable_changes()
+    }
+
+    /// The threads that added evaluators run on.
+    pub(crate) fn workers(&self) -> &super::workers::Workers {
+        self.0.parts.counter.workers()
     }
 
     /// Reserves against this accountant's counts.

@@ -21,6 +21,7 @@
 //
 //   values      quantities, usages and limits
 //   evaluators  what one object uses
+//   workers     threads for costly work, for which namespaces take turns
 //   census      what the objects of a namespace add up to
 //   replenish   charges in flight, and corrections
 //   enforce     reservations against accounts
@@ -33,13 +34,14 @@ pub(crate) mod enforce;
 mod evaluators;
 mod replenish;
 mod values;
+pub(crate) mod workers;
 
 #[cfg(feature = "operator")]
 pub(crate) use self::accountant::ZoneShare;
 pub use self::{
     accountant::Accountant,
     census::{Balance, Census},
-    evaluators::{Charge, Evaluator, NoEvaluator, Registry},
+    evaluators::{Charge, Evaluator, NoEvaluator, OutOfTime, Registry},
     replenish::{Doubt, Zone},
     values::{Limits, Quantity, QuantityError, Total, Unknown, Usage, is_kubernetes_key},
 };

@@ -6,8 +6,8 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
-    measure::measure,
-    review::{Request, decode},
+    measure::{NamedRule, measure},
+    review::{self, Request, decode},
     scale,
 };
 use crate::{
@@ -15,12 +15,12 @@ use crate::{
     connection::ResourceName,
     operator::{
         Enforcement,
-        rules::Rule,
         state::{NotStarted, OperatorState},
     },
     quota::{
         Limits, Usage,
         enforce::{self, Account, ChargeRequest, DEADLINE, Decision, Reserver, Write},
+        workers::Crowded,
     },
 };
 
@@ -37,6 +37,8 @@ enum Error {
     Scale(#[from] scale::Error),
     #[error(transparent)]
     Reserve(#[from] Arc<enforce::Error>),
+    #[error(transparent)]
+    Crowded(#[from] Crowded),
     #[error("it took too long")]
     TooSlow,
 }
@@ -45,17 +47,27 @@ enum Error {
 struct Check<'a> {
     state: &'a OperatorState,
     reserver: &'a Arc<Reserver>,
-    request: &'a Request,
+    request: &'a Arc<Request>,
     resource: ResourceName,
     namespace: &'a str,
     /// How a failure counts: as under the strictest rule that may apply, for all that is known so far.
     on_failure: Enforcement,
 }
 
+/// The part of a check whose cost the writer decides. It runs on a worker.
+struct Measuring {
+    request: Arc<Request>,
+    resource: ResourceName,
+    rules: Vec<NamedRule>,
+    quotas: Vec<Limits>,
+    /// For a request to the scale subresource, the whole object before and after.
+    scaled: Option<(Value, Value)>,
+}
+
 pub(super) async fn decide(
     state: &OperatorState,
     reserver: &Arc<Reserver>,
-    request: &Request,
+    request: &Arc<Request>,
 ) -> Decision {
     let mut check = Check {
         state,
@@ -79,12 +91,18 @@ pub(super) async fn decide(
 impl Check<'_> {
     async fn run(&mut self) -> Result<Decision, Error> {
         let compiled = self.state.rules()?;
-        let for_writer = compiled.enforcing_for(&self.request.user_info);
-        let mut rules: Vec<&Arc<Rule>> = for_writer.map(|(_, rule)| rule).collect();
-        rules.retain(|rule| rule.resource == self.resource);
+        let mut rules = Vec::new();
+        for (name, rule) in compiled.enforcing_for(&self.request.user_info) {
+            if rule.resource == self.resource {
+                rules.push(NamedRule {
+                    name: name.into(),
+                    rule: rule.clone(),
+                });
+            }
+        }
         self.on_failure = strictest(&rules);
         let quotas = self.quotas().await?;
-        rules.retain(|rule| {
+        rules.retain(|NamedRule { rule, .. }| {
             quotas
                 .iter()
                 .any(|quota| quota.hard.contains_key(&rule.key))
@@ -94,20 +112,24 @@ impl Check<'_> {
             return Ok(Decision::default());
         }
 
-        let mut old = decode(self.request.old_object.as_ref())?;
-        let mut new = decode(self.request.object.as_ref())?;
-        // A Scale has the UID and the resourceVersion of its object, as the write found it.
-        let write = self.write(&old, &new);
+        let mut scaled = None;
         if self.request.sub_resource.as_deref() == Some("scale") {
-            match self.scaled(&old, &new).await? {
-                Some(objects) => (old, new) = objects,
-                None => return Ok(Decision::default()),
+            scaled = self.scaled().await?;
+            if scaled.is_none() {
+                return Ok(Decision::default());
             }
         }
-
-        let mut decision = Decision::default();
-        let measurements = measure(&rules, &old, new, &mut decision);
-        let request = ChargeRequest::new(write, &measurements, quotas);
+        let measuring = Measuring {
+            request: self.request.clone(),
+            resource: self.resource.clone(),
+            rules,
+            quotas,
+            scaled,
+        };
+        let workers = self.state.local.accountant.workers();
+        let bytes = review::size(self.request);
+        let measured = workers.run_holding(self.namespace, bytes, || measuring.run());
+        let (mut decision, request) = measured.await??;
         if decision.refusal.is_none() && !request.is_free() {
             let account = Account::Namespace(self.namespace.into());
             let reserved = self.reserver.reserve(account, request).await?;
@@ -143,6 +165,44 @@ impl Check<'_> {
         Ok(quotas)
     }
 
+    /// The whole object before and after a change of its Scale. `None` if that cannot be read and
+    /// the replicas do not grow, which is let through.
+    async fn scaled(&self) -> Result<Option<(Value, Value)>, Error> {
+        let old = decode(self.request.old_object.as_ref())?;
+        let new = decode(self.request.object.as_ref())?;
+        let cluster = &self.state.local.cluster;
+        let replicas = scale::replicas(&new);
+        match scale::before_and_after(
+            cluster,
+            &self.resource,
+            &self.request.resource.version,
+            self.namespace,
+            &self.request.name,
+            replicas,
+        )
+        .await
+        {
+            Ok(objects) => Ok(Some(objects)),
+            Err(_) if replicas <= scale::replicas(&old) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl Measuring {
+    /// What is wrong with the object itself, and what the write asks for.
+    fn run(self) -> Result<(Decision, ChargeRequest), Error> {
+        let old = decode(self.request.old_object.as_ref())?;
+        let new = decode(self.request.object.as_ref())?;
+        // A Scale has the UID and the resourceVersion of its object, as the write found it.
+        let write = self.write(&old, &new);
+        let (old, new) = self.scaled.unwrap_or((old, new));
+        let mut decision = Decision::default();
+        let measurements = measure(&self.rules, &old, new, &mut decision);
+        let request = ChargeRequest::new(write, &measurements, self.quotas);
+        Ok((decision, request))
+    }
+
     fn write(&self, old: &Value, new: &Value) -> Write {
         let object = if old.is_null() { new } else { old };
         let replaced_version = old["metadata"]["resourceVersion"].as_str();
@@ -158,33 +218,12 @@ impl Check<'_> {
             dry_run: self.request.dry_run,
         }
     }
-
-    /// The whole object before and after a change of its Scale. `None` if that cannot be read and
-    /// the replicas do not grow, which is let through.
-    async fn scaled(&self, old: &Value, new: &Value) -> Result<Option<(Value, Value)>, Error> {
-        let cluster = &self.state.local.cluster;
-        let replicas = scale::replicas(new);
-        match scale::before_and_after(
-            cluster,
-            &self.resource,
-            &self.request.resource.version,
-            self.namespace,
-            &self.request.name,
-            replicas,
-        )
-        .await
-        {
-            Ok(objects) => Ok(Some(objects)),
-            Err(_) if replicas <= scale::replicas(old) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
-    }
 }
 
-fn strictest(rules: &[&Arc<Rule>]) -> Enforcement {
+fn strictest(rules: &[NamedRule]) -> Enforcement {
     rules
         .iter()
-        .map(|rule| rule.enforcement)
+        .map(|named| named.rule.enforcement)
         .max()
         .unwrap_or_default()
 }

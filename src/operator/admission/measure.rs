@@ -12,10 +12,16 @@ use crate::{
     },
 };
 
+/// A rule, with the name of its QuotaRule.
+pub(super) struct NamedRule {
+    pub name: String,
+    pub rule: Arc<Rule>,
+}
+
 /// Measures a write from `old`, which is null for a create, to `new`. What is wrong with the object
 /// itself is added to `decision`.
 pub(super) fn measure(
-    rules: &[&Arc<Rule>],
+    rules: &[NamedRule],
     old: &Value,
     mut new: Value,
     decision: &mut Decision,
@@ -28,7 +34,7 @@ pub(super) fn measure(
         };
     }
     let mut measurements = Vec::new();
-    for rule in rules {
+    for NamedRule { name, rule } in rules {
         let before = if old.is_null() {
             Ok(Usage::default())
         } else {
@@ -47,7 +53,10 @@ pub(super) fn measure(
                 let is_cut_off = cause.is_too_costly() || cause.is_late();
                 let is_nothing_new = !is_cut_off && before.as_ref().err() == Some(&cause);
                 if !is_nothing_new && !cause.awaits_status() {
-                    let message = format!("cannot tell the usage of {}: {cause}", rule.key);
+                    let message = format!(
+                        "cannot tell the usage of {}: {cause} (QuotaRule {name})",
+                        rule.key
+                    );
                     decision.add_objection(rule.enforcement, message);
                 }
             }
@@ -68,7 +77,8 @@ mod tests {
             json!({"key": "x.io/k", "resource": "things.x.io", "enforcement": "Deny", "sum": sum});
         let rule = Arc::new(Rule::compile(&serde_json::from_value(spec).unwrap()).unwrap());
         let mut decision = Decision::default();
-        let measured = measure(&[&rule], &old, new, &mut decision);
+        let name = "things".into();
+        let measured = measure(&[NamedRule { name, rule }], &old, new, &mut decision);
         match (decision.refusal, measured.first()) {
             (Some(refusal), _) => refusal,
             (None, Some(found)) => format!(

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use http::StatusCode;
 use kube::{
     Resource,
@@ -12,8 +13,12 @@ use kube::{
 };
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use tokio::task::spawn_blocking;
 
 use crate::quota::enforce::Decision;
+
+/// A review of this size is parsed in about a tenth of a millisecond.
+const SMALL_BYTES: usize = 64 << 10;
 
 pub(super) type Request = AdmissionRequest<RawObject>;
 
@@ -66,6 +71,21 @@ pub(super) fn decode(object: Option<&RawObject>) -> Result<Value, serde_json::Er
         Some(object) => serde_json::from_str(object.json.get()),
         None => Ok(Value::Null),
     }
+}
+
+/// The bytes of a request's objects.
+pub(super) fn size(request: &Request) -> usize {
+    let objects = request.object.iter().chain(&request.old_object);
+    objects.map(|object| object.json.get().len()).sum()
+}
+
+/// Like [`parse`], off the async threads if the body is large. That takes no turn, as its namespace
+/// is not known yet, and costs far less than the API server has spent on sending it.
+pub(super) async fn read(body: Bytes) -> Option<Request> {
+    if body.len() <= SMALL_BYTES {
+        return parse(&body);
+    }
+    spawn_blocking(move || parse(&body)).await.ok()?
 }
 
 /// `None` for anything but an AdmissionReview with a request.

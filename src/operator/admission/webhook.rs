@@ -166,7 +166,7 @@ async fn validate(State(webhook): State<Webhook>, request: Request) -> Response 
         let reason = "the review is larger than 8 MiB, or came too slowly";
         return (StatusCode::PAYLOAD_TOO_LARGE, reason).into_response();
     };
-    let Some(request) = review::parse(&body) else {
+    let Some(request) = review::read(body).await.map(Arc::new) else {
         return (StatusCode::BAD_REQUEST, "not an AdmissionReview").into_response();
     };
     let decision = decide(&webhook.state, &webhook.reserver, &request).await;

@@ -76,6 +76,9 @@ async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, Error> {
     };
     let mut status = stored.status.clone();
     status.observed_generation = entry.generation();
+    if let Some(active) = &outcome.active {
+        catch_up(state, &active.rule).await;
+    }
     update_status(&context, &object, outcome, &mut status);
     if status == stored.status {
         return Ok(Action::await_change());
@@ -130,7 +133,8 @@ fn update_status(
     let conditions = &mut status.conditions;
     verdict.set_conditions(object, conditions);
     set_condition(conditions, enforced(context, object, outcome));
-    set_condition(conditions, all_counted(object, invalid.len()));
+    let is_counting = active.is_some_and(|active| is_counting(state, &active.rule));
+    set_condition(conditions, all_counted(object, invalid.len(), is_counting));
     invalid.truncate(MAX_NAMED);
     status.invalid_objects = invalid;
 }
@@ -144,6 +148,9 @@ fn fails_throughout(
     let first = invalid.first()?;
     let counts_any = |cluster: &Arc<ClusterState>| cluster.accountant.counts_any(&rule.evaluator());
     if rule.enforcement != Enforcement::Report || state.clusters_in_use().iter().any(counts_any) {
+        return None;
+    }
+    if is_counting(state, rule) {
         return None;
     }
     let message = format!(
@@ -267,7 +274,11 @@ fn has_remote_quota(state: &OperatorState) -> bool {
         .any(|cluster| cluster.has_quota() && !state.is_local(cluster))
 }
 
-fn all_counted(object: &QuotaRule, left_out: usize) -> Condition {
+fn all_counted(object: &QuotaRule, left_out: usize, is_counting: bool) -> Condition {
+    if left_out == 0 && is_counting {
+        let message = "some objects have not been evaluated yet";
+        return condition(object, "AllCounted", false, "Counting", message);
+    }
     if left_out == 0 {
         return condition(object, "AllCounted", true, "AllCounted", "");
     }
@@ -275,10 +286,27 @@ fn all_counted(object: &QuotaRule, left_out: usize) -> Condition {
     condition(object, "AllCounted", false, "InvalidObjects", &message)
 }
 
+fn is_counting(state: &OperatorState, rule: &Arc<Rule>) -> bool {
+    let clusters = state.clusters_in_use();
+    clusters
+        .iter()
+        .any(|cluster| cluster.accountant.is_counting(&rule.evaluator()))
+}
+
+/// Gives the counts a second to be complete. A namespace that takes longer brings another reconcile.
+async fn catch_up(state: &OperatorState, rule: &Arc<Rule>) {
+    let evaluator = rule.evaluator();
+    let clusters = state.clusters_in_use();
+    let counts = clusters
+        .iter()
+        .map(|cluster| cluster.accountant.catch_up(&evaluator));
+    let _ = tokio::time::timeout(Duration::from_secs(1), futures::future::join_all(counts)).await;
+}
+
 fn invalid_objects(state: &OperatorState, rule: &Arc<Rule>) -> Vec<InvalidObject> {
     let mut invalid = Vec::new();
     for cluster in state.clusters_in_use() {
-        for charge in cluster.accountant.unreadable(&rule.evaluator()) {
+        for charge in cluster.accountant.unreadable_so_far(&rule.evaluator()) {
             if let Err(cause) = &charge.usage {
                 invalid.push(InvalidObject {
                     cluster: cluster.cluster.name().into(),

@@ -158,6 +158,7 @@ fn events(
         let quotas = cluster.accountant.quotas();
         events.push(contents(quotas.changes()));
         events.push(contents(quotas.status_changes()));
+        events.push(contents(cluster.accountant.unreadable_changes()));
         for (name, rule) in rules.by_name() {
             let Some(view) = cluster.accountant.view(&rule.evaluator()) else {
                 continue;

@@ -54,7 +54,9 @@ pub(in crate::operator) fn write(state: &OperatorState, series: Series, out: &mu
                 .flat_map(|limits| limits.hard.keys())
                 .map(String::as_str)
                 .collect();
-            let census = cluster.accountant.census(&namespace, keys.iter().copied());
+            let census = cluster
+                .accountant
+                .census_so_far(&namespace, keys.iter().copied());
             if series.workloads {
                 write_workloads(cluster, &namespace, &keys, &census, out);
             }

@@ -29,7 +29,10 @@ pub(super) fn write(state: &OperatorState, out: &mut Exposition<'_>) {
     );
     for cluster in state.clusters_in_use() {
         for (name, rule) in rules.by_name() {
-            let invalid = cluster.accountant.unreadable(&rule.evaluator()).len();
+            let invalid = cluster
+                .accountant
+                .unreadable_so_far(&rule.evaluator())
+                .len();
             let labels = [("cluster", cluster.cluster.name()), ("rule", name)];
             out.sample(&labels, invalid as f64);
         }

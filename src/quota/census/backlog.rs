@@ -10,10 +10,13 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt};
-use parking_lot::Mutex;
 use tokio::{task::coop::unconstrained, time::Instant};
 
-use super::{observer::Observer, tally::Tally, totals::require_namespaced};
+use super::{
+    observer::Observer,
+    slot::{Slot, Work},
+    totals::require_namespaced,
+};
 use crate::{
     cache::{self, Change, Changes, Entry, Query, View},
     quota::evaluators::Evaluator,
@@ -40,7 +43,7 @@ pub(super) struct Backlog {
 
 #[derive(Default)]
 struct Tracked {
-    tally: Arc<Mutex<Tally>>,
+    slot: Arc<Slot>,
     changes: Vec<Change>,
     changes_sorted: u64,
     /// Whether changes have been dropped, so that the tally may have objects that are gone.
@@ -50,15 +53,6 @@ struct Tracked {
     compared: Option<Instant>,
     /// Whether it is in `waiting`.
     is_waiting: bool,
-}
-
-/// What brings a tally up to date.
-pub(super) struct Work {
-    pub changes: Vec<Change>,
-    /// If it is set, the tally is to hold exactly these after the changes, in the order of their names.
-    pub objects: Option<Vec<Entry>>,
-    /// Whether the result is what the view held at one moment when it could be read.
-    pub readable: Result<(), cache::Error>,
 }
 
 impl Backlog {
@@ -74,10 +68,10 @@ impl Backlog {
         }
     }
 
-    /// The tally of a namespace, which is tracked from now on.
-    pub fn track(&mut self, namespace: &str) -> Arc<Mutex<Tally>> {
+    /// The slot of a namespace, which is tracked from now on.
+    pub fn track(&mut self, namespace: &str) -> Arc<Slot> {
         let tracked = self.namespaces.entry(namespace.into()).or_default();
-        tracked.tally.clone()
+        tracked.slot.clone()
     }
 
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
@@ -97,6 +91,16 @@ impl Backlog {
         Poll::Pending
     }
 
+    /// Gives the listener a namespace, which is tracked from now on.
+    pub fn queue(&mut self, namespace: &str) {
+        let tracked = self.namespaces.entry(namespace.into()).or_default();
+        if !tracked.is_waiting {
+            tracked.is_waiting = true;
+            self.waiting.push_back(namespace.into());
+            self.listener.wake_by_ref();
+        }
+    }
+
     /// Gives the listener the namespaces that are synced, and have not been compared since their list.
     pub fn queue_relisted(&mut self) {
         for (namespace, tracked) in &mut self.namespaces {
@@ -108,11 +112,11 @@ impl Backlog {
         }
     }
 
-    /// All that is to be done to a tally, whose lock the caller holds until it is done. `None` if
-    /// that is no longer the namespace's tally.
-    pub fn take(&mut self, namespace: &str, tally: &Arc<Mutex<Tally>>) -> Option<Work> {
+    /// All that is to be done to a tally, whose earlier work the caller has finished. `None` if
+    /// that is no longer the namespace's slot.
+    pub fn take(&mut self, namespace: &str, slot: &Arc<Slot>) -> Option<Work> {
         let tracked = self.namespaces.get(namespace)?;
-        if !Arc::ptr_eq(&tracked.tally, tally) {
+        if !Arc::ptr_eq(&tracked.slot, slot) {
             return None;
         }
         self.sort();
@@ -138,6 +142,7 @@ impl Backlog {
                     changes,
                     objects,
                     readable: Ok(()),
+                    listed,
                 }
             }
             Err(error) => Work {
@@ -145,6 +150,7 @@ impl Backlog {
                 // It may never be readable again, and must not keep what is gone until then.
                 objects: has_overflowed.then(Vec::new),
                 readable: Err(error),
+                listed,
             },
         })
     }
@@ -155,9 +161,7 @@ impl Backlog {
         namespace: &str,
         listed: Option<Instant>,
     ) -> Result<Option<Vec<Entry>>, cache::Error> {
-        // No object has this name, so only the status is asked for.
-        self.view.entry(namespace, "")?;
-        require_namespaced(&self.view)?;
+        require_readable(&self.view, namespace)?;
         if listed.is_some() && listed == self.namespaces[namespace].compared {
             return Ok(None);
         }
@@ -205,4 +209,11 @@ impl Backlog {
             tracked.changes.push(change);
         }
     }
+}
+
+/// Fails unless a namespace can be counted from a view.
+pub(super) fn require_readable(view: &View, namespace: &str) -> Result<(), cache::Error> {
+    // No object has this name, so only the status is asked for.
+    view.entry(namespace, "")?;
+    require_namespaced(view)
 }

@@ -8,13 +8,14 @@ use std::{
 use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     live::LiveRead,
     observer::Observer,
     totals::{Census, Count},
-    usage_cache::UsageCache,
+    usage_cache::{Offload, UsageCache},
 };
 use crate::{
     cache::{self, Changes, JointReach, Namespaces, Query, Scope, View},
@@ -23,6 +24,7 @@ use crate::{
     quota::{
         evaluators::{Builtin, Charge, Evaluator, EvaluatorId, Registry, cache_mode},
         values::DeviceClasses,
+        workers::Workers,
     },
 };
 
@@ -34,10 +36,14 @@ pub(in crate::quota) type KeysByNamespace = BTreeMap<String, BTreeSet<String>>;
 /// After [`follow`](Self::follow) there is a usage cache for exactly the added evaluators and those
 /// of the keys that it was given. Until then, a new key or evaluator is unknown.
 ///
+/// An added evaluator may be costly, so the counter's own tasks run it only on [`Workers`]. Of the
+/// three ways to take a census, only [`census`](Self::census) runs it on the caller's thread.
+///
 /// No two of its locks are ever held together. A usage cache's and the object cache's come after them.
 pub(in crate::quota) struct Counter {
     cluster: Cluster,
     observer: Arc<dyn Observer>,
+    offload: Offload,
     evaluators: Mutex<Evaluators>,
     caches: Mutex<HashMap<EvaluatorId, Running>>,
     /// Followed while a quota names a key that they bear on.
@@ -67,6 +73,10 @@ impl Counter {
         Self {
             cluster: cluster.clone(),
             observer,
+            offload: Offload {
+                workers: Workers::default(),
+                unreadable_changed: watch::Sender::new(()),
+            },
             evaluators: Mutex::new(Evaluators {
                 minor,
                 registry: Registry::builtin(minor),
@@ -106,6 +116,28 @@ impl Counter {
         )
     }
 
+    /// Like [`census`](Self::census), with added evaluators as far as they have come. It waits for
+    /// no evaluation. The observer hears of whatever it lacks.
+    pub fn census_so_far<'a>(
+        &self,
+        namespace: &str,
+        keys: impl IntoIterator<Item = &'a str>,
+    ) -> Census {
+        Census::take(
+            &self.registry(),
+            keys,
+            |evaluator| self.count_so_far(evaluator, namespace),
+            || self.read_device_classes(),
+        )
+    }
+
+    fn count_so_far(&self, evaluator: &Arc<dyn Evaluator>, namespace: &str) -> Count {
+        match self.cache_of(evaluator) {
+            Some(cache) => cache.count_so_far(namespace),
+            None => Err(starting(evaluator.resource())),
+        }
+    }
+
     /// The objects in these namespaces that an evaluator fails on.
     pub fn unreadable(&self, evaluator: &Arc<dyn Evaluator>, namespaces: &[String]) -> Vec<Charge> {
         let mut unreadable = Vec::new();
@@ -118,20 +150,26 @@ impl Counter {
         unreadable
     }
 
-    /// Whether an evaluator finds any usage in these namespaces.
+    /// Whether an evaluator has found any usage in these namespaces.
     #[cfg(feature = "operator")]
     pub fn counts_any(&self, evaluator: &Arc<dyn Evaluator>, namespaces: &[String]) -> bool {
         let nothing = crate::quota::values::Usage::default();
         let is_used = |charge: &Charge| charge.usage.as_ref().is_ok_and(|usage| **usage != nothing);
         namespaces.iter().any(|namespace| {
-            let tally = self.count(evaluator, namespace);
+            let tally = self.count_so_far(evaluator, namespace);
             tally.is_ok_and(|tally| tally.charges().any(is_used))
         })
     }
 
     /// A read of a namespace from the server. None of it begins before this call.
     pub fn live_read<'a>(&'a self, namespace: &'a str) -> LiveRead<'a> {
-        LiveRead::new(self.cluster.cache(), self.registry(), namespace)
+        self.live_read_by(self.registry(), namespace)
+    }
+
+    /// The same, with the evaluators that the caller has taken.
+    pub fn live_read_by<'a>(&'a self, registry: Registry, namespace: &'a str) -> LiveRead<'a> {
+        let workers = self.offload.workers.clone();
+        LiveRead::new(self.cluster.cache(), registry, workers, namespace)
     }
 
     pub fn view(&self, evaluator: &Arc<dyn Evaluator>) -> Option<View> {
@@ -156,9 +194,7 @@ impl Counter {
         // New views come before old ones go, so that a watch which both share is not restarted.
         let mut caches = self.caches.lock();
         for (id, need) in &needed {
-            let running = caches
-                .entry(*id)
-                .or_insert_with(|| self.start(&need.evaluator));
+            let running = caches.entry(*id).or_insert_with(|| self.start(need));
             set_namespaces(&running.cache, need, keys, reach);
         }
         caches.retain(|id, _| needed.contains_key(id));
@@ -214,17 +250,18 @@ impl Counter {
         DeviceClasses::decode(&view.entries(&Query::all())?)
     }
 
-    fn start(&self, evaluator: &Arc<dyn Evaluator>) -> Running {
+    fn start(&self, need: &Need<'_>) -> Running {
+        let evaluator = &need.evaluator;
         let scope = Scope::namespaces(Namespaces::none()).mode(cache_mode(&**evaluator));
         let view = self
             .cluster
             .cache()
             .follow_resource(evaluator.resource(), scope);
-        let cache = Arc::new(UsageCache::new(
-            evaluator.clone(),
-            view,
-            self.observer.clone(),
-        ));
+        let mut cache = UsageCache::new(evaluator.clone(), view, self.observer.clone());
+        if need.is_added {
+            cache.offload = Some(self.offload.clone());
+        }
+        let cache = Arc::new(cache);
         let listener = tokio::spawn(cache.clone().listen());
         Running {
             cache,
@@ -242,6 +279,73 @@ impl Counter {
     fn cache_of(&self, evaluator: &Arc<dyn Evaluator>) -> Option<Arc<UsageCache>> {
         let caches = self.caches.lock();
         Some(caches.get(&EvaluatorId::of(evaluator))?.cache.clone())
+    }
+}
+
+#[cfg(feature = "operator")]
+impl Counter {
+    pub fn workers(&self) -> &Workers {
+        &self.offload.workers
+    }
+
+    /// As new as [`census`](Self::census), with added evaluators run in the namespace's turns.
+    pub async fn census_in_turn(&self, namespace: &str, keys: &[&str]) -> Census {
+        let registry = self.registry();
+        let mut counts = HashMap::new();
+        for evaluator in &registry.added {
+            if keys.iter().any(|key| evaluator.counts(key)) {
+                let count = self.count_in_turn(evaluator, namespace).await;
+                counts.insert(EvaluatorId::of(evaluator), count);
+            }
+        }
+        let count =
+            |evaluator: &Arc<dyn Evaluator>| match counts.remove(&EvaluatorId::of(evaluator)) {
+                Some(count) => count,
+                None => self.count(evaluator, namespace),
+            };
+        Census::take(&registry, keys.iter().copied(), count, || {
+            self.read_device_classes()
+        })
+    }
+
+    pub async fn count_in_turn(&self, evaluator: &Arc<dyn Evaluator>, namespace: &str) -> Count {
+        match self.cache_of(evaluator) {
+            Some(cache) => cache.count_in_turn(namespace).await,
+            None => Err(starting(evaluator.resource())),
+        }
+    }
+
+    /// Whether one of these namespaces can be read, and has no total yet.
+    pub fn is_counting(&self, evaluator: &Arc<dyn Evaluator>, namespaces: &[String]) -> bool {
+        let Some(cache) = self.cache_of(evaluator) else {
+            return false;
+        };
+        namespaces
+            .iter()
+            .any(|namespace| match cache.count_so_far(namespace) {
+                Ok(tally) => tally.any_late().is_some(),
+                Err(_) => super::backlog::require_readable(&cache.view, namespace).is_ok(),
+            })
+    }
+
+    /// Like [`unreadable`](Self::unreadable), as far as the evaluator has come.
+    pub fn unreadable_so_far(
+        &self,
+        evaluator: &Arc<dyn Evaluator>,
+        namespaces: &[String],
+    ) -> Vec<Charge> {
+        let mut unreadable = Vec::new();
+        for namespace in namespaces {
+            if let Ok(tally) = self.count_so_far(evaluator, namespace) {
+                unreadable.extend(tally.unreadable().cloned());
+            }
+        }
+        unreadable
+    }
+
+    /// Yields when the answer of [`unreadable_so_far`](Self::unreadable_so_far) may have changed.
+    pub fn unreadable_changes(&self) -> futures::stream::BoxStream<'static, ()> {
+        crate::ticks(&self.offload.unreadable_changed).boxed()
     }
 }
 
@@ -275,6 +379,7 @@ fn server_minor(cluster: &Cluster) -> u32 {
 /// One evaluator that is needed, and those of the keys in use that it counts.
 struct Need<'a> {
     evaluator: Arc<dyn Evaluator>,
+    is_added: bool,
     keys: HashSet<&'a str>,
 }
 
@@ -285,6 +390,7 @@ fn needs<'a>(registry: &Registry, keys: &HashSet<&'a str>) -> HashMap<EvaluatorI
     let mut add = |evaluator: Arc<dyn Evaluator>, key: Option<&'a str>| {
         let need = needs.entry(EvaluatorId::of(&evaluator)).or_insert(Need {
             evaluator,
+            is_added: key.is_none(),
             keys: HashSet::new(),
         });
         need.keys.extend(key);

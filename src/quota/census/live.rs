@@ -1,6 +1,6 @@
 //! A census that is read from the server.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use futures::{
     FutureExt,
@@ -8,7 +8,6 @@ use futures::{
 };
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::task::coop::consume_budget;
 
 use super::{
     tally::Tally,
@@ -19,13 +18,14 @@ use crate::{
     quota::{
         evaluators::{Charge, Evaluator, EvaluatorId, Registry, cache_mode},
         values::DeviceClasses,
+        workers::{SLICE, Workers},
     },
 };
 
 impl Census {
     /// Reads from the server what these keys count. It starts no watch.
     pub async fn live(cache: &Cache, registry: &Registry, namespace: &str, keys: &[&str]) -> Self {
-        let read = LiveRead::new(cache, registry.clone(), namespace);
+        let read = LiveRead::new(cache, registry.clone(), Workers::default(), namespace);
         read.census(keys).await
     }
 }
@@ -41,6 +41,7 @@ type Reading<'a, T> = Shared<BoxFuture<'a, T>>;
 pub(in crate::quota) struct LiveRead<'a> {
     cache: &'a Cache,
     registry: Registry,
+    workers: Workers,
     namespace: &'a str,
     counts: Mutex<HashMap<EvaluatorId, Counting<'a>>>,
     device_classes: Reading<'a, Result<Arc<DeviceClasses>, cache::Error>>,
@@ -52,10 +53,16 @@ struct Counting<'a> {
 }
 
 impl<'a> LiveRead<'a> {
-    pub(super) fn new(cache: &'a Cache, registry: Registry, namespace: &'a str) -> Self {
+    pub(super) fn new(
+        cache: &'a Cache,
+        registry: Registry,
+        workers: Workers,
+        namespace: &'a str,
+    ) -> Self {
         Self {
             cache,
             registry,
+            workers,
             namespace,
             counts: Mutex::default(),
             device_classes: read_device_classes(cache).boxed().shared(),
@@ -89,9 +96,14 @@ impl<'a> LiveRead<'a> {
 
     fn count(&self, evaluator: &Arc<dyn Evaluator>) -> Reading<'a, Count> {
         let start = || Counting {
-            count: read_charges(self.cache, evaluator.clone(), self.namespace)
-                .boxed()
-                .shared(),
+            count: read_charges(
+                self.cache,
+                self.workers.clone(),
+                evaluator.clone(),
+                self.namespace,
+            )
+            .boxed()
+            .shared(),
             _held_for_its_id: evaluator.clone(),
         };
         let mut counts = self.counts.lock();
@@ -102,17 +114,32 @@ impl<'a> LiveRead<'a> {
     }
 }
 
-async fn read_charges(cache: &Cache, evaluator: Arc<dyn Evaluator>, namespace: &str) -> Count {
+async fn read_charges(
+    cache: &Cache,
+    workers: Workers,
+    evaluator: Arc<dyn Evaluator>,
+    namespace: &str,
+) -> Count {
     let scope = Scope::namespace(namespace).mode(cache_mode(&*evaluator));
     let view = cache.live_resource(evaluator.resource(), scope);
     let entries = view.read(&Query::namespace(namespace)).await?;
     require_namespaced(&view)?;
     let now = Timestamp::now();
     let mut tally = Tally::default();
-    for entry in entries {
-        tally.put(Charge::new(&*evaluator, entry, now));
-        // A large namespace must not keep a thread from the others.
-        consume_budget().await;
+    let mut entries = entries.into_iter();
+    while entries.len() > 0 {
+        let evaluator = evaluator.clone();
+        let slice = move || {
+            let began = Instant::now();
+            for entry in entries.by_ref() {
+                tally.put(Charge::new(&*evaluator, entry, now));
+                if began.elapsed() > SLICE {
+                    break;
+                }
+            }
+            (tally, entries)
+        };
+        (tally, entries) = workers.run(namespace, slice).await;
     }
     Ok(tally)
 }

@@ -9,6 +9,7 @@
 //! | `totals.rs` | the census: from tallies to the total of one key of one quota |
 //! | `live.rs` | tallies from the server, which the quotas of a namespace share |
 //! | `backlog.rs` | a view's changes, sorted by namespace until they are evaluated |
+//! | `slot.rs` | one namespace's tally, and the update of it that is under way |
 //! | `usage_cache.rs` | one evaluator's tallies, kept equal to its view |
 //! | `counter.rs` | a usage cache for each evaluator in use |
 
@@ -19,6 +20,7 @@ mod huge_amount_tests;
 mod interner;
 mod live;
 mod observer;
+mod slot;
 mod tally;
 #[cfg(test)]
 mod tests;

@@ -31,9 +31,11 @@ struct Contents {
     /// Objects with the same scopes are in the same quotas, so their usages are summed together.
     /// No group is empty.
     groups: BTreeMap<ByScopes, Group>,
-    /// The charges that have no usage.
+    /// The charges that have no usage, through a fault of their objects.
     unreadable: BTreeSet<ByName>,
-    /// The charges whose usage changes by itself, by that time.
+    /// Those that have none because their evaluation ran out of time.
+    late: BTreeSet<ByName>,
+    /// The charges that are late or whose usage changes by itself, by when to evaluate them again.
     expiring: BTreeSet<(Timestamp, ByName)>,
 }
 
@@ -57,7 +59,17 @@ impl Tally {
         self.0.charges.iter().map(|named| &named.0)
     }
 
-    /// The charges that have no usage, in the order of their names.
+    /// A charge whose evaluation ran out of time. While there is one, the sums say too little.
+    pub fn any_late(&self) -> Option<&Charge> {
+        self.0.late.first().map(|named| &named.0)
+    }
+
+    /// Whether some charge has no usage, for whatever reason.
+    pub fn has_gaps(&self) -> bool {
+        !self.0.unreadable.is_empty() || !self.0.late.is_empty()
+    }
+
+    /// The charges whose objects cannot be evaluated, in the order of their names.
     pub fn unreadable(&self) -> impl Iterator<Item = &Charge> {
         self.0.unreadable.iter().map(|named| &named.0)
     }
@@ -105,8 +117,13 @@ impl Contents {
                     self.expiring.insert((at, named.clone()));
                 }
             }
-            Err(_) => {
-                self.unreadable.insert(named.clone());
+            Err(cause) => {
+                if let Some(at) = cause.retry_at() {
+                    self.late.insert(named.clone());
+                    self.expiring.insert((at, named.clone()));
+                } else {
+                    self.unreadable.insert(named.clone());
+                }
             }
         }
         self.charges.insert(named);
@@ -121,8 +138,13 @@ impl Contents {
                     self.expiring.remove(&(at, named.clone()));
                 }
             }
-            Err(_) => {
-                self.unreadable.remove(name);
+            Err(cause) => {
+                if let Some(at) = cause.retry_at() {
+                    self.late.remove(name);
+                    self.expiring.remove(&(at, named.clone()));
+                } else {
+                    self.unreadable.remove(name);
+                }
             }
         }
         Some(named.0)

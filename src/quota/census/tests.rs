@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -12,21 +12,25 @@ use std::{
 use k8s_openapi::{api::core::v1::ConfigMap, jiff::Timestamp};
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
-use tokio::time::{advance, sleep};
+use tokio::{
+    sync::watch,
+    time::{advance, sleep, timeout},
+};
 
 use super::{
     observer::{Observer, UsageChange},
     totals::Census,
-    usage_cache::UsageCache,
+    usage_cache::{Offload, UsageCache},
 };
 use crate::{
     BoxError,
     cache::{Entry, Namespaces, Query, Scope, View},
     connection::ResourceName,
     quota::{
-        evaluators::{Charge, Evaluator, Registry},
+        evaluators::{Charge, Evaluator, OutOfTime, Registry},
         tests::{Memory, limits, quantity},
         values::{Limits, Quantity, Total, Usage, is_kubernetes_key},
+        workers::Workers,
     },
 };
 
@@ -40,6 +44,9 @@ const KEYS: [&str; 3] = [STRICT, HUGE, LETTERS];
 #[derive(Default)]
 struct Labels {
     evaluations: AtomicUsize,
+    is_out_of_time: AtomicBool,
+    /// An object with the label `stuck` waits for this.
+    gate: Mutex<()>,
 }
 
 impl Evaluator for Labels {
@@ -53,6 +60,13 @@ impl Evaluator for Labels {
 
     fn usage(&self, object: &Entry, now: Timestamp) -> Result<Usage, BoxError> {
         self.evaluations.fetch_add(1, Relaxed);
+        if self.is_out_of_time.load(Relaxed) {
+            return Err(OutOfTime.into());
+        }
+        if object.label("stuck").is_some() {
+            let passed = self.gate.try_lock_for(Duration::from_secs(60));
+            drop(passed.ok_or("the gate stayed shut")?);
+        }
         let label = |key| object.label(key).unwrap_or_default();
         let size: Quantity = label("size").parse()?;
         let mut usage = Usage::default();
@@ -444,5 +458,94 @@ async fn the_listener_evaluates_nothing_in_a_namespace_that_nobody_wants() {
     scene.put("other", 0, &[("size", "1")]);
     scene.show();
     sleep(Duration::from_secs(1)).await;
+    assert_eq!(scene.take_evaluations(), 1);
+}
+
+/// `team` has one counted object, and one whose evaluation has run out of time.
+fn with_a_late_object() -> Scene {
+    let mut scene = Scene::with_objects(1);
+    scene.evaluator.is_out_of_time.store(true, Relaxed);
+    scene.put("team", 1, &[("size", "1")]);
+    scene.show();
+    assert!(scene.size("team").contains("out of time"));
+    scene.evaluator.is_out_of_time.store(false, Relaxed);
+    scene
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_object_is_not_left_out_of_a_total() {
+    let census = with_a_late_object().census("team", at(0));
+    assert!(census.total(&limits("{}"), LETTERS).is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_object_is_not_held_to_be_at_fault() {
+    let tally = with_a_late_object().cache.count("team", at(0)).unwrap();
+    assert_eq!(tally.unreadable().count(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_object_is_evaluated_again_without_a_change() {
+    let scene = with_a_late_object();
+    let later = Timestamp::now() + Duration::from_secs(3);
+    assert_eq!(size_in(&scene.census("team", later)), "2");
+    assert_eq!(scene.notes.0.lock().last(), Some(&"recounted"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_object_that_is_deleted_holds_up_no_total() {
+    let mut scene = with_a_late_object();
+    scene.delete("team", 1);
+    scene.show();
+    assert_eq!(scene.size("team"), "1");
+}
+
+/// Its evaluator runs on workers. `team` has an object that waits for the gate, and `other` has not.
+fn with_a_stuck_object() -> Scene {
+    let mut scene = Scene::new();
+    Arc::get_mut(&mut scene.cache).unwrap().offload = Some(Offload {
+        workers: Workers::default(),
+        unreadable_changed: watch::Sender::new(()),
+    });
+    scene.put("team", 0, &[("size", "1"), ("stuck", "yes")]);
+    scene.put("other", 0, &[("size", "1")]);
+    scene.show();
+    scene
+}
+
+#[tokio::test]
+#[expect(
+    clippy::await_holding_lock,
+    reason = "only a worker waits for the gate"
+)]
+async fn an_evaluation_that_is_stuck_holds_up_only_its_namespace() {
+    let scene = with_a_stuck_object();
+    let _shut = scene.evaluator.gate.lock();
+    let _listener =
+        tokio_util::task::AbortOnDropHandle::new(tokio::spawn(scene.cache.clone().listen()));
+    while scene.evaluator.evaluations.load(Relaxed) == 0 {
+        assert!(scene.cache.count_so_far("team").is_err());
+        sleep(Duration::from_millis(1)).await;
+    }
+    let other = scene.cache.count_in_turn("other").await.unwrap();
+    assert_eq!(other.charges().count(), 1);
+    assert!(scene.cache.count_so_far("team").is_err());
+}
+
+#[tokio::test]
+#[expect(
+    clippy::await_holding_lock,
+    reason = "only a worker waits for the gate"
+)]
+async fn a_count_that_is_given_up_keeps_what_it_has_evaluated() {
+    let scene = with_a_stuck_object();
+    let shut = scene.evaluator.gate.lock();
+    while scene.evaluator.evaluations.load(Relaxed) == 0 {
+        let count = scene.cache.count_in_turn("team");
+        assert!(timeout(Duration::from_millis(10), count).await.is_err());
+    }
+    drop(shut);
+    let team = scene.cache.count_in_turn("team").await.unwrap();
+    assert_eq!(team.charges().count(), 1);
     assert_eq!(scene.take_evaluations(), 1);
 }

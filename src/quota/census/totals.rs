@@ -171,6 +171,11 @@ impl Census {
         let mut amount = ExactSum::default();
         let mut distinct = Vec::new();
         for tally in self.tallies_for(quota, key)? {
+            if let Some(charge) = tally.any_late()
+                && let Err(error) = &charge.usage
+            {
+                return Err(Unknown::because(format_args!("{}: {error}", charge.object)));
+            }
             if let Some(charge) = tally.unreadable().next()
                 && let Err(error) = &charge.usage
                 && is_kubernetes_key(key)

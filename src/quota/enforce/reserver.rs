@@ -182,9 +182,8 @@ impl Reserver {
             .collect();
         let keys = Vec::from_iter(keys);
         (self.check_evaluators)().map_err(Error::Evaluators)?;
-        let cache = self.records.cluster.cache();
         let snapshot =
-            UsageSnapshot::take(&self.counter, cache, account, &record.reservations, &keys).await;
+            UsageSnapshot::take(&self.counter, account, &record.reservations, &keys).await;
 
         let mut reservations = record.reservations.clone();
         settle(&mut reservations, &snapshot, |uid| {

@@ -13,13 +13,10 @@ use super::{
     request::{ChargeRequest, Used},
     reservations::{Reservation, Reservations},
 };
-use crate::{
-    cache::Cache,
-    quota::{
-        census::{Census, Counter},
-        evaluators::Registry,
-        values::{Limits, Unknown},
-    },
+use crate::quota::{
+    census::{Census, Counter},
+    evaluators::Registry,
+    values::{Limits, Unknown},
 };
 
 /// A cache that is further behind a watermark than this is passed over for a live read.
@@ -49,7 +46,6 @@ impl UsageSnapshot {
     /// Counts from the cache if that is confirmed and has reached the watermarks, and else from the server.
     pub async fn take(
         counter: &Counter,
-        cache: &Cache,
         account: &Account,
         reservations: &Reservations,
         keys: &[&str],
@@ -60,7 +56,7 @@ impl UsageSnapshot {
         // Only the server can tell that a write never landed.
         let has_expired = reservations.open.iter().any(|open| open.is_expired(began));
         if !has_expired && catches_up(counter, &registry, namespace, reservations, keys).await {
-            let census = counter.census(namespace, keys.iter().copied());
+            let census = counter.census_in_turn(namespace, keys).await;
             // The server would know no more about a key that nothing counts.
             let is_answered =
                 |key: &&str| census.charges(key).is_ok() || registry.for_key(key).is_empty();
@@ -68,7 +64,10 @@ impl UsageSnapshot {
                 return Self::new(census, None, &registry, keys, &reservations.open);
             }
         }
-        let census = Census::live(cache, &registry, namespace, keys).await;
+        let census = counter
+            .live_read_by(registry.clone(), namespace)
+            .census(keys)
+            .await;
         Self::new(census, Some(began), &registry, keys, &reservations.open)
     }
 
@@ -299,9 +298,8 @@ mod tests {
         let _everywhere = reach.add(Namespaces::all().into());
         counter.follow(&followed, &reach);
 
-        let cache = memory.cluster().cache();
         let account = Account::Namespace("team".into());
-        let snapshot = UsageSnapshot::take(&counter, cache, &account, reservations, keys).await;
+        let snapshot = UsageSnapshot::take(&counter, &account, reservations, keys).await;
         snapshot.read_live_at.is_some()
     }
 

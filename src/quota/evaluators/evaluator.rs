@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use crate::{
     BoxError,
@@ -13,6 +13,9 @@ use crate::{
     connection::ResourceName,
     quota::values::{Unknown, Usage},
 };
+
+/// How long after [`OutOfTime`] an object is evaluated again.
+const RETRY: SignedDuration = SignedDuration::from_secs(2);
 
 /// Says what the objects of one resource use.
 ///
@@ -54,7 +57,7 @@ pub trait Evaluator: Send + Sync + 'static {
     /// What an object uses at the time `now`, which is all that the answer may depend on.
     ///
     /// # Errors
-    /// When that cannot be told.
+    /// When that cannot be told. Any error but [`OutOfTime`] stands until the object changes.
     fn usage(&self, object: &Entry, now: Timestamp) -> Result<Usage, BoxError>;
 
     /// Whether `usage` reads more than metadata. Default: it does.
@@ -62,6 +65,14 @@ pub trait Evaluator: Send + Sync + 'static {
         true
     }
 }
+
+/// The error of an [`Evaluator`] that has given up at a deadline of its own.
+///
+/// That is no fault of the object, which is therefore not left out of any total. The totals are
+/// unknown instead, and the object is evaluated again after two seconds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("its evaluation ran out of time, and will be tried again")]
+pub struct OutOfTime;
 
 /// How much of each object an evaluator has to be given.
 pub(in crate::quota) fn cache_mode(evaluator: &dyn Evaluator) -> Mode {
@@ -97,7 +108,11 @@ impl Charge {
     pub(in crate::quota) fn new(evaluator: &dyn Evaluator, object: Entry, now: Timestamp) -> Self {
         // An evaluator may be the user's code, and must not stop the counting of other keys.
         let usage = match catch_unwind(AssertUnwindSafe(|| evaluator.usage(&object, now))) {
-            Ok(answer) => answer.map(Arc::new).map_err(Unknown::because),
+            Ok(Ok(usage)) => Ok(Arc::new(usage)),
+            Ok(Err(error)) if error.is::<OutOfTime>() => {
+                Err(Unknown::until(Timestamp::now() + RETRY, error))
+            }
+            Ok(Err(error)) => Err(Unknown::because(error)),
             Err(_) => Err(Unknown::because("its evaluator panicked")),
         };
         Self { object, usage }

@@ -16,7 +16,7 @@ mod versions;
 mod volume_claims;
 
 pub use self::{
-    evaluator::{Charge, Evaluator},
+    evaluator::{Charge, Evaluator, OutOfTime},
     registry::{NoEvaluator, Registry},
 };
 pub(super) use self::{

@@ -124,7 +124,7 @@ impl Replenisher {
         let keys = quotas.iter().flat_map(|quota| quota.hard.keys());
         let keys: BTreeSet<&str> = keys.map(String::as_str).collect();
         // The cached count only tells where to look. No key of Kubernetes' own is written from it.
-        let census = self.counter.census(namespace, keys);
+        let census = self.counter.census_so_far(namespace, keys);
         // A new leader looks at every quota, and so does a watch that is back at those that await it.
         let may_write = self.leadership.is_leader() && listed.is_some();
         // With one time for all, drifts that begin together are due together, and share a read.

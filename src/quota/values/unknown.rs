@@ -2,13 +2,37 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
+
 /// Why a usage cannot be told.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Unknown(Arc<String>);
+#[error("{}", .0.text)]
+pub struct Unknown(Arc<Cause>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct Cause {
+    text: String,
+    retry_at: Option<Timestamp>,
+}
 
 impl Unknown {
     pub(in crate::quota) fn because(cause: impl ToString) -> Self {
-        Self(cause.to_string().into())
+        Self(Arc::new(Cause {
+            text: cause.to_string(),
+            retry_at: None,
+        }))
+    }
+
+    /// For a cause that says nothing about the object, which is to be evaluated again.
+    pub(in crate::quota) fn until(retry_at: Timestamp, cause: impl ToString) -> Self {
+        Self(Arc::new(Cause {
+            text: cause.to_string(),
+            retry_at: Some(retry_at),
+        }))
+    }
+
+    /// `None` if the object is at fault.
+    pub(in crate::quota) fn retry_at(&self) -> Option<Timestamp> {
+        self.0.retry_at
     }
 }
