@@ -19,7 +19,7 @@ use crate::{
     },
     quota::{
         Limits, Usage,
-        enforce::{self, Account, ChargeRequest, DEADLINE, Decision, Reserver, Write},
+        enforce::{self, Account, ChargeRequest, DEADLINE, Decision, Ground, Reserver, Write},
         workers::Crowded,
     },
 };
@@ -82,7 +82,8 @@ pub(super) async fn decide(
         Ok(decision) => decision,
         Err(cause) => {
             let mut decision = Decision::default();
-            decision.add_objection(check.on_failure, format!("cannot check quota: {cause}"));
+            let message = format!("cannot check quota: {cause}");
+            decision.add_objection(check.on_failure, Ground::Unchecked, message);
             decision
         }
     }
@@ -132,9 +133,7 @@ impl Check<'_> {
         let (mut decision, request) = measured.await??;
         if decision.refusal.is_none() && !request.is_free() {
             let account = Account::Namespace(self.namespace.into());
-            let reserved = self.reserver.reserve(account, request).await?;
-            decision.refusal = reserved.refusal;
-            decision.warnings.extend(reserved.warnings);
+            decision.merge(self.reserver.reserve(account, request).await?);
         }
         Ok(decision)
     }

@@ -8,7 +8,7 @@ use crate::{
     operator::rules::Rule,
     quota::{
         Usage,
-        enforce::{Decision, Measurement},
+        enforce::{Decision, Ground, Measurement},
     },
 };
 
@@ -57,7 +57,11 @@ pub(super) fn measure(
                         "cannot tell the usage of {}: {cause} (QuotaRule {name})",
                         rule.key
                     );
-                    decision.add_objection(rule.enforcement, message);
+                    let ground = Ground::Untold {
+                        key: rule.key.clone(),
+                        rule: name.clone(),
+                    };
+                    decision.add_objection(rule.enforcement, ground, message);
                 }
             }
         }

@@ -5,13 +5,16 @@
 //! | `webhook.rs` | the routes, and the parts put together |
 //! | `review.rs` | the AdmissionReview on the wire |
 //! | `check.rs` | from one request to its decision |
+//! | `metrics.rs`, `denials.rs` | what a decision leaves behind: series, and Events |
 //! | `measure.rs`, `scale.rs` | what the rules make of a write, and the object behind a scale request |
 //! | `revision.rs` | whether this replica has the rules that a call was registered for |
 //! | `spec_check.rs` | the check of a QuotaRule itself |
 //! | `registration/` | which writes the API server sends, and keeping that stored |
 
 mod check;
+mod denials;
 mod measure;
+mod metrics;
 mod registration;
 mod review;
 mod revision;

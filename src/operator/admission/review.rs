@@ -153,6 +153,7 @@ mod tests {
         let decision = Decision {
             refusal: Some("full".into()),
             warnings: vec!["nearly".into()],
+            ground: None,
         };
         assert_eq!(
             json!(answer(&request("{}"), decision)),
@@ -168,6 +169,7 @@ mod tests {
         let decision = Decision {
             refusal: None,
             warnings: vec!["nearly".into()],
+            ground: None,
         };
         let response = answer(&request("{}"), decision).response.unwrap();
         assert!(response.allowed);

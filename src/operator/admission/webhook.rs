@@ -11,12 +11,15 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use futures::StreamExt;
+use futures::{StreamExt, stream};
+use prometheus::Registry;
 use serde::Deserialize;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{
     check::decide,
+    denials::Denials,
+    metrics::{Metrics, Place},
     registration::{Address, FIRST_ROUTE, Installation, RULES_ROUTE, Registration, WRITES_ROUTE},
     review,
     revision::Revisions,
@@ -24,9 +27,10 @@ use super::{
 };
 use crate::{
     cache::InvalidScope,
+    connection::ResourceName,
     controller::Runnable,
-    operator::{rules::Rule, state::OperatorState},
-    quota::enforce::{DEADLINE, Reserver, Settings},
+    operator::{MANAGER, rules::Rule, state::OperatorState},
+    quota::enforce::{DEADLINE, Decision, Reserver, Settings},
     server::tls::Identity,
 };
 
@@ -39,6 +43,8 @@ pub(in crate::operator) struct Webhook {
     state: Arc<OperatorState>,
     identity: Arc<Identity>,
     reserver: Arc<Reserver>,
+    metrics: Arc<Metrics>,
+    denials: Arc<Denials>,
     registration: Arc<Registration>,
     revisions: Arc<Revisions>,
 }
@@ -51,7 +57,11 @@ impl Webhook {
         instance: &str,
         namespace: &str,
         address: Address,
-    ) -> Self {
+        registry: &Registry,
+    ) -> prometheus::Result<Self> {
+        let metrics = Metrics::register(registry)?;
+        let writer = state.local.cluster.writer(MANAGER);
+        let denials = Denials::new(writer, state.local.accountant.quotas().clone());
         let rules_of = state.clone();
         let reserver = state.local.accountant.reserver(Settings {
             instance: instance.into(),
@@ -68,13 +78,15 @@ impl Webhook {
             selector: state.selector.clone(),
         };
         let registration = Registration::new(state.clone(), identity.clone(), installation);
-        Self {
+        Ok(Self {
             state,
             identity,
             reserver: reserver.into(),
             registration: registration.into(),
             revisions: Arc::default(),
-        }
+            metrics: metrics.into(),
+            denials: denials.into(),
+        })
     }
 
     pub fn routes(&self) -> Router {
@@ -95,9 +107,55 @@ impl Webhook {
         self.registration.clone()
     }
 
-    /// Keeps the registration and the reserver up with the rules, until it is dropped.
+    /// Keeps the registration, the reserver and the metrics up with the rules, until it is dropped.
     pub async fn run(self) {
-        tokio::join!(self.registration.run(), self.tell_reserver_of_rules());
+        tokio::join!(
+            self.registration.run(),
+            self.tell_reserver_of_rules(),
+            self.drop_unused_series()
+        );
+    }
+
+    /// Decides a write that arrived at this time, and leaves its traces.
+    async fn decide(&self, request: &Arc<review::Request>, arrived: Instant) -> Decision {
+        let decision = decide(&self.state, &self.reserver, request).await;
+        let resource = ResourceName::new(&request.resource.group, &request.resource.resource);
+        let mut place = Place {
+            namespace: request.namespace.clone().unwrap_or_default(),
+            resource: resource.to_string(),
+        };
+        if !self.has_series(&place) {
+            place = Place::default();
+        }
+        self.metrics.record(&place, &decision, arrived.elapsed());
+        if let Some(denial) = self.denials.due(request, &decision) {
+            let denials = self.denials.clone();
+            tokio::spawn(async move { denials.raise(denial).await });
+        }
+        decision
+    }
+
+    /// Whether a quota there limits the key of a rule that is enforced on the resource. So the
+    /// number of series goes by quotas and rules, whatever requests say.
+    fn has_series(&self, place: &Place) -> bool {
+        let Ok(rules) = self.state.rules() else {
+            return false;
+        };
+        let quotas = self.state.local.accountant.limits(&place.namespace);
+        rules.enforcing().any(|rule| {
+            rule.resource.as_str() == place.resource
+                && quotas
+                    .iter()
+                    .any(|quota| quota.hard.contains_key(&rule.key))
+        })
+    }
+
+    async fn drop_unused_series(&self) {
+        let coverage = self.state.local.accountant.coverage_changes();
+        let mut changes = stream::select(coverage, self.state.rule_changes());
+        while changes.next().await.is_some() {
+            self.metrics.retain(|place| self.has_series(place));
+        }
     }
 
     async fn tell_reserver_of_rules(&self) {
@@ -131,6 +189,7 @@ async fn guard(
     if !webhook.identity.accepts(&path.token) {
         return StatusCode::NOT_FOUND.into_response();
     }
+    let arrived = Instant::now();
     let call = webhook.identity.begin_call();
     let reached = match &path.revision {
         Some(revision) => webhook.revisions.reach(&webhook.state, revision).await,
@@ -139,7 +198,10 @@ async fn guard(
     let response = match reached {
         Ok(()) => route.run(request).await,
         // No answer, so that the failure policy decides, as it does while the operator is down.
-        Err(behind) => (StatusCode::INTERNAL_SERVER_ERROR, behind.to_string()).into_response(),
+        Err(behind) => {
+            webhook.metrics.record_unanswered(arrived.elapsed());
+            (StatusCode::INTERNAL_SERVER_ERROR, behind.to_string()).into_response()
+        }
     };
     call.answered();
     response
@@ -161,6 +223,7 @@ async fn validate_rule(request: Request) -> Response {
 }
 
 async fn validate(State(webhook): State<Webhook>, request: Request) -> Response {
+    let arrived = Instant::now();
     let reading = timeout(DEADLINE, to_bytes(request.into_body(), MAX_REVIEW_BYTES));
     let Some(body) = reading.await.ok().and_then(Result::ok) else {
         let reason = "the review is larger than 8 MiB, or came too slowly";
@@ -169,7 +232,7 @@ async fn validate(State(webhook): State<Webhook>, request: Request) -> Response 
     let Some(request) = review::read(body).await.map(Arc::new) else {
         return (StatusCode::BAD_REQUEST, "not an AdmissionReview").into_response();
     };
-    let decision = decide(&webhook.state, &webhook.reserver, &request).await;
+    let decision = webhook.decide(&request, arrived).await;
     match serde_json::to_string(&review::answer(&request, decision)) {
         Ok(reply) => ([(header::CONTENT_TYPE, "application/json")], reply).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),

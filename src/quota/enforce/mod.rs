@@ -27,7 +27,7 @@ mod tidier;
 
 pub(crate) use self::{
     account::Account,
-    decision::Decision,
+    decision::{Decision, Ground},
     error::Error,
     request::{ChargeRequest, Measurement, Write},
     reserver::{DEADLINE, Reserver, Settings},

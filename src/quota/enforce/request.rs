@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    decision::Decision,
+    decision::{Decision, Ground},
     reservations::{Increase, Reservation},
 };
 use crate::{
     connection::ResourceName,
     crds::Enforcement,
-    quota::values::{Limits, Quantity, Total, Unknown, Usage},
+    quota::values::{Limits, Quantity, Total, Unknown, Usage, in_unit_of},
 };
 
 /// A create or an update that waits to be admitted.
@@ -133,12 +133,22 @@ impl ChargeRequest {
                 let Some(enforcement) = self.enforcement.get(key) else {
                     continue;
                 };
-                let objection = match used(quota, key) {
-                    Ok(used) => excess(&quota.name, key, *hard, used, increase),
-                    Err(cause) => Some(format!("cannot check quota {}: {cause}", quota.name)),
-                };
-                if let Some(message) = objection {
-                    decision.add_objection(*enforcement, message);
+                let name = &quota.name;
+                match used(quota, key) {
+                    Ok(used) => {
+                        if let Some(message) = excess(name, key, *hard, used, increase) {
+                            let quota = name.clone();
+                            decision.add_objection(
+                                *enforcement,
+                                Ground::Exceeded { quota },
+                                message,
+                            );
+                        }
+                    }
+                    Err(cause) => {
+                        let message = format!("cannot check quota {name}: {cause}");
+                        decision.add_objection(*enforcement, Ground::Unchecked, message);
+                    }
                 }
             }
         }
@@ -183,11 +193,12 @@ fn excess<'a>(
         return None;
     }
     let requested = if before.is_saturated() {
-        increase.amount.like(hard)
+        increase.amount
     } else {
-        (after - before).like(hard)
+        after - before
     };
-    let before = before.like(hard);
+    let [requested, before, hard] =
+        [requested, before, hard].map(|amount| in_unit_of(hard, amount));
     Some(format!(
         "exceeded quota: {quota}, requested: {key}={requested}, used: {key}={before}, limited: {key}={hard}"
     ))
@@ -372,6 +383,16 @@ mod tests {
         assert_eq!(
             judge(&request, "1024", 0, false).refusal.unwrap(),
             "exceeded quota: q, requested: x.io/k=2Ki, used: x.io/k=1Ki, limited: x.io/k=2Ki"
+        );
+    }
+
+    #[test]
+    fn a_refusal_states_all_three_amounts_in_the_unit_of_the_limit() {
+        let mut request = request(&[(Deny, "", "1000000000")]);
+        request.quotas = vec![limits("{metadata: {name: q}, spec: {hard: {x.io/k: 2Gi}}}")];
+        assert_eq!(
+            judge(&request, "1610612736", 0, false).refusal.unwrap(),
+            "exceeded quota: q, requested: x.io/k=0.932Gi, used: x.io/k=1.5Gi, limited: x.io/k=2Gi"
         );
     }
 

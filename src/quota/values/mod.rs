@@ -7,9 +7,13 @@ mod limits;
 mod quantity;
 mod sums;
 mod total;
+#[cfg(feature = "operator")]
+mod units;
 mod unknown;
 mod usage;
 
+#[cfg(feature = "operator")]
+pub(super) use self::units::in_unit_of;
 pub(super) use self::{
     device_classes::DeviceClasses,
     quantity::Amounts,

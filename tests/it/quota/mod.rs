@@ -1,6 +1,7 @@
 //! Counting, replenishing and enforcing quota.
 
 mod crd_changes;
+mod decisions;
 mod enforcement;
 mod huge_amounts;
 mod in_its_place;

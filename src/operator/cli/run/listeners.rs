@@ -87,7 +87,8 @@ impl Listeners {
                 &arguments.name,
                 namespace,
                 address,
-            );
+                runtime.registry(),
+            )?;
             let client_ca = arguments.webhook_client_ca.as_deref();
             listeners.serve(socket, &identity, client_ca, webhook.routes())?;
             runtime.add(webhook.tidier()?)?;
