@@ -1,6 +1,9 @@
 //! From one admission request to its decision: find the rules and quotas, measure, reserve.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use serde_json::Value;
 use tokio::time::timeout;
@@ -23,6 +26,9 @@ use crate::{
         workers::Crowded,
     },
 };
+
+/// How long a write may wait for its turn and be evaluated. The rest of [`DEADLINE`] is for reserving.
+const MEASURING: Duration = Duration::from_secs(5);
 
 /// Why a write could not be checked. The writer is shown this text.
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +68,7 @@ struct Measuring {
     quotas: Vec<Limits>,
     /// For a request to the scale subresource, the whole object before and after.
     scaled: Option<(Value, Value)>,
+    deadline: Instant,
 }
 
 pub(super) async fn decide(
@@ -91,6 +98,7 @@ pub(super) async fn decide(
 
 impl Check<'_> {
     async fn run(&mut self) -> Result<Decision, Error> {
+        let deadline = Instant::now() + MEASURING;
         let compiled = self.state.rules()?;
         let mut rules = Vec::new();
         for (name, rule) in compiled.enforcing_for(&self.request.user_info) {
@@ -126,6 +134,7 @@ impl Check<'_> {
             rules,
             quotas,
             scaled,
+            deadline,
         };
         let workers = self.state.local.accountant.workers();
         let bytes = review::size(self.request);
@@ -197,7 +206,7 @@ impl Measuring {
         let write = self.write(&old, &new);
         let (old, new) = self.scaled.unwrap_or((old, new));
         let mut decision = Decision::default();
-        let measurements = measure(&self.rules, &old, new, &mut decision);
+        let measurements = measure(&self.rules, &old, new, self.deadline, &mut decision);
         let request = ChargeRequest::new(write, &measurements, self.quotas);
         Ok((decision, request))
     }

@@ -1,6 +1,6 @@
 //! What the rules make of one write. Nothing here does I/O.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use serde_json::Value;
 
@@ -19,11 +19,12 @@ pub(super) struct NamedRule {
 }
 
 /// Measures a write from `old`, which is null for a create, to `new`. What is wrong with the object
-/// itself is added to `decision`.
+/// itself is added to `decision`, and so is a rule that has missed the deadline.
 pub(super) fn measure(
     rules: &[NamedRule],
     old: &Value,
     mut new: Value,
+    deadline: Instant,
     decision: &mut Decision,
 ) -> Vec<Measurement> {
     // What comes from the status is reported and never denied.
@@ -38,9 +39,19 @@ pub(super) fn measure(
         let before = if old.is_null() {
             Ok(Usage::default())
         } else {
-            rule.usage_of(old)
+            rule.usage_before(old, deadline)
         };
-        match rule.usage_of(&new) {
+        let after = rule.usage_before(&new, deadline);
+        if [&before, &after]
+            .iter()
+            .any(|usage| usage.as_ref().is_err_and(|error| error.is_late()))
+        {
+            let message =
+                format!("cannot check quota: the QuotaRule {name} ran out of time; try again");
+            decision.add_objection(rule.enforcement, Ground::Unchecked, message);
+            continue;
+        }
+        match after {
             Ok(after) => measurements.push(Measurement {
                 key: rule.key.clone(),
                 enforcement: rule.enforcement,
@@ -50,11 +61,11 @@ pub(super) fn measure(
             }),
             Err(cause) => {
                 // Two objects that were cut off at the same place may still differ in any way.
-                let is_cut_off = cause.is_too_costly() || cause.is_late();
-                let is_nothing_new = !is_cut_off && before.as_ref().err() == Some(&cause);
+                let is_nothing_new =
+                    !cause.is_too_costly() && before.as_ref().err() == Some(&cause);
                 if !is_nothing_new && !cause.awaits_status() {
                     let message = format!(
-                        "cannot tell the usage of {}: {cause} (QuotaRule {name})",
+                        "cannot tell the usage of {}: {cause}; see the QuotaRule {name}",
                         rule.key
                     );
                     let ground = Ground::Untold {
@@ -71,18 +82,28 @@ pub(super) fn measure(
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use serde_json::json;
 
     use super::*;
 
-    /// The amounts before and after, or the refusal.
-    fn outcome(sum: &str, old: Value, new: Value) -> String {
+    fn measured(sum: &str, old: Value, new: Value, time: Duration) -> (Decision, Vec<Measurement>) {
         let spec =
             json!({"key": "x.io/k", "resource": "things.x.io", "enforcement": "Deny", "sum": sum});
         let rule = Arc::new(Rule::compile(&serde_json::from_value(spec).unwrap()).unwrap());
+        let rules = [NamedRule {
+            name: "things".into(),
+            rule,
+        }];
         let mut decision = Decision::default();
-        let name = "things".into();
-        let measured = measure(&[NamedRule { name, rule }], &old, new, &mut decision);
+        let measured = measure(&rules, &old, new, Instant::now() + time, &mut decision);
+        (decision, measured)
+    }
+
+    /// The amounts before and after, or the refusal.
+    fn outcome(sum: &str, old: Value, new: Value) -> String {
+        let (decision, measured) = measured(sum, old, new, Duration::from_secs(600));
         match (decision.refusal, measured.first()) {
             (Some(refusal), _) => refusal,
             (None, Some(found)) => format!(
@@ -148,5 +169,35 @@ mod tests {
             outcome("object.spec", json!({"spec": -1}), json!({"spec": 3})),
             "0 to 3"
         );
+    }
+
+    #[test]
+    fn a_refusal_names_the_rule_and_the_field() {
+        let refusal = outcome(
+            "object.spec.size",
+            Value::Null,
+            json!({"spec": {"size": -1}}),
+        );
+        assert!(refusal.contains("QuotaRule things"), "{refusal}");
+        assert!(refusal.contains("object.spec.size"), "{refusal}");
+    }
+
+    #[test]
+    fn a_missed_deadline_is_a_failed_check_and_no_fault_of_the_object() {
+        let long = json!({"spec": Value::from_iter(0..50_000)});
+        for (old, new) in [
+            (Value::Null, &long),
+            (long.clone(), &long),
+            (long.clone(), &json!({"spec": [1]})),
+        ] {
+            let (decision, _) = measured(
+                "object.spec.map(n, n).sum()",
+                old,
+                new.clone(),
+                Duration::ZERO,
+            );
+            assert!(decision.refusal.is_some());
+            assert_eq!(decision.ground, Some(Ground::Unchecked));
+        }
     }
 }

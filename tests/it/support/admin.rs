@@ -60,7 +60,7 @@ impl Admin {
         Scope::namespace(&self.namespace)
     }
 
-    pub(super) async fn api(&self, resource: &str) -> kube::Api<DynamicObject> {
+    pub async fn api(&self, resource: &str) -> kube::Api<DynamicObject> {
         let name = resource.parse().unwrap();
         eventually(resource, async || {
             self.cache().api(&name, Some(&self.namespace)).await

@@ -1,6 +1,9 @@
 //! One QuotaRule as an evaluator.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
@@ -15,8 +18,11 @@ use crate::{
     cache::Entry,
     connection::ResourceName,
     crds::{Enforcement, QuotaRuleSpec},
-    quota::{Evaluator, Usage, is_kubernetes_key},
+    quota::{Evaluator, OutOfTime, Usage, is_kubernetes_key},
 };
+
+/// For one stored object. The cost limit ends an evaluation long before, unless the CPU is starved.
+const STORED_DEADLINE: Duration = Duration::from_secs(5);
 
 /// A QuotaRule that is fit to run.
 pub(in crate::operator) struct Rule {
@@ -79,6 +85,14 @@ impl Rule {
         deadline: Instant,
     ) -> Result<Usage, EvaluationError> {
         self.measure(object, &mut Meter::new(Some(deadline)))
+    }
+
+    /// The same for a census, which must not hold a missed deadline against the object.
+    fn stored_usage(&self, object: &Value, deadline: Instant) -> Result<Usage, BoxError> {
+        match self.usage_before(object, deadline) {
+            Err(error) if error.is_late() => Err(OutOfTime.into()),
+            usage => Ok(usage?),
+        }
     }
 
     /// `where` and the amount share one meter.
@@ -166,7 +180,7 @@ impl Evaluator for Rule {
         } else {
             Value::Null
         };
-        Ok(self.usage_of(&body)?)
+        self.stored_usage(&body, Instant::now() + STORED_DEADLINE)
     }
 
     fn needs_body(&self) -> bool {

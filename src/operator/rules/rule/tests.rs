@@ -245,3 +245,11 @@ fn ordinary_rules_pass_on_the_largest_objects() {
     let expression = "object.spec.filter(k, !object.spec[k].matches('PRIVATE KEY')).size()";
     assert_eq!(sum(expression, file).as_deref(), Ok("1"));
 }
+
+#[test]
+fn a_census_is_told_of_a_missed_deadline_as_no_fault_of_the_object() {
+    let spec = json!({"key": "x.io/k", "resource": "things.x.io", "sum": "object.map(n, n).sum()"});
+    let rule = Rule::compile(&serde_json::from_value(spec).unwrap()).unwrap();
+    let error = rule.stored_usage(&(0..50_000).collect(), Instant::now());
+    assert!(error.unwrap_err().is::<OutOfTime>());
+}
