@@ -3,7 +3,6 @@
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
-use parking_lot::Mutex;
 use rustls::{
     RootCertStore, ServerConfig,
     pki_types::{CertificateDer, pem::PemObject},
@@ -17,6 +16,7 @@ use tokio::{
 };
 
 use super::{
+    calls::{Call, Calls},
     error::Error,
     issue::provider,
     source::{Material, Source, read},
@@ -28,12 +28,6 @@ const RELOAD: Duration = Duration::from_secs(5);
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(20);
 /// A reading that comes this late shows that the process stood still, and answered no call.
 const STALL: Duration = Duration::from_secs(4);
-/// The API servers have taken up a new configuration by then.
-const TAKE_UP: Duration = Duration::from_secs(3);
-/// Calls that do not reach us cannot be seen, so this long a silence may have been an outage.
-const SILENCE: Duration = Duration::from_secs(60);
-/// The API server gives a call up after ten seconds, of which some pass before it arrives.
-const TOO_LATE: Duration = Duration::from_secs(9);
 
 /// The certificate, and the tokens of the webhook's path. `Debug` prints none of it.
 ///
@@ -41,49 +35,14 @@ const TOO_LATE: Duration = Duration::from_secs(9);
 /// field is.
 pub(crate) struct Identity {
     material: watch::Sender<Material>,
-    calls: Mutex<Calls>,
-}
-
-/// What this replica knows of the API server's calls.
-struct Calls {
-    /// The token that this replica has registered, and since when. Only that one may be replaced.
-    registered: Option<(String, Instant)>,
-    /// When the last one came, or this replica started.
-    last: Instant,
-    /// Whether one may have failed, and the Secret does not say so yet.
-    has_outage: bool,
-}
-
-/// A call of the webhook. Unless it is answered in time, it counts as an outage.
-pub(crate) struct Call<'a> {
-    identity: &'a Identity,
-    began: Instant,
-    is_answered: bool,
-}
-
-impl Call<'_> {
-    pub fn answered(mut self) {
-        self.is_answered = true;
-    }
-}
-
-impl Drop for Call<'_> {
-    fn drop(&mut self) {
-        if !self.is_answered || self.began.elapsed() > TOO_LATE {
-            self.identity.note_outage();
-        }
-    }
+    calls: Calls,
 }
 
 impl Identity {
     pub async fn load(source: &Source) -> Result<Self, Error> {
         Ok(Self {
             material: watch::Sender::new(source.load(&Observed::default()).await?),
-            calls: Mutex::new(Calls {
-                registered: None,
-                last: Instant::now(),
-                has_outage: false,
-            }),
+            calls: Calls::new(),
         })
     }
 
@@ -92,7 +51,7 @@ impl Identity {
         loop {
             let began = Instant::now();
             time::sleep(RELOAD).await;
-            let observed = self.take_observed();
+            let observed = self.calls.take_observed();
             if let Err(error) = self.reload(&source, &observed).await {
                 tracing::warn!(%error, "keeping the certificate that is in use");
                 // What was observed is not in the Secret, and our own reach is in doubt too.
@@ -101,18 +60,6 @@ impl Identity {
             if began.elapsed() > RELOAD + STALL {
                 self.note_outage();
             }
-        }
-    }
-
-    fn take_observed(&self) -> Observed {
-        let mut calls = self.calls.lock();
-        let registered = match &calls.registered {
-            Some((token, since)) if since.elapsed() >= TAKE_UP => Some(token.clone()),
-            _ => None,
-        };
-        Observed {
-            registered,
-            has_outage: std::mem::take(&mut calls.has_outage),
         }
     }
 
@@ -145,28 +92,17 @@ impl Identity {
 
     /// Says that the API server now calls the webhook with this token.
     pub fn mark_registered(&self, token: String) {
-        let mut calls = self.calls.lock();
-        if calls.registered.as_ref().map(|(known, _)| known) != Some(&token) {
-            calls.registered = Some((token, Instant::now()));
-        }
+        self.calls.mark_registered(token);
     }
 
     /// Says that a call may have failed, so that every token which has been registered is retired.
     pub fn note_outage(&self) {
-        self.calls.lock().has_outage = true;
+        self.calls.note_outage();
     }
 
     /// Notes a call that has come with a good token.
     pub fn begin_call(&self) -> Call<'_> {
-        let now = Instant::now();
-        let mut calls = self.calls.lock();
-        calls.has_outage |= now - calls.last > SILENCE;
-        calls.last = now;
-        Call {
-            identity: self,
-            began: now,
-            is_answered: false,
-        }
+        self.calls.begin()
     }
 
     /// A text without the tokens that are accepted.

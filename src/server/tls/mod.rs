@@ -1,6 +1,7 @@
 //! The certificate and the webhook's path token, which replicas share through a Secret, and the
 //! listener that serves with them.
 
+mod calls;
 mod error;
 mod identity;
 mod issue;

@@ -120,6 +120,16 @@ async fn a_missing_resource_stops_nothing_else() {
 }
 
 #[tokio::test]
+async fn only_an_optional_resource_may_be_absent_from_a_ready_set() {
+    let scene = Scene::new("optional").await;
+    let optional = json!({"resource": "Pears.optional.test", "optional": true});
+    let status = scene.follow(json!([optional]), "Synced").await;
+    assert_eq!(rows(&status), ["pears.optional.test NotFound 0"]);
+    let required = json!({"resource": "plums.optional.test"});
+    scene.follow(json!([optional, required]), "NotFound").await;
+}
+
+#[tokio::test]
 async fn kubectl_shows_why_a_set_is_not_ready() {
     let scene = Scene::new("tabled").await;
     scene.follow_a_misspelt_resource().await;
