@@ -5,12 +5,16 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
+use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use super::review::Request;
 use crate::{
     cache::{self, Query},
+    connection::ResourceName,
     operator::state::OperatorState,
 };
 
@@ -24,6 +28,26 @@ pub(super) enum Behind {
     NotCompiled,
     #[error("this replica cannot tell whether it has the latest QuotaRules: {0}")]
     Unreadable(#[from] cache::Error),
+    #[error(
+        "the leader is of another release, and enforces a QuotaRule that does not compile here"
+    )]
+    OtherRelease,
+}
+
+/// A leader of the first release registers no revision, and only its conditions tell what it enforces.
+pub(super) fn check_release(state: &OperatorState, request: &Request) -> Result<(), Behind> {
+    let resource = ResourceName::new(&request.resource.group, &request.resource.resource);
+    match state.rules() {
+        Ok(rules) if rules.lacks_one_of(&resource) => Err(Behind::OtherRelease),
+        _ => Ok(()),
+    }
+}
+
+/// It is no answer, so that the failure policy decides, as it does while the operator is down.
+impl IntoResponse for Behind {
+    fn into_response(self) -> Response {
+        (StatusCode::INTERNAL_SERVER_ERROR, self.to_string()).into_response()
+    }
 }
 
 #[derive(Default)]

@@ -22,7 +22,7 @@ use super::{
     metrics::{Metrics, Place},
     registration::{Address, FIRST_ROUTE, Installation, RULES_ROUTE, Registration, WRITES_ROUTE},
     review,
-    revision::Revisions,
+    revision::{self, Revisions},
     spec_check,
 };
 use crate::{
@@ -197,10 +197,9 @@ async fn guard(
     };
     let response = match reached {
         Ok(()) => route.run(request).await,
-        // No answer, so that the failure policy decides, as it does while the operator is down.
         Err(behind) => {
             webhook.metrics.record_unanswered(arrived.elapsed());
-            (StatusCode::INTERNAL_SERVER_ERROR, behind.to_string()).into_response()
+            behind.into_response()
         }
     };
     call.answered();
@@ -232,6 +231,10 @@ async fn validate(State(webhook): State<Webhook>, request: Request) -> Response 
     let Some(request) = review::read(body).await.map(Arc::new) else {
         return (StatusCode::BAD_REQUEST, "not an AdmissionReview").into_response();
     };
+    if let Err(behind) = revision::check_release(&webhook.state, &request) {
+        webhook.metrics.record_unanswered(arrived.elapsed());
+        return behind.into_response();
+    }
     let decision = webhook.decide(&request, arrived).await;
     match serde_json::to_string(&review::answer(&request, decision)) {
         Ok(reply) => ([(header::CONTENT_TYPE, "application/json")], reply).into_response(),

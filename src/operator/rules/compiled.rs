@@ -41,6 +41,8 @@ pub(in crate::operator) struct Outcome {
     pub is_only_in_memory: bool,
     /// Whether a leader of the first release was seen to enforce this very generation.
     is_inherited: bool,
+    /// Its resource, while such a leader calls it enforced and it does not compile here.
+    unmatched: Option<ResourceName>,
 }
 
 /// A spec that is in force.
@@ -130,6 +132,12 @@ impl Compiled {
         &self.0.revisions
     }
 
+    /// Whether a leader of the first release enforces a rule on a resource that does not compile here.
+    pub fn lacks_one_of(&self, resource: &ResourceName) -> bool {
+        let mut outcomes = self.0.outcomes.values();
+        outcomes.any(|outcome| outcome.unmatched.as_ref() == Some(resource))
+    }
+
     /// Whether replicas of the first release are known to enforce every rule on a resource.
     pub fn are_inherited(&self, resource: &ResourceName) -> bool {
         self.0
@@ -164,10 +172,12 @@ impl Outcome {
             _ => Self::of_edit(entry, known),
         };
         let status = read_status(entry);
+        let is_claimed = is_enforced_by_first_release(&status, entry.generation());
         if outcome.error.is_some() {
+            outcome.unmatched = if is_claimed { resource_of(entry) } else { None };
             outcome.fall_back(status);
         } else {
-            outcome.is_inherited |= is_enforced_by_first_release(&status, entry.generation());
+            outcome.is_inherited |= is_claimed;
         }
         outcome
     }
@@ -181,6 +191,7 @@ impl Outcome {
             last_good_generation: before.map_or(0, |before| before.last_good_generation),
             is_only_in_memory: false,
             is_inherited: false,
+            unmatched: None,
         };
         match compile_spec(entry) {
             Ok(active) => {
@@ -211,6 +222,7 @@ impl Outcome {
         self.generation == other.generation
             && self.is_only_in_memory == other.is_only_in_memory
             && self.is_inherited == other.is_inherited
+            && self.unmatched == other.unmatched
             && self.active.as_ref().map(Arc::as_ptr) == other.active.as_ref().map(Arc::as_ptr)
     }
 
@@ -227,6 +239,10 @@ fn compile_spec(entry: &Entry<QuotaRule>) -> Result<Arc<Active>, CompileError> {
         spec: QuotaRuleSpec,
     }
     Active::compile(entry.decode::<Object>()?.spec)
+}
+
+fn resource_of(entry: &Entry<QuotaRule>) -> Option<ResourceName> {
+    entry.object().ok()?.spec.resource.parse().ok()
 }
 
 /// A status that is missing or does not fit counts as an empty one.

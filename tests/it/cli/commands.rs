@@ -96,6 +96,28 @@ async fn quota_prints_usage_by_workload() {
 }
 
 #[tokio::test]
+async fn commands_go_by_the_last_spec_of_a_rule_that_compiled() {
+    let home = Admin::shared("last-good").await;
+    home.crd("kites.last-good.test", "").await;
+    home.put("kites.last-good.test", "k", "{}").await;
+    home.limit("last-good.test/k: 9").await;
+    let good = "key: last-good.test/k, resource: kites.last-good.test, sum: '7'";
+    let broken = "{key: last-good.test/k, resource: pods, sum: object.}";
+    home.declare("quotarules", "last-good", broken).await;
+    let recorded = format!("status: {{active: {{{good}}}}}");
+    home.merge(RULES, "last-good/status", recorded).await;
+
+    let kubeconfig = shared().await.kubeconfig();
+    let printed = run(BINARY, &kubeconfig, &words("quota -n last-good -o json")).await;
+    assert_eq!(yaml(&printed.ok())["items"][0]["actual"], "7");
+    let ran = run(BINARY, &kubeconfig, &words("rbac --from-cluster")).await;
+    assert_contains(
+        ran.err,
+        r#"taking status.active for the QuotaRule "last-good""#,
+    );
+}
+
+#[tokio::test]
 async fn quota_finds_drift_in_all_namespaces() {
     let _scene = Scene::new("quota-everywhere").await;
     // The default namespace of this kubeconfig has no quota.

@@ -48,7 +48,9 @@ async fn first_answer(
             .uri(path)
             .header("content-type", content);
         let client = scene.home.cluster.client();
-        let (code, answer) = fetch(&client, request, body).await.unwrap();
+        // The server may break off a request that meets a CRD in the middle of its change.
+        let fetched = fetch(&client, request, body).await;
+        let (code, answer) = fetched.map_err(|error| error.to_string())?;
         let answer = String::from_utf8(answer).unwrap();
         if code == 404 {
             Err(answer)

@@ -118,14 +118,39 @@ async fn route(scene: &Scene<'_>) -> String {
     url.path().rsplit_once('/').unwrap().0.into()
 }
 
+/// Writes the status that a leader of the first release gives to a rule's first generation.
+async fn mark_enforced_as_the_first_release(scene: &Scene<'_>) {
+    let enforced = "{type: Enforced, status: 'True', reason: Enforced, message: '', \
+        lastTransitionTime: '2026-01-01T00:00:00Z'}";
+    let patch = format!("status: {{observedGeneration: 1, conditions: [{enforced}]}}");
+    let status = format!("{}/status", scene.rule_name());
+    scene.home.merge(RULES, &status, patch).await;
+}
+
+#[tokio::test]
+async fn a_replica_gives_no_answer_while_only_its_leader_can_compile_a_rule() {
+    let scene = Scene::new("outvoted", "x.test/instances: 5, x.test/zones: 1").await;
+    scene.declare_instances("sum: object.spec.").await;
+    let proxy = Proxy::shared().await;
+    // It stands for a standby, which writes no status.
+    proxy.fail("outvoted-instances/status", Fault::Status(500), usize::MAX);
+    let _operator = scene.replica(proxy.endpoint(), "").await;
+    scene
+        .rule("zones", "Deny", "sum", "object.spec.zones")
+        .await;
+    mark_enforced_as_the_first_release(&scene).await;
+    scene
+        .comes_to_answer("{zones: 1}", "does not compile here")
+        .await;
+    proxy.heal();
+    scene.comes_to_answer("{zones: 1}", "created").await;
+}
+
 #[tokio::test]
 async fn the_first_releases_route_is_registered_only_for_rules_that_it_enforced() {
     let scene = Scene::new("inherited", FIVE).await;
     scene.declare_instances("").await;
-    let by_release = "status: {observedGeneration: 1, conditions: [{type: Enforced, \
-        status: 'True', reason: Enforced, message: '', lastTransitionTime: '2026-01-01T00:00:00Z'}]}";
-    let status = format!("{}/status", scene.rule_name());
-    scene.home.merge(RULES, &status, by_release).await;
+    mark_enforced_as_the_first_release(&scene).await;
 
     let _operator = scene.replica(scene.plane.endpoint(), "").await;
     scene.comes_to_refuse("{instances: 6}").await;
