@@ -238,6 +238,12 @@ fn enforced(context: &Context, object: &QuotaRule, outcome: &Outcome) -> Conditi
     if outcome.error.is_some() {
         caveats.push("by the last spec that compiled, which is in status.active");
     }
+    if rule.filter_reads_status() {
+        caveats.push(
+            "where reads the status, so an object counts until that decides, and a change of it \
+             is never denied",
+        );
+    }
     let quotas = context.state.local.accountant.quotas();
     if quotas.status().state.is_failed() {
         caveats.push("where quotas cannot be read, only in the namespaces that it covered before");
@@ -250,6 +256,15 @@ fn enforced(context: &Context, object: &QuotaRule, outcome: &Outcome) -> Conditi
 
 /// Why no registration can make the webhook hold a rule's limits, as a reason and a message.
 fn obstacle(local: &ClusterState, active: &Active) -> Option<(&'static str, String)> {
+    if active.rule.amount_reads_status() {
+        let message = "the amount reads the status, and a change of that is never denied";
+        return Some(("ReadsStatus", message.into()));
+    }
+    if active.rule.filter_waits_for_status() {
+        let message = "where selects an object only by its status, and a change of that is never \
+            denied; name the states that do not count instead";
+        return Some(("ReadsStatus", message.into()));
+    }
     if !local.has_quota() {
         let message = "no FollowSet has quota on in the operator's own cluster";
         return Some(("NoQuotaFollowed", message.into()));

@@ -144,7 +144,10 @@ impl Compiled {
             .outcomes
             .values()
             .all(|outcome| match outcome.enforced() {
-                Some(active) if active.rule.resource == *resource => outcome.is_inherited,
+                Some(active) if active.rule.resource == *resource => {
+                    // They admit an object for which `where` cannot be decided yet.
+                    outcome.is_inherited && !active.rule.filter_reads_status()
+                }
                 _ => true,
             })
     }
@@ -391,13 +394,17 @@ mod tests {
         assert_eq!(keys(&rules), ["x.io/k"]);
     }
 
-    #[tokio::test]
-    async fn only_the_generation_that_the_first_release_enforced_is_inherited() {
+    fn by_first_release() -> Value {
         let enforced = json!({
             "type": "Enforced", "status": "True", "reason": "Enforced", "message": "",
             "lastTransitionTime": "2026-01-01T00:00:00Z",
         });
-        let by_release = json!({"observedGeneration": 1, "conditions": [enforced]});
+        json!({"observedGeneration": 1, "conditions": [enforced]})
+    }
+
+    #[tokio::test]
+    async fn only_the_generation_that_the_first_release_enforced_is_inherited() {
+        let by_release = by_first_release();
         let mut by_us = by_release.clone();
         by_us["active"] = spec("x.io/k");
         let at = |generation, status: &Value| {
@@ -411,6 +418,14 @@ mod tests {
         assert!(rules.are_inherited(&pods));
         rules.update(&at(2, &by_release));
         assert!(!rules.are_inherited(&pods));
+    }
+
+    #[tokio::test]
+    async fn a_rule_whose_filter_reads_the_status_is_never_inherited() {
+        let mut spec = spec("x.io/k");
+        spec["where"] = "object.status.phase != 'Failed'".into();
+        let rules = compiled(&with_status("a", 1, spec, by_first_release()));
+        assert!(!rules.are_inherited(&ResourceName::new("", "pods")));
     }
 
     #[tokio::test]

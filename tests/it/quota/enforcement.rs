@@ -168,8 +168,10 @@ async fn scaling_up_is_charged_the_difference() {
 async fn usage_in_a_status_is_counted_but_never_denied() {
     let (scene, _operator) =
         Scene::enforcing("by-status", "x.test/instances: 5, x.test/bytes: 1").await;
-    scene
-        .rule("bytes", "Deny", "sum", "object.status.bytes")
+    let rule = json!({"key": "x.test/bytes", "resource": scene.resource, "sum": "object.status.bytes", "enforcement": "Deny"});
+    let home = &scene.home;
+    home.declare("quotarules", "by-status-bytes", rule).await;
+    home.condition(RULES, "by-status-bytes", "Enforced", "ReadsStatus")
         .await;
     scene.create("db", "{instances: 1}").await.unwrap();
     scene
@@ -178,6 +180,53 @@ async fn usage_in_a_status_is_counted_but_never_denied() {
         .unwrap();
     scene.tenant.comes_to_use("x.test/bytes", "99").await;
     scene.change("db", "spec: {note: unrelated}").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_limit_of_two_unfinished_pods_admits_two() {
+    let scene = Scene::new("unfinished", "x.test/instances: 0").await;
+    let tenant = &scene.tenant;
+    let _operator = scene.replica(scene.plane.endpoint(), "").await;
+    let unfinished = "!(object.status.phase in ['Succeeded', 'Failed'])";
+    scene
+        .declare_instances(&format!("resource: pods, sum: '1', where: {unfinished:?}"))
+        .await;
+    let status = scene.rule_has("Enforced", "Enforced").await;
+    assert_contains(message_of(&status, "Enforced"), "where reads the status");
+    let dry_run = words("run dry --image=i -n unfinished-tenant --dry-run=server");
+    eventually("the API server calls the webhook", async || {
+        let ran = run("kubectl", scene.plane.kubeconfig(), &dry_run).await;
+        containing(ran.err, "exceeded quota")
+    })
+    .await;
+    tenant.limit("x.test/instances: 2").await;
+    eventually("there is room", async || {
+        tenant.create("pods", "a", POD).await
+    })
+    .await;
+
+    tenant.create("pods", "b", POD).await.unwrap();
+    for name in ["c", "d", "e", "f"] {
+        assert_contains(
+            tenant.create("pods", name, POD).await.unwrap_err(),
+            "exceeded quota",
+        );
+    }
+    tenant
+        .merge("pods", "a/status", "status: {phase: Succeeded}")
+        .await;
+    eventually("a finished pod makes room", async || {
+        tenant.create("pods", "c", POD).await
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_rule_that_waits_for_a_status_is_not_called_enforced() {
+    let (scene, _operator) = Scene::enforcing("waiting-rule", FIVE).await;
+    let running = r#"spec: {where: "object.?status.?phase.orValue('') == 'Running'"}"#;
+    scene.edit_rule(running).await.unwrap();
+    scene.rule_has("Enforced", "ReadsStatus").await;
 }
 
 #[tokio::test]

@@ -3,13 +3,21 @@
 use super::webhook::{FIVE, Scene};
 use crate::support::*;
 
-const BROKEN: &str = "spec: {sum: object.spec.}";
+const BROKEN: &str = "spec: {sum: object.spec.n.tims(2)}";
 
 #[tokio::test]
 async fn a_rule_that_does_not_compile_is_refused_when_it_is_applied() {
     let (scene, _operator) = Scene::enforcing("unapplied", FIVE).await;
-    let refusal = scene.edit_rule(BROKEN).await.unwrap_err();
-    assert_contains(refusal, "the rule does not compile: sum: ");
+    for (sum, cause) in [
+        ("object.spec.", "line 1"),
+        ("object.spec.n.tims(2)", "tims"),
+        ("size(object.spec.n, 2)", "size"),
+    ] {
+        let edit = format!("spec: {{sum: '{sum}'}}");
+        let refusal = scene.edit_rule(&edit).await.unwrap_err();
+        assert_contains(&refusal, "the rule does not compile: sum: ");
+        assert_contains(&refusal, cause);
+    }
 }
 
 #[tokio::test]
