@@ -32,8 +32,9 @@ async fn a_namespace_whose_quotas_are_forbidden_stays_covered_through_a_restart(
     scene.home.set_is("forbidden", "Forbidden").await;
     let expected = json!(["forbidden-other", "forbidden-tenant"]);
     assert_eq!(*namespaces(&rewritten(&scene).await), expected);
-    let refusal = scene.create("db", "{instances: 6}").await;
-    assert_contains(refusal.unwrap_err(), "cannot check quota");
+    scene
+        .comes_to_answer("{instances: 6}", "cannot check quota")
+        .await;
 
     // Knowledge still takes it out.
     scene.tenant.delete("resourcequotas", "q").await;
@@ -171,6 +172,7 @@ async fn quoted_path(scene: &Scene<'_>) -> String {
 
 async fn comes_to_be_retired(scene: &Scene<'_>, path: &str) {
     let began = tokio::time::Instant::now();
+    scene.comes_to_refuse("{instances: 6}").await;
     let stranger = scene.stranger().await;
     let answer = async || {
         let answer = fetch(&stranger, http::Request::post(path), "{}").await;
