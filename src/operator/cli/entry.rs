@@ -7,7 +7,7 @@ use std::{
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{crds, owner, quota, rbac, run};
+use super::{crds, owner, quota, rbac, rule, run};
 use crate::BoxError;
 
 /// Each thread costs memory, and the work seldom fills more.
@@ -32,6 +32,9 @@ enum Command {
     Owner(owner::Arguments),
     /// Show hard, recorded and actual quota usage
     Quota(quota::Arguments),
+    /// Work with QuotaRules
+    #[command(subcommand)]
+    Rule(rule::Command),
     /// Print the least RBAC for FollowSets and QuotaRules
     Rbac(rbac::Arguments),
     /// Print the CRDs, or apply them
@@ -83,6 +86,7 @@ async fn dispatch(command: Command) -> Result<ExitCode, BoxError> {
     match command {
         Command::Owner(arguments) => return owner::run(arguments).await,
         Command::Quota(arguments) => return quota::run(arguments).await,
+        Command::Rule(command) => return rule::run(command),
         Command::Rbac(arguments) => rbac::run(arguments).await?,
         Command::Crds(arguments) => crds::run(arguments).await?,
         Command::Run(arguments) => run::run(*arguments).await?,

@@ -1,24 +1,16 @@
-//! FollowSets and QuotaRules from files, as people save them.
+//! FollowSets and QuotaRules from files.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use serde_saphyr::budget::BudgetBreach;
 
+use super::documents::{self, Documents, Limits};
 use crate::{
     cache::InvalidScope,
     crds::{FollowSetSpec, QuotaRuleSpec},
     operator::rules::{CompileError, Rule},
 };
-
-const MAX_FILE_BYTES: u64 = 16 << 20;
-/// Scalars, lists and mappings, each of which takes far more memory than its text.
-const MAX_FILE_VALUES: usize = 2_000_000;
 
 /// Specs that are known to be valid.
 #[derive(Default)]
@@ -37,16 +29,7 @@ pub(super) struct FileError {
 #[derive(Debug, thiserror::Error)]
 enum FileFault {
     #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("it is larger than 16 MiB")]
-    TooLarge,
-    #[error("it holds more than 2,000,000 values; split it into several files")]
-    TooManyValues,
-    #[error("it is neither UTF-8 nor UTF-16 text")]
-    NotText,
-    /// The parser's error without its snippet, which might show a Secret next to the fault.
-    #[error("{0}")]
-    Yaml(String),
+    Unreadable(#[from] documents::FileFault),
     #[error(transparent)]
     Object(#[from] ObjectError),
     #[error("it holds no FollowSet and no QuotaRule")]
@@ -84,27 +67,19 @@ enum ObjectFault {
 impl Manifests {
     /// Reads a file, or standard input for `-`.
     pub fn read(&mut self, path: &Path) -> Result<(), FileError> {
-        let failed = |source| FileError {
-            path: path.into(),
-            source,
-        };
-        let bytes = read_bytes(path).map_err(failed)?;
-        self.parse(&bytes).map_err(failed)
+        self.add_file(documents::read(path, Limits::MANIFESTS))
+            .map_err(|source| FileError {
+                path: path.into(),
+                source,
+            })
     }
 
-    fn parse(&mut self, bytes: &[u8]) -> Result<(), FileFault> {
-        // A byte-order mark overrides UTF-8, as for the UTF-16 that Windows PowerShell writes.
-        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-        if is_malformed {
-            return Err(FileFault::NotText);
+    fn add_file(&mut self, documents: Documents) -> Result<(), FileFault> {
+        if let Some(fault) = documents.faults.into_iter().next() {
+            return Err(fault.into());
         }
-        // Files that were joined with `cat` have a byte-order mark each.
-        let text = text
-            .trim_start_matches('\u{feff}')
-            .replace("\n\u{feff}", "\n");
-        let documents = parse_yaml(&text, MAX_FILE_VALUES)?;
         let before = self.len();
-        for document in &documents {
+        for document in &documents.values {
             self.add(document)?;
         }
         if self.len() == before {
@@ -165,39 +140,6 @@ impl Manifests {
     }
 }
 
-fn parse_yaml(text: &str, max_values: usize) -> Result<Vec<Value>, FileFault> {
-    // The parser's own limits would refuse a thousand sets.
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_nodes: max_values,
-            max_documents: max_values,
-            max_events: 4 * max_values,
-        },
-    };
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        match error.without_snippet() {
-            serde_saphyr::Error::Budget {
-                breach: BudgetBreach::Nodes { .. },
-                ..
-            } => FileFault::TooManyValues,
-            error => FileFault::Yaml(error.to_string()),
-        }
-    })
-}
-
-fn read_bytes(path: &Path) -> Result<Vec<u8>, FileFault> {
-    let input: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(io::stdin()),
-        _ => Box::new(File::open(path)?),
-    };
-    let mut bytes = Vec::new();
-    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(FileFault::TooLarge);
-    }
-    Ok(bytes)
-}
-
 /// A misspelt field would silently change the answer. It is found by not surviving a round trip.
 fn parse_strictly<T: DeserializeOwned + Serialize>(spec: &Value) -> Result<T, ObjectFault> {
     if !spec.is_object() {
@@ -245,7 +187,7 @@ mod tests {
 
     fn sets(bytes: &[u8]) -> Result<Vec<FollowSetSpec>, FileFault> {
         let mut manifests = Manifests::default();
-        manifests.parse(bytes)?;
+        manifests.add_file(documents::parse(bytes, Limits::MANIFESTS))?;
         Ok(manifests.sets)
     }
 
@@ -273,20 +215,6 @@ mod tests {
     fn a_file_may_hold_thousands_of_sets() {
         let text = format!("---\n{CLEAN}").repeat(2000);
         assert_eq!(sets(text.as_bytes()).unwrap().len(), 2000);
-    }
-
-    #[test]
-    fn too_many_values_are_refused_as_such() {
-        assert!(parse_yaml("[a, b, c]", 4).is_ok());
-        assert!(matches!(
-            parse_yaml("[a, b, c, d]", 4),
-            Err(FileFault::TooManyValues)
-        ));
-    }
-
-    #[test]
-    fn bytes_that_are_no_text_are_refused() {
-        assert!(matches!(sets(b"kind: \xff"), Err(FileFault::NotText)));
     }
 
     #[test]

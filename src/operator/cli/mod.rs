@@ -5,6 +5,7 @@
 
 mod connect;
 mod crds;
+mod documents;
 mod entry;
 mod logging;
 mod manifests;
@@ -12,6 +13,7 @@ mod output;
 mod owner;
 mod quota;
 mod rbac;
+mod rule;
 mod run;
 
 pub use self::entry::main;

@@ -8,6 +8,6 @@ mod rule;
 
 pub(super) use self::{
     compiled::{Active, Compiled, Outcome},
-    error::CompileError,
+    error::{CompileError, EvaluationError, Location},
     rule::Rule,
 };

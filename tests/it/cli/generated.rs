@@ -38,7 +38,7 @@ async fn the_command_line_reference_is_up_to_date() {
     let mut page = String::from(
         "# Command line\n\nThis page is the output of `--help`. Only `run` needs the CRDs.\n",
     );
-    for command in words("run owner quota rbac crds completions") {
+    for command in "run,owner,quota,rule test,rbac,crds,completions".split(',') {
         page += &format!("\n## watchkeeper {command}\n\n```text\n");
         for line in offline(BINARY, &format!("{command} --help")).await.lines() {
             page += line.trim_end();

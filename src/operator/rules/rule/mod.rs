@@ -133,6 +133,14 @@ impl Rule {
         }
     }
 
+    /// What `where` alone says of an object. Here a gap in the status is an error.
+    pub fn filter_holds(&self, object: &Value) -> Result<bool, EvaluationError> {
+        match &self.filter {
+            Some(filter) => filter.boolean(&object.into(), &mut Meter::new(None)),
+            None => Ok(true),
+        }
+    }
+
     pub fn reads_owners(&self) -> bool {
         self.expressions().any(Expression::reads_owners)
     }
