@@ -26,6 +26,21 @@ followSets: {}
 #     optional: true        # --wait does not wait for the CRD of buckets
 quotaRules: {}
 
+# Ready-made QuotaRules. Each enforcement is Report, Warn or Deny. docs/shipped-rules.md says what they count.
+shippedRules:
+  # The storage of CloudNativePG Clusters, as watchkeeper.dev/cnpg-storage.
+  cloudNativePG: {enabled: false, enforcement: Report}
+  # Kafka brokers, as watchkeeper.dev/kafka-brokers.
+  strimzi: {enabled: false, enforcement: Report}
+  # The guests of virtual machines that run, as watchkeeper.dev/vm-cpus and watchkeeper.dev/vm-memory.
+  kubeVirt: {enabled: false, enforcement: Report}
+  # Certificates and their names, as watchkeeper.dev/certificates and watchkeeper.dev/certificate-names.
+  certManager: {enabled: false, enforcement: Report}
+  # The hosts of Ingresses, as watchkeeper.dev/ingress-hosts.
+  ingress: {enabled: false, enforcement: Report}
+  # VolumeSnapshots, as watchkeeper.dev/volume-snapshots and watchkeeper.dev/volume-snapshot-storage.
+  volumeSnapshots: {enabled: false, enforcement: Report}
+
 openshift:
   imageStreamRules:
     # Install QuotaRules for openshift.io/imagestreams, openshift.io/images and openshift.io/image-tags.

@@ -95,6 +95,13 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- $_ := set $rules $name (merge $spec (pick $.Values.openshift.imageStreamRules "enforcement")) -}}
 {{- end -}}
 {{- end -}}
+{{- range $project, $choice := .Values.shippedRules -}}
+{{- if $choice.enabled -}}
+{{- range $name, $spec := $.Files.Get (printf "files/rules/%s.yaml" $project) | fromYaml -}}
+{{- $_ := set $rules $name (merge $spec (pick $choice "enforcement")) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
 {{- range $name, $spec := .Values.quotaRules -}}
 {{- if $spec -}}
 {{- if and $spec.sum $spec.distinct }}{{ fail (printf "quotaRules.%s has both sum and distinct: keep one" $name) }}{{ end -}}

@@ -1,6 +1,7 @@
 //! The Helm chart.
 
 mod installs;
+mod shipped_rules;
 mod values;
 
 /// The flags that turn on everything that needs no other project's CRDs.

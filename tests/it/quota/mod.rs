@@ -15,4 +15,5 @@ mod restores;
 mod rule_edits;
 mod rules;
 mod seeded;
+mod shipped_rules;
 mod webhook;
