@@ -107,6 +107,11 @@ impl Webhook {
         self.registration.clone()
     }
 
+    /// Gives back the room that this replica has reserved ahead. Call it after the last request.
+    pub async fn close(&self) {
+        self.reserver.close().await;
+    }
+
     /// Keeps the registration, the reserver and the metrics up with the rules, until it is dropped.
     pub async fn run(self) {
         tokio::join!(

@@ -289,8 +289,12 @@ impl Counter {
     }
 
     /// As new as [`census`](Self::census), with added evaluators run in the namespace's turns.
-    pub async fn census_in_turn(&self, namespace: &str, keys: &[&str]) -> Census {
-        let registry = self.registry();
+    pub async fn census_in_turn(
+        &self,
+        registry: &Registry,
+        namespace: &str,
+        keys: &[&str],
+    ) -> Census {
         let mut counts = HashMap::new();
         for evaluator in &registry.added {
             if keys.iter().any(|key| evaluator.counts(key)) {
@@ -303,7 +307,7 @@ impl Counter {
                 Some(count) => count,
                 None => self.count(evaluator, namespace),
             };
-        Census::take(&registry, keys.iter().copied(), count, || {
+        Census::take(registry, keys.iter().copied(), count, || {
             self.read_device_classes()
         })
     }

@@ -1,11 +1,94 @@
 //! The decision on a batch of requests of one account. Nothing here does I/O.
 
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
+
 use super::{
-    decision::Decision, request::ChargeRequest, reservations::Reservations, snapshot::UsageSnapshot,
+    allowance::Allowance,
+    decision::Decision,
+    request::ChargeRequest,
+    reservations::{Reservation, Reservations},
+    snapshot::UsageSnapshot,
 };
 
+/// What is decided together.
+pub(super) struct Batch {
+    /// `None` only asks to drop the reservations that are settled.
+    pub requests: Vec<Option<Arc<ChargeRequest>>>,
+    /// The name that an allowance is taken under, if one may be.
+    pub holder: Option<String>,
+    /// The writes of amounts that this replica has admitted lately, in order.
+    pub recent: Vec<Arc<ChargeRequest>>,
+    /// Whether some of those were admitted since the last batch.
+    pub has_spent: bool,
+}
+
+/// It holds only once its reservations are stored.
+pub(super) struct Outcome {
+    pub reservations: Reservations,
+    /// One for each request. `None` has to wait for other replicas to give their allowances back.
+    pub decisions: Vec<Option<Decision>>,
+    pub allowance: Option<Allowance>,
+    /// The batch's recent writes, and those that it has admitted itself.
+    pub recent: Vec<Arc<ChargeRequest>>,
+}
+
+impl Batch {
+    /// Settles what is over, judges each request, and takes an allowance if the account is busy.
+    /// This replica's last allowance has to be out of `reservations` already.
+    pub fn decide(
+        self,
+        mut reservations: Reservations,
+        snapshot: &UsageSnapshot,
+        is_deleted: impl Fn(&str) -> bool,
+    ) -> Outcome {
+        // In this order, the allowance is not spent after the end that its reservation states.
+        let planned_at = Instant::now();
+        let now = Timestamp::now();
+        settle(&mut reservations, snapshot, is_deleted);
+
+        let mut recent = self.recent;
+        let mut is_busy = self.has_spent;
+        let mut decisions = Vec::new();
+        for request in self.requests {
+            let Some(request) = request else {
+                decisions.push(Some(Decision::default()));
+                continue;
+            };
+            let decision = admit(&mut reservations, snapshot, &request, now);
+            let is_plain = decision == Some(Decision::default());
+            if is_plain && !request.dry_run && request.has_only_amounts() {
+                recent.push(request);
+                is_busy = true;
+            }
+            decisions.push(decision);
+        }
+
+        let mut allowance = None;
+        if let Some(holder) = &self.holder
+            && is_busy
+            && !reservations.is_recalled()
+        {
+            allowance = Allowance::plan(&recent, planned_at, |quota, key| {
+                snapshot.room(quota, key, &reservations.open)
+            });
+            if let Some(allowance) = &allowance {
+                reservations.add(allowance.reservation(holder, now));
+            }
+        }
+        Outcome {
+            reservations,
+            decisions,
+            allowance,
+            recent,
+        }
+    }
+}
+
 /// Drops the reservations whose write is counted, or never will be.
-pub(super) fn settle(
+fn settle(
     reservations: &mut Reservations,
     snapshot: &UsageSnapshot,
     is_deleted: impl Fn(&str) -> bool,
@@ -22,32 +105,48 @@ pub(super) fn settle(
             reservations.raise_watermark(open.resource, version);
         } else if !is_gone && !snapshot.proves_lost(&open) {
             reservations.open.push(open);
+        } else if open.is_allowance() {
+            // Nothing says which objects it was spent on, so a cache has to show all.
+            for (resource, version) in snapshot.sufficient_versions() {
+                reservations.raise_watermark(resource.into(), version);
+            }
         }
     }
 }
 
-/// Judges a request against what is stored and reserved, and reserves it if it is admitted.
-pub(super) fn admit(
+/// Judges a request against what is stored and reserved, and reserves it if it is admitted. `None`
+/// if the answer depends on how much of their allowances other replicas have spent.
+fn admit(
     reservations: &mut Reservations,
     snapshot: &UsageSnapshot,
     request: &ChargeRequest,
-) -> Decision {
-    let decision =
-        request.judge(|quota, key| snapshot.used(quota, key, &reservations.open, request));
+    now: Timestamp,
+) -> Option<Decision> {
+    let open = &reservations.open;
+    let mut decision = request.judge(|quota, key| snapshot.used(quota, key, open, request));
+    if decision != Decision::default() && open.iter().any(|open| open.is_due_back(now)) {
+        let if_all_spent = decision;
+        let certain = || {
+            open.iter()
+                .filter(|open: &&Reservation| !open.is_due_back(now))
+        };
+        decision = request.judge(|quota, key| snapshot.used(quota, key, certain(), request));
+        let is_alike = if_all_spent.refusal.is_none()
+            && if_all_spent.warnings.len() == decision.warnings.len();
+        if decision.refusal.is_none() && !is_alike {
+            reservations.recall(now);
+            return None;
+        }
+    }
     if decision.refusal.is_none() && !request.dry_run {
         reservations.add(request.reservation.clone());
     }
-    decision
+    Some(decision)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use k8s_openapi::{
-        api::core::v1::ConfigMap,
-        jiff::{SignedDuration, Timestamp},
-    };
+    use k8s_openapi::{api::core::v1::ConfigMap, jiff::SignedDuration};
 
     use super::*;
     use crate::{
@@ -57,12 +156,14 @@ mod tests {
         crds::Enforcement,
         quota::{
             Census, Evaluator, Registry, Usage,
-            enforce::request::{Measurement, Write},
+            enforce::{
+                request::{Measurement, Write},
+                tests::{KEY, create},
+            },
             tests::{charge, limits},
         },
     };
 
-    const KEY: &str = "x.io/k";
     /// The letters of an object that cannot be evaluated.
     const UNREADABLE: &str = "unreadable";
 
@@ -159,7 +260,8 @@ mod tests {
     ) -> [bool; N] {
         let snapshot = snapshot(&[Some(stored)], &reservations, None);
         requests.map(|request| {
-            admit(&mut reservations, &snapshot, &request)
+            admit(&mut reservations, &snapshot, &request, Timestamp::now())
+                .unwrap()
                 .refusal
                 .is_none()
         })
@@ -400,5 +502,103 @@ mod tests {
         let snapshot = snapshot(&[Some(&[])], &reservations, None);
         settle(&mut reservations, &snapshot, |uid| uid == "u");
         assert_eq!(reservations.open, []);
+    }
+
+    /// Another replica has an allowance of 100, which ended this many seconds ago.
+    fn with_allowance(age: i64) -> Reservations {
+        let write = create("u", 100, 1000).reservation;
+        let ends = write.made - SignedDuration::from_secs(age);
+        let mut reservations = Reservations::default();
+        reservations.add(Reservation::allowance(
+            "other",
+            write.resource,
+            ends,
+            write.charges,
+        ));
+        reservations
+    }
+
+    /// Creates of these amounts under a limit of 1000, with nothing stored.
+    fn decided(reservations: Reservations, amounts: &[i64]) -> Outcome {
+        let request =
+            |(uid, amount): (usize, &i64)| Some(Arc::new(create(&uid.to_string(), *amount, 1000)));
+        let batch = Batch {
+            requests: amounts.iter().enumerate().map(request).collect(),
+            holder: Some("own".into()),
+            recent: Vec::new(),
+            has_spent: false,
+        };
+        let snapshot = snapshot(&[Some(&[])], &reservations, None);
+        batch.decide(reservations, &snapshot, |_| false)
+    }
+
+    fn refusal(outcome: &Outcome) -> &str {
+        outcome.decisions[0]
+            .as_ref()
+            .unwrap()
+            .refusal
+            .as_ref()
+            .unwrap()
+    }
+
+    #[test]
+    fn an_allowance_is_reserved_with_the_batch_that_takes_it() {
+        let outcome = decided(Reservations::default(), &[1; 20]);
+        assert!(outcome.allowance.is_some());
+        let last = outcome.reservations.open.last().unwrap();
+        assert_eq!(last.uid, "allowance-own");
+        assert_eq!(last.charges[KEY].amount, 20.into());
+    }
+
+    #[test]
+    fn an_allowance_is_taken_only_from_room_that_nobody_has_reserved() {
+        let taken = |amount| {
+            let reservations = reserved(create("big", amount, 1000));
+            decided(reservations, &[1; 20]).allowance.is_some()
+        };
+        assert_eq!([852, 853].map(taken), [true, false]);
+    }
+
+    #[test]
+    fn a_write_that_only_an_allowance_stands_in_the_way_of_recalls_it_and_waits() {
+        let outcome = decided(with_allowance(0), &[901]);
+        assert_eq!(outcome.decisions, [None]);
+        assert!(outcome.reservations.is_recalled());
+    }
+
+    #[test]
+    fn a_write_that_fits_beside_an_allowance_does_not_wait() {
+        let outcome = decided(with_allowance(0), &[900]);
+        assert_eq!(outcome.decisions, [Some(Decision::default())]);
+    }
+
+    #[test]
+    fn a_write_that_would_not_fit_anyway_is_not_told_of_an_allowance() {
+        assert!(refusal(&decided(with_allowance(0), &[1001])).contains("used: x.io/k=0,"));
+    }
+
+    #[test]
+    fn an_allowance_that_is_overdue_counts_as_spent() {
+        assert!(refusal(&decided(with_allowance(5), &[901])).contains("used: x.io/k=100,"));
+    }
+
+    #[test]
+    fn no_allowance_is_taken_during_a_recall() {
+        let mut reservations = Reservations::default();
+        reservations.recall(Timestamp::now());
+        assert!(decided(reservations, &[1; 20]).allowance.is_none());
+    }
+
+    #[test]
+    fn an_allowance_that_expires_leaves_the_newest_object_as_a_watermark() {
+        let mut reservations = with_allowance(41);
+        let snapshot = snapshot(
+            &[Some(&[("u", 7, "a")])],
+            &reservations,
+            Some(Timestamp::now()),
+        );
+        settle(&mut reservations, &snapshot, |_| false);
+        assert_eq!(reservations.open, []);
+        assert_eq!(reservations.watermarks["configmaps"], 7);
     }
 }

@@ -34,7 +34,8 @@ pub(super) struct Record {
 }
 
 pub(super) enum Swap {
-    Done,
+    /// With the record as it is now.
+    Done(Box<Record>),
     /// Another replica has changed the record since it was read.
     Lost,
 }
@@ -91,7 +92,10 @@ impl Records {
             self.api().create(&PostParams::default(), &map).await
         };
         match written {
-            Ok(_) => Ok(Swap::Done),
+            Ok(stored) => Ok(Swap::Done(Box::new(Record {
+                stored: Some(stored),
+                reservations: after,
+            }))),
             Err(kube::Error::Api(status)) if status.code == StatusCode::CONFLICT => Ok(Swap::Lost),
             Err(kube::Error::Api(status)) if exists && status.code == StatusCode::NOT_FOUND => {
                 Ok(Swap::Lost)

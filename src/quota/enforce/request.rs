@@ -110,6 +110,22 @@ impl ChargeRequest {
         self.reservation.charges.is_empty()
     }
 
+    /// Whether it adds and gives up no distinct value, so that any room of its size will do for it.
+    pub(super) fn has_only_amounts(&self) -> bool {
+        let mut charges = self.reservation.charges.values();
+        charges.all(|increase| increase.added.is_empty())
+            && self.dropped.values().all(BTreeSet::is_empty)
+    }
+
+    /// The quota with the lowest limit on a key. All of them count the same objects.
+    pub(super) fn tightest_quota(&self, key: &str) -> Option<&Limits> {
+        let limiting = self
+            .quotas
+            .iter()
+            .filter(|quota| quota.hard.contains_key(key));
+        limiting.min_by_key(|quota| quota.hard.get(key))
+    }
+
     /// The distinct values of a key that the object gives up.
     pub(super) fn dropped(&self, key: &str) -> impl Iterator<Item = &str> {
         self.dropped

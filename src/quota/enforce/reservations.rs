@@ -1,6 +1,13 @@
 //! The stored record of writes that were admitted and may not have reached every cache yet.
 //!
 //! Replicas of two releases share it during an upgrade, so format 1 stays as it is, byte for byte.
+//! It has two kinds of entry that are of no object, and are told by their `uid`. To a replica that
+//! does not know them they are reservations whose object never comes.
+//!
+//! | `uid` | holds | says |
+//! | --- | --- | --- |
+//! | `allowance-HOLDER` | amounts | a replica admits writes from this, and will replace it by theirs |
+//! | `recall` | nothing | a write waits for the allowances to be given back, so take no new one |
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +19,13 @@ use crate::quota::values::Quantity;
 const VERSION: u32 = 1;
 /// A write ends within 34 s of its start. The rest allows for the clocks of two replicas.
 const LIFE: SignedDuration = SignedDuration::from_secs(40);
+const ALLOWANCE: &str = "allowance-";
+const RECALL: &str = "recall";
+/// An allowance is dated this long after its end. A replica that does not know it drops it without
+/// raising a watermark, and may only do so once every synced cache shows its writes.
+const POSTDATED: SignedDuration = SignedDuration::from_secs(30);
+/// A replica that is alive gives an allowance back within this time of its end, or of a recall.
+const GIVE_BACK: SignedDuration = SignedDuration::from_secs(2);
 
 /// The reservations of one account. No two of them compete.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,9 +67,45 @@ pub(crate) enum FormatError {
 }
 
 impl Reservation {
+    /// That of an allowance which is spent until `ends`.
+    pub fn allowance(
+        holder: &str,
+        resource: String,
+        ends: Timestamp,
+        charges: BTreeMap<String, Increase>,
+    ) -> Self {
+        Self {
+            resource,
+            uid: format!("{ALLOWANCE}{holder}"),
+            after: 0,
+            made: ends + POSTDATED,
+            charges,
+        }
+    }
+
+    pub fn is_allowance(&self) -> bool {
+        self.uid.starts_with(ALLOWANCE)
+    }
+
+    /// Whether it is an allowance that its holder will soon give back. One that is overdue may have
+    /// been spent by a replica that has crashed, and stays like any reservation. One that ends far
+    /// ahead is from a wrong clock, and is not waited for either.
+    pub fn is_due_back(&self, now: Timestamp) -> bool {
+        self.is_allowance() && self.age(now).abs() < GIVE_BACK
+    }
+
+    /// The time since the last write that it covers was admitted.
+    fn age(&self, now: Timestamp) -> SignedDuration {
+        if self.is_allowance() {
+            now.duration_since(self.made) + POSTDATED
+        } else {
+            now.duration_since(self.made)
+        }
+    }
+
     /// Until when the write can still land. It is not positive once that is over.
     pub fn time_left(&self, now: Timestamp) -> SignedDuration {
-        LIFE - now.duration_since(self.made)
+        LIFE - self.age(now)
     }
 
     pub fn is_expired(&self, now: Timestamp) -> bool {
@@ -98,12 +148,44 @@ impl Reservations {
             self.open.push(new);
             return;
         };
-        known.made = new.made;
+        known.made = new.made.max(known.made);
         for (key, increase) in new.charges {
             let held = known.charges.entry(key).or_default();
             held.amount = held.amount.max(increase.amount);
             held.added.extend(increase.added);
         }
+    }
+
+    /// Replaces a holder's allowance by the writes that were admitted from it.
+    pub fn give_back<'a>(&mut self, holder: &str, spent: impl Iterator<Item = &'a Reservation>) {
+        self.open
+            .retain(|open| open.uid.strip_prefix(ALLOWANCE) != Some(holder));
+        for reservation in spent {
+            self.add(reservation.clone());
+        }
+    }
+
+    /// Asks every replica to take no allowance for a while, unless that has been done.
+    pub fn recall(&mut self, now: Timestamp) {
+        if !self.is_recalled() {
+            self.open.push(Reservation {
+                resource: String::new(),
+                uid: RECALL.into(),
+                after: 0,
+                made: now,
+                charges: BTreeMap::new(),
+            });
+        }
+    }
+
+    pub fn is_recalled(&self) -> bool {
+        self.open.iter().any(|open| open.uid == RECALL)
+    }
+
+    /// Drops a recall that has had its time.
+    pub fn end_recall(&mut self, now: Timestamp) {
+        self.open
+            .retain(|open| open.uid != RECALL || open.age(now).abs() < GIVE_BACK);
     }
 
     /// Notes that a reservation was dropped because a count showed its object in this version.
@@ -218,5 +300,69 @@ mod tests {
         reservations.raise_watermark("buckets.example.com".into(), 9);
         reservations.raise_watermark("buckets.example.com".into(), 8);
         assert_eq!(reservations.watermarks["buckets.example.com"], 9);
+    }
+
+    fn allowance(holder: &str) -> Reservation {
+        let Reservation {
+            resource,
+            made,
+            charges,
+            ..
+        } = variant(&[]);
+        Reservation::allowance(holder, resource, made, charges)
+    }
+
+    #[test]
+    fn an_allowance_is_a_reservation_of_format_1_that_is_dated_30_s_after_its_end() {
+        let expected = variant(&[
+            (r#""u","after":7"#, r#""allowance-a","after":0"#),
+            ("00:00:00Z", "00:00:30Z"),
+        ]);
+        assert_eq!(allowance("a"), expected);
+    }
+
+    #[test]
+    fn an_allowance_is_awaited_for_2_s_after_its_end_and_held_for_40() {
+        let after = |seconds| variant(&[]).made + SignedDuration::from_secs(seconds);
+        let allowance = allowance("a");
+        assert_eq!(
+            [1, 2].map(|age| allowance.is_due_back(after(age))),
+            [true, false]
+        );
+        assert_eq!(
+            [39, 40].map(|age| allowance.is_expired(after(age))),
+            [false, true]
+        );
+    }
+
+    #[test]
+    fn only_the_holders_allowance_is_replaced_by_its_writes() {
+        let mut reservations = Reservations::default();
+        reservations.add(allowance("a"));
+        reservations.add(allowance("b"));
+        reservations.give_back("a", [&variant(&[])].into_iter());
+        assert_eq!(reservations.open, [allowance("b"), variant(&[])]);
+    }
+
+    #[test]
+    fn a_write_that_is_recorded_late_does_not_shorten_a_competing_reservation() {
+        let later = variant(&[("00:00:00Z", "00:00:09Z")]);
+        let mut reservations = Reservations::default();
+        reservations.add(later.clone());
+        reservations.add(variant(&[]));
+        assert_eq!(reservations.open, [later]);
+    }
+
+    #[test]
+    fn a_recall_lasts_2_s() {
+        let mut reservations = stored();
+        let now = reservations.written;
+        reservations.recall(now);
+        let is_recalled = [1, 2].map(|age| {
+            reservations.end_recall(now + SignedDuration::from_secs(age));
+            reservations.is_recalled()
+        });
+        assert_eq!(is_recalled, [true, false]);
+        assert_eq!(reservations, stored());
     }
 }

@@ -1,4 +1,5 @@
-//! Decides the requests of one account in batches, with one compare-and-swap for each batch.
+//! Decides the requests of one account in batches, with one compare-and-swap for each batch. Between
+//! two batches, a busy account's requests are admitted from an allowance.
 
 use std::{
     collections::{BTreeSet, HashMap, hash_map},
@@ -6,26 +7,33 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
-    sync::oneshot,
-    time::{sleep, timeout},
+    sync::{Notify, oneshot},
+    time::{Instant, sleep, sleep_until, timeout},
 };
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     account::Account,
-    batch::{admit, settle},
+    allowance::{Allowance, LOOK_BACK, MOST_WRITES},
+    batch::{Batch, Outcome},
     decision::Decision,
     deletes::RecentDeletes,
     error::Error,
-    records::{Records, Swap},
+    records::{Record, Records, Swap},
     request::ChargeRequest,
+    reservations::Reservations,
     snapshot::UsageSnapshot,
 };
 use crate::{
     cache,
     cluster::Cluster,
-    quota::{census::Counter, evaluators::Evaluator},
+    quota::{
+        census::Counter,
+        evaluators::{Evaluator, EvaluatorId},
+    },
 };
 
 /// How long a decision may take. The API server waits ten seconds for a webhook, and a reason is
@@ -33,6 +41,12 @@ use crate::{
 pub(crate) const DEADLINE: Duration = Duration::from_secs(8);
 /// Replicas that have lost a race pause for a random part of this, so that they do not meet again.
 const MAX_PAUSE_MILLIS: u64 = 20;
+/// How often a write that waits for other replicas' allowances looks at the record.
+const RECALL_POLL: Duration = Duration::from_millis(50);
+/// The pause before another try to give an allowance back.
+const AFTER_FAILURE: Duration = Duration::from_millis(500);
+/// By this time after it was taken, an allowance has expired and need not be given back.
+const LONGEST_DEBT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Settings {
     /// The name that all replicas share.
@@ -45,29 +59,75 @@ pub(crate) struct Settings {
 
 /// Reserves for one replica.
 ///
-/// No caller is told that its write is admitted before the reservation is stored, and a record is
-/// only ever stored in place of the one that its decisions were made from.
+/// No caller is told that its write is admitted before a reservation that covers it is stored, and a
+/// record is only ever stored in place of the one that its decisions were made from.
 pub(crate) struct Reserver {
     pub(super) records: Records,
     counter: Arc<Counter>,
     check_evaluators: Box<dyn Fn() -> Result<(), cache::Error> + Send + Sync>,
     deletes: RecentDeletes,
-    /// An account is here exactly while one task works on it, with the callers for that task's
-    /// next batch. Nothing else is locked while this is held.
-    waiting: Mutex<HashMap<Account, Vec<Caller>>>,
+    /// An account is here exactly while one task works on it. Nothing else is locked while this is held.
+    queues: Mutex<HashMap<Account, Queue>>,
+    tasks: TaskTracker,
+    closing: CancellationToken,
+}
+
+/// What an account's task shares with the callers.
+#[derive(Default)]
+struct Queue {
+    /// Those of the next batch.
+    callers: Vec<Caller>,
+    arrived: Arc<Notify>,
+    /// Only there while it is in the stored record, and no batch is being decided.
+    grant: Option<Grant>,
+}
+
+/// An allowance, with the evaluators whose count it was taken from.
+struct Grant {
+    allowance: Allowance,
+    evaluators: Vec<Arc<dyn Evaluator>>,
 }
 
 struct Caller {
     /// `None` only asks to drop the reservations that are settled.
-    request: Option<ChargeRequest>,
+    request: Option<Arc<ChargeRequest>>,
     answer: oneshot::Sender<Result<Decision, Arc<Error>>>,
 }
 
+/// What an account's task keeps from one batch to the next.
+struct Task {
+    account: Account,
+    /// The callers that have no answer yet.
+    callers: Vec<Caller>,
+    /// The name of its allowances, which no other task has.
+    holder: String,
+    /// While the record may hold an allowance of this task, when to stop trying to give it back.
+    owes_until: Option<Instant>,
+    /// The writes that only that allowance covers.
+    spent: Vec<Arc<ChargeRequest>>,
+    /// The writes of amounts that were admitted before those, in order.
+    recent: Vec<Arc<ChargeRequest>>,
+    /// The record as this task has just stored it. The next swap proves that it is still so.
+    stored: Option<Record>,
+    /// Whether another replica has written in between, so that `stored` is no good guess.
+    is_contended: bool,
+    /// It stays until then with nothing to do, to see whether the account is busy.
+    stays_until: Instant,
+}
+
+enum Step {
+    Decide,
+    Wait(Instant),
+    End,
+}
+
 enum Attempt {
-    /// One decision for each caller.
-    Decided(Vec<Decision>),
+    /// One for each caller. `None` has to wait for other replicas' allowances.
+    Decided(Vec<Option<Decision>>),
     /// Another replica wrote first.
     Lost,
+    /// It went by a record that it has not read, and stored nothing that would prove that current.
+    Unproven,
 }
 
 impl Reserver {
@@ -85,7 +145,9 @@ impl Reserver {
             counter,
             check_evaluators: settings.check_evaluators,
             deletes: RecentDeletes::default(),
-            waiting: Mutex::default(),
+            queues: Mutex::default(),
+            tasks: TaskTracker::new(),
+            closing: CancellationToken::new(),
         }
     }
 
@@ -95,7 +157,18 @@ impl Reserver {
         account: Account,
         request: ChargeRequest,
     ) -> Result<Decision, Arc<Error>> {
+        let request = Arc::new(request);
+        if self.spend(&account, &request) {
+            return Ok(Decision::default());
+        }
         self.submit(account, Some(request)).await
+    }
+
+    /// Gives all allowances back and takes no more. Others would else have to wait until they expire.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 
     /// Names the evaluators that writes are reserved for, so that deletes of their objects are noted.
@@ -109,61 +182,122 @@ impl Reserver {
         Ok(())
     }
 
+    /// Admits a write from the account's allowance, if that covers it.
+    fn spend(&self, account: &Account, request: &Arc<ChargeRequest>) -> bool {
+        let evaluators = self.counter.registry().added;
+        let mut queues = self.queues.lock();
+        let grant = queues
+            .get_mut(account)
+            .and_then(|queue| queue.grant.as_mut());
+        grant.is_some_and(|grant| grant.spend(request, &evaluators))
+    }
+
     async fn submit(
         self: &Arc<Self>,
         account: Account,
-        request: Option<ChargeRequest>,
+        request: Option<Arc<ChargeRequest>>,
     ) -> Result<Decision, Arc<Error>> {
         let (answer, answered) = oneshot::channel();
-        if self.enqueue(&account, Caller { request, answer }) {
-            tokio::spawn(self.clone().work(account));
+        if let Some(arrived) = self.enqueue(&account, Caller { request, answer }) {
+            self.tasks
+                .spawn(self.clone().work(Task::new(account), arrived));
         }
         answered.await.map_err(|_| Error::ShuttingDown)?
     }
 
-    /// Returns whether the account needs a task.
-    fn enqueue(&self, account: &Account, caller: Caller) -> bool {
-        let mut waiting = self.waiting.lock();
-        let entry = waiting.entry(account.clone());
+    /// If the account needs a task, returns what tells that of later callers.
+    fn enqueue(&self, account: &Account, caller: Caller) -> Option<Arc<Notify>> {
+        let mut queues = self.queues.lock();
+        let entry = queues.entry(account.clone());
         let was_idle = matches!(entry, hash_map::Entry::Vacant(_));
-        entry.or_default().push(caller);
-        was_idle
+        let queue = entry.or_default();
+        queue.callers.push(caller);
+        queue.arrived.notify_one();
+        was_idle.then(|| queue.arrived.clone())
     }
 
-    /// Adds the new callers to a batch. If it is then empty, the account's task has to end.
-    fn refill(&self, account: &Account, batch: &mut Vec<Caller>) {
-        let mut waiting = self.waiting.lock();
-        batch.append(waiting.entry(account.clone()).or_default());
-        // A caller that has given up has been refused, and needs no reservation.
-        batch.retain(|caller| !caller.answer.is_closed());
-        if batch.is_empty() {
-            waiting.remove(account);
+    async fn work(self: Arc<Self>, mut task: Task, arrived: Arc<Notify>) {
+        loop {
+            match self.next_step(&mut task) {
+                Step::Decide => self.decide(&mut task).await,
+                Step::Wait(until) => tokio::select! {
+                    () = arrived.notified() => {}
+                    () = sleep_until(until) => {}
+                    () = self.closing.cancelled() => {}
+                },
+                Step::End => return,
+            }
         }
     }
 
-    async fn work(self: Arc<Self>, account: Account) {
-        let mut batch = Vec::new();
-        loop {
-            self.refill(&account, &mut batch);
-            if batch.is_empty() {
-                return;
+    /// Takes over the new callers. Before a batch it also ends the allowance.
+    fn next_step(&self, task: &mut Task) -> Step {
+        let evaluators = self.counter.registry().added;
+        let is_closing = self.closing.is_cancelled();
+        let now = Instant::now();
+        let mut queues = self.queues.lock();
+        let queue = queues.entry(task.account.clone()).or_default();
+        task.callers.append(&mut queue.callers);
+        // A caller that has given up has been refused, and needs no reservation.
+        task.callers.retain(|caller| !caller.answer.is_closed());
+
+        if let Some(mut grant) = queue.grant.take() {
+            // These came while it was being stored.
+            let is_covered = |caller: &mut Caller| match &caller.request {
+                Some(request) => grant.spend(request, &evaluators),
+                None => false,
+            };
+            for caller in task.callers.extract_if(.., is_covered) {
+                let _ = caller.answer.send(Ok(Decision::default()));
             }
-            let attempt = timeout(DEADLINE, self.attempt(&account, &batch)).await;
-            // A send fails only to a caller that has given up.
-            match attempt.unwrap_or(Err(Error::TooSlow)) {
-                Ok(Attempt::Decided(decisions)) => {
-                    for (caller, decision) in batch.drain(..).zip(decisions) {
-                        let _ = caller.answer.send(Ok(decision));
+            let until = grant.allowance.until;
+            if task.callers.is_empty() && now < until && !is_closing {
+                queue.grant = Some(grant);
+                return Step::Wait(until);
+            }
+            task.spent.append(&mut grant.allowance.spent);
+        }
+
+        if !task.callers.is_empty() || task.owes_until.is_some_and(|until| now < until) {
+            Step::Decide
+        } else if now < task.stays_until && !is_closing {
+            Step::Wait(task.stays_until)
+        } else {
+            queues.remove(&task.account);
+            Step::End
+        }
+    }
+
+    /// Makes one attempt, and answers whom it can. A send fails only to a caller that has given up.
+    async fn decide(self: &Arc<Self>, task: &mut Task) {
+        let attempt = timeout(DEADLINE, self.attempt(task)).await;
+        match attempt.unwrap_or(Err(Error::TooSlow)) {
+            Ok(Attempt::Decided(decisions)) => {
+                let callers = std::mem::take(&mut task.callers);
+                for (caller, decision) in callers.into_iter().zip(decisions) {
+                    match decision {
+                        Some(decision) => {
+                            let _ = caller.answer.send(Ok(decision));
+                        }
+                        None => task.callers.push(caller),
                     }
                 }
-                Ok(Attempt::Lost) => {
-                    sleep(Duration::from_millis(fastrand::u64(..MAX_PAUSE_MILLIS))).await
+                if !task.callers.is_empty() {
+                    sleep(RECALL_POLL).await;
                 }
-                Err(error) => {
-                    let error = Arc::new(error);
-                    for caller in batch.drain(..) {
-                        let _ = caller.answer.send(Err(error.clone()));
-                    }
+            }
+            Ok(Attempt::Lost) => {
+                task.is_contended = true;
+                sleep(Duration::from_millis(fastrand::u64(..MAX_PAUSE_MILLIS))).await;
+            }
+            Ok(Attempt::Unproven) => {}
+            Err(error) => {
+                let error = Arc::new(error);
+                for caller in task.callers.drain(..) {
+                    let _ = caller.answer.send(Err(error.clone()));
+                }
+                if task.owes_until.is_some() {
+                    sleep(AFTER_FAILURE).await;
                 }
             }
         }
@@ -171,39 +305,120 @@ impl Reserver {
 
     /// Reads the record, counts, decides and stores. The count has to come after the read: a
     /// reservation that is dropped between the two is then in both, and never in neither.
-    async fn attempt(&self, account: &Account, batch: &[Caller]) -> Result<Attempt, Error> {
-        let record = self.records.read(account).await?;
-        let requests = batch.iter().filter_map(|caller| caller.request.as_ref());
-        let keys: BTreeSet<&str> = requests
+    async fn attempt(self: &Arc<Self>, task: &mut Task) -> Result<Attempt, Error> {
+        let guess = task.stored.take().filter(|_| !task.is_contended);
+        let is_guessed = guess.is_some();
+        let record = match guess {
+            Some(record) => record,
+            None => self.records.read(&task.account).await?,
+        };
+        (self.check_evaluators)().map_err(Error::Evaluators)?;
+        let evaluators = self.counter.registry().added;
+        let outcome = self.judge(task, record.reservations.clone()).await;
+
+        if outcome.reservations != record.reservations {
+            if outcome.allowance.is_some() {
+                // A write that fails or is given up may be stored all the same.
+                task.owes_until = Some(Instant::now() + LONGEST_DEBT);
+            }
+            let swap = self
+                .records
+                .swap(&task.account, record, outcome.reservations);
+            match swap.await? {
+                Swap::Done(record) => task.stored = Some(*record),
+                Swap::Lost => return Ok(Attempt::Lost),
+            }
+            task.stays_until = Instant::now() + LOOK_BACK;
+        } else if is_guessed {
+            return Ok(Attempt::Unproven);
+        }
+
+        task.spent.clear();
+        task.recent = outcome.recent;
+        match outcome.allowance {
+            Some(allowance) => {
+                let grant = Grant {
+                    allowance,
+                    evaluators,
+                };
+                let mut queues = self.queues.lock();
+                queues.entry(task.account.clone()).or_default().grant = Some(grant);
+            }
+            None => task.owes_until = None,
+        }
+        Ok(Attempt::Decided(outcome.decisions))
+    }
+
+    /// Counts the account, and decides the task's batch against these stored reservations.
+    async fn judge(self: &Arc<Self>, task: &Task, mut reservations: Reservations) -> Outcome {
+        let now = Timestamp::now();
+        let spent = task.spent.iter().map(|request| &request.reservation);
+        reservations.give_back(&task.holder, spent);
+        reservations.end_recall(now);
+        let batch = Batch {
+            requests: task
+                .callers
+                .iter()
+                .map(|caller| caller.request.clone())
+                .collect(),
+            holder: (!self.closing.is_cancelled()).then(|| task.holder.clone()),
+            recent: task.recent_at(now),
+            has_spent: !task.spent.is_empty(),
+        };
+
+        let keys: BTreeSet<&str> = (batch.requests.iter().flatten())
             .map(|request| &request.reservation)
-            .chain(&record.reservations.open)
+            .chain(&reservations.open)
             .flat_map(|reservation| reservation.charges.keys())
             .map(String::as_str)
             .collect();
         let keys = Vec::from_iter(keys);
-        (self.check_evaluators)().map_err(Error::Evaluators)?;
         let snapshot =
-            UsageSnapshot::take(&self.counter, account, &record.reservations, &keys).await;
+            UsageSnapshot::take(&self.counter, &task.account, &reservations, &keys).await;
 
-        let mut reservations = record.reservations.clone();
-        settle(&mut reservations, &snapshot, |uid| {
-            self.deletes.contains(uid)
+        // A request may have any number of distinct values. The snapshot is dropped here too, as
+        // the first change of an object while it is held copies the account's tally.
+        let reserver = self.clone();
+        let decide = move || {
+            batch.decide(reservations, &snapshot, |uid| {
+                reserver.deletes.contains(uid)
+            })
+        };
+        let Account::Namespace(namespace) = &task.account;
+        self.counter.workers().run(namespace, decide).await
+    }
+}
+
+impl Grant {
+    /// Under other evaluators, the account may have less room than the allowance took.
+    fn spend(&mut self, request: &Arc<ChargeRequest>, evaluators: &[Arc<dyn Evaluator>]) -> bool {
+        let counted_by = self.evaluators.iter().map(EvaluatorId::of);
+        counted_by.eq(evaluators.iter().map(EvaluatorId::of))
+            && self.allowance.spend(request, Instant::now())
+    }
+}
+
+impl Task {
+    fn new(account: Account) -> Self {
+        Self {
+            account,
+            callers: Vec::new(),
+            holder: format!("{:032x}", fastrand::u128(..)),
+            owes_until: None,
+            spent: Vec::new(),
+            recent: Vec::new(),
+            stored: None,
+            is_contended: false,
+            stays_until: Instant::now(),
+        }
+    }
+
+    /// The writes that a next allowance goes by.
+    fn recent_at(&self, now: Timestamp) -> Vec<Arc<ChargeRequest>> {
+        let mut recent: Vec<_> = self.recent.iter().chain(&self.spent).cloned().collect();
+        recent.retain(|request| {
+            now.duration_since(request.reservation.made).unsigned_abs() < LOOK_BACK
         });
-        let mut decisions = Vec::new();
-        for caller in batch {
-            decisions.push(match &caller.request {
-                Some(request) => admit(&mut reservations, &snapshot, request),
-                None => Decision::default(),
-            });
-        }
-        if reservations == record.reservations {
-            return Ok(Attempt::Decided(decisions));
-        }
-        Ok(
-            match self.records.swap(account, record, reservations).await? {
-                Swap::Done => Attempt::Decided(decisions),
-                Swap::Lost => Attempt::Lost,
-            },
-        )
+        recent.split_off(recent.len().saturating_sub(MOST_WRITES))
     }
 }

@@ -16,7 +16,7 @@ use super::{
 use crate::quota::{
     census::{Census, Counter},
     evaluators::Registry,
-    values::{Limits, Unknown},
+    values::{Limits, Quantity, Unknown},
 };
 
 /// A cache that is further behind a watermark than this is passed over for a live read.
@@ -51,24 +51,16 @@ impl UsageSnapshot {
         keys: &[&str],
     ) -> Self {
         let Account::Namespace(namespace) = account;
-        let began = Timestamp::now();
         let registry = counter.registry();
-        // Only the server can tell that a write never landed.
-        let has_expired = reservations.open.iter().any(|open| open.is_expired(began));
-        if !has_expired && catches_up(counter, &registry, namespace, reservations, keys).await {
-            let census = counter.census_in_turn(namespace, keys).await;
-            // The server would know no more about a key that nothing counts.
-            let is_answered =
-                |key: &&str| census.charges(key).is_ok() || registry.for_key(key).is_empty();
-            if keys.iter().all(is_answered) {
-                return Self::new(census, None, &registry, keys, &reservations.open);
-            }
-        }
-        let census = counter
-            .live_read_by(registry.clone(), namespace)
-            .census(keys)
-            .await;
-        Self::new(census, Some(began), &registry, keys, &reservations.open)
+        let (census, read_live_at) = count(counter, &registry, namespace, reservations, keys).await;
+        let keys: Vec<String> = keys.iter().map(ToString::to_string).collect();
+        let open = reservations.open.clone();
+        // This goes through every object of the account.
+        let look = move || {
+            let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+            Self::new(census, read_live_at, &registry, &keys, &open)
+        };
+        counter.workers().run(namespace, look).await
     }
 
     pub fn new(
@@ -140,7 +132,7 @@ impl UsageSnapshot {
         &'a self,
         quota: &Limits,
         key: &str,
-        open: &'a [Reservation],
+        open: impl IntoIterator<Item = &'a Reservation>,
         request: &ChargeRequest,
     ) -> Result<Used<'a>, Unknown> {
         let mut total = self.census.total(quota, key)?;
@@ -162,6 +154,19 @@ impl UsageSnapshot {
             freed: (freed as i64).into(),
             is_in_flux,
         })
+    }
+
+    /// What a quota has left of a key beside what is stored and reserved, if that is known.
+    pub fn room(&self, quota: &Limits, key: &str, open: &[Reservation]) -> Option<Quantity> {
+        let mut total = self.census.sum(quota, key).ok()?;
+        for other in open {
+            if let Some(increase) = other.charges.get(key)
+                && self.shows(other, key).is_none()
+            {
+                total.add_parts(increase.amount, increase.added.iter().map(String::as_str));
+            }
+        }
+        Some(*quota.hard.get(key)? - total.quantity())
     }
 
     /// The version in which a key's count includes a write: every evaluator has seen past it.
@@ -206,6 +211,30 @@ impl UsageSnapshot {
         }
         Ok(own.difference(&others).count())
     }
+}
+
+/// A census, and when its read began if it was from the server.
+async fn count(
+    counter: &Counter,
+    registry: &Registry,
+    namespace: &str,
+    reservations: &Reservations,
+    keys: &[&str],
+) -> (Census, Option<Timestamp>) {
+    let began = Timestamp::now();
+    // Only the server can tell that a write never landed.
+    let has_expired = reservations.open.iter().any(|open| open.is_expired(began));
+    if !has_expired && catches_up(counter, registry, namespace, reservations, keys).await {
+        let census = counter.census_in_turn(registry, namespace, keys).await;
+        // The server would know no more about a key that nothing counts.
+        let is_answered =
+            |key: &&str| census.charges(key).is_ok() || registry.for_key(key).is_empty();
+        if keys.iter().all(is_answered) {
+            return (census, None);
+        }
+    }
+    let read = counter.live_read_by(registry.clone(), namespace);
+    (read.census(keys).await, Some(began))
 }
 
 /// For each resource that has been counted, the version of its newest object.

@@ -9,10 +9,9 @@ use super::webhook::Scene;
 use crate::support::*;
 
 const HARD: &str = "x.test/instances: 5, x.test/hosts: 1000";
-const DISTINCT: &str = "size(object.spec.?hosts.orValue([]).distinct())";
+const DISTINCT: &str = "size(object.spec.hosts.distinct())";
 /// Its cost is the square of the number of hosts.
-const PAIRS: &str =
-    "object.spec.?hosts.orValue([]).all(a, object.spec.hosts.all(b, a + b != '')) ? 1 : 0";
+const PAIRS: &str = "object.spec.hosts.all(a, object.spec.hosts.all(b, a + b != '')) ? 1 : 0";
 
 fn with_hosts(count: usize) -> Value {
     let hosts = (0..count).map(|number| format!("h{number:07}"));
@@ -45,7 +44,7 @@ async fn neighbour(scene: &Scene<'_>) -> Admin {
         let answer = dry_run(
             &neighbour,
             &scene.resource,
-            json!({"spec": {"instances": 6}}),
+            json!({"spec": {"instances": 6, "hosts": []}}),
         )
         .await;
         containing(format!("{answer:?}"), "exceeded quota")

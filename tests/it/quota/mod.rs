@@ -1,5 +1,6 @@
 //! Counting, replenishing and enforcing quota.
 
+mod bursts;
 mod costly;
 mod crd_changes;
 mod decisions;

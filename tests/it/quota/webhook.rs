@@ -118,7 +118,7 @@ impl<'a> Scene<'a> {
     pub async fn enforce_instances(&self) {
         self.rule("instances", "Deny", "sum", "object.spec.instances")
             .await;
-        self.comes_to_answer("{instances: 999}", "exceeded quota")
+        self.comes_to_answer("{instances: 999999999}", "exceeded quota")
             .await;
     }
 

@@ -25,7 +25,9 @@ use crate::{
 const KEY: &str = "example.com/size";
 const HARD: u64 = 1_000_000;
 const ONE_BY_ONE: usize = 200;
-const IN_A_BURST: usize = 800;
+/// These open the connections of the clients and of the API server, and are not measured.
+const WARM_UP: usize = 200;
+const IN_A_BURST: usize = 3000;
 const CLIENTS: usize = 16;
 
 pub async fn trial(stage: &Stage) -> Result<Figures> {
@@ -43,9 +45,9 @@ pub async fn trial(stage: &Stage) -> Result<Figures> {
 
     let maps = Api::namespaced(stage.client().await?, BUSY);
     enforce(stage, &operator, &maps, "Deny").await?;
-    let with = measure(&maps).await?;
+    let with = measure(stage, &operator, &maps).await?;
     enforce(stage, &operator, &maps, "Report").await?;
-    let without = measure(&maps).await?;
+    let without = measure(stage, &operator, &maps).await?;
     operator.stop().await?;
 
     let mut figures = Figures::default();
@@ -56,7 +58,29 @@ pub async fn trial(stage: &Stage) -> Result<Figures> {
     figures.add("a create with it, p99, ms", with.p99);
     figures.add("creates a second without it, 16 clients", without.rate);
     figures.add("creates a second with it, 16 clients", with.rate);
-    figures.add("creates of 800 that failed with it", with.failed as f64);
+    figures.add(
+        "ratio of the rate with it to that without",
+        with.rate / without.rate,
+    );
+    figures.add(
+        "the API server's CPU a create without it, ms",
+        without.server_cpu,
+    );
+    figures.add("the API server's CPU a create with it, ms", with.server_cpu);
+    figures.add(
+        "the operator's CPU a create without it, ms",
+        without.operator_cpu,
+    );
+    figures.add("the operator's CPU a create with it, ms", with.operator_cpu);
+    figures.add(
+        "the operator's requests for 100 creates without it",
+        without.requests,
+    );
+    figures.add(
+        "the operator's requests for 100 creates with it",
+        with.requests,
+    );
+    figures.add("creates that failed with it", with.failed as f64);
     Ok(figures)
 }
 
@@ -94,29 +118,50 @@ struct Creates {
     p99: f64,
     rate: f64,
     failed: usize,
+    /// In milliseconds for each create of the burst.
+    server_cpu: f64,
+    operator_cpu: f64,
+    /// The operator's, for 100 of them.
+    requests: f64,
 }
 
-async fn measure(maps: &Api<ConfigMap>) -> Result<Creates> {
+async fn measure(stage: &Stage, operator: &Operator, maps: &Api<ConfigMap>) -> Result<Creates> {
     let mut times = Vec::new();
     for _ in 0..ONE_BY_ONE {
         let started = Instant::now();
         create(maps, 1, false).await?;
         times.push(started.elapsed().as_secs_f64() * 1e3);
     }
+    burst(maps, WARM_UP).await;
+
+    let requests =
+        async || anyhow::Ok(operator.requests("GET").await? + operator.requests("PUT").await?);
+    let requests_before = requests().await?;
+    let server_before = stage.server_cpu().await?;
+    let operator_before = operator.usage().cpu()?;
     let started = Instant::now();
-    let burst = stream::iter(0..IN_A_BURST)
-        .map(|_| create(maps, 1, false))
-        .buffer_unordered(CLIENTS);
-    let created = burst
-        .filter(|created| std::future::ready(created.is_ok()))
-        .count()
-        .await;
+    let created = burst(maps, IN_A_BURST).await;
+    let took = started.elapsed();
+    let each = |total: f64| total / IN_A_BURST as f64;
     Ok(Creates {
         median: quantile(&times, 0.5),
         p99: quantile(&times, 0.99),
-        rate: created as f64 / started.elapsed().as_secs_f64(),
+        rate: created as f64 / took.as_secs_f64(),
         failed: IN_A_BURST - created,
+        operator_cpu: each(operator.usage().cpu()? - operator_before) * 1e3,
+        server_cpu: each(stage.server_cpu().await? - server_before) * 1e3,
+        requests: each(requests().await? - requests_before) * 100.0,
     })
+}
+
+/// Returns how many were created.
+async fn burst(maps: &Api<ConfigMap>, count: usize) -> usize {
+    stream::iter(0..count)
+        .map(|_| create(maps, 1, false))
+        .buffer_unordered(CLIENTS)
+        .filter(|created| std::future::ready(created.is_ok()))
+        .count()
+        .await
 }
 
 async fn create(maps: &Api<ConfigMap>, size: u64, dry_run: bool) -> kube::Result<()> {

@@ -22,6 +22,7 @@ use crate::{
 /// A Service goes on sending requests for a moment after its pod is told to stop.
 const ENDPOINT_LAG: Duration = Duration::from_secs(2);
 const LAST_REQUESTS: Duration = Duration::from_secs(3);
+const LAST_RESERVATIONS: Duration = Duration::from_secs(2);
 
 /// Bound before anything else is done, so that a bad address fails at once.
 pub(super) struct Sockets {
@@ -33,6 +34,7 @@ pub(super) struct Sockets {
 pub(super) struct Listeners {
     /// There while the webhook is on.
     pub registration: Option<Arc<Registration>>,
+    webhook: Option<Webhook>,
     servers: JoinSet<()>,
     stop: CancellationToken,
     /// The tasks that keep the certificate and the webhook's configuration up to date.
@@ -93,6 +95,7 @@ impl Listeners {
             listeners.serve(socket, &identity, client_ca, webhook.routes())?;
             runtime.add(webhook.tidier()?)?;
             listeners.registration = Some(webhook.registration());
+            listeners.webhook = Some(webhook.clone());
             listeners.upkeep.spawn(webhook.run());
         }
         Ok(listeners)
@@ -120,5 +123,8 @@ impl Listeners {
         self.stop.cancel();
         let servers = std::mem::take(&mut self.servers);
         let _ = time::timeout(LAST_REQUESTS, servers.join_all()).await;
+        if let Some(webhook) = &self.webhook {
+            let _ = time::timeout(LAST_RESERVATIONS, webhook.close()).await;
+        }
     }
 }
