@@ -45,7 +45,10 @@ impl Expression {
     /// `object.status.phase == 'Running'` does and `object.status.phase != 'Failed'` does not.
     pub fn waits_for_status(&self) -> bool {
         let mut conjuncts = self.tree.conjuncts().into_iter();
-        conjuncts.any(|part| part.reads_only_status() && !holds_for_a_blank_status(part))
+        conjuncts.any(|part| {
+            part.reads_only_status()
+                && (!holds_for_a_blank_status(part) || passes_over_pending(part))
+        })
     }
 
     pub fn boolean(&self, object: &Value, meter: &mut Meter) -> Result<bool, EvaluationError> {
@@ -129,6 +132,16 @@ fn holds_for_a_blank_status(condition: &Node) -> bool {
         }
         verdict(object) == Some(true)
     })
+}
+
+/// Pods and claims never have a blank status. They are stored as `Pending`, and then move on.
+fn passes_over_pending(condition: &Node) -> bool {
+    let verdict = |phase: &str| {
+        let object = Value::from(&json!({"status": {"phase": phase}}));
+        evaluate(condition, &object, &mut Meter::new(None)).ok()
+    };
+    let holds = |phase| verdict(phase) == Some(Value::Bool(true));
+    verdict("Pending") == Some(Value::Bool(false)) && (holds("Running") || holds("Bound"))
 }
 
 /// Sets a field, unless a longer path has made a map of it.

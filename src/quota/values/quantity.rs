@@ -149,7 +149,8 @@ impl FromStr for Quantity {
             return Err(malformed());
         }
         let suffix = Suffix::parse(suffix).ok_or_else(malformed)?;
-        if text.len() > MAX_TEXT_BYTES {
+        // Kubernetes keeps the low 32 bits of an exponent, so a longer one may mean anything.
+        if text.len() > MAX_TEXT_BYTES || i32::try_from(suffix.tens).is_err() {
             return Err(error(TOO_LARGE));
         }
 
@@ -193,11 +194,11 @@ impl Suffix {
                 tens: 0,
             });
         }
-        let exponent: i32 = text.strip_prefix(['e', 'E'])?.parse().ok()?;
+        let exponent: i64 = text.strip_prefix(['e', 'E'])?.parse().ok()?;
         Some(Self {
             notation: Notation::Exponent,
             twos: 0,
-            tens: exponent.into(),
+            tens: exponent,
         })
     }
 }

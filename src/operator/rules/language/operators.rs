@@ -66,8 +66,7 @@ impl Operator {
     }
 
     fn order(self, left: &Value, right: &Value, meter: &mut Meter) -> Result<Ordering, Fault> {
-        meter.bytes(left.weight().min(right.weight()))?;
-        let order = left.compare(right);
+        let order = compare(left, right, meter)?;
         order.ok_or_else(|| mismatch(self.symbol(), [left, right]))
     }
 
@@ -164,15 +163,24 @@ pub(super) fn negate(operand: &Value) -> Result<Value, Fault> {
     }
 }
 
-/// Unlike `==` on values, it lets NaN equal nothing, and a quantity equal a number.
-fn equals(left: &Value, right: &Value, meter: &mut Meter) -> Result<bool, Fault> {
+/// Beside a quantity a string is the text of one, as in arithmetic.
+fn compare(left: &Value, right: &Value, meter: &mut Meter) -> Result<Option<Ordering>, Fault> {
     meter.bytes(left.weight().min(right.weight()))?;
     Ok(match (left, right) {
-        (Value::Double(_) | Value::Quantity(_), _) | (_, Value::Quantity(_)) => {
-            left.compare(right) == Some(Ordering::Equal)
+        (Value::Quantity(_), Value::String(_)) | (Value::String(_), Value::Quantity(_)) => {
+            Some(amount(left, meter)?.cmp(&amount(right, meter)?))
         }
-        _ => left == right,
+        _ => left.compare(right),
     })
+}
+
+/// Unlike `==` on values, it lets NaN equal nothing, and a quantity equal a number or its text.
+fn equals(left: &Value, right: &Value, meter: &mut Meter) -> Result<bool, Fault> {
+    if let (Value::Double(_) | Value::Quantity(_), _) | (_, Value::Quantity(_)) = (left, right) {
+        return Ok(compare(left, right, meter)? == Some(Ordering::Equal));
+    }
+    meter.bytes(left.weight().min(right.weight()))?;
+    Ok(left == right)
 }
 
 pub(super) fn contains(container: &Value, part: &Value, meter: &mut Meter) -> Result<bool, Fault> {

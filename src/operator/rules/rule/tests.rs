@@ -179,6 +179,11 @@ fn a_missing_status_does_not_hide_a_gap_in_the_spec() {
 fn a_filter_that_only_the_status_can_satisfy_is_known_for_one() {
     for (filter, waits) in [
         ("object.status.phase == 'Running'", true),
+        ("object.status.phase != 'Pending'", true),
+        (
+            "!(object.?status.?phase.orValue('') in ['Pending', 'Lost'])",
+            true,
+        ),
         ("object.spec.a && object.status.ready", true),
         ("has(object.status) && object.status.replicas > 0", true),
         ("object.?status.?phase.orValue('') == 'Running'", true),

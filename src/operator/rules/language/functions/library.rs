@@ -25,11 +25,6 @@ const CALL_STEPS: usize = 40;
 const COPIES: usize = 24;
 /// Two bytes of the argument can become a whole entry or message.
 const EXPANDING: usize = 512;
-/// `%f` writes out up to 309 digits and [`MAX_PRECISION`] more.
-const FORMATTING: usize = 96;
-const MAX_PRECISION: usize = 100;
-/// More terms than fit in this could overflow the sum.
-const MAX_DURATION_BYTES: usize = 256;
 
 static LIBRARY: LazyLock<Context<'static>> = LazyLock::new(|| Context::default().with_all());
 
@@ -48,7 +43,6 @@ const fn part_of_time(name: &'static str, usage: &'static str) -> Function {
 #[rustfmt::skip]
 pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("timestamp", 1..=1, "timestamp(text)", timestamp),
-    Function::new("duration", 1..=1, "duration(text)", duration),
     part_of_time("getFullYear", "time.getFullYear()"),
     part_of_time("getMonth", "time.getMonth()"),
     part_of_time("getDate", "time.getDate()"),
@@ -111,7 +105,6 @@ pub(super) static FUNCTIONS: &[Function] = &[
     global("format.datetime", 0, "format.datetime()"),
     Function::new("validate", 2..=2, "format.uri().validate(text)", validate).times(EXPANDING),
 
-    Function::new("format", 2..=2, "text.format(list)", format).times(FORMATTING),
     global("strings.quote", 1, "strings.quote(text)"),
     global("jsonpatch.escapeKey", 1, "jsonpatch.escapeKey(text)"),
     global("base64.encode", 1, "base64.encode(bytes)"),
@@ -156,13 +149,6 @@ fn timestamp(call: &mut Call<'_>) -> Outcome {
     }
 }
 
-fn duration(call: &mut Call<'_>) -> Outcome {
-    if call.text(0)?.len() > MAX_DURATION_BYTES {
-        return Err(Fault::Argument("the duration is too long a text"));
-    }
-    function(call)
-}
-
 fn time_part(call: &mut Call<'_>) -> Outcome {
     if call.arguments.len() == 2 && call.text(1)? != "UTC" {
         return Err(Fault::Argument("the only time zone is UTC"));
@@ -195,18 +181,7 @@ fn validate(call: &mut Call<'_>) -> Outcome {
     }
 }
 
-fn format(call: &mut Call<'_>) -> Outcome {
-    for clause in call.text(0)?.split("%.").skip(1) {
-        let digits = clause.split(|c: char| !c.is_ascii_digit()).next();
-        let precision = digits.and_then(|digits| digits.parse::<usize>().ok());
-        if precision.is_some_and(|precision| precision > MAX_PRECISION) {
-            return Err(Fault::Argument("the precision is above 100"));
-        }
-    }
-    method(call)
-}
-
-fn run(call: &mut Call<'_>, receiver: Option<&Value>, arguments: &[Value]) -> Outcome {
+pub(super) fn run(call: &mut Call<'_>, receiver: Option<&Value>, arguments: &[Value]) -> Outcome {
     call.meter.steps(CALL_STEPS)?;
     call.meter.bytes(call.weight().saturating_mul(COPIES))?;
 

@@ -6,6 +6,8 @@
 
 mod bridge;
 mod conversions;
+mod duration;
+mod formatting;
 mod library;
 mod lists;
 mod patterns;
@@ -22,8 +24,10 @@ pub(super) use self::{
 };
 
 pub(super) fn all() -> impl Iterator<Item = &'static Function> {
-    let families: [&[Function]; 6] = [
+    let families: [&[Function]; 8] = [
         conversions::FUNCTIONS,
+        duration::FUNCTIONS,
+        formatting::FUNCTIONS,
         library::FUNCTIONS,
         lists::FUNCTIONS,
         patterns::FUNCTIONS,

@@ -1,13 +1,16 @@
 //! Regular expressions that are paid for when they are compiled and when they search.
 
-use std::{collections::HashMap, ops::Range};
+use std::{collections::HashMap, convert::Infallible, ops::Range};
 
 use regex_automata::{
     Input,
     meta::{Config, Regex},
     nfa::thompson::WhichCaptures,
 };
-use regex_syntax::hir::{Hir, HirKind};
+use regex_syntax::{
+    ast::{self, AssertionKind, Ast, ClassPerl, ClassPerlKind, ClassSetItem, Span},
+    hir::{Hir, HirKind},
+};
 
 use crate::operator::rules::language::{
     fault::{Fault, excerpt},
@@ -37,7 +40,7 @@ pub(in crate::operator::rules::language) struct Pattern {
 impl Pattern {
     pub fn compile(source: &str, meter: &mut Meter) -> Result<Self, Fault> {
         meter.bytes(COMPILER_BYTES)?;
-        let tree = regex_syntax::parse(source).map_err(|error| {
+        let tree = regex_syntax::parse(&in_ascii(source)).map_err(|error| {
             // The lines before the last draw the source.
             let report = error.to_string();
             let cause = report.lines().last().unwrap_or_default();
@@ -70,6 +73,76 @@ impl Pattern {
         meter.steps(work.div_ceil(POSITIONS_A_STEP))?;
         let found = self.regex.search(&Input::new(text).range(from..));
         Ok(found.map(|found| found.range()))
+    }
+}
+
+/// The pattern with `\d`, `\s`, `\w` and `\b` spelt out in ASCII, which is what they mean in
+/// Kubernetes. With all of Unicode, `\w{253}` would pass the cost limit.
+fn in_ascii(source: &str) -> String {
+    let Ok(tree) = ast::parse::Parser::new().parse(source) else {
+        return source.into();
+    };
+    let speller = Speller {
+        source,
+        copied: 0,
+        spelt: String::new(),
+    };
+    let Ok(spelt) = ast::visit(&tree, speller);
+    spelt
+}
+
+struct Speller<'a> {
+    source: &'a str,
+    /// How much of the source `spelt` stands for. Parts are visited from left to right.
+    copied: usize,
+    spelt: String,
+}
+
+impl Speller<'_> {
+    fn replace(&mut self, span: &Span, text: &str) {
+        self.spelt += &self.source[self.copied..span.start.offset];
+        self.spelt += text;
+        self.copied = span.end.offset;
+    }
+
+    /// Classes may nest, so the same text does inside of one.
+    fn replace_class(&mut self, class: &ClassPerl) {
+        let negation = if class.negated { "^" } else { "" };
+        let members = match class.kind {
+            ClassPerlKind::Digit => "0-9",
+            ClassPerlKind::Space => r"\t\n\f\r\x20",
+            ClassPerlKind::Word => "0-9A-Za-z_",
+        };
+        self.replace(&class.span, &format!("[{negation}{members}]"));
+    }
+}
+
+impl ast::Visitor for Speller<'_> {
+    type Output = String;
+    type Err = Infallible;
+
+    fn visit_pre(&mut self, part: &Ast) -> Result<(), Infallible> {
+        match part {
+            Ast::ClassPerl(class) => self.replace_class(class),
+            Ast::Assertion(assertion) => match assertion.kind {
+                AssertionKind::WordBoundary => self.replace(&assertion.span, r"(?-u:\b)"),
+                AssertionKind::NotWordBoundary => self.replace(&assertion.span, r"(?-u:\B)"),
+                _ => {}
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Result<(), Infallible> {
+        if let ClassSetItem::Perl(class) = item {
+            self.replace_class(class);
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<String, Infallible> {
+        Ok(self.spelt + &self.source[self.copied..])
     }
 }
 

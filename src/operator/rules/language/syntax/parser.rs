@@ -226,6 +226,11 @@ impl<'a> Parser<'a> {
         let at = self.cursor.at();
         let kind = match self.cursor.peek(0).clone() {
             TokenKind::Name(name) => return self.named(name),
+            // It says that the name is a full one, as all are here.
+            TokenKind::Symbol(".") if matches!(self.cursor.peek(1), TokenKind::Name(_)) => {
+                self.cursor.skip(1);
+                return self.primary();
+            }
             TokenKind::Symbol("(") => {
                 self.cursor.skip(1);
                 let inner = self.expression()?;

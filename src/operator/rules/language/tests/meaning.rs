@@ -124,6 +124,87 @@ fn expressions_mean_what_they_do_in_kubernetes() {
     }
 }
 
+fn assert_true(source: &str) {
+    assert_eq!(
+        value_of(source, &object()),
+        Ok(Value::Bool(true)),
+        "{source}"
+    );
+}
+
+#[test]
+fn a_duration_is_read_to_its_end_and_exactly() {
+    assert_true("duration('1s1µs100h') == duration('100h1.000001s')");
+    assert_true(
+        "duration('+1.h.5m').getSeconds() == 3630 && duration('-1h30m').getMinutes() == -90",
+    );
+    assert_true(
+        "duration('2562047h47m16.854775807s') - duration('9223372036s') == duration('854775807ns')",
+    );
+    assert_true("duration('0') == duration('0.9ns') && duration(duration('1s')) == duration('1s')");
+}
+
+#[test]
+fn text_that_kubernetes_takes_for_no_duration_is_none() {
+    for text in [
+        "",
+        "1",
+        "h",
+        "1h 100h",
+        "1h-1h",
+        "1h1d",
+        "nanh",
+        "1e3h",
+        "99999999999h",
+    ] {
+        let value = value_of(&format!("duration('{text}')"), &object());
+        assert!(value.is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_quantity_is_compared_with_the_text_of_one() {
+    assert_true(
+        "quantity('1Gi') == '1024Mi' && '1G' != quantity('1Gi') && quantity('10Gi') > '9Gi'",
+    );
+    assert_true("quantity('1Gi') in ['1G', '1024Mi'] && '9Gi' < quantity('10Gi')");
+    assert!(value_of("quantity('1Gi') == '1GB'", &object()).is_err());
+}
+
+#[test]
+fn an_exponent_of_any_size_is_that_of_a_quantity() {
+    // Kubernetes keeps its low 32 bits, and reads 5G.
+    assert_true("isQuantity('5e4294967305')");
+    assert!(value_of("quantity('5e4294967305')", &object()).is_err());
+    assert!(value_of("quantity('5e-4294967287')", &object()).is_err());
+}
+
+#[test]
+fn the_short_classes_of_a_pattern_are_ascii() {
+    assert_true(r"!'é'.matches(r'\w') && !'٣'.matches(r'[\d]') && !'\u00a0\v'.matches(r'\s')");
+    assert_true(r"'é٣\u00a0'.matches(r'^\W\D[\S]$') && 'a_1 '.matches(r'(?x)^\w\w\d\s$')");
+    assert_true(r"'éa'.matches(r'\ba') && !'éa'.matches(r'\Ba') && '\\w'.matches(r'^\\w$')");
+}
+
+#[test]
+fn a_pattern_for_a_host_name_compiles() {
+    assert_true(r"'a.b.c'.matches(r'^\w{1,63}\.\w{1,63}\.\w{1,63}$')");
+    assert_true(r"'a.b.c'.matches(r'^[\w.-]{1,253}$')");
+}
+
+#[test]
+fn a_map_is_formatted_in_the_order_of_its_keys() {
+    assert_true(
+        r#"'%s %d'.format([[{'e': 1, 'd': 'x', 'c': [true], 'b': null, 'a': {2: 0.5, 1: 1u}}], 7])
+           == '[{"a":{1:1, 2:0.500000}, "b":null, "c":[true], "d":"x", "e":1}] 7'"#,
+    );
+}
+
+#[test]
+fn a_name_may_start_with_a_dot() {
+    assert_true(".object.spec.n == 3");
+}
+
 #[test]
 fn every_function_has_an_example() {
     for function in functions::all() {
