@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::meter::COST_LIMIT;
 use crate::quota::{Quantity, QuantityError};
 
+pub(super) const COST_LIMIT: usize = 5_000_000;
 pub(super) const MAX_DEPTH: usize = 64;
 /// Messages quote values, which can be as large as the object.
 const MAX_QUOTED_CHARS: usize = 200;

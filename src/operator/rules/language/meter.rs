@@ -8,9 +8,11 @@
 
 use std::time::Instant;
 
-use super::{fault::Fault, value::Value};
+use super::{
+    fault::{COST_LIMIT, Fault},
+    value::Value,
+};
 
-pub(super) const COST_LIMIT: usize = 5_000_000;
 pub(super) const BYTES_A_UNIT: usize = 16;
 const UNITS_BETWEEN_CLOCK_READS: usize = 4096;
 

@@ -7,6 +7,7 @@
 //! `syntax` turns the source into a `tree`, in which every name is resolved.
 //! `evaluator` walks that tree over `value`s, and pays a `meter` before it reads or builds.
 
+mod bridge;
 mod evaluator;
 mod fault;
 mod functions;

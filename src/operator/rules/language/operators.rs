@@ -3,11 +3,10 @@
 use std::cmp::Ordering;
 
 use super::{
+    bridge::import_result,
     fault::Fault,
-    functions::{import_result, mismatch},
     meter::Meter,
-    tree::Access,
-    value::Value,
+    value::{Value, mismatch},
 };
 use crate::quota::Quantity;
 
@@ -28,6 +27,13 @@ pub(super) enum Operator {
     Multiply,
     Divide,
     Remainder,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Required,
+    Optional,
+    Presence,
 }
 
 impl Operator {

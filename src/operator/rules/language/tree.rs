@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{
     fault::{Failure, Fault},
     functions::{Function, Pattern},
-    operators::Operator,
+    operators::{Access, Operator},
     value::Value,
 };
 
@@ -58,13 +58,6 @@ pub(super) enum Kind {
         pattern: Option<Pattern>,
     },
     Macro(Box<Macro>),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Access {
-    Required,
-    Optional,
-    Presence,
 }
 
 pub(super) struct Element {

@@ -221,6 +221,17 @@ impl Value {
     }
 }
 
+pub(super) fn mismatch<'a>(
+    operation: &'static str,
+    operands: impl IntoIterator<Item = &'a Value>,
+) -> Fault {
+    let types: Vec<&str> = operands.into_iter().map(Value::type_name).collect();
+    Fault::Mismatch {
+        operation,
+        types: types.join(", "),
+    }
+}
+
 fn total_weight<'a>(parts: impl Iterator<Item = &'a Value>) -> usize {
     parts.map(Value::weight).fold(0, usize::saturating_add)
 }

@@ -1,11 +1,10 @@
 //! `text.format(list)`.
 
 use super::{
-    bridge::export,
     library,
     table::{Call, Function, Outcome},
 };
-use crate::operator::rules::language::{fault::Fault, value::Value};
+use crate::operator::rules::language::{bridge::export, fault::Fault, value::Value};
 
 /// `%f` writes out up to 309 digits and [`MAX_PRECISION`] more.
 const PASSES: usize = 96;

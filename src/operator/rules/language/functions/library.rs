@@ -14,11 +14,12 @@ use cel::{
 };
 use kube_cel::KubeCelExt;
 
-use super::{
+use super::table::{Call, Function, Outcome};
+use crate::operator::rules::language::{
     bridge::{export, import_result},
-    table::{Call, Function, Outcome},
+    fault::Fault,
+    value::Value,
 };
-use crate::operator::rules::language::{fault::Fault, value::Value};
 
 const CALL_STEPS: usize = 40;
 /// An argument is copied on its way in, a result on its way out, and an error may quote either.

@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, collections::HashSet};
 
 use super::{
-    table::{Call, Function, Outcome, mismatch, position},
+    table::{Call, Function, Outcome, position},
     text,
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
         fault::Fault,
         meter::Meter,
         operators::{self, Operator, amount},
-        value::Value,
+        value::{Value, mismatch},
     },
     quota::Quantity,
 };

@@ -4,7 +4,6 @@
 //! whole and for what it returns, unless its row says otherwise. One that can do more than a fixed
 //! multiple of that pays the rest itself, first. `tests/cost.rs` checks every row.
 
-mod bridge;
 mod conversions;
 mod duration;
 mod formatting;
@@ -17,10 +16,9 @@ mod table;
 mod text;
 
 pub(super) use self::{
-    bridge::import_result,
     lists::sorted_by_key,
     regex::{Pattern, Patterns},
-    table::{Call, Function, mismatch},
+    table::{Call, Function},
 };
 
 pub(super) fn all() -> impl Iterator<Item = &'static Function> {

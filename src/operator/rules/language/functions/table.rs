@@ -3,7 +3,11 @@
 use std::ops::RangeInclusive;
 
 use super::regex::{Pattern, Patterns};
-use crate::operator::rules::language::{fault::Fault, meter::Meter, value::Value};
+use crate::operator::rules::language::{
+    fault::Fault,
+    meter::Meter,
+    value::{Value, mismatch},
+};
 
 pub(super) type Outcome = Result<Value, Fault>;
 
@@ -120,17 +124,6 @@ impl<'a> Call<'a> {
     pub(super) fn limit(&self, position: usize) -> Result<usize, Fault> {
         let count = self.int_if_given(position)?.unwrap_or(-1);
         Ok(usize::try_from(count).unwrap_or(usize::MAX))
-    }
-}
-
-pub(in crate::operator::rules::language) fn mismatch<'a>(
-    operation: &'static str,
-    operands: impl IntoIterator<Item = &'a Value>,
-) -> Fault {
-    let types: Vec<&str> = operands.into_iter().map(Value::type_name).collect();
-    Fault::Mismatch {
-        operation,
-        types: types.join(", "),
     }
 }
 

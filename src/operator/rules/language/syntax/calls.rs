@@ -6,7 +6,8 @@ use crate::operator::rules::language::{
     fault::SyntaxFault,
     functions::{self, Pattern},
     meter::Meter,
-    tree::{Access, Kind, MacroKind, Node},
+    operators::Access,
+    tree::{Kind, MacroKind, Node},
 };
 
 const MIN_SIMILARITY: f64 = 0.7;

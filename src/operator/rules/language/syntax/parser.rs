@@ -8,8 +8,8 @@ use super::{
 use crate::operator::rules::language::{
     fault::{MAX_DEPTH, SyntaxError, SyntaxFault},
     meter::Meter,
-    operators::Operator,
-    tree::{Access, Element, Kind, Macro, MacroKind, Node, Reads},
+    operators::{Access, Operator},
+    tree::{Element, Kind, Macro, MacroKind, Node, Reads},
     value::Value,
 };
 

@@ -12,10 +12,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    operator::rules::language::{
-        functions,
-        meter::{BYTES_A_UNIT, COST_LIMIT},
-    },
+    operator::rules::language::{fault::COST_LIMIT, functions, meter::BYTES_A_UNIT},
     quota::Quantity,
 };
 

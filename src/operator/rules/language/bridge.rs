@@ -4,8 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use cel::objects::{Key, OptionalValue};
 
-use super::table::Outcome;
-use crate::operator::rules::language::{
+use super::{
     fault::{Fault, excerpt},
     value::{Foreign, Value},
 };
@@ -49,17 +48,14 @@ pub(super) fn export(value: &Value) -> cel::Value {
 }
 
 /// `weight` is the most that a value which we cannot look into may hold.
-pub(in crate::operator::rules::language) fn import_result(
-    result: cel::ResolveResult,
-    weight: usize,
-) -> Outcome {
+pub(super) fn import_result(result: cel::ResolveResult, weight: usize) -> Result<Value, Fault> {
     match result {
         Ok(value) => import(&value, weight),
         Err(error) => Err(Fault::Library(excerpt(&error.to_string()))),
     }
 }
 
-fn import(value: &cel::Value, weight: usize) -> Outcome {
+fn import(value: &cel::Value, weight: usize) -> Result<Value, Fault> {
     let foreign = |value, type_name, weight| {
         Value::Foreign(Arc::new(Foreign {
             value,
