@@ -140,7 +140,8 @@ mod tests {
 
     /// The allowance after this many writes of 2, under a limit of 1000.
     fn planned(writes: usize, room: i64) -> Option<Allowance> {
-        let recent = vec![Arc::new(create("u", 2, 1000)); writes];
+        let write = Arc::new(create("u", 2, 1000));
+        let recent = vec![write; writes];
         Allowance::plan(&recent, Instant::now(), |_, _| Some(room.into()))
     }
 
