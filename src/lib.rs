@@ -50,6 +50,7 @@ mod crds;
 #[cfg(feature = "operator")]
 pub mod operator;
 pub mod owners;
+mod protobuf;
 pub mod quota;
 mod server;
 #[cfg(feature = "testing")]

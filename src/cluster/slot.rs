@@ -152,6 +152,9 @@ impl Slot {
             None => {
                 let cache = Cache::new(Connection::open(credentials).await?);
                 cache.set_policy((loader.policy)(loader.key));
+                if *loader.key != ClusterKey::Local {
+                    cache.mark_remote();
+                }
                 self.cluster
                     .get_or_init(|| Cluster::new(loader.key.name(), cache));
             }

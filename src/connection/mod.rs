@@ -21,7 +21,7 @@ mod request;
 mod transport;
 pub(crate) mod writes;
 
-pub(crate) use self::request::{RequestError, get, segment, within};
+pub(crate) use self::request::{RequestError, get, get_encoded, segment, within};
 pub use self::{
     credentials::{Credentials, CredentialsError, Endpoint},
     discovery::{Discovery, DiscoveryError, Served},

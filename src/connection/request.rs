@@ -7,7 +7,7 @@ use kube::{client::Body, core::Status};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::explain::explain;
-use crate::BoxError;
+use crate::{BoxError, protobuf};
 
 /// Why a request gave no usable answer. Of a reply's body, only a `Status`'s message is quoted.
 #[derive(Debug, thiserror::Error)]
@@ -77,10 +77,19 @@ pub(crate) async fn get(
     path: &str,
     accept: &str,
 ) -> Result<Response<Body>, RequestError> {
-    // Compression costs both ends more than it saves inside a cluster, and would hold back watch events.
+    get_encoded(client, path, accept, "identity").await
+}
+
+/// The reply may be compressed as `encoding` allows.
+pub(crate) async fn get_encoded(
+    client: &kube::Client,
+    path: &str,
+    accept: &str,
+    encoding: &str,
+) -> Result<Response<Body>, RequestError> {
     let request = Request::get(path)
         .header(header::ACCEPT, accept)
-        .header(header::ACCEPT_ENCODING, "identity");
+        .header(header::ACCEPT_ENCODING, encoding);
     checked(client.send(request.body(Body::empty())?).await?).await
 }
 
@@ -91,10 +100,14 @@ pub(super) async fn checked(response: Response<Body>) -> Result<Response<Body>, 
         return Ok(response);
     }
     // A proxy's error page is no `Status`, and then the code alone has to do.
-    let body = response.into_body().collect_bytes().await.ok();
-    let details = body.and_then(|body| serde_json::from_slice::<Status>(&body).ok());
-    Err(RequestError::refused(
-        status,
-        details.map(|details| details.message).unwrap_or_default(),
-    ))
+    let is_protobuf = protobuf::is_reply(response.headers());
+    let body = response.into_body().collect_bytes().await;
+    let body = body.unwrap_or_default();
+    let message = if is_protobuf {
+        protobuf::envelope::Status::read(&body).map(|details| details.message)
+    } else {
+        let details = serde_json::from_slice::<Status>(&body).ok();
+        details.map(|details| details.message)
+    };
+    Err(RequestError::refused(status, message.unwrap_or_default()))
 }

@@ -4,10 +4,15 @@ use std::borrow::Cow;
 
 use http::StatusCode;
 
-use crate::cache::{
-    record::{OwnerRef, Shape},
-    scope::Detail,
+use crate::{
+    cache::record::{OwnerRef, Shape},
+    protobuf::{Message, Unfit},
 };
+
+/// Far above the 1.5 MiB that etcd stores, also after escaping.
+pub(crate) const MAX_OBJECT_BYTES: usize = 64 << 20;
+/// The annotation of the bookmark that ends a streaming list.
+pub(super) const END_OF_LIST: &str = "k8s.io/initial-events-end";
 
 /// What a request is answered with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,15 +21,6 @@ pub(crate) enum ReplyKind {
     /// One page of a list.
     Page,
     Watch,
-}
-
-/// One encoding on the wire.
-pub(crate) trait Codec: Sync {
-    /// The `Accept` header of a request.
-    fn accept(&self, kind: ReplyKind, detail: Detail) -> &'static str;
-
-    /// A decoder for one reply.
-    fn decoder(&self, kind: ReplyKind) -> Box<dyn Decoder>;
 }
 
 /// Cuts one reply into items.
@@ -47,6 +43,11 @@ pub(crate) enum DecodeError {
     Incomplete,
     #[error("the reply is not the {0} that was asked for")]
     Malformed(&'static str),
+    #[error("the server sent an object of more than {} MiB", MAX_OBJECT_BYTES >> 20)]
+    TooLarge,
+    /// The same request may succeed in JSON.
+    #[error("an object cannot be read as protobuf: {0}")]
+    Unfit(#[from] Unfit),
 }
 
 /// One thing that a reply says.
@@ -80,11 +81,14 @@ pub(crate) trait RawObject {
     fn metadata(&self) -> Metadata;
 
     /// Tells two states apart that have the same resourceVersion, which a restore of etcd can bring
-    /// about. It is the same in a list and in a watch.
+    /// about. It is the same in a list and in a watch of one encoding.
     fn checksum(&self) -> u32;
 
-    /// Appends the JSON of as much of it as `shape` keeps.
-    fn write_json(&self, shape: &Shape, out: &mut Vec<u8>);
+    /// What its bytes are, if they are protobuf.
+    fn message(&self) -> Option<&'static Message>;
+
+    /// Appends as much of it as `shape` keeps, in the encoding that it came in.
+    fn write(&self, shape: &Shape, out: &mut Vec<u8>);
 }
 
 /// What tells one state of one object from any other. A field that is absent is empty.

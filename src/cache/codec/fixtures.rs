@@ -20,10 +20,9 @@ pub(crate) fn object(path: &str, version: u64) -> Value {
 
 pub(crate) fn record_of(object: &Value) -> Arc<Record> {
     let mut packer = Packer::default();
-    let shape = packer.shape(&format());
     let json = object.to_string();
     packer
-        .pack(&Cursor::new(json.as_bytes()).object().unwrap(), &shape)
+        .pack(&Cursor::new(json.as_bytes()).object().unwrap(), &format())
         .into()
 }
 

@@ -6,42 +6,24 @@ use http::StatusCode;
 use k8s_openapi::jiff::Timestamp;
 
 use super::boundary::{
-    Codec, DecodeError, Decoder, Identity, Item, Metadata, RawObject, ReplyKind, version_number,
+    DecodeError, Decoder, END_OF_LIST, Identity, Item, Metadata, RawObject, ReplyKind,
+    version_number,
 };
-use crate::cache::{
-    record::{
+use crate::{
+    cache::record::{
         OwnerRef, Shape,
         scan::{self, Cursor, ScanError, Scanned},
     },
-    scope::Detail,
+    protobuf::Message,
 };
 
 const MALFORMED: DecodeError = DecodeError::Malformed("JSON");
-/// The annotation of the bookmark that ends a streaming list.
-const END_OF_LIST: &[u8] = b"k8s.io/initial-events-end";
 
-pub(crate) struct Json;
-
-impl Codec for Json {
-    fn accept(&self, kind: ReplyKind, detail: Detail) -> &'static str {
-        // An aggregated API may not know the metadata form, and then sends whole objects.
-        match kind {
-            _ if detail.body => "application/json",
-            ReplyKind::Page => {
-                "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-            }
-            ReplyKind::Object | ReplyKind::Watch => {
-                "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
-            }
-        }
-    }
-
-    fn decoder(&self, kind: ReplyKind) -> Box<dyn Decoder> {
-        match kind {
-            ReplyKind::Object => Box::new(ObjectDecoder),
-            ReplyKind::Page => Box::new(PageDecoder::default()),
-            ReplyKind::Watch => Box::new(WatchDecoder::default()),
-        }
+pub(super) fn decoder(kind: ReplyKind) -> Box<dyn Decoder> {
+    match kind {
+        ReplyKind::Object => Box::new(ObjectDecoder),
+        ReplyKind::Page => Box::new(PageDecoder::default()),
+        ReplyKind::Watch => Box::new(WatchDecoder::default()),
     }
 }
 
@@ -196,7 +178,7 @@ fn decode_event(line: &[u8], emit: &mut dyn FnMut(Item<'_>)) -> Result<(), ScanE
         (br#""BOOKMARK""#, Some(object)) => Item::Bookmark {
             version: object.resource_version(),
             ends_list: scan::members(object.field("annotations"))
-                .any(|(key, _)| key == END_OF_LIST),
+                .any(|(key, _)| key == END_OF_LIST.as_bytes()),
         },
         _ => error_in(line).ok_or(ScanError::Malformed)?,
     });
@@ -259,8 +241,12 @@ impl RawObject for Scanned<'_> {
         crc.sum()
     }
 
-    fn write_json(&self, shape: &Shape, out: &mut Vec<u8>) {
-        self.write(&shape.head, shape.format.keep(), out);
+    fn message(&self) -> Option<&'static Message> {
+        None
+    }
+
+    fn write(&self, shape: &Shape, out: &mut Vec<u8>) {
+        self.write_after(&shape.head, shape.format.keep(), out);
     }
 }
 
@@ -287,7 +273,7 @@ mod tests {
 
     /// Gives a decoder one more byte at a time, and describes the items that come out.
     fn decode(kind: ReplyKind, reply: &str) -> Result<Vec<String>, DecodeError> {
-        let mut decoder = Json.decoder(kind);
+        let mut decoder = decoder(kind);
         let mut items = Vec::new();
         let mut describe = |item: Item<'_>| {
             items.push(match item {

@@ -3,7 +3,7 @@
 //! [`boundary`] says what a codec is, and is all that the rest of the cache knows of encodings. The
 //! [`Packer`] makes records of the objects that a codec finds.
 //!
-//! A new encoding is a file beside `json.rs` that implements [`Codec`], and a choice in [`choose`].
+//! A new encoding is a file beside `json.rs` that implements [`Decoder`], and a part of the [`Offer`].
 
 mod boundary;
 mod choice;
@@ -11,9 +11,15 @@ mod choice;
 pub(super) mod fixtures;
 mod json;
 mod packer;
+mod protobuf;
+#[cfg(test)]
+mod protobuf_tests;
 
 pub(super) use self::{
-    boundary::{Codec, DecodeError, Decoder, Identity, Item, RawObject, ReplyKind, version_number},
-    choice::choose,
+    boundary::{
+        DecodeError, Decoder, Identity, Item, MAX_OBJECT_BYTES, RawObject, ReplyKind,
+        version_number,
+    },
+    choice::Offer,
     packer::Packer,
 };

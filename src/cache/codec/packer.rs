@@ -6,12 +6,15 @@ use std::{
 };
 
 use super::boundary::{Metadata, RawObject};
-use crate::cache::record::{Body, Dictionary, Format, OwnerRef, Record, Shape, Standalone};
+use crate::{
+    cache::record::{Body, Dictionary, Format, Model, OwnerRef, Record, Shape, Standalone},
+    protobuf::Message,
+};
 
 const DICTIONARY_BYTES: usize = 32 * 1024;
 /// Sampling only every few objects spreads the dictionary over more of them.
 const SAMPLE_EVERY: usize = 4;
-/// Below this, a zstd frame is no smaller than the JSON.
+/// Below this, a zstd frame is no smaller than what it holds.
 const MIN_PACKED_BYTES: usize = 200;
 /// A sweep comes when the shared values have doubled since the last, and grown by this many more.
 const MIN_GROWTH_BETWEEN_SWEEPS: usize = 256;
@@ -31,49 +34,50 @@ pub(crate) struct Packer {
     standalones: usize,
     /// Siblings are neighbours in a list, so the last model unpacked is usually the next one needed.
     last_model: UnpackedModel,
-    /// The JSON of the object at hand, kept for its capacity.
+    /// The object at hand, kept for its capacity.
     scratch: Vec<u8>,
 }
 
 #[derive(Default)]
 struct UnpackedModel {
     packed: Weak<Standalone>,
-    json: Vec<u8>,
+    model: Model,
 }
 
 impl Packer {
-    /// The one shape that all records in this format have.
-    pub fn shape(&mut self, format: &Format) -> Arc<Shape> {
-        self.shapes.retain(|shape| shape.strong_count() > 0);
+    /// The one shape that all records in this format and encoding have.
+    fn shape(&mut self, format: &Format, message: Option<&'static Message>) -> Arc<Shape> {
         let mut known = self.shapes.iter().filter_map(Weak::upgrade);
-        if let Some(shape) = known.find(|shape| shape.format == *format) {
+        if let Some(shape) = known.find(|shape| shape.message == message && shape.format == *format)
+        {
             return shape;
         }
-        let shape = Arc::new(Shape::new(format.clone()));
+        self.shapes.retain(|shape| shape.strong_count() > 0);
+        let shape = Arc::new(Shape::new(format.clone(), message));
         self.shapes.push(Arc::downgrade(&shape));
         shape
     }
 
     /// A record to keep.
-    pub fn pack(&mut self, object: &dyn RawObject, shape: &Arc<Shape>) -> Record {
-        let is_secret = shape.format.served.name.is_secrets();
-        self.record(object, shape, |packer, owners, json| {
-            if json.len() < MIN_PACKED_BYTES {
+    pub fn pack(&mut self, object: &dyn RawObject, format: &Format) -> Record {
+        let is_secret = format.served.name.is_secrets();
+        self.record(object, format, |packer, owners, bytes| {
+            if bytes.len() < MIN_PACKED_BYTES {
                 None
             } else if is_secret {
                 // A dictionary or a sibling would keep a Secret's data after its deletion.
-                Some(Body::Standalone(Standalone::pack(json, None)?.into()))
+                Some(Body::Standalone(Standalone::pack(bytes, None)?.into()))
             } else {
                 packer
-                    .as_sibling(owners, json)
-                    .or_else(|| packer.as_model(owners, json))
+                    .as_sibling(owners, bytes)
+                    .or_else(|| packer.as_model(owners, bytes))
             }
         })
     }
 
     /// A record that is about to be read and dropped, and so is not worth compressing.
-    pub fn plain(&mut self, object: &dyn RawObject, shape: &Arc<Shape>) -> Record {
-        self.record(object, shape, |_, _, _| None)
+    pub fn plain(&mut self, object: &dyn RawObject, format: &Format) -> Record {
+        self.record(object, format, |_, _, _| None)
     }
 
     /// Forgets shared values that no record uses any more.
@@ -89,11 +93,11 @@ impl Packer {
         self.strings.len() + self.models.len()
     }
 
-    /// The JSON is kept as it is where `compress` gives `None`.
+    /// The bytes are kept as they are where `compress` gives `None`.
     fn record(
         &mut self,
         object: &dyn RawObject,
-        shape: &Arc<Shape>,
+        format: &Format,
         compress: impl FnOnce(&mut Self, &[OwnerRef], &[u8]) -> Option<Body>,
     ) -> Record {
         if self.shared_count() > 2 * self.shared_after_sweep + MIN_GROWTH_BETWEEN_SWEEPS {
@@ -108,11 +112,12 @@ impl Packer {
         } = object.metadata();
         let owners = self.share_owners(owners);
 
-        let mut json = std::mem::take(&mut self.scratch);
-        json.clear();
-        object.write_json(shape, &mut json);
-        let body = compress(self, &owners, &json).unwrap_or_else(|| Body::Plain(json[..].into()));
-        self.scratch = json;
+        let shape = self.shape(format, object.message());
+        let mut bytes = std::mem::take(&mut self.scratch);
+        bytes.clear();
+        object.write(&shape, &mut bytes);
+        let body = compress(self, &owners, &bytes).unwrap_or_else(|| Body::Plain(bytes[..].into()));
+        self.scratch = bytes;
 
         let identity = object.identity();
         let name = &*identity.name;
@@ -133,7 +138,7 @@ impl Packer {
             created,
             deleting,
             listed: AtomicU32::new(0),
-            shape: shape.clone(),
+            shape,
             body,
             pinned: OnceLock::new(),
         }
@@ -161,39 +166,37 @@ impl Packer {
         shared
     }
 
-    fn as_sibling(&mut self, owners: &[OwnerRef], json: &[u8]) -> Option<Body> {
+    fn as_sibling(&mut self, owners: &[OwnerRef], bytes: &[u8]) -> Option<Body> {
         let model = self.models.get(owners)?.upgrade()?;
         if self.last_model.packed.as_ptr() != Arc::as_ptr(&model) {
             // A model that does not unpack is replaced, like any other that does not fit.
-            self.last_model = UnpackedModel {
-                json: model.unpack().ok()?,
-                packed: Arc::downgrade(&model),
-            };
+            self.last_model.model.set(&model.unpack().ok()?);
+            self.last_model.packed = Arc::downgrade(&model);
         }
         // A poor match, such as a running pod against a pending one, becomes the new model instead.
         let worthwhile = model.len() * 3 / 4;
-        Body::against(model, &self.last_model.json, json, worthwhile)
+        Body::against(model, &mut self.last_model.model, bytes, worthwhile)
     }
 
     /// Packs an object by itself, as the model for its later siblings.
-    fn as_model(&mut self, owners: &[OwnerRef], json: &[u8]) -> Option<Body> {
-        self.sample(json);
-        let packed = Arc::new(Standalone::pack(json, self.dictionary.clone())?);
+    fn as_model(&mut self, owners: &[OwnerRef], bytes: &[u8]) -> Option<Body> {
+        self.sample(bytes);
+        let packed = Arc::new(Standalone::pack(bytes, self.dictionary.clone())?);
         if let Some(model) = self.models.get_mut(owners) {
             *model = Arc::downgrade(&packed);
             self.last_model.packed = model.clone();
-            json.clone_into(&mut self.last_model.json);
+            self.last_model.model.set(bytes);
         }
         Some(Body::Standalone(packed))
     }
 
-    fn sample(&mut self, json: &[u8]) {
+    fn sample(&mut self, bytes: &[u8]) {
         self.standalones += 1;
         if self.dictionary.is_some() || !self.standalones.is_multiple_of(SAMPLE_EVERY) {
             return;
         }
         self.samples
-            .extend_from_slice(&json[..json.len().min(DICTIONARY_BYTES / 4)]);
+            .extend_from_slice(&bytes[..bytes.len().min(DICTIONARY_BYTES / 4)]);
         if self.samples.len() >= DICTIONARY_BYTES {
             let samples = std::mem::take(&mut self.samples);
             self.dictionary = Dictionary::new(&samples).map(Arc::new);
@@ -223,12 +226,12 @@ mod tests {
     fn packed_pods() -> (Packer, Vec<Value>, Vec<Record>) {
         let mut packer = Packer::default();
         let mut rng = fastrand::Rng::with_seed(1);
-        let shape = packer.shape(&Format::of::<k8s_openapi::api::core::v1::Pod>());
+        let format = Format::of::<k8s_openapi::api::core::v1::Pod>();
         let pods: Vec<Value> = (0..600).map(|number| pod(&mut rng, number % 150)).collect();
         let mut records = Vec::new();
         for pod in &pods {
             let json = pod.to_string();
-            records.push(packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), &shape));
+            records.push(packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), &format));
         }
         (packer, pods, records)
     }

@@ -1,10 +1,10 @@
-//! An object's JSON, compressed against what it resembles most.
+//! An object's bytes, compressed against what it resembles most.
 
 use std::{borrow::Cow, cell::RefCell, sync::Arc};
 
 use zstd::zstd_safe::{self, CCtx, CDict, DCtx, DDict};
 
-use super::delta;
+use super::delta::{self, Model};
 
 const LEVEL: i32 = 1;
 
@@ -43,23 +43,23 @@ impl Dictionary {
     }
 }
 
-/// JSON that unpacks with no other object's help.
+/// Bytes that unpack with no other object's help.
 pub(crate) struct Standalone {
     dictionary: Option<Arc<Dictionary>>,
     frame: Box<[u8]>,
 }
 
 impl Standalone {
-    /// `None` if zstd fails, and the JSON then has to be kept as it is.
-    pub fn pack(json: &[u8], dictionary: Option<Arc<Dictionary>>) -> Option<Self> {
+    /// `None` if zstd fails, and the bytes then have to be kept as they are.
+    pub fn pack(bytes: &[u8], dictionary: Option<Arc<Dictionary>>) -> Option<Self> {
         let frame = COMPRESSOR.with_borrow_mut(|Compressor { context, scratch }| {
             scratch.clear();
-            scratch.reserve(zstd_safe::compress_bound(json.len()));
+            scratch.reserve(zstd_safe::compress_bound(bytes.len()));
             let written = match &dictionary {
                 Some(dictionary) => {
-                    context.compress_using_cdict(scratch, json, &dictionary.compress)
+                    context.compress_using_cdict(scratch, bytes, &dictionary.compress)
                 }
-                None => context.compress(scratch, json, LEVEL),
+                None => context.compress(scratch, bytes, LEVEL),
             };
             written.ok().map(|length| scratch[..length].into())
         })?;
@@ -70,15 +70,15 @@ impl Standalone {
         let Ok(Some(size)) = zstd_safe::get_frame_content_size(&self.frame) else {
             return Err(UnpackError::Zstd("it has no header"));
         };
-        let mut json = Vec::with_capacity(size as usize);
+        let mut bytes = Vec::with_capacity(size as usize);
         let unpacked = DECOMPRESSOR.with_borrow_mut(|context| match &self.dictionary {
             Some(dictionary) => {
-                context.decompress_using_ddict(&mut json, &self.frame, &dictionary.decompress)
+                context.decompress_using_ddict(&mut bytes, &self.frame, &dictionary.decompress)
             }
-            None => context.decompress(&mut json, &self.frame),
+            None => context.decompress(&mut bytes, &self.frame),
         });
         match unpacked {
-            Ok(_) => Ok(json),
+            Ok(_) => Ok(bytes),
             Err(code) => Err(UnpackError::Zstd(zstd_safe::get_error_name(code))),
         }
     }
@@ -103,18 +103,18 @@ impl Body {
     /// `None` if the two differ by more than `limit` bytes.
     pub fn against(
         model: Arc<Standalone>,
-        model_json: &[u8],
-        json: &[u8],
+        unpacked: &mut Model,
+        bytes: &[u8],
         limit: usize,
     ) -> Option<Self> {
         // Copied, so that the spare capacity does not stay behind as a hole in the heap.
-        let delta = delta::encode(model_json, json, limit)?.as_slice().into();
+        let delta = unpacked.encode(bytes, limit)?.as_slice().into();
         Some(Self::Sibling { model, delta })
     }
 
     pub fn unpack(&self) -> Result<Cow<'_, [u8]>, UnpackError> {
         Ok(match self {
-            Self::Plain(json) => Cow::Borrowed(json),
+            Self::Plain(bytes) => Cow::Borrowed(bytes),
             Self::Standalone(packed) => Cow::Owned(packed.unpack()?),
             Self::Sibling { model, delta } => {
                 Cow::Owned(delta::decode(&model.unpack()?, delta).ok_or(UnpackError::Delta)?)

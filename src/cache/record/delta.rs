@@ -1,58 +1,125 @@
-//! A text as its differences from a model that it resembles.
+//! Bytes as their differences from a model that they resemble.
 //!
 //! A delta is a list of steps. Each is three numbers and some bytes: where to copy from the model,
-//! how much, how many bytes of its own follow, and those bytes.
+//! how much, how many bytes of its own follow, and those bytes. The place is relative to where the
+//! model would go on if those bytes had replaced as many of its own, which they mostly have.
 //!
-//! Siblings run in parallel but for a few values, so one walk over both finds what zstd would need
-//! a hash table of the model for.
+//! Siblings run in parallel but for a few values, so one walk over both finds nearly all that zstd
+//! would, in a fraction of its time.
 
-/// After a difference, this much text from a quote on has to match for copying to go on.
+/// After a difference, this much has to match in parallel for copying to go on.
+const PARALLEL_BYTES: usize = 4;
+/// And this much anywhere else in the model.
 const ANCHOR_BYTES: usize = 8;
-/// How far from the end of the last copy the next one may start.
-const REACH: usize = 1024;
+/// A match is extended backward, so not every position has to be an anchor.
+const ANCHOR_EVERY: usize = 4;
 
-/// `None` if the delta would be longer than `limit`. The walk can lose its place in a long list of
-/// look-alike items, and then runs into that too.
-pub(super) fn encode(model: &[u8], mut json: &[u8], limit: usize) -> Option<Vec<u8>> {
-    let mut delta = Vec::with_capacity(limit.min(REACH));
-    let mut from = 0;
-    while !json.is_empty() {
-        let copied = common_prefix(&model[from..], json);
-        json = &json[copied..];
-        let (added, next) = realign(model, from + copied, json, limit).unwrap_or((json.len(), 0));
-        for number in [from, copied, added] {
-            write_number(number, &mut delta);
-        }
-        if delta.len() + added > limit {
-            return None;
-        }
-        delta.extend_from_slice(&json[..added]);
-        json = &json[added..];
-        from = next;
+/// Bytes to encode others against.
+#[derive(Default)]
+pub(crate) struct Model {
+    bytes: Vec<u8>,
+    /// A hash table of positions, whose length is a power of two. Empty until it is needed.
+    anchors: Vec<u32>,
+}
+
+impl Model {
+    pub fn set(&mut self, bytes: &[u8]) {
+        bytes.clone_into(&mut self.bytes);
+        self.anchors.clear();
     }
-    Some(delta)
+
+    /// `None` if the delta would be longer than `limit`.
+    pub(super) fn encode(&mut self, mut bytes: &[u8], limit: usize) -> Option<Vec<u8>> {
+        if self.anchors.is_empty() {
+            self.index();
+        }
+        let mut delta = Vec::with_capacity(limit.min(1024));
+        let mut from = 0;
+        let mut parallel = 0;
+        while !bytes.is_empty() {
+            let copied = common_prefix(&self.bytes[from..], bytes);
+            bytes = &bytes[copied..];
+            let found = self.realign(from + copied, bytes, limit);
+            let (added, next) = found.unwrap_or((bytes.len(), 0));
+            for number in [offset(from, parallel), copied, added] {
+                write_number(number, &mut delta);
+            }
+            if delta.len() + added > limit {
+                return None;
+            }
+            delta.extend_from_slice(&bytes[..added]);
+            bytes = &bytes[added..];
+            parallel = from + copied + added;
+            from = next;
+        }
+        Some(delta)
+    }
+
+    fn index(&mut self) {
+        let places = (2 * self.bytes.len() / ANCHOR_EVERY).next_power_of_two();
+        self.anchors.resize(places, 0);
+        for position in (0..self.bytes.len()).step_by(ANCHOR_EVERY) {
+            if let Some(anchor) = self.bytes[position..].first_chunk() {
+                let place = self.place_of(anchor);
+                self.anchors[place] = position as u32;
+            }
+        }
+    }
+
+    /// Fibonacci hashing. A collision only costs a match.
+    fn place_of(&self, anchor: &[u8; ANCHOR_BYTES]) -> usize {
+        let hash = u64::from_le_bytes(*anchor).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+        hash as usize & (self.anchors.len() - 1)
+    }
+
+    /// The first place in `bytes` from which they match the model again, and that place in the
+    /// model. They began to differ from it at `at`.
+    fn realign(&self, at: usize, bytes: &[u8], limit: usize) -> Option<(usize, usize)> {
+        let model = &self.bytes[..];
+        for skipped in 0..bytes.len().min(limit) {
+            let rest = &bytes[skipped..];
+            let start = rest.first_chunk::<PARALLEL_BYTES>()?;
+            if model.get(at + skipped..).and_then(<[u8]>::first_chunk) == Some(start) {
+                return Some((skipped, at + skipped));
+            }
+            let anchor = rest.first_chunk()?;
+            let candidate = self.anchors[self.place_of(anchor)] as usize;
+            if model[candidate..].first_chunk() == Some(anchor) {
+                let before = model[..candidate].iter().rev();
+                let pairs = before.zip(bytes[..skipped].iter().rev());
+                let earlier = pairs.take_while(|(one, other)| one == other).count();
+                return Some((skipped - earlier, candidate - earlier));
+            }
+        }
+        None
+    }
 }
 
 /// `None` if the delta was not made against this model.
 pub(super) fn decode(model: &[u8], mut delta: &[u8]) -> Option<Vec<u8>> {
-    let mut json = Vec::with_capacity(model.len() + delta.len());
+    let mut bytes = Vec::with_capacity(model.len() + delta.len());
+    let mut parallel = 0;
     while !delta.is_empty() {
-        let from = read_number(&mut delta)?;
+        let from = apply_offset(read_number(&mut delta)?, parallel)?;
         let copied = read_number(&mut delta)?;
         let added = read_number(&mut delta)?;
-        json.extend_from_slice(model.get(from..from + copied)?);
-        json.extend_from_slice(delta.split_off(..added)?);
+        bytes.extend_from_slice(model.get(from..from + copied)?);
+        bytes.extend_from_slice(delta.split_off(..added)?);
+        parallel = from + copied + added;
     }
-    Some(json)
+    Some(bytes)
 }
 
-/// The first place in `json` from which it matches the model near `at` again, and that place in the model.
-fn realign(model: &[u8], at: usize, json: &[u8], limit: usize) -> Option<(usize, usize)> {
-    let mut quotes = memchr::memchr_iter(b'"', json).take_while(|&quote| quote <= limit);
-    quotes.find_map(|quote| {
-        let anchor = json[quote..].first_chunk()?;
-        Some((quote, find_near(model, at, anchor)?))
-    })
+/// Twice the distance, and one more if it is backward.
+fn offset(position: usize, base: usize) -> usize {
+    2 * position.abs_diff(base) + usize::from(position < base)
+}
+
+fn apply_offset(offset: usize, base: usize) -> Option<usize> {
+    match offset % 2 {
+        0 => base.checked_add(offset / 2),
+        _ => base.checked_sub(offset / 2),
+    }
 }
 
 fn common_prefix(one: &[u8], other: &[u8]) -> usize {
@@ -65,17 +132,6 @@ fn common_prefix(one: &[u8], other: &[u8]) -> usize {
     let in_blocks = 16 * blocks.take_while(|(one, other)| one == other).count();
     let bytes = one[in_blocks..].iter().zip(&other[in_blocks..]);
     in_blocks + bytes.take_while(|(one, other)| one == other).count()
-}
-
-/// Where `anchor` next occurs in `model`. Looking back too undoes a jump to a false match.
-fn find_near(model: &[u8], at: usize, anchor: &[u8; ANCHOR_BYTES]) -> Option<usize> {
-    let start = at.saturating_sub(REACH);
-    let end = model.len().min(at + REACH);
-    let ahead = memchr::memchr_iter(b'"', &model[at..end]).map(|quote| at + quote);
-    let behind = memchr::memrchr_iter(b'"', &model[start..at]).map(|quote| start + quote);
-    ahead
-        .chain(behind)
-        .find(|&quote| model[quote..].first_chunk() == Some(anchor))
 }
 
 /// Seven bits a byte, the lowest first. The eighth says that more follow.
@@ -102,6 +158,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    fn encode(model: &[u8], bytes: &[u8], limit: usize) -> Option<Vec<u8>> {
+        let mut indexed = Model::default();
+        indexed.set(model);
+        indexed.encode(bytes, limit)
+    }
 
     #[test]
     fn copying_goes_on_after_an_added_or_a_missing_field() {

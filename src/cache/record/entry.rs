@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{
     OwnerRef, Record,
-    scan::{Cursor, Keep},
+    unpacked::{ReadError, Unpacked},
 };
 use crate::{
     cache::{Error, scope::ExistingNamespace},
@@ -144,20 +144,18 @@ impl<K> Entry<K> {
     /// # Errors
     /// When its view holds only metadata.
     pub fn json(&self) -> Result<Cow<'_, [u8]>, Error> {
-        if !self.access.body {
-            return Err(Error::MetadataOnly {
-                resource: self.served().name.clone(),
-            });
-        }
-        self.unpack()
+        Ok(self.whole()?.into_json())
     }
 
     /// The JSON of the object with only `apiVersion`, `kind` and `metadata`.
     pub fn metadata_json(&self) -> Cow<'_, [u8]> {
-        self.unpack_metadata().unwrap_or_else(|error| {
-            tracing::error!(%error, "giving only the metadata that is kept unpacked");
-            self.known_metadata().into()
-        })
+        match self.metadata() {
+            Ok(metadata) => metadata.into_json(),
+            Err(error) => {
+                tracing::error!(%error, "giving only the metadata that is kept unpacked");
+                self.known_metadata().into()
+            }
+        }
     }
 
     /// Decodes the object as any type, each time anew. A struct with just the fields that you need
@@ -166,33 +164,20 @@ impl<K> Entry<K> {
     /// # Errors
     /// When its view holds only metadata, or the object does not fit `T`.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        self.parse(&self.json()?)
+        self.parse(&self.whole()?)
     }
 
-    fn unpack(&self) -> Result<Cow<'_, [u8]>, Error> {
-        self.record
-            .body
-            .unpack()
-            .map_err(|error| self.unreadable(error))
-    }
-
-    fn unpack_metadata(&self) -> Result<Cow<'_, [u8]>, Error> {
-        let json = self.unpack()?;
-        let shape = &self.record.shape;
-        if !shape.format.detail.body {
-            return Ok(json);
+    fn whole(&self) -> Result<Unpacked<'_>, Error> {
+        if !self.access.body {
+            return Err(Error::MetadataOnly {
+                resource: self.served().name.clone(),
+            });
         }
-        let keep = Keep {
-            body: false,
-            managed_fields: true,
-            copies: !self.served().name.is_secrets(),
-        };
-        let object = Cursor::new(&json)
-            .object()
-            .map_err(|error| self.unreadable(error))?;
-        let mut metadata = Vec::new();
-        object.write(&shape.head, keep, &mut metadata);
-        Ok(metadata.into())
+        Unpacked::whole(&self.record).map_err(|error| self.unreadable(error))
+    }
+
+    fn metadata(&self) -> Result<Unpacked<'_>, Error> {
+        Unpacked::metadata(&self.record).map_err(|error| self.unreadable(error))
     }
 
     /// What can be told of the object without its body.
@@ -207,16 +192,13 @@ impl<K> Entry<K> {
         format!(r#"{},"metadata":{metadata}}}"#, self.record.shape.head).into()
     }
 
-    fn parse<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, Error> {
-        // Checking UTF-8 once is faster than letting serde check each string.
-        let text = str::from_utf8(json).map_err(|error| self.unreadable(error))?;
-        serde_json::from_str(text).map_err(|error| {
+    fn parse<T: DeserializeOwned>(&self, unpacked: &Unpacked<'_>) -> Result<T, Error> {
+        unpacked.parse().map_err(|error| match error {
             // serde quotes the value that did not fit.
-            if self.served().name.is_secrets() {
+            ReadError::Type(error) if self.served().name.is_secrets() => {
                 self.unreadable(format_args!("at byte {}", error.column()))
-            } else {
-                self.unreadable(error)
             }
+            error => self.unreadable(error),
         })
     }
 
@@ -247,23 +229,31 @@ impl<K: Object> Entry<K> {
 
     /// The object as a value of its own, which is shared with no other reader.
     pub(in crate::cache) fn owned_object(&self) -> Result<K, Error> {
-        self.parse(&self.json_for_type()?)
+        self.parse(&self.unpack_for_type()?)
     }
 
     pub(super) fn object_remembered(&self, remember: Remember) -> Result<Arc<K>, Error> {
         if let Some(object) = self.already_decoded() {
             return Ok(object);
         }
-        let json = self.json_for_type()?;
-        let object = Arc::new(self.parse::<K>(&json)?);
+        let unpacked = self.unpack_for_type()?;
+        let object = Arc::new(self.parse::<K>(&unpacked)?);
         let record = &self.record;
         if self.access.keep_decoded && record.pinned.set(Box::new(object.clone())).is_ok() {
             return Ok(object);
         }
         if remember == Remember::Yes && !self.served().name.is_secrets() {
-            record.shape.recent.put(record, object.clone(), json.len());
+            record
+                .shape
+                .recent
+                .put(record, object.clone(), unpacked.json_size());
         }
         Ok(object)
+    }
+
+    /// Whether its decoded object is kept, so that reading it costs nothing.
+    pub(super) fn is_pinned(&self) -> bool {
+        self.record.pinned.get().is_some()
     }
 
     fn already_decoded(&self) -> Option<Arc<K>> {
@@ -279,11 +269,11 @@ impl<K: Object> Entry<K> {
         pinned.or_else(|| self.record.shape.recent.get(&self.record))
     }
 
-    fn json_for_type(&self) -> Result<Cow<'_, [u8]>, Error> {
+    fn unpack_for_type(&self) -> Result<Unpacked<'_>, Error> {
         if K::metadata_api() {
-            self.unpack_metadata()
+            self.metadata()
         } else {
-            self.json()
+            self.whole()
         }
     }
 }

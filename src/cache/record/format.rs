@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{decoded::Recent, scan::Keep};
-use crate::{cache::scope::Detail, connection::Served};
+use crate::{cache::scope::Detail, connection::Served, protobuf::Message};
 
 /// The version and the detail in which objects are fetched.
 #[derive(Debug, Clone, PartialEq)]
@@ -52,9 +52,13 @@ impl Format {
     }
 }
 
-/// What all records of one format share.
+/// What all records of one format and one encoding share.
 pub(crate) struct Shape {
     pub format: Format,
+    /// What their bodies are, if those are protobuf and not JSON.
+    pub message: Option<&'static Message>,
+    /// Their `apiVersion` and `kind`.
+    pub type_names: [String; 2],
     /// The start of each object's JSON, up to and including its kind.
     pub head: String,
     /// By the address of a record.
@@ -62,10 +66,12 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub fn new(format: Format) -> Self {
-        let api_version = Value::from(format.served.api_version());
-        let kind = Value::from(&*format.served.kind);
+    pub fn new(format: Format, message: Option<&'static Message>) -> Self {
+        let type_names = [format.served.api_version(), format.served.kind.to_string()];
+        let [api_version, kind] = type_names.clone().map(Value::from);
         Self {
+            message,
+            type_names,
             head: format!(r#"{{"apiVersion":{api_version},"kind":{kind}"#),
             format,
             recent: Recent::new(),

@@ -11,9 +11,11 @@ mod format;
 mod objects;
 mod packed;
 pub(super) mod scan;
+mod unpacked;
 
 pub(super) use self::{
     body::{Body, Dictionary, Standalone},
+    delta::Model,
     entry::Access,
     format::{Format, Shape},
     packed::Record,

@@ -1,6 +1,11 @@
 //! The result of a typed list.
 
-use std::{ops::Deref, sync::Arc};
+use std::{
+    ops::Deref,
+    panic::resume_unwind,
+    sync::{Arc, LazyLock},
+    thread,
+};
 
 use super::{Entry, Object, entry::Remember};
 use crate::cache::Error;
@@ -8,6 +13,13 @@ use crate::cache::Error;
 /// Only a list this short leaves its objects among the recently decoded: a long one would push out
 /// everything else and not fit itself.
 const REMEMBERED_LIST: usize = 100;
+/// Fewer objects are not worth starting a thread for.
+const MIN_SHARE: usize = 500;
+const MAX_THREADS: usize = 8;
+
+static THREADS: LazyLock<usize> = LazyLock::new(|| {
+    thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS))
+});
 
 /// The objects of a list, as a slice, beside those that did not fit their type.
 #[derive(Debug, Clone)]
@@ -27,8 +39,8 @@ impl<K: Object> Objects<K> {
         } else {
             Remember::No
         };
-        for entry in entries {
-            match entry.object_remembered(remember) {
+        for decoded in decode_each(entries, remember) {
+            match decoded {
                 Ok(object) => list.objects.push(object),
                 Err(error) => list.unreadable.push(error),
             }
@@ -42,6 +54,39 @@ impl<K: Object> Objects<K> {
         }
         list
     }
+}
+
+/// In the order of `entries`. The caller waits either way, so a long list uses the other cores too.
+fn decode_each<K: Object>(entries: &[Entry<K>], remember: Remember) -> Vec<Result<Arc<K>, Error>> {
+    let decode = |share: &[Entry<K>]| -> Vec<_> {
+        let objects = share.iter().map(|entry| entry.object_remembered(remember));
+        objects.collect()
+    };
+    let threads = (entries.len() / MIN_SHARE).min(*THREADS);
+    if threads < 2 || entries[0].is_pinned() {
+        return decode(entries);
+    }
+    let (own, others) = entries.split_at(entries.len() / threads);
+    thread::scope(|scope| {
+        let helpers: Vec<_> = others
+            .chunks(others.len().div_ceil(threads - 1))
+            .map(|share| {
+                (
+                    share,
+                    thread::Builder::new().spawn_scoped(scope, move || decode(share)),
+                )
+            })
+            .collect();
+        let mut decoded = decode(own);
+        for (share, helper) in helpers {
+            decoded.extend(match helper {
+                Ok(helper) => helper.join().unwrap_or_else(|panic| resume_unwind(panic)),
+                // The process may start no more threads.
+                Err(_) => decode(share),
+            });
+        }
+        decoded
+    })
 }
 
 impl<K> Objects<K> {

@@ -5,6 +5,8 @@
 
 use std::borrow::Cow;
 
+use crate::protobuf::Selection;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum ScanError {
     #[error("the reply ends in the middle of a JSON value")]
@@ -208,6 +210,16 @@ pub(crate) struct Keep {
     pub copies: bool,
 }
 
+impl From<Keep> for Selection<'static> {
+    fn from(keep: Keep) -> Self {
+        Self {
+            body: keep.body,
+            managed_fields: keep.managed_fields,
+            without_annotations: if keep.copies { &[] } else { &COPIES },
+        }
+    }
+}
+
 impl<'a> Scanned<'a> {
     /// The JSON of a metadata field; empty if it is absent.
     pub fn field(&self, name: &str) -> &'a [u8] {
@@ -232,7 +244,7 @@ impl<'a> Scanned<'a> {
     }
 
     /// Writes the object again after `head`, which opens it and holds its `apiVersion` and `kind`.
-    pub fn write(&self, head: &str, keep: Keep, out: &mut Vec<u8>) {
+    pub fn write_after(&self, head: &str, keep: Keep, out: &mut Vec<u8>) {
         out.extend_from_slice(head.as_bytes());
         out.extend_from_slice(br#","metadata":{"#);
         for &(key, value) in &self.metadata {
@@ -285,7 +297,7 @@ mod tests {
         Cursor::new(json)
             .object()
             .unwrap()
-            .write(r#"{"kind":"K""#, keep, &mut out);
+            .write_after(r#"{"kind":"K""#, keep, &mut out);
         serde_json::from_slice(&out).unwrap()
     }
 

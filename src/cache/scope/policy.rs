@@ -18,6 +18,8 @@ pub struct Policy {
     pub(in crate::cache) uncached: BTreeSet<ResourceName>,
     pub(in crate::cache) confined: BTreeMap<ResourceName, BTreeSet<String>>,
     pub(in crate::cache) paged: bool,
+    pub(in crate::cache) json_only: bool,
+    pub(in crate::cache) compression: Option<bool>,
 }
 
 impl Policy {
@@ -32,6 +34,24 @@ impl Policy {
     pub fn paged_lists(self) -> Self {
         Self {
             paged: true,
+            ..self
+        }
+    }
+
+    /// Asks for JSON even where the server has protobuf. Reads give the same either way, and JSON
+    /// costs both ends more. It applies from the next request on.
+    pub fn json_only(self) -> Self {
+        Self {
+            json_only: true,
+            ..self
+        }
+    }
+
+    /// Whether to ask for lists in gzip. By default only the clusters that a
+    /// [`Clusters`](crate::cluster::Clusters) map builds do, as they are usually far away.
+    pub fn compression(self, is_on: bool) -> Self {
+        Self {
+            compression: Some(is_on),
             ..self
         }
     }

@@ -13,7 +13,7 @@ use super::{
 use crate::cache::{
     State, Status,
     codec::RawObject,
-    record::{Format, Shape},
+    record::Format,
     watch::{Failure, Reflector, Sink},
 };
 
@@ -73,11 +73,10 @@ impl Store {
             return None;
         }
         let store = self.clone();
-        // The feed is made in the task, as that takes the packer and the state is locked now.
         let run = async move {
             let context = store.context.clone();
             let source = store.source(format.clone(), &watch.namespace);
-            Reflector::new(context, source, Feed::new(store, watch, &format))
+            Reflector::new(context, source, Feed::new(store, watch, format))
                 .run()
                 .await;
         };
@@ -89,18 +88,17 @@ impl Store {
 pub(crate) struct Feed {
     store: Arc<Store>,
     watch: WatchId,
-    shape: Arc<Shape>,
+    format: Format,
     /// The number of the list that is under way, or was last.
     list: u32,
 }
 
 impl Feed {
-    fn new(store: Arc<Store>, watch: WatchId, format: &Format) -> Self {
-        let shape = store.packer.lock().shape(format);
+    fn new(store: Arc<Store>, watch: WatchId, format: Format) -> Self {
         Self {
             store,
             watch,
-            shape,
+            format,
             list: 0,
         }
     }
@@ -116,7 +114,7 @@ impl Feed {
         };
         let format = slot.format.clone();
         drop(state);
-        Some(Self::new(store.clone(), watch, &format))
+        Some(Self::new(store.clone(), watch, format))
     }
 
     fn follow_up(&self, state: &mut StoreState, follow_up: FollowUp) {
@@ -182,10 +180,10 @@ impl Sink for Feed {
             self.list,
             &identity,
             || object.checksum(),
-            &self.shape,
+            &self.format,
         );
         if is_wanted {
-            let record = Arc::new(self.store.packer.lock().pack(object, &self.shape));
+            let record = Arc::new(self.store.packer.lock().pack(object, &self.format));
             self.store
                 .state
                 .write()
@@ -203,7 +201,7 @@ impl Sink for Feed {
     }
 
     fn stored(&mut self, object: &dyn RawObject) {
-        let record = Arc::new(self.store.packer.lock().pack(object, &self.shape));
+        let record = Arc::new(self.store.packer.lock().pack(object, &self.format));
         if self.has_name(record.name()) {
             self.apply_event(record.version, |state| {
                 state.put(&self.watch, &record, Origin::Event)
@@ -212,7 +210,7 @@ impl Sink for Feed {
     }
 
     fn deleted(&mut self, object: &dyn RawObject) {
-        let last = Arc::new(self.store.packer.lock().plain(object, &self.shape));
+        let last = Arc::new(self.store.packer.lock().plain(object, &self.format));
         self.apply_event(last.version, |state| state.delete(&self.watch, &last));
     }
 

@@ -105,6 +105,7 @@ impl Store {
     pub fn source(&self, format: Format, namespace: &str) -> Source {
         Source {
             client: self.context.connection.client(),
+            context: self.context.clone(),
             format,
             namespace: namespace.into(),
             labels: self.key.labels.clone(),

@@ -69,6 +69,9 @@ pub struct Stats {
     pub relists: u64,
     /// Failed lists and watches.
     pub errors: u64,
+    /// How often it has gone back from protobuf to JSON: at most once for whole objects, and once
+    /// for metadata.
+    pub json_fallbacks: u64,
 }
 
 impl Cache {
@@ -192,12 +195,18 @@ impl Cache {
         self.0.context.set_running(true);
     }
 
+    /// Makes compression the default.
+    pub(crate) fn mark_remote(&self) {
+        self.0.context.remote.get_or_init(|| ());
+    }
+
     /// The figures of every followed resource.
     pub fn stats(&self) -> BTreeMap<ResourceName, Stats> {
         let mut all = BTreeMap::new();
         for store in self.stores() {
             let stats = all.entry(store.key.resource.clone()).or_insert(Stats {
                 synced: true,
+                json_fallbacks: self.0.context.fallbacks.count(&store.key.resource),
                 ..Stats::default()
             });
             stats.relists += store.relists.load(Relaxed);

@@ -7,7 +7,7 @@ use crate::{
     cache::{
         Entry, Error, FieldSelector, LabelSelector, Query, Status,
         codec::{Packer, RawObject},
-        record::{Format, Record, Shape},
+        record::{Format, Record},
         scope::Detail,
         watch::{Backoff, Failure, Listed, Source},
     },
@@ -178,11 +178,10 @@ impl<K> View<K> {
 
 async fn get(source: &Source, name: &str) -> Result<Option<Arc<Record>>, RequestError> {
     let mut packer = Packer::default();
-    let shape = packer.shape(&source.format);
     let mut found = None;
     source
         .get(name, |object| {
-            found = Some(packer.plain(object, &shape).into())
+            found = Some(packer.plain(object, &source.format).into())
         })
         .await?;
     Ok(found)
@@ -190,14 +189,15 @@ async fn get(source: &Source, name: &str) -> Result<Option<Arc<Record>>, Request
 
 async fn list(
     source: &Source,
-    record_of: fn(&mut Packer, &dyn RawObject, &Arc<Shape>) -> Record,
+    record_of: fn(&mut Packer, &dyn RawObject, &Format) -> Record,
 ) -> Result<Vec<Arc<Record>>, RequestError> {
     let mut packer = Packer::default();
-    let shape = packer.shape(&source.format);
     let mut records = Vec::new();
     let collect = |listed: Listed<'_>| match listed {
         Listed::Accepted => records.clear(),
-        Listed::Object(object) => records.push(record_of(&mut packer, object, &shape).into()),
+        Listed::Object(object) => {
+            records.push(record_of(&mut packer, object, &source.format).into())
+        }
     };
     source.list(collect).await?;
     Ok(records)

@@ -5,9 +5,11 @@ use std::{sync::OnceLock, time::Duration};
 use parking_lot::RwLock;
 use tokio::{runtime::Handle, sync::watch};
 
+use super::fallbacks::Fallbacks;
 use crate::{
-    cache::Policy,
+    cache::{Policy, record::Format},
     connection::{Connection, Health},
+    protobuf::Schema,
 };
 
 pub(crate) struct Context {
@@ -18,6 +20,9 @@ pub(crate) struct Context {
     pub patience: Duration,
     /// Why the cache has been given up for good.
     pub abandoned: OnceLock<String>,
+    /// Set for a cluster that is not the one that this process runs in.
+    pub remote: OnceLock<()>,
+    pub fallbacks: Fallbacks,
     /// Where watches run, whichever thread makes a view.
     pub runtime: Handle,
     /// Set by the simulation, to show that it notices.
@@ -40,12 +45,30 @@ impl Context {
             policy: RwLock::default(),
             patience,
             abandoned: OnceLock::new(),
+            remote: OnceLock::new(),
+            fallbacks: Fallbacks::default(),
             runtime: Handle::current(),
             #[cfg(test)]
             skips_checks: OnceLock::new(),
             running: watch::Sender::new(true),
             requests: watch::Sender::new(()),
         }
+    }
+
+    /// What to read protobuf by, unless these objects have to come as JSON. The server's JSON
+    /// depends on its version, so this waits for the first probe.
+    pub async fn schema(&self, format: &Format) -> Option<&'static Schema> {
+        if self.policy.read().json_only || self.fallbacks.contains(format) {
+            return None;
+        }
+        self.connection.check().await;
+        Schema::of(self.connection.minor_version()?)
+    }
+
+    /// Inside a cluster, compression costs both ends more than it saves.
+    pub fn compresses(&self) -> bool {
+        let is_remote = self.remote.get().is_some();
+        self.policy.read().compression.unwrap_or(is_remote)
     }
 
     pub fn set_running(&self, running: bool) {

@@ -4,22 +4,21 @@
 mod backoff;
 mod context;
 mod failure;
+mod fallbacks;
 mod freshness;
 mod history;
 mod progress;
 mod reflector;
 #[cfg(test)]
 mod reflector_tests;
-mod reply;
+mod request;
 mod sink;
-mod source;
-mod streaming;
 
 pub(super) use self::{
     backoff::Backoff,
     context::Context,
     failure::Failure,
     reflector::Reflector,
+    request::{Listed, Source},
     sink::Sink,
-    source::{Listed, Source},
 };

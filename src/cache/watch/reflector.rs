@@ -23,9 +23,10 @@ use super::{
     freshness::{Ending, SHORT, Timing},
     history::{Change, History, Replay, Verdict},
     progress::Progress,
-    reply::Reply,
-    source::out_of_place,
-    streaming::{self, StreamingError},
+    request::{
+        Reply, out_of_place,
+        streaming::{self, StreamingError},
+    },
 };
 use crate::{
     cache::{
@@ -177,6 +178,12 @@ impl<S: Sink> Reflector<S> {
 
     /// The state after a step has stopped.
     fn after(&mut self, stop: &Stop) -> State {
+        if let Stop::Failed(error) = stop
+            && self.source.falls_back(error)
+        {
+            // The object was not passed on, so it comes again as JSON.
+            return self.start();
+        }
         let failure = match stop {
             Stop::Ended | Stop::Overdue => Failure::Disconnected,
             Stop::Unconfirmed => Failure::VersionUnusable,
@@ -209,6 +216,9 @@ impl<S: Sink> Reflector<S> {
             Ok(version) => {
                 self.stalls = 0;
                 self.finish_list(version, asked).await
+            }
+            Err(StreamingError::Request(error)) if self.source.falls_back(&error) => {
+                Ok(State::StreamingList)
             }
             Err(error) => self.fall_back_to_pages(error),
         }
@@ -335,6 +345,13 @@ impl<S: Sink> Reflector<S> {
 
     async fn read(&mut self, mut watch: Box<Watch>) -> Result<State, Stop> {
         let has_more = self.pass_on_more(&mut watch).await;
+        if let (Err(Stop::Failed(error)), None) = (&has_more, &watch.replay)
+            && self.source.falls_back(error)
+            && let Some(position) = self.progress.position.clone()
+        {
+            // The connection was sound to the last, so there is no gap to check.
+            return Ok(State::Reopening(position));
+        }
         if watch.timing.open_for() >= SOUND_WATCH {
             self.backoff.reset();
         }

@@ -178,7 +178,9 @@ impl Scene {
             seen.lock().push(classify(query));
             std::future::ready(respond(server(classify(query)), query))
         };
+        let context = Arc::new(Context::new(Connection::offline(), PATIENCE));
         let source = Source {
+            context: context.clone(),
             client: kube::Client::new(tower::service_fn(serve), "default"),
             format: fixtures::format(),
             namespace: "shop".into(),
@@ -187,8 +189,7 @@ impl Scene {
             patience: PATIENCE,
         };
         let log = Log::default();
-        let context = Context::new(Connection::offline(), PATIENCE);
-        let reflector = Reflector::new(context.into(), source, log.clone());
+        let reflector = Reflector::new(context, source, log.clone());
         Self {
             log,
             requests,

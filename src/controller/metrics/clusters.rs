@@ -79,6 +79,11 @@ fn write_caches(clusters: &[Cluster], out: &mut Exposition<'_>) {
         "Lists and watches that failed.",
     );
     samples(out, |stats| stats.errors);
+    out.counter(
+        "watchkeeper_cache_json_fallbacks_total",
+        "Times that an object could not be read as protobuf, so that its resource is now read as JSON.",
+    );
+    samples(out, |stats| stats.json_fallbacks);
 }
 
 fn write_requests(clusters: &[Cluster], out: &mut Exposition<'_>) {

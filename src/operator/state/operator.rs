@@ -36,6 +36,8 @@ pub(in crate::operator) struct Options<'a> {
     pub selector: LabelSelector,
     /// Whether quota usage is reported by workload.
     pub by_workload: bool,
+    /// That of each remote cluster.
+    pub policy: cache::Policy,
 }
 
 /// What the controllers, the webhook and the read API share.
@@ -96,6 +98,7 @@ impl OperatorState {
             namespace,
             selector,
             by_workload,
+            policy,
         } = options;
         let own = Scope::all().labels(selector.clone());
         let notices = Notices {
@@ -110,6 +113,7 @@ impl OperatorState {
             clusters: Clusters::builder()
                 .local(local)
                 .factory(Secrets::new(local, namespace))
+                .policy(move |_| policy.clone())
                 .build(),
             local: Arc::new(ClusterState::new(
                 local,

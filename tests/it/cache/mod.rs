@@ -4,6 +4,7 @@ mod connecting;
 mod discovery;
 mod listening;
 mod live;
+mod protobuf;
 mod queries;
 mod reads;
 mod restores;

@@ -5,6 +5,7 @@
 mod admin;
 pub mod api;
 mod checks;
+mod events;
 mod fixtures;
 pub mod kubelet;
 mod operator;

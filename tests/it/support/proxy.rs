@@ -18,7 +18,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use watchkeeper::{cluster::Cluster, connection::Endpoint};
 
-use super::*;
+use super::{events::Framing, *};
 
 /// What happens to a request.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,6 +38,8 @@ pub enum Fault {
     PlainJson,
     /// It gets a 406 unless it accepts only plain JSON.
     OnlyPlainJson,
+    /// In its reply, the first bytes become the second, which are as many.
+    Replace(&'static [u8], &'static [u8]),
 }
 
 /// What happens to the watches that are open.
@@ -69,6 +71,8 @@ struct Rules {
     healed: CancellationToken,
     /// The line of every request so far.
     log: Vec<String>,
+    /// The same for those that were passed on, with the type and the encoding of the reply.
+    replies: Vec<String>,
 }
 
 impl Rules {
@@ -196,19 +200,25 @@ impl Proxy {
         rules.healed.cancel();
         *rules = Rules {
             log: std::mem::take(&mut rules.log),
+            replies: std::mem::take(&mut rules.replies),
             ..Rules::default()
         };
     }
 
     /// How many request lines so far contain each of these.
     pub fn count(&self, texts: &[&str]) -> usize {
-        self.rules
-            .lock()
-            .log
-            .iter()
-            .filter(|line| texts.iter().all(|text| line.contains(text)))
-            .count()
+        count_containing(&self.rules.lock().log, texts)
     }
+
+    /// The same, where a line also has its reply's content type and encoding.
+    pub fn replies(&self, texts: &[&str]) -> usize {
+        count_containing(&self.rules.lock().replies, texts)
+    }
+}
+
+fn count_containing(lines: &[String], texts: &[&str]) -> usize {
+    let has_all = |line: &&String| texts.iter().all(|text| line.contains(text));
+    lines.iter().filter(has_all).count()
 }
 
 /// A client that adds no credentials to the caller's.
@@ -273,13 +283,26 @@ async fn forward(
     };
     let (mut head, body) = reply.into_parts();
     let mut body = Body::new(body);
+    let [media_type, encoding] =
+        ["content-type", "content-encoding"].map(|name| head.headers.get(name));
+    let described = format!("{line} {media_type:?} {encoding:?}");
+    rules.lock().replies.push(described);
     if fault == Some(Fault::Truncate) {
         head.headers.remove("content-length");
         body = half_a_chunk(body).await.into();
-    } else if line.contains("watch=true") {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        tokio::spawn(relay_watch(body, line, fault, rules, blows, sender));
-        body = when_due(receiver);
+    } else if line.contains("watch=true") && head.status.is_success() {
+        // A compressed one cannot be cut into events, and is passed on as it is.
+        if encoding.is_none() {
+            let (sender, receiver) = mpsc::unbounded_channel();
+            let framing = Framing::of(&head.headers);
+            tokio::spawn(relay_watch(
+                body, framing, line, fault, rules, blows, sender,
+            ));
+            body = when_due(receiver);
+        }
+    } else if let Some(Fault::Replace(..)) = fault {
+        let whole = body.collect().await.unwrap().to_bytes();
+        body = altered(whole.into(), fault).into();
     }
     Response::from_parts(head, body)
 }
@@ -302,9 +325,10 @@ struct Delayed {
     chunk: io::Result<Bytes>,
 }
 
-/// Passes on whole lines, so that a blow never falls in the middle of an event.
+/// Passes on whole events, so that a blow never falls in the middle of one.
 async fn relay_watch(
     mut body: Body,
+    framing: Framing,
     line: String,
     fault: Option<Fault>,
     rules: Arc<Mutex<Rules>>,
@@ -331,29 +355,31 @@ async fn relay_watch(
         };
         let Some(chunk) = chunk else { return };
         pending.extend_from_slice(&chunk);
-        if let Some(end) = pending.iter().rposition(|byte| *byte == b'\n') {
-            let mut lines: Vec<u8> = pending.drain(..=end).collect();
-            if fault == Some(Fault::NoBookmarks) {
-                lines = without_bookmarks(&lines);
+        let mut events = Vec::new();
+        while let Some(event) = framing.take_event(&mut pending) {
+            if fault != Some(Fault::NoBookmarks) || !framing.is_bookmark(&event) {
+                events.extend(altered(event, fault));
             }
+        }
+        if !events.is_empty() {
             let delay = rules.lock().delay_of(&line);
-            send(delay, Ok(lines.into()));
+            send(delay, Ok(events.into()));
         }
     };
     match blow {
         Blow::Freeze => sender.closed().await,
         Blow::Cut => send(Duration::ZERO, Err(io::Error::other("cut"))),
-        Blow::Expire => {
-            let event = json!({"type": "ERROR", "object": status(StatusCode::GONE)});
-            send(Duration::ZERO, Ok(format!("{event}\n").into()));
-        }
+        Blow::Expire => send(Duration::ZERO, Ok(framing.expired().into())),
     }
 }
 
-fn without_bookmarks(lines: &[u8]) -> Vec<u8> {
-    let lines = lines.split_inclusive(|byte| *byte == b'\n');
-    let kept = lines.filter(|line| !line.starts_with(br#"{"type":"BOOKMARK""#));
-    kept.flatten().copied().collect()
+fn altered(mut bytes: Vec<u8>, fault: Option<Fault>) -> Vec<u8> {
+    if let Some(Fault::Replace(old, new)) = fault {
+        while let Some(at) = memchr::memmem::find(&bytes, old) {
+            bytes[at..at + old.len()].copy_from_slice(new);
+        }
+    }
+    bytes
 }
 
 fn when_due(receiver: mpsc::UnboundedReceiver<Delayed>) -> Body {

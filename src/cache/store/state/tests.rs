@@ -244,12 +244,14 @@ fn another_state_with_the_same_version_is_an_update() {
     let mut scene = Scene::new();
     let view = scene.view(Namespaces::named(["a"]));
     let mut packer = Packer::default();
-    let shape = packer.shape(&fixtures::format());
     for content in ["before", "before", "restored"] {
         let mut object = fixtures::object("a/x", 1);
         object["data"] = content.into();
         let json = object.to_string();
-        let record = packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), &shape);
+        let record = packer.pack(
+            &Cursor::new(json.as_bytes()).object().unwrap(),
+            &fixtures::format(),
+        );
         scene
             .0
             .put(&scene.watch("a"), &record.into(), Origin::Event);

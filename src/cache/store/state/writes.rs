@@ -11,7 +11,7 @@ use super::data::{StoreState, WatchId};
 use crate::cache::{
     State, Status,
     codec::Identity,
-    record::{Record, Shape},
+    record::{Format, Record},
     scope::plan::{WIDE, WideAccess},
     store::{change_queue::Exit, subscriber::Transition},
 };
@@ -126,13 +126,13 @@ impl StoreState {
         list: u32,
         identity: &Identity<'_>,
         checksum: impl FnOnce() -> u32,
-        shape: &Arc<Shape>,
+        format: &Format,
     ) -> bool {
         if !self.writes(watch, &identity.namespace) {
             return false;
         }
         if let Some(known) = self.table.get(&identity.namespace, &identity.name)
-            && Arc::ptr_eq(&known.shape, shape)
+            && known.shape.format == *format
             && known.is_at(&identity.uid, identity.version)
             && known.checksum == checksum()
         {

@@ -45,6 +45,9 @@ pub(in crate::operator::cli) struct Arguments {
     /// Export quota usage for each workload
     #[arg(long, env = "WATCHKEEPER_WORKLOAD_METRICS", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     pub(super) workload_metrics: bool,
+    /// Ask every cluster for JSON, also where it has protobuf
+    #[arg(long, env = "WATCHKEEPER_JSON_ONLY", value_parser = BoolishValueParser::new())]
+    pub(super) json_only: bool,
     /// Where to serve the read API, over TLS [default: off]
     #[arg(long, env = "WATCHKEEPER_API_ADDR")]
     pub(super) api_addr: Option<String>,

@@ -20,6 +20,7 @@ use self::listeners::{Listeners, Sockets};
 use super::connect::namespace_or_default;
 use crate::{
     BoxError,
+    cache::Policy,
     cluster::Cluster,
     connection::{DiscoveryError, ResourceName},
     controller::{self, Election, Runtime, shutdown_signal},
@@ -62,6 +63,11 @@ pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
 async fn start(arguments: &Arguments) -> Result<Operator, BoxError> {
     let sockets = Sockets::bind(arguments).await?;
     let cluster = arguments.connect.cluster(&arguments.cluster_name).await?;
+    let policy = match arguments.json_only {
+        true => Policy::default().json_only(),
+        false => Policy::default(),
+    };
+    cluster.cache().set_policy(policy.clone());
     require_crds(&cluster).await?;
     let namespace = namespace_or_default(arguments.namespace.as_deref(), &cluster);
     let runtime = start_runtime(arguments, &cluster, &namespace).await?;
@@ -71,6 +77,7 @@ async fn start(arguments: &Arguments) -> Result<Operator, BoxError> {
         namespace: &namespace,
         selector: arguments.selector.clone().unwrap_or_default(),
         by_workload: arguments.workload_metrics,
+        policy,
     };
     let (report_status, statuses) = mpsc::unbounded();
     let state = Arc::new(OperatorState::new(

@@ -2,26 +2,23 @@
 
 use std::time::Duration;
 
+use http::{Response, header::CONTENT_ENCODING};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use tokio::time::{Instant, sleep_until};
 
+use super::inflate::Inflater;
 use crate::{
-    cache::codec::{DecodeError, Decoder, Item},
+    cache::codec::{DecodeError, Decoder, Item, MAX_OBJECT_BYTES},
     connection::RequestError,
 };
 
 /// A list is decoded in pieces of this size, so that few items straddle two and are scanned twice.
 const PIECE_BYTES: usize = 128 * 1024;
-/// Far above the 1.5 MiB that etcd stores, also after escaping.
-const MAX_OBJECT_MIB: usize = 64;
-
-#[derive(Debug, thiserror::Error)]
-#[error("the server sent an object of more than {MAX_OBJECT_MIB} MiB")]
-struct TooLarge;
 
 pub(crate) struct Reply {
     body: Body,
+    inflater: Option<Box<Inflater>>,
     decoder: Box<dyn Decoder>,
     buffer: Vec<u8>,
     /// How much of `buffer` has been decoded.
@@ -31,9 +28,12 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
-    pub(super) fn new(body: Body, decoder: Box<dyn Decoder>) -> Self {
+    pub(super) fn new(response: Response<Body>, decoder: Box<dyn Decoder>) -> Self {
+        let encoding = response.headers().get(CONTENT_ENCODING);
+        let is_gzip = encoding.is_some_and(|encoding| encoding == "gzip");
         Self {
-            body,
+            inflater: is_gzip.then(|| Box::new(Inflater::new())),
+            body: response.into_body(),
             decoder,
             buffer: Vec::new(),
             decoded: 0,
@@ -46,7 +46,7 @@ impl Reply {
     }
 
     /// Gives the next item to `take`, or returns `None` if it has not arrived in full.
-    pub(super) fn next_arrived<T>(
+    pub fn next_arrived<T>(
         &mut self,
         mut take: impl FnMut(Item<'_>) -> T,
     ) -> Result<Option<T>, RequestError> {
@@ -86,7 +86,7 @@ impl Reply {
 
     /// Waits for more bytes; false when the server has ended the reply between two items. It is
     /// safe to cancel.
-    pub(super) async fn read_more(&mut self) -> Result<bool, RequestError> {
+    pub async fn read_more(&mut self) -> Result<bool, RequestError> {
         let has_more = self.read_chunk().await?;
         if !has_more && !self.pending().trim_ascii().is_empty() {
             return Err(RequestError::bad_reply(DecodeError::Incomplete));
@@ -96,7 +96,9 @@ impl Reply {
 
     /// Reads to the end, which lets the connection be used again.
     pub(super) async fn finish(mut self) -> Result<(), RequestError> {
-        while self.read_chunk().await? {}
+        while self.read_chunk().await? {
+            self.decoded = self.buffer.len();
+        }
         Ok(())
     }
 
@@ -106,18 +108,30 @@ impl Reply {
         self.decoded = 0;
         if self.buffer.is_empty() {
             self.buffer.shrink_to(PIECE_BYTES);
-        } else if self.buffer.len() > MAX_OBJECT_MIB << 20 {
-            return Err(RequestError::bad_reply(TooLarge));
+        } else if self.buffer.len() > MAX_OBJECT_BYTES {
+            return Err(RequestError::bad_reply(DecodeError::TooLarge));
         }
         if self.has_ended {
             return Ok(false);
         }
-        let Some(frame) = self.body.frame().await.transpose()? else {
-            self.has_ended = true;
-            return Ok(false);
-        };
-        if let Some(data) = frame.data_ref() {
-            self.buffer.extend_from_slice(data);
+        if !self
+            .inflater
+            .as_ref()
+            .is_some_and(|gzip| gzip.has_backlog())
+        {
+            let Some(frame) = self.body.frame().await.transpose()? else {
+                self.has_ended = true;
+                return Ok(false);
+            };
+            let chunk = frame.into_data().unwrap_or_default();
+            match &mut self.inflater {
+                Some(inflater) => inflater.receive(chunk),
+                None => self.buffer.extend_from_slice(&chunk),
+            }
+        }
+        if let Some(inflater) = &mut self.inflater {
+            let inflated = inflater.inflate_some(&mut self.buffer);
+            inflated.map_err(RequestError::bad_reply)?;
         }
         Ok(true)
     }

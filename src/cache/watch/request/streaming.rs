@@ -26,7 +26,7 @@ const SUSPECT_UNTIL: Duration = Duration::from_secs(30);
 
 /// Why a streaming list did not come to its end.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum StreamingError {
+pub(in crate::cache::watch) enum StreamingError {
     #[error(transparent)]
     Request(#[from] RequestError),
     #[error("the streaming list ended early")]
@@ -39,7 +39,7 @@ pub(super) enum StreamingError {
 }
 
 /// Like [`Source::list`], in one stream.
-pub(super) async fn list(
+pub(in crate::cache::watch) async fn list(
     source: &Source,
     mut take: impl FnMut(Listed<'_>),
 ) -> Result<String, StreamingError> {

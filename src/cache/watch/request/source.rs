@@ -1,6 +1,6 @@
 //! The requests for one collection on one server: get, list and watch.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 
@@ -8,8 +8,9 @@ use super::reply::Reply;
 use crate::{
     cache::{
         FieldSelector, LabelSelector,
-        codec::{self, DecodeError, Item, RawObject, ReplyKind},
+        codec::{DecodeError, Item, Offer, RawObject, ReplyKind},
         record::Format,
+        watch::context::Context,
     },
     connection::{self, RequestError, segment, within},
 };
@@ -24,6 +25,7 @@ const NO_NAME: &str = "-";
 #[derive(Clone)]
 pub(crate) struct Source {
     pub client: kube::Client,
+    pub context: Arc<Context>,
     pub format: Format,
     /// Empty for the whole cluster.
     pub namespace: String,
@@ -40,6 +42,13 @@ pub(crate) enum Listed<'a> {
     Object(&'a dyn RawObject),
 }
 
+/// Whether a reply may be compressed. That would hold back the single events of a watch.
+#[derive(Clone, Copy, PartialEq)]
+enum Bulk {
+    Yes,
+    No,
+}
+
 /// How a page ended.
 struct EndOfPage {
     version: String,
@@ -54,6 +63,17 @@ impl Source {
         mut take: impl FnMut(&dyn RawObject),
     ) -> Result<(), RequestError> {
         let path = format!("{}/{}", self.collection(), segment(name));
+        match self.get_at(&path, &mut take).await {
+            Err(error) if self.falls_back(&error) => self.get_at(&path, &mut take).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn get_at(
+        &self,
+        path: &str,
+        take: &mut impl FnMut(&dyn RawObject),
+    ) -> Result<(), RequestError> {
         let take_object = |item: Item<'_>| match item {
             Item::Stored(object) => {
                 take(object);
@@ -62,7 +82,7 @@ impl Source {
             _ => Err(out_of_place()),
         };
         let get = async {
-            self.open(&path, ReplyKind::Object)
+            self.open(path, ReplyKind::Object, Bulk::Yes)
                 .await?
                 .next(take_object)
                 .await?
@@ -86,7 +106,9 @@ impl Source {
     }
 
     /// The server's latest resourceVersion, or `None` if that is no number.
-    pub(super) async fn latest_version(&self) -> Result<Option<u64>, RequestError> {
+    pub(in crate::cache::watch) async fn latest_version(
+        &self,
+    ) -> Result<Option<u64>, RequestError> {
         // A list of one name in one namespace reads one key. In all namespaces it would read all.
         let mut of_one_name = self.clone();
         if self.format.served.namespaced && self.namespace.is_empty() {
@@ -101,7 +123,9 @@ impl Source {
     }
 
     /// The server's latest resourceVersion, if the collection is empty.
-    pub(super) async fn version_if_empty(&self) -> Result<Option<String>, RequestError> {
+    pub(in crate::cache::watch) async fn version_if_empty(
+        &self,
+    ) -> Result<Option<String>, RequestError> {
         let mut has_object = false;
         let mut note = |listed: Listed<'_>| has_object |= matches!(listed, Listed::Object(_));
         let end = self.page("1", "", &mut note).await?;
@@ -115,9 +139,22 @@ impl Source {
         token: &str,
         take: &mut impl FnMut(Listed<'_>),
     ) -> Result<EndOfPage, RequestError> {
+        match self.try_page(limit, token, take).await {
+            // A part of the page has been passed on, so the list has to start over.
+            Err(error) if self.falls_back(&error) => self.try_page(limit, "", take).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn try_page(
+        &self,
+        limit: &str,
+        token: &str,
+        take: &mut impl FnMut(Listed<'_>),
+    ) -> Result<EndOfPage, RequestError> {
         let path = self.selected(&[("limit", limit), ("continue", token)]);
         let page = async {
-            let reply = self.open(&path, ReplyKind::Page).await?;
+            let reply = self.open(&path, ReplyKind::Page, Bulk::Yes).await?;
             if token.is_empty() {
                 take(Listed::Accepted);
             }
@@ -127,24 +164,30 @@ impl Source {
     }
 
     /// The changes after `version`, until the server ends the reply after so many seconds.
-    pub(super) async fn watch(&self, version: &str, seconds: u64) -> Result<Reply, RequestError> {
-        self.open_watch(&[("resourceVersion", version)], seconds)
+    pub(in crate::cache::watch) async fn watch(
+        &self,
+        version: &str,
+        seconds: u64,
+    ) -> Result<Reply, RequestError> {
+        self.open_watch(&[("resourceVersion", version)], seconds, Bulk::No)
             .await
     }
 
     /// Every object as an event, then a bookmark, and then the changes.
-    pub(super) async fn streaming_list(&self) -> Result<Reply, RequestError> {
+    pub(in crate::cache::watch) async fn streaming_list(&self) -> Result<Reply, RequestError> {
         let start = [
             ("sendInitialEvents", "true"),
             ("resourceVersionMatch", "NotOlderThan"),
         ];
-        self.open_watch(&start, STREAMING_LIST_SECONDS).await
+        self.open_watch(&start, STREAMING_LIST_SECONDS, Bulk::Yes)
+            .await
     }
 
     async fn open_watch(
         &self,
         start: &[(&str, &str)],
         seconds: u64,
+        bulk: Bulk,
     ) -> Result<Reply, RequestError> {
         let seconds = seconds.to_string();
         let watch = [
@@ -152,15 +195,37 @@ impl Source {
             ("allowWatchBookmarks", "true"),
             ("timeoutSeconds", &seconds),
         ];
-        self.open(&self.selected(&[&watch, start].concat()), ReplyKind::Watch)
-            .await
+        self.open(
+            &self.selected(&[&watch, start].concat()),
+            ReplyKind::Watch,
+            bulk,
+        )
+        .await
     }
 
-    async fn open(&self, path: &str, kind: ReplyKind) -> Result<Reply, RequestError> {
-        let codec = codec::choose(&self.format);
-        let request = connection::get(&self.client, path, codec.accept(kind, self.format.detail));
+    async fn open(&self, path: &str, kind: ReplyKind, bulk: Bulk) -> Result<Reply, RequestError> {
+        let offer = Offer::new(kind, &self.format, self.context.schema(&self.format).await);
+        let encoding = match bulk {
+            Bulk::Yes if self.context.compresses() => "gzip",
+            _ => "identity",
+        };
+        let accept = offer.accept();
+        let request = connection::get_encoded(&self.client, path, &accept, encoding);
         let response = within(self.patience, "the request", request).await?;
-        Ok(Reply::new(response.into_body(), codec.decoder(kind)))
+        let decoder = offer.decoder(response.headers());
+        Ok(Reply::new(response, decoder))
+    }
+
+    /// Whether a reply failed only for being protobuf. If so, every later request asks for JSON.
+    pub(in crate::cache::watch) fn falls_back(&self, error: &RequestError) -> bool {
+        let RequestError::BadReply(cause) = error else {
+            return false;
+        };
+        let Some(DecodeError::Unfit(cause)) = cause.downcast_ref() else {
+            return false;
+        };
+        self.context.fallbacks.add(&self.format, *cause);
+        true
     }
 
     fn collection(&self) -> String {
@@ -215,6 +280,6 @@ async fn read_page(
 }
 
 /// For an item that does not belong in its kind of reply.
-pub(super) fn out_of_place() -> RequestError {
+pub(in crate::cache::watch) fn out_of_place() -> RequestError {
     RequestError::bad_reply(DecodeError::Malformed("kind of reply"))
 }

@@ -1,0 +1,3 @@
+module watchkeeper.dev/scripts/protobuf-table
+
+go 1.24

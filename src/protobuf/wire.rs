@@ -1,0 +1,114 @@
+//! The wire format: a message is a run of fields, each a number and a value.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum WireError {
+    #[error("it ends in the middle of a field")]
+    Short,
+    #[error("it is no protobuf")]
+    Malformed,
+}
+
+const VARINT: u64 = 0;
+const FIXED_64: u64 = 1;
+const DELIMITED: u64 = 2;
+const FIXED_32: u64 = 5;
+const MAX_VARINT_BYTES: usize = 10;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Wire<'a> {
+    Varint(u64),
+    Fixed64(u64),
+    /// Kubernetes has no such fields.
+    Fixed32,
+    Bytes(&'a [u8]),
+}
+
+/// The fields of a message that are still to be read.
+#[derive(Clone, Copy)]
+pub(crate) struct Fields<'a>(pub &'a [u8]);
+
+impl<'a> Fields<'a> {
+    #[inline]
+    fn varint(&mut self) -> Result<u64, WireError> {
+        if let [byte @ 0..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Ok((*byte).into());
+        }
+        let mut number = 0;
+        for position in 0..MAX_VARINT_BYTES {
+            let byte = *self.0.split_off_first().ok_or(WireError::Short)?;
+            number |= u64::from(byte & 0x7f) << (7 * position);
+            if byte < 0x80 {
+                return Ok(number);
+            }
+        }
+        Err(WireError::Malformed)
+    }
+
+    #[inline]
+    fn take(&mut self, length: u64) -> Result<&'a [u8], WireError> {
+        let length = usize::try_from(length).map_err(|_| WireError::Malformed)?;
+        self.0.split_off(..length).ok_or(WireError::Short)
+    }
+
+    /// The next field, with its number.
+    #[inline]
+    pub fn read(&mut self) -> Result<(u64, Wire<'a>), WireError> {
+        let tag = self.varint()?;
+        let value = match tag & 7 {
+            VARINT => Wire::Varint(self.varint()?),
+            DELIMITED => {
+                let length = self.varint()?;
+                Wire::Bytes(self.take(length)?)
+            }
+            FIXED_64 => {
+                let bytes = self.take(8)?.try_into().map_err(|_| WireError::Short)?;
+                Wire::Fixed64(u64::from_le_bytes(bytes))
+            }
+            FIXED_32 => self.take(4).map(|_| Wire::Fixed32)?,
+            _ => return Err(WireError::Malformed),
+        };
+        Ok((tag >> 3, value))
+    }
+
+    /// The number and the length of the next field, whose content need not have arrived.
+    pub fn read_header(&mut self) -> Result<(u64, u64), WireError> {
+        let tag = self.varint()?;
+        if tag & 7 != DELIMITED {
+            return Err(WireError::Malformed);
+        }
+        Ok((tag >> 3, self.varint()?))
+    }
+
+    /// The content of the field with this number; empty if there is none.
+    pub fn bytes_of(mut self, wanted: u64) -> &'a [u8] {
+        match self.find(|(number, _)| *number == wanted) {
+            Some((_, Wire::Bytes(bytes))) => bytes,
+            _ => &[],
+        }
+    }
+}
+
+/// It ends at a field that cannot be read. A message that has been checked has none.
+impl<'a> Iterator for Fields<'a> {
+    type Item = (u64, Wire<'a>);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.0.is_empty() {
+            return None;
+        }
+        self.read().ok()
+    }
+}
+
+/// What comes before `length` bytes of content.
+pub(crate) fn write_header(number: u64, length: usize, out: &mut Vec<u8>) {
+    for mut value in [number << 3 | DELIMITED, length as u64] {
+        while value >= 0x80 {
+            out.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        out.push(value as u8);
+    }
+}
