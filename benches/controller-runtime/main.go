@@ -15,6 +15,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/clientcmd"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -32,7 +33,7 @@ const (
 func main() {
 	flags := flag.NewFlagSet(os.Args[0], flag.ExitOnError)
 	kubeconfig := flags.String("kubeconfig", "", "the cluster to follow")
-	resource := flags.String("resource", "pods", "pods or configmaps")
+	resource := flags.String("resource", "pods", "pods, configmaps or machines")
 	streaming := flags.Bool("streaming", false, "ask for a streaming list")
 	_ = flags.Parse(os.Args[1:])
 
@@ -54,6 +55,11 @@ func run(ctx context.Context, kubeconfig, resource string) error {
 	if resource == "configmaps" {
 		c.newObject = func() client.Object { return &corev1.ConfigMap{} }
 		c.newList = func() client.ObjectList { return &corev1.ConfigMapList{} }
+	}
+	if resource == "machines" {
+		addMachines(scheme.Scheme)
+		c.newObject = func() client.Object { return &Machine{} }
+		c.newList = func() client.ObjectList { return &MachineList{} }
 	}
 
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)

@@ -22,6 +22,10 @@ const TOO_OLD: &str = concat!(
     "\n"
 );
 
+/// The same as a frame: an `ERROR` event around the envelope of a `Status` with the code 410.
+const TOO_OLD_IN_PROTOBUF: &[u8] =
+    b"\0\0\0\x1e\x0a\x05ERROR\x12\x15\x0a\x13k8s\0\x0a\x08\x12\x06Status\x12\x03\x30\x9a\x03";
+
 /// Ends a client's open watches on request.
 #[derive(Clone, Default)]
 pub struct Expiry(Arc<Notify>);
@@ -43,9 +47,15 @@ impl Expiry {
                     .is_some_and(|query| query.contains("watch=true"));
                 let response = client.send(request).await?;
                 let is_open = is_watch && response.status().is_success();
+                let ending = match response.headers().get(http::header::CONTENT_TYPE) {
+                    Some(name) if name.as_bytes().starts_with(b"application/json") => {
+                        TOO_OLD.as_bytes()
+                    }
+                    _ => TOO_OLD_IN_PROTOBUF,
+                };
                 Ok::<_, kube::Error>(response.map(|body| {
                     if is_open {
-                        until(expired, body).boxed_unsync()
+                        until(expired, body, ending).boxed_unsync()
                     } else {
                         body.boxed_unsync()
                     }
@@ -64,16 +74,17 @@ impl Expiry {
 fn until(
     expired: impl Future<Output = ()> + Send + 'static,
     watch: Body,
+    ending: &'static [u8],
 ) -> impl hyper::body::Body<Data = Bytes, Error = kube::Error> + Send {
     let open = watch.into_data_stream().take_until(Box::pin(expired));
-    StreamBody::new(stream::unfold(Some(open), |open| async move {
+    StreamBody::new(stream::unfold(Some(open), move |open| async move {
         let mut open = open?;
         match open.next().await {
             Some(chunk) => Some((chunk.map(Frame::data), Some(open))),
             None => {
                 let has_expired = open.take_result().is_some();
                 if has_expired {
-                    Some((Ok(Frame::data(TOO_OLD.into())), None))
+                    Some((Ok(Frame::data(ending.into())), None))
                 } else {
                     None
                 }

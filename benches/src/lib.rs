@@ -5,6 +5,7 @@
 //! `controller-runtime/` speaks the same protocol.
 
 mod expiry;
+mod machine;
 
 use std::{
     path::PathBuf,
@@ -20,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use watchkeeper::kube::api::ObjectMeta;
 
-pub use self::expiry::Expiry;
+pub use self::{expiry::Expiry, machine::Machine};
 
 /// The operator's allocator. kube gets it too.
 #[global_allocator]
@@ -48,6 +49,18 @@ pub struct Options {
 pub enum Resource {
     Pods,
     ConfigMaps,
+    Machines,
+}
+
+impl Resource {
+    /// Of its objects in all namespaces.
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Pods => "/api/v1/pods",
+            Self::ConfigMaps => "/api/v1/configmaps",
+            Self::Machines => "/apis/bench.watchkeeper.dev/v1/machines",
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

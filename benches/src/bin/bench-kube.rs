@@ -22,7 +22,7 @@ use watchkeeper::{
     },
 };
 use watchkeeper_benches::{
-    CONCURRENCY, Contender, Expiry, Key, Options, Read, Resource, Tally, serve, written_at,
+    CONCURRENCY, Contender, Expiry, Key, Machine, Options, Read, Resource, Tally, serve, written_at,
 };
 
 #[tokio::main]
@@ -31,6 +31,7 @@ async fn main() -> Result<()> {
     match options.resource {
         Resource::Pods => run::<Pod>(&options).await,
         Resource::ConfigMaps => run::<ConfigMap>(&options).await,
+        Resource::Machines => run::<Machine>(&options).await,
     }
 }
 

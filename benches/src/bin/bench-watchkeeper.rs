@@ -11,7 +11,7 @@ use watchkeeper::{
     k8s_openapi::api::core::v1::{ConfigMap, Pod},
 };
 use watchkeeper_benches::{
-    Contender, Expiry, Key, Options, Read, Resource, Tally, serve, written_at,
+    Contender, Expiry, Key, Machine, Options, Read, Resource, Tally, serve, written_at,
 };
 
 #[tokio::main]
@@ -20,6 +20,7 @@ async fn main() -> Result<()> {
     match options.resource {
         Resource::Pods => run::<Pod>(&options).await,
         Resource::ConfigMaps => run::<ConfigMap>(&options).await,
+        Resource::Machines => run::<Machine>(&options).await,
     }
 }
 

@@ -29,8 +29,8 @@ impl Policy {
         self
     }
 
-    /// Lists by pages even where the server can stream. That syncs sooner, and takes more of the
-    /// server's memory.
+    /// Lists by pages even where the server can stream. That takes more of the server's memory, and
+    /// can sync a resource sooner that comes as JSON.
     pub fn paged_lists(self) -> Self {
         Self {
             paged: true,

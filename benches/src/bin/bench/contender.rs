@@ -58,6 +58,7 @@ impl Contender {
         command.arg(match resource {
             Resource::Pods => "--resource=pods",
             Resource::ConfigMaps => "--resource=configmaps",
+            Resource::Machines => "--resource=machines",
         });
         if self.lists_by_streaming() {
             command.arg("--streaming");

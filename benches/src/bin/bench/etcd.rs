@@ -7,6 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use watchkeeper::kube::{Client, Config};
+use watchkeeper_benches::Machine;
 
 /// etcd takes at most 128 writes and 1.5 MiB in a transaction.
 const BATCH: usize = 64;
@@ -55,6 +56,10 @@ fn entry(object: &Value) -> Value {
     let name = metadata["name"]
         .as_str()
         .expect("a generated object has a name");
+    let kind = match &*kind {
+        "machine" => format!("{}/{kind}", Machine::GROUP),
+        _ => kind,
+    };
     let key = match metadata["namespace"].as_str() {
         None | Some("") => format!("/registry/{kind}s/{name}"),
         Some(namespace) => format!("/registry/{kind}s/{namespace}/{name}"),

@@ -4,6 +4,7 @@ mod contender;
 mod data;
 mod etcd;
 mod figures;
+mod limit;
 mod operator;
 mod plot;
 mod quotas;
@@ -18,7 +19,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Parser, ValueEnum};
 use tokio::time::{Instant, sleep};
 use watchkeeper::{kube::Client, testing::ControlPlane};
-use watchkeeper_benches::Resource;
+use watchkeeper_benches::{Machine, Resource};
 
 use self::{
     contender::Contender,
@@ -36,7 +37,7 @@ struct Options {
     /// What to measure, in this order.
     #[arg(required = true)]
     cases: Vec<Case>,
-    /// The size of the cluster. The case `configmaps` has as many ConfigMaps.
+    /// The size of the cluster. The cases `configmaps` and `custom` have as many objects.
     #[arg(long, default_value_t = 50_000)]
     pods: usize,
     /// The number of FollowSets in the case `sets`.
@@ -63,6 +64,8 @@ enum Case {
     Pods,
     /// The same on ConfigMaps of random bytes.
     ConfigMaps,
+    /// The same on a custom resource with the fields of a pod.
+    Custom,
     /// The operator with owners and quota on.
     Operator,
     /// Creates in one namespace, with and without the admission webhook.
@@ -94,6 +97,9 @@ async fn main() -> Result<()> {
             }
             Case::ConfigMaps => {
                 options.compare(&stage, Resource::ConfigMaps).await?;
+            }
+            Case::Custom => {
+                options.compare(&stage, Resource::Machines).await?;
             }
             Case::Operator => {
                 options
@@ -137,7 +143,9 @@ impl Options {
             .iter()
             .map(|contender| (*contender, Figures::default()))
             .collect();
+        let mut limits = Figures::default();
         for round in 0..usize::from(self.rounds) {
+            limits.append(limit::trial(stage, resource).await?);
             // Each round starts with another contender, so that drift favours none.
             for turn in 0..contenders.len() {
                 let (contender, figures) = &mut results[(round + turn) % contenders.len()];
@@ -150,9 +158,12 @@ impl Options {
         let title = match resource {
             Resource::Pods => "A pod controller",
             Resource::ConfigMaps => "A ConfigMap controller",
+            Resource::Machines => "A controller of a custom resource",
         };
         self.print_title(title);
         print_comparison(&results);
+        self.print_title("The same bytes, read and dropped");
+        limits.print();
         Ok(results)
     }
 
@@ -207,12 +218,22 @@ impl Stage {
             .api_server_flag("--feature-gates=DetectCacheInconsistency=false");
         let plane = plane.start().await.map_err(|error| anyhow!(error))?;
         let etcd = Etcd::connect(plane.etcd_url())?;
+        let has_machines = options.cases.contains(&Case::Custom);
+        if has_machines {
+            let applied = plane.apply(Machine::DEFINITION).await;
+            applied.map_err(|error| anyhow!(error))?;
+        }
         plane.stop_api_server();
+        if has_machines {
+            etcd.load((0..data.pods).map(|number| data.machine(number)))
+                .await?;
+        }
         if options.cases.contains(&Case::ConfigMaps) {
             etcd.load((0..data.pods).map(|number| data.config_map(number)))
                 .await?;
         }
-        if options.cases != [Case::ConfigMaps] {
+        let has_no_pods = |case| matches!(case, &Case::ConfigMaps | &Case::Custom);
+        if !options.cases.iter().all(has_no_pods) {
             let needs_owners = options.cases != [Case::Pods];
             let objects = data
                 .objects()
@@ -222,6 +243,9 @@ impl Stage {
         }
         let stage = Self { plane, etcd, data };
         stage.restart_api_server().await?;
+        if has_machines {
+            stage.until_cached(Resource::Machines.path()).await?;
+        }
         eprintln!(
             "loaded in {:.0?}; kubeconfig: {}",
             started.elapsed(),
@@ -267,26 +291,26 @@ impl Stage {
             .start_api_server()
             .await
             .map_err(|error| anyhow!(error))?;
+        self.until_cached(Resource::Pods.path()).await?;
+        self.until_cached(Resource::ConfigMaps.path()).await?;
+        self.until_cached("/apis/apps/v1/replicasets").await
+    }
+
+    /// A list with a selector is refused until the watch cache is full.
+    async fn until_cached(&self, collection: &str) -> Result<()> {
         let client = self.client().await?;
         let deadline = Instant::now() + Duration::from_secs(600);
-        for resource in [
-            "api/v1/pods",
-            "api/v1/configmaps",
-            "apis/apps/v1/replicasets",
-        ] {
-            // A list with a selector is refused until then.
-            let path = format!("/{resource}?resourceVersion=0&labelSelector=absent");
-            while client
-                .request_text(http::Request::get(&path).body(Vec::new())?)
-                .await
-                .is_err()
-            {
-                ensure!(
-                    Instant::now() < deadline,
-                    "the API server does not serve /{resource}"
-                );
-                sleep(Duration::from_secs(1)).await;
-            }
+        let path = format!("{collection}?resourceVersion=0&labelSelector=absent");
+        while client
+            .request_text(http::Request::get(&path).body(Vec::new())?)
+            .await
+            .is_err()
+        {
+            ensure!(
+                Instant::now() < deadline,
+                "the API server does not serve {collection}"
+            );
+            sleep(Duration::from_secs(1)).await;
         }
         Ok(())
     }

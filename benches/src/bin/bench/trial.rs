@@ -54,7 +54,7 @@ impl<'a> Trial<'a> {
         trial.churn().await?;
         trial.relist().await?;
         trial.get().await?;
-        if resource == Resource::Pods {
+        if resource != Resource::ConfigMaps {
             trial.list().await?;
         }
         trial.running.stop().await?;
@@ -236,12 +236,10 @@ impl<'a> Trial<'a> {
         let numbers = self
             .unused
             .split_off(self.unused.len() - count.min(data.pods / 4));
-        let object = |n| {
-            if self.resource == Resource::Pods {
-                data.pod(n)
-            } else {
-                data.config_map(n)
-            }
+        let object = |n| match self.resource {
+            Resource::Pods => data.pod(n),
+            Resource::ConfigMaps => data.config_map(n),
+            Resource::Machines => data.machine(n),
         };
         numbers.into_iter().map(object).collect()
     }

@@ -134,6 +134,15 @@ impl Dataset {
         map
     }
 
+    /// A pod as a custom resource.
+    pub fn machine(&self, number: usize) -> Value {
+        let mut machine = self.pod(number);
+        let api_version = format!("{}/v1", watchkeeper_benches::Machine::GROUP);
+        machine["apiVersion"] = api_version.into();
+        machine["kind"] = "Machine".into();
+        machine
+    }
+
     /// A namespace, and a quota that records its usage rightly.
     fn namespace(&self, number: usize, name: &str) -> [Value; 2] {
         let mut random = Random::new("namespace", number);
