@@ -71,7 +71,8 @@ fn the_fixtures_of_every_minor_read_as_their_json() {
 fn compare_fixture(schema: &'static Schema, path: &Path) -> bool {
     let mut expected: serde_json::Value =
         serde_json::from_slice(&fs::read(path.with_extension("json")).unwrap()).unwrap();
-    let head = ["apiVersion", "kind"].map(|name| expected[name].as_str().unwrap().to_string());
+    let head =
+        ["apiVersion", "kind"].map(|name| expected[name].as_str().unwrap_or_default().to_string());
     let Some(kind) = schema.kind(&head[0], &head[1]) else {
         return false;
     };

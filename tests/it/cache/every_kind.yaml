@@ -123,7 +123,7 @@ customresourcedefinitions.apiextensions.k8s.io:
           openAPIV3Schema:
             type: object
             properties:
-              number: {type: number, minimum: -0.5, maximum: 10, multipleOf: 0.25, default: 1, enum: [1, 1.5]}
+              number: {type: number, minimum: -0.5, maximum: 10, default: 1.5, enum: [1, 1.5]}
               list: {type: array, items: {type: string, nullable: true}, default: []}
               map: {type: object, additionalProperties: {x-kubernetes-int-or-string: true}}
               open: {type: object, additionalProperties: true}

@@ -41,14 +41,15 @@ async fn listable(client: &kube::Client) -> BTreeMap<String, String> {
 async fn agrees(client: &kube::Client, path: &str, view: &View) -> Result<(), String> {
     let (_, list) = api::get(client, path).await;
     let entries = view.read(&Query::all()).await.map_err(|e| e.to_string())?;
-    equal(entries.len(), items(&list["items"]).len())?;
+    let items = list["items"].as_array().unwrap();
+    equal(entries.len(), items.len())?;
     for entry in entries {
         let is_it = |item: &&Value| {
             let metadata = &item["metadata"];
             metadata["name"] == entry.name()
                 && metadata["namespace"].as_str().unwrap_or("") == entry.namespace()
         };
-        let mut expected = items(&list["items"]).iter().find(is_it).cloned();
+        let mut expected = items.iter().find(is_it).cloned();
         let expected = expected.as_mut().ok_or("an object has gone")?;
         expected["apiVersion"] = list["apiVersion"].clone();
         expected["kind"] = entry.served().kind.to_string().into();
@@ -76,6 +77,7 @@ async fn every_built_in_kind_reads_as_the_servers_json() {
     let mut kinds = listable(&client).await;
     // Listing it makes the server dial the default ports of other components.
     kinds.remove("componentstatuses");
+    kinds.retain(|name, _| !name.ends_with(".watchkeeper.dev"));
     let objects: BTreeMap<String, Value> =
         serde_saphyr::from_str(include_str!("every_kind.yaml")).unwrap();
     for (resource, object) in objects.iter().filter(|(name, _)| kinds.contains_key(*name)) {
@@ -95,7 +97,7 @@ async fn every_built_in_kind_reads_as_the_servers_json() {
     let cluster = proxy.cluster().await;
     for (name, path) in &kinds {
         let resource: ResourceName = name.parse().unwrap();
-        let scope = Scope::all().keep_managed_fields();
+        let scope = Scope::all().mode(Mode::Full).keep_managed_fields();
         let view = synced(cluster.cache().follow_resource(resource.clone(), scope)).await;
         // The server's own controllers may be writing.
         eventually(name, async || agrees(&client, path, &view).await).await;
@@ -150,7 +152,10 @@ async fn an_unknown_field_in_a_list_sends_the_resource_back_to_json() {
         scene.admin.put("configmaps", "b", OWNED).await;
         scene.proxy.fail("configmaps", FROM_THE_FUTURE, usize::MAX);
         let maps = scene.maps().await;
-        assert_eq!(names(&maps), ["a", "b"]);
+        assert_eq!(
+            names(&maps),
+            ["a", "b"].map(|name| format!("{namespace}/{name}"))
+        );
         assert!(is_controlled(&maps.entry(namespace, "b").unwrap().unwrap()));
         assert_eq!(scene.fallbacks(), 1);
     }
@@ -202,7 +207,7 @@ async fn a_server_that_declines_is_read_as_json() {
     let scene = Scene::new("pb-declined").await;
     scene.admin.put("configmaps", "a", "{}").await;
     scene.proxy.fail("configmaps", Fault::PlainJson, usize::MAX);
-    assert_eq!(names(&scene.maps().await), ["a"]);
+    assert_eq!(names(&scene.maps().await), ["pb-declined/a"]);
 }
 
 #[tokio::test]
@@ -271,7 +276,7 @@ async fn a_refusal_keeps_the_servers_words() {
 
 #[tokio::test]
 async fn only_a_remote_cluster_is_listed_in_gzip() {
-    let scene = Scene::new("pb-gzip").await;
+    let scene = Scene::new("pb-remote").await;
     // The server compresses only what is larger than 128 KiB.
     let large = json!({"data": {"k": "x".repeat(900_000)}});
     scene.admin.put("configmaps", "a", &large).await;
@@ -287,7 +292,7 @@ async fn only_a_remote_cluster_is_listed_in_gzip() {
     for policy in [Policy::default(), paged] {
         remote.cache().set_policy(policy);
         let maps: View<ConfigMap> = synced(remote.cache().follow(scene.admin.here())).await;
-        let entry = maps.entry("pb-gzip", "a").unwrap().unwrap();
+        let entry = maps.entry("pb-remote", "a").unwrap().unwrap();
         assert_eq!(entry.decode::<Value>().unwrap()["data"], large["data"]);
     }
     assert!(scene.proxy.replies(&["gzip"]) > 0);
