@@ -111,7 +111,7 @@ impl Crate {
             };
             if file.is_dir() {
                 self.read_folder(&file, &path);
-            } else {
+            } else if file.extension().is_some_and(|extension| extension == "rs") {
                 let text = fs::read_to_string(&file).unwrap();
                 let mut module = Module {
                     has_purpose: text.starts_with("//! "),

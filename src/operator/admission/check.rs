@@ -30,6 +30,9 @@ use crate::{
 /// How long a write may wait for its turn and be evaluated. The rest of [`DEADLINE`] is for reserving.
 const MEASURING: Duration = Duration::from_secs(5);
 
+/// How long a write waits for a replica that has just started to list the namespaces.
+const RESOLVING: Duration = Duration::from_secs(3);
+
 /// Why a write could not be checked. The writer is shown this text.
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -151,11 +154,21 @@ impl Check<'_> {
     async fn quotas(&self) -> Result<Vec<Limits>, Error> {
         let view = self.state.local.accountant.quotas();
         let query = Query::namespace(self.namespace);
-        let entries = match view.entries(&query) {
-            Ok(entries) => entries,
+        let read = async || match view.entries(&query) {
             Err(cache::Error::NotSynced { .. } | cache::Error::Stale { .. }) => {
-                view.live().read(&query).await?
+                view.live().read(&query).await
             }
+            cached => cached,
+        };
+        let mut outcome = read().await;
+        // Not even a live read can tell yet whether a glob or a selector covers the namespace.
+        if let Err(cache::Error::NotSynced { .. }) = outcome {
+            // If it does not sync, the next read says why.
+            let _ = view.synced(RESOLVING).await;
+            outcome = read().await;
+        }
+        let entries = match outcome {
+            Ok(entries) => entries,
             Err(cache::Error::NotFollowed { .. }) => {
                 // A FollowSet that has not been applied yet may still cover this namespace.
                 self.state.check_started()?;

@@ -266,7 +266,8 @@ fn obstacle(local: &ClusterState, active: &Active) -> Option<(&'static str, Stri
         return Some(("ReadsStatus", message.into()));
     }
     if !local.has_quota() {
-        let message = "no FollowSet has quota on in the operator's own cluster";
+        let message = "no FollowSet has quota on in the operator's own cluster, and in other \
+            clusters it is only reported";
         return Some(("NoQuotaFollowed", message.into()));
     }
     let view = local.accountant.view(&active.rule.evaluator())?;

@@ -1,5 +1,6 @@
 //! The values that all of quota counts with. Nothing here does I/O or takes a lock.
 
+#[cfg(feature = "operator")]
 mod arithmetic;
 mod device_classes;
 pub(super) mod keys;

@@ -57,6 +57,7 @@ pub struct QuantityError {
     problem: &'static str,
 }
 
+#[cfg(feature = "operator")]
 impl QuantityError {
     /// Whether Kubernetes takes the text for a quantity.
     pub(crate) fn is_too_large(&self) -> bool {

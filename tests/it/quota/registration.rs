@@ -85,6 +85,23 @@ async fn a_namespace_whose_quotas_become_stale_stays_covered() {
 }
 
 #[tokio::test]
+async fn a_write_waits_for_a_new_replica_to_list_the_namespaces() {
+    let (scene, _leader) = Scene::enforcing("newcomer", FIVE).await;
+    let slow = Proxy::shared().await;
+    slow.fail("GET /api/v1/namespaces?", Fault::Held, usize::MAX);
+    let _newcomer = scene.replica(slow.endpoint(), "").await;
+    scene.service.backends.lock().remove(0);
+    // The API server may still have a connection to the leader, and opens more for these.
+    let create = async |number| scene.create(&format!("db{number}"), "{instances: 1}").await;
+    let list = async {
+        tokio::time::sleep(seconds(1)).await;
+        slow.heal();
+    };
+    let (outcomes, ()) = tokio::join!(futures::future::join_all((0..5).map(create)), list);
+    assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
+}
+
+#[tokio::test]
 async fn a_replica_that_has_not_seen_an_edit_admits_nothing_once_that_is_enforced() {
     let scene = Scene::new("lagging", FIVE).await;
     let leader = scene
