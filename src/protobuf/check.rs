@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use super::{
     schema::{Element, Field, Form, Message, Shape},
     select::is_managed_fields,
-    value::{MAP_KEY, MAP_VALUE, time_of},
+    value::{MAP_KEY, MAP_VALUE, is_time},
     wire::{Fields, Wire, WireError},
 };
 
@@ -86,7 +86,7 @@ impl Checker {
             (Element::Bool | Element::Int, Wire::Varint(_)) => true,
             (Element::Message(message), Wire::Bytes(bytes)) => {
                 self.message(message, bytes, depth)?;
-                !matches!(message.form, Form::Time | Form::MicroTime) || time_of(bytes).is_some()
+                !matches!(message.form, Form::Time | Form::MicroTime) || is_time(bytes)
             }
             (Element::Double, Wire::Fixed64(bits)) => f64::from_bits(bits).is_finite(),
             // It may also be CBOR, which the server would convert.

@@ -41,9 +41,9 @@ pub(super) struct Field {
     pub element: Element,
     pub shape: Shape,
     pub omit: Omit,
-    /// Whether this minor has it. Another's field is still understood, as the servers of one
-    /// cluster differ during an upgrade, but is not missed.
-    pub is_native: bool,
+    /// What is not in the bytes is nil in Go. Another minor's field is understood too, as the servers
+    /// of one cluster differ during an upgrade, but is not missed.
+    pub is_null_when_absent: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -198,7 +198,7 @@ impl Message {
                 "zero" => Omit::Zero,
                 other => panic!("the table has the omission {other}"),
             },
-            is_native: distance == 0,
+            is_null_when_absent: distance == 0 && omit == "never" && shape != "inline",
         };
         (distance, field)
     }

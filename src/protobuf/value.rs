@@ -3,7 +3,7 @@
 //! It does not fail, and is right only for bytes that have passed the check. In others it skips what
 //! it cannot read.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::jiff::{SignedDuration, civil};
@@ -20,6 +20,8 @@ const NANOS: u64 = 2;
 /// The server adds a kind to each claim template of a StatefulSet, which only its JSON has room
 /// for. No other kind is ever part of an object.
 const CLAIM: &str = "v1.PersistentVolumeClaim";
+static CLAIM_HEAD: LazyLock<[String; 2]> =
+    LazyLock::new(|| ["v1".into(), "PersistentVolumeClaim".into()]);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Value<'a>(Content<'a>);
@@ -64,8 +66,8 @@ impl<'a> Value<'a> {
         match self.0 {
             Content::Null => Node::Null,
             Content::Constant(text) => Node::Text(text.into()),
-            Content::Object(kind, bytes, [api_version, name]) => {
-                Node::Object(Members::new(kind, bytes).with_head(api_version, name))
+            Content::Object(kind, bytes, head) => {
+                Node::Object(Members::new(kind, bytes).with_head(head))
             }
             Content::One(element, wire) => node_of(element, wire),
             Content::List(element, fields) => Node::List(Items { element, fields }),
@@ -171,7 +173,7 @@ fn node_of_message<'a>(message: &'static Message, bytes: &'a [u8]) -> Node<'a> {
     };
     match message.form {
         Form::Object if message.name == CLAIM => {
-            Node::Object(Members::new(message, bytes).with_head("v1", message.kind()))
+            Node::Object(Members::new(message, bytes).with_head(&CLAIM_HEAD))
         }
         Form::Object => Node::Object(Members::new(message, bytes)),
         Form::Time => time(|time| format!("{time:.0}Z")),
@@ -198,12 +200,17 @@ fn varint_of(bytes: &[u8], wanted: u64) -> i64 {
     }
 }
 
-/// `None` outside the years that JSON can write.
-pub(super) fn time_of(bytes: &[u8]) -> Option<civil::DateTime> {
+/// Whether it is in the years 0 to 9999, which JSON can write.
+pub(super) fn is_time(bytes: &[u8]) -> bool {
+    (-62_167_219_200..253_402_300_800).contains(&varint_of(bytes, SECONDS))
+        && (0..1_000_000_000).contains(&varint_of(bytes, NANOS))
+}
+
+fn time_of(bytes: &[u8]) -> Option<civil::DateTime> {
     let seconds = SignedDuration::from_secs(varint_of(bytes, SECONDS));
     let since = seconds.checked_add(SignedDuration::from_nanos(varint_of(bytes, NANOS)))?;
-    let time = civil::date(1970, 1, 1).at(0, 0, 0, 0).checked_add(since);
-    time.ok().filter(|time| time.year() >= 0)
+    let epoch = civil::date(1970, 1, 1).at(0, 0, 0, 0);
+    epoch.checked_add(since).ok()
 }
 
 pub(crate) struct Items<'a> {
@@ -254,7 +261,7 @@ impl<'a> Iterator for Entries<'a> {
 /// The members of an object in JSON. It goes through the table and the bytes side by side.
 pub(crate) struct Members<'a> {
     /// `apiVersion` and `kind`, while they are still to come.
-    head: [Option<&'a str>; 2],
+    head: &'a [String],
     expected: &'static [Field],
     fields: Fields<'a>,
     inline: Option<Box<Members<'a>>>,
@@ -264,36 +271,46 @@ impl<'a> Members<'a> {
     #[inline]
     fn new(message: &'static Message, bytes: &'a [u8]) -> Self {
         Self {
-            head: [None; 2],
+            head: &[],
             expected: message.fields(),
             fields: Fields(bytes),
             inline: None,
         }
     }
 
-    fn with_head(mut self, api_version: &'a str, kind: &'a str) -> Self {
-        self.head = [Some(api_version), Some(kind)];
+    fn with_head(mut self, head: &'a [String; 2]) -> Self {
+        self.head = head;
         self
+    }
+
+    /// Passes over the fields that are not in the bytes, and that JSON does not miss either.
+    #[inline]
+    fn next_field(&mut self) -> Option<&'static Field> {
+        let upcoming = self.fields.next_number();
+        loop {
+            let field = self.expected.split_off_first()?;
+            if field.number >= upcoming || field.is_null_when_absent {
+                return Some(field);
+            }
+        }
     }
 
     /// Takes the occurrences of a field, or nothing if the bytes go on with a later one.
     #[inline]
     fn take(&mut self, field: &Field) -> Option<Content<'a>> {
-        let mut ahead = self.fields;
-        let (mut number, mut wire) = ahead.next()?;
-        while number < field.number {
-            self.fields = ahead;
-            (number, wire) = ahead.next()?;
+        while self.fields.next_number() < field.number {
+            self.fields.next()?;
         }
-        if number > field.number {
+        if self.fields.next_number() != field.number {
             return None;
         }
-        let start = std::mem::replace(&mut self.fields, ahead).0;
+        let start = self.fields.0;
+        let (_, wire) = self.fields.next()?;
         if !matches!(field.shape, Shape::List | Shape::Map) {
             return Some(Content::One(field.element, wire));
         }
-        while ahead.next().is_some_and(|(next, _)| next == number) {
-            self.fields = ahead;
+        while self.fields.next_number() == field.number {
+            self.fields.next()?;
         }
         let run = Fields(&start[..start.len() - self.fields.0.len()]);
         Some(match field.shape {
@@ -307,10 +324,13 @@ impl<'a> Iterator for Members<'a> {
     type Item = (&'static str, Value<'a>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        for (name, constant) in ["apiVersion", "kind"].into_iter().zip(&mut self.head) {
-            if let Some(text) = constant.take() {
-                return Some((name, Value(Content::Constant(text))));
-            }
+        if let Some(text) = self.head.split_off_first() {
+            let name = if self.head.is_empty() {
+                "kind"
+            } else {
+                "apiVersion"
+            };
+            return Some((name, Value(Content::Constant(text))));
         }
         loop {
             if let Some(inline) = &mut self.inline {
@@ -319,16 +339,14 @@ impl<'a> Iterator for Members<'a> {
                     member => return member,
                 }
             }
-            let field = self.expected.split_off_first()?;
+            let field = self.next_field()?;
             match (self.take(field), field.shape) {
                 (Some(Content::One(Element::Message(part), Wire::Bytes(bytes))), Shape::Inline) => {
                     self.inline = Some(Box::new(Members::new(part, bytes)));
                 }
                 (Some(Content::One(_, wire)), Shape::Value) if is_omitted(field, wire) => {}
                 (Some(content), _) => return Some((field.name, Value(content))),
-                (None, Shape::Inline) => {}
-                // What is not in the bytes is nil in Go.
-                (None, _) if field.omit == Omit::Never && field.is_native => {
+                (None, _) if field.is_null_when_absent => {
                     return Some((field.name, Value::default()));
                 }
                 (None, _) => {}

@@ -28,18 +28,28 @@ pub(crate) enum Wire<'a> {
 pub(crate) struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
-    #[inline]
+    /// Nearly all tags and lengths take one byte or two. A call would cost more than reading those.
+    #[inline(always)]
     fn varint(&mut self) -> Result<u64, WireError> {
-        if let [byte @ 0..0x80, rest @ ..] = self.0 {
-            self.0 = rest;
-            return Ok((*byte).into());
-        }
+        let (number, rest) = match *self.0 {
+            [low @ 0..0x80, ref rest @ ..] => (low.into(), rest),
+            [low, high @ 0..0x80, ref rest @ ..] => {
+                (u64::from(low & 0x7f) | u64::from(high) << 7, rest)
+            }
+            _ => self.long_varint()?,
+        };
+        self.0 = rest;
+        Ok(number)
+    }
+
+    /// The number, and what follows it.
+    fn long_varint(mut self) -> Result<(u64, &'a [u8]), WireError> {
         let mut number = 0;
         for position in 0..MAX_VARINT_BYTES {
             let byte = *self.0.split_off_first().ok_or(WireError::Short)?;
             number |= u64::from(byte & 0x7f) << (7 * position);
             if byte < 0x80 {
-                return Ok(number);
+                return Ok((number, self.0));
             }
         }
         Err(WireError::Malformed)
@@ -52,7 +62,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The next field, with its number.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self) -> Result<(u64, Wire<'a>), WireError> {
         let tag = self.varint()?;
         let value = match tag & 7 {
@@ -69,6 +79,15 @@ impl<'a> Fields<'a> {
             _ => return Err(WireError::Malformed),
         };
         Ok((tag >> 3, value))
+    }
+
+    /// The number of the next field, and at the end one that is above all.
+    #[inline(always)]
+    pub fn next_number(mut self) -> u64 {
+        if self.0.is_empty() {
+            return u64::MAX;
+        }
+        self.varint().map_or(u64::MAX, |tag| tag >> 3)
     }
 
     /// The number and the length of the next field, whose content need not have arrived.
@@ -93,12 +112,16 @@ impl<'a> Fields<'a> {
 impl<'a> Iterator for Fields<'a> {
     type Item = (u64, Wire<'a>);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.0.is_empty() {
             return None;
         }
-        self.read().ok()
+        let field = self.read().ok();
+        if field.is_none() {
+            self.0 = &[];
+        }
+        field
     }
 }
 

@@ -1,12 +1,17 @@
 //! An object's bytes, compressed against what it resembles most.
 
-use std::{borrow::Cow, cell::RefCell, sync::Arc};
+use std::{
+    borrow::Cow,
+    cell::RefCell,
+    sync::{Arc, Weak},
+};
 
 use zstd::zstd_safe::{self, CCtx, CDict, DCtx, DDict};
 
 use super::delta::{self, Model};
 
 const LEVEL: i32 = 1;
+const MAX_KEPT_MODEL_BYTES: usize = 64 * 1024;
 
 struct Compressor {
     context: CCtx<'static>,
@@ -88,6 +93,29 @@ impl Standalone {
     }
 }
 
+/// Siblings are mostly read one after another, so each thread keeps the model that it unpacked last.
+fn with_unpacked<T>(
+    model: &Arc<Standalone>,
+    read: impl FnOnce(&[u8]) -> T,
+) -> Result<T, UnpackError> {
+    thread_local! {
+        /// The `Weak` keeps its address from being given to another model.
+        static LAST: RefCell<(Weak<Standalone>, Vec<u8>)> = RefCell::default();
+    }
+    LAST.with_borrow_mut(|(last, bytes)| {
+        if last.as_ptr() == Arc::as_ptr(model) {
+            return Ok(read(bytes));
+        }
+        let unpacked = model.unpack()?;
+        let result = read(&unpacked);
+        if unpacked.len() <= MAX_KEPT_MODEL_BYTES {
+            *last = Arc::downgrade(model);
+            *bytes = unpacked;
+        }
+        Ok(result)
+    })
+}
+
 pub(crate) enum Body {
     Plain(Box<[u8]>),
     Standalone(Arc<Standalone>),
@@ -117,7 +145,8 @@ impl Body {
             Self::Plain(bytes) => Cow::Borrowed(bytes),
             Self::Standalone(packed) => Cow::Owned(packed.unpack()?),
             Self::Sibling { model, delta } => {
-                Cow::Owned(delta::decode(&model.unpack()?, delta).ok_or(UnpackError::Delta)?)
+                let bytes = with_unpacked(model, |model| delta::decode(model, delta))?;
+                Cow::Owned(bytes.ok_or(UnpackError::Delta)?)
             }
         })
     }

@@ -7,7 +7,8 @@ use watchkeeper_benches::Resource;
 
 use crate::{Stage, figures::Figures};
 
-const ACCEPT: &str = "application/vnd.kubernetes.protobuf,application/json";
+const ACCEPT: &str = "application/vnd.kubernetes.protobuf;drop=metadata.managedFields,\
+    application/json;drop=metadata.managedFields";
 const STREAMING: &str = "watch=true&allowWatchBookmarks=true\
     &sendInitialEvents=true&resourceVersionMatch=NotOlderThan";
 const END_OF_LIST: &[u8] = b"k8s.io/initial-events-end";
