@@ -19,6 +19,8 @@ pub(crate) enum Unfit {
     UnknownField { message: &'static str, number: u64 },
     #[error("the field {name} is not written as Kubernetes writes it")]
     Unexpected { name: &'static str },
+    #[error("it is not of the kind that was asked for")]
+    OtherKind,
     #[error("it is nested more than {MAX_DEPTH} deep")]
     TooDeep,
     #[error(transparent)]

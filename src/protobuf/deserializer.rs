@@ -24,6 +24,7 @@ impl<'de> Deserializer<'de> for Value<'de> {
             Node::Bool(flag) => visitor.visit_bool(flag),
             Node::Int(number @ 0..) => visitor.visit_u64(number.cast_unsigned()),
             Node::Int(number) => visitor.visit_i64(number),
+            Node::Uint(number) => visitor.visit_u64(number),
             Node::Double(number) => visitor.visit_f64(number),
             Node::Text(Cow::Borrowed(text)) => visitor.visit_borrowed_str(text),
             Node::Text(Cow::Owned(text)) => visitor.visit_string(text),

@@ -10,6 +10,7 @@ impl Value<'_> {
             Node::Null => out.extend_from_slice(b"null"),
             Node::Bool(flag) => write_scalar(flag, out),
             Node::Int(number) => write_scalar(number, out),
+            Node::Uint(number) => write_scalar(number, out),
             Node::Double(number) => write_scalar(number, out),
             Node::Text(text) => write_scalar(text, out),
             Node::Json(json) => out.extend_from_slice(json),

@@ -43,6 +43,8 @@ pub(crate) enum Node<'a> {
     Null,
     Bool(bool),
     Int(i64),
+    /// Above the range of `Int`.
+    Uint(u64),
     Double(f64),
     Text(Cow<'a, str>),
     Json(&'a [u8]),
@@ -157,13 +159,16 @@ fn node_of(element: Element, wire: Wire<'_>) -> Node<'_> {
         (Element::Bytes, Wire::Bytes(bytes)) => Node::Text(BASE64_STANDARD.encode(bytes).into()),
         (Element::Json, Wire::Bytes(b"" | b"null")) => Node::Null,
         (Element::Json, Wire::Bytes(json)) => Node::Json(json),
-        (Element::Double, Wire::Fixed64(bits)) => match f64::from_bits(bits) {
-            // Go writes a whole number with no fraction, and so it is read as an integer.
-            whole if whole.fract() == 0.0 && whole.abs() < 1e15 => Node::Int(whole as i64),
-            number => Node::Double(number),
-        },
+        (Element::Double, Wire::Fixed64(bits)) => node_of_double(f64::from_bits(bits)),
         _ => Node::Null,
     }
+}
+
+/// Like Rust, Go writes a whole number as its shortest digits, and so it is read as an integer.
+fn node_of_double<'a>(number: f64) -> Node<'a> {
+    let text = number.to_string();
+    let integer = text.parse().map(Node::Int).or(text.parse().map(Node::Uint));
+    integer.unwrap_or(Node::Double(number))
 }
 
 fn node_of_message<'a>(message: &'static Message, bytes: &'a [u8]) -> Node<'a> {

@@ -117,7 +117,10 @@ impl Packer {
         bytes.clear();
         object.write(&shape, &mut bytes);
         let body = compress(self, &owners, &bytes).unwrap_or_else(|| Body::Plain(bytes[..].into()));
-        self.scratch = bytes;
+        // A Secret's data must not outlast it here.
+        if !format.served.name.is_secrets() {
+            self.scratch = bytes;
+        }
 
         let identity = object.identity();
         let name = &*identity.name;

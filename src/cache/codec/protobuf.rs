@@ -12,13 +12,14 @@ use super::boundary::{
 use crate::{
     cache::record::{OwnerRef, Shape},
     protobuf::{
-        self, Message, Node, Value,
+        self, Message, Node, Unfit, Value,
         envelope::{Opening, Status},
         wire::{Fields, Wire, WireError},
     },
 };
 
-const MALFORMED: DecodeError = DecodeError::Malformed("protobuf");
+/// A server or a proxy that gets protobuf wrong may still have JSON.
+const MALFORMED: DecodeError = DecodeError::Unfit(Unfit::Wire(WireError::Malformed));
 /// The fields of every list.
 const LIST_META: u64 = 1;
 const ITEM: u64 = 2;
@@ -52,7 +53,7 @@ impl Expected {
     fn opening<'a>(self, bytes: &'a [u8], suffix: &str) -> Result<Opening<'a>, DecodeError> {
         let opening = Opening::read(bytes)?;
         if opening.kind.strip_suffix(suffix.as_bytes()) != Some(self.kind.kind().as_bytes()) {
-            return Err(DecodeError::Malformed("kind"));
+            return Err(Unfit::OtherKind.into());
         }
         Ok(opening)
     }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::{DecodeError, Item, Packer, RawObject, ReplyKind, fixtures, protobuf::Expected};
 use crate::protobuf::{
-    Schema,
+    Schema, Unfit,
     tests::{damage, field},
 };
 
@@ -135,7 +135,7 @@ fn a_page_that_is_cut_short_never_ends() {
 #[test]
 fn another_kind_is_not_taken_for_an_empty_page() {
     let decoded = decode(ReplyKind::Page, &envelope("Status", &[]));
-    assert_eq!(decoded, Err(DecodeError::Malformed("kind")));
+    assert_eq!(decoded, Err(Unfit::OtherKind.into()));
 }
 
 #[test]

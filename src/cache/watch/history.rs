@@ -19,15 +19,23 @@ const CHANGES_KEPT: usize = 3;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Change {
     pub version: u64,
+    /// Of the object, which can be compared only within one encoding.
     checksum: u32,
+    is_protobuf: bool,
+    uid_checksum: u32,
     pub is_delete: bool,
 }
 
 impl Change {
     pub fn stored(object: &dyn RawObject) -> Self {
+        let identity = object.identity();
+        let mut uid = flate2::Crc::new();
+        uid.update(identity.uid.as_bytes());
         Self {
-            version: version_number(&object.resource_version()),
+            version: identity.version,
             checksum: object.checksum(),
+            is_protobuf: object.message().is_some(),
+            uid_checksum: uid.sum(),
             is_delete: false,
         }
     }
@@ -37,6 +45,13 @@ impl Change {
             is_delete: true,
             ..Self::stored(object)
         }
+    }
+
+    fn is_same_as(self, other: Self) -> bool {
+        self.version == other.version
+            && self.is_delete == other.is_delete
+            && self.uid_checksum == other.uid_checksum
+            && (self.checksum == other.checksum || self.is_protobuf != other.is_protobuf)
     }
 }
 
@@ -113,7 +128,7 @@ pub(super) enum Verdict {
 impl Replay {
     pub fn judge(&mut self, change: Change) -> Verdict {
         match self.expected.pop_front() {
-            Some(expected) if expected == change => Verdict::Known,
+            Some(expected) if expected.is_same_as(change) => Verdict::Known,
             None if change.version > self.position => Verdict::New,
             _ => Verdict::Differs,
         }
@@ -133,6 +148,8 @@ mod tests {
         Change {
             version,
             checksum: 1,
+            is_protobuf: true,
+            uid_checksum: 1,
             is_delete: false,
         }
     }
@@ -182,6 +199,18 @@ mod tests {
         };
         assert_eq!(verdicts([edited]), [Differs]);
         assert_eq!(verdicts([deleted]), [Differs]);
+    }
+
+    #[test]
+    fn in_another_encoding_a_change_is_known_by_its_object() {
+        let as_json = |uid_checksum| Change {
+            checksum: 2,
+            is_protobuf: false,
+            uid_checksum,
+            ..change(4)
+        };
+        assert_eq!(verdicts([as_json(1)]), [Known]);
+        assert_eq!(verdicts([as_json(2)]), [Differs]);
     }
 
     #[test]

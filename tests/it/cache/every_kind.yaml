@@ -124,6 +124,7 @@ customresourcedefinitions.apiextensions.k8s.io:
             type: object
             properties:
               number: {type: number, minimum: -0.5, maximum: 10, default: 1.5, enum: [1, 1.5]}
+              large: {type: number, minimum: -9007199254740991, maximum: 9223372036854775807}
               list: {type: array, items: {type: string, nullable: true}, default: []}
               map: {type: object, additionalProperties: {x-kubernetes-int-or-string: true}}
               open: {type: object, additionalProperties: true}

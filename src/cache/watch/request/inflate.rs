@@ -38,4 +38,9 @@ impl Inflater {
         out.append(self.decoder.get_mut());
         Ok(())
     }
+
+    /// Checks the last member against its checksum.
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.decoder.try_finish()
+    }
 }

@@ -121,6 +121,9 @@ impl Reply {
         {
             let Some(frame) = self.body.frame().await.transpose()? else {
                 self.has_ended = true;
+                if let Some(inflater) = &mut self.inflater {
+                    inflater.finish().map_err(RequestError::bad_reply)?;
+                }
                 return Ok(false);
             };
             let chunk = frame.into_data().unwrap_or_default();
