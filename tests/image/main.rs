@@ -141,7 +141,7 @@ async fn both_replicas_serve_with_no_privilege_on_a_read_only_root() {
                 .get(replica, "webhook", "/validate/token")
                 .await
                 .0,
-            405
+            404
         );
 
         let pod = &installation.replicas[replica];

@@ -141,7 +141,13 @@ async fn an_object_that_cannot_be_counted_is_denied() {
 
 #[tokio::test]
 async fn a_delete_frees_its_room_before_the_reservation_would_expire() {
-    let (scene, _operator) = Scene::enforcing("freed", FIVE).await;
+    let (scene, operator) = Scene::enforcing("freed", FIVE).await;
+    // Admission also works before the first list, but nobody would see the delete.
+    let resource = format!("'{}'", scene.resource);
+    scene.tenant.comes_to_use("x.test/instances", "0").await;
+    operator
+        .shows("watchkeeper_cache_synced", &[&resource], &[1.0])
+        .await;
     // This dry run must not take any of the room.
     scene.comes_to_answer("{instances: 5}", "created").await;
     scene.create("brief", "{instances: 5}").await.unwrap();
