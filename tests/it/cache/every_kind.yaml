@@ -95,7 +95,7 @@ validatingadmissionpolicies.admissionregistration.k8s.io:
 validatingadmissionpolicybindings.admissionregistration.k8s.io:
   spec: {policyName: none, validationActions: [Warn]}
 mutatingadmissionpolicies.admissionregistration.k8s.io:
-  spec: {matchConstraints: *constraints, reinvocationPolicy: Never, mutations: [{patchType: JSONPatch, jsonPatch: {expression: "[]"}}]}
+  spec: {matchConstraints: *constraints, reinvocationPolicy: Never, mutations: [{patchType: JSONPatch, jsonPatch: {expression: "[JSONPatch{op: 'remove', path: '/a'}]"}}]}
 mutatingadmissionpolicybindings.admissionregistration.k8s.io:
   spec: {policyName: none}
 deviceclasses.resource.k8s.io:
