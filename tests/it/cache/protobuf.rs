@@ -246,10 +246,16 @@ async fn of_a_custom_resource_only_the_metadata_is_protobuf() {
         json,
         json!({"apiVersion": "pb.io/v1", "kind": "Thing", "metadata": expected})
     );
-    assert_eq!(scene.proxy.replies(&["/things", "json"]), 0);
+    // A refusal of the streaming list may be JSON either way.
+    let watches = |encoding| {
+        scene
+            .proxy
+            .replies(&["/things", "&resourceVersion=", encoding])
+    };
+    assert!(watches(PROTOBUF) > 0 && watches("json") == 0);
 
     follow(Mode::Full).await;
-    assert!(scene.proxy.replies(&["/things", "json"]) > 0);
+    assert!(watches("json") > 0);
 }
 
 #[tokio::test]
