@@ -30,7 +30,7 @@ impl Policy {
     }
 
     /// Lists by pages even where the server can stream. That takes more of the server's memory, and
-    /// can sync a resource sooner that comes as JSON.
+    /// often less of its CPU.
     pub fn paged_lists(self) -> Self {
         Self {
             paged: true,
