@@ -77,7 +77,11 @@ impl History {
 
     pub fn note_event(&mut self, change: Change) {
         let Self::Watched(changes) = self else {
-            *self = Self::Watched([change].into());
+            *self = Self::Watched(match self {
+                // A delete holds only an old state, so alone it may well come about again.
+                Self::Listed(newest) if change.is_delete => [*newest, change].into(),
+                _ => [change].into(),
+            });
             return;
         };
         if changes.len() == CHANGES_KEPT {
@@ -211,6 +215,16 @@ mod tests {
         };
         assert_eq!(verdicts([as_json(1)]), [Known]);
         assert_eq!(verdicts([as_json(2)]), [Differs]);
+    }
+
+    #[test]
+    fn a_lone_delete_is_replayed_with_the_write_before_it() {
+        let mut history = History::Listed(change(4));
+        history.note_event(Change {
+            is_delete: true,
+            ..change(9)
+        });
+        assert_eq!(history.replay(9).unwrap().from, 3);
     }
 
     #[test]
