@@ -30,7 +30,7 @@ pub(crate) struct Fields<'a>(pub &'a [u8]);
 impl<'a> Fields<'a> {
     /// Nearly all tags and lengths take one byte or two. A call would cost more than reading those.
     #[inline(always)]
-    fn varint(&mut self) -> Result<u64, WireError> {
+    pub fn varint(&mut self) -> Result<u64, WireError> {
         let (number, rest) = match *self.0 {
             [low @ 0..0x80, ref rest @ ..] => (low.into(), rest),
             [low, high @ 0..0x80, ref rest @ ..] => {
@@ -127,11 +127,15 @@ impl<'a> Iterator for Fields<'a> {
 
 /// What comes before `length` bytes of content.
 pub(crate) fn write_header(number: u64, length: usize, out: &mut Vec<u8>) {
-    for mut value in [number << 3 | DELIMITED, length as u64] {
-        while value >= 0x80 {
-            out.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        out.push(value as u8);
+    write_varint(number << 3 | DELIMITED, out);
+    write_varint(length as u64, out);
+}
+
+/// Seven bits a byte, the lowest first. The eighth says that more follow.
+pub(crate) fn write_varint(mut number: u64, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
     }
+    out.push(number as u8);
 }

@@ -7,6 +7,8 @@
 //! Siblings run in parallel but for a few values, so one walk over both finds nearly all that zstd
 //! would, in a fraction of its time.
 
+use crate::protobuf::wire::{Fields, write_varint};
+
 /// After a difference, this much has to match in parallel for copying to go on.
 const PARALLEL_BYTES: usize = 4;
 /// And this much anywhere else in the model.
@@ -42,7 +44,7 @@ impl Model {
             let found = self.realign(from + copied, bytes, limit);
             let (added, next) = found.unwrap_or((bytes.len(), 0));
             for number in [offset(from, parallel), copied, added] {
-                write_number(number, &mut delta);
+                write_varint(number as u64, &mut delta);
             }
             if delta.len() + added > limit {
                 return None;
@@ -134,23 +136,11 @@ fn common_prefix(one: &[u8], other: &[u8]) -> usize {
     in_blocks + bytes.take_while(|(one, other)| one == other).count()
 }
 
-/// Seven bits a byte, the lowest first. The eighth says that more follow.
-fn write_number(mut number: usize, out: &mut Vec<u8>) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
-}
-
 fn read_number(bytes: &mut &[u8]) -> Option<usize> {
-    let digits = bytes.split_off(..=bytes.iter().position(|byte| *byte < 0x80)?)?;
-    Some(
-        digits
-            .iter()
-            .rev()
-            .fold(0, |number, digit| number << 7 | usize::from(digit & 0x7f)),
-    )
+    let mut rest = Fields(bytes);
+    let number = rest.varint().ok()?;
+    *bytes = rest.0;
+    number.try_into().ok()
 }
 
 #[cfg(test)]

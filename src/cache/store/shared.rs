@@ -110,7 +110,6 @@ impl Store {
             namespace: namespace.into(),
             labels: self.key.labels.clone(),
             fields: self.key.fields.clone(),
-            patience: self.context.patience,
         }
     }
 

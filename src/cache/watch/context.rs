@@ -16,7 +16,8 @@ pub(crate) struct Context {
     pub connection: Connection,
     /// Read under a store's lock, and written under none.
     pub policy: RwLock<Policy>,
-    /// The deadline for a page, and the longest that a watch is asked to stay open.
+    /// The deadline for an answer to start, for a get and for each page, and the longest that a
+    /// watch is asked to stay open.
     pub patience: Duration,
     /// Why the cache has been given up for good.
     pub abandoned: OnceLock<String>,

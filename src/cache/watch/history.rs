@@ -16,7 +16,7 @@ use crate::cache::codec::{RawObject, version_number};
 const CHANGES_KEPT: usize = 3;
 
 /// Enough of a change to know it again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
 pub(super) struct Change {
     pub version: u64,
     /// Of the object, which can be compared only within one encoding.

@@ -261,13 +261,13 @@ impl<S: Sink> Reflector<S> {
     /// synced. A streaming list's own watch is of no use, as its timeout has to outlast the list.
     async fn finish_list(&mut self, version: String, asked: Instant) -> Result<State, Stop> {
         self.progress.freshness.prove(asked);
-        let watch = promptly(self.source.patience, self.open(&version)).await?;
+        let watch = promptly(self.context.patience, self.open(&version)).await?;
         self.progress.finish_list(version);
         Ok(State::Watching(watch))
     }
 
     async fn reopen(&mut self, mut version: String) -> Result<State, Stop> {
-        let patience = self.source.patience;
+        let patience = self.context.patience;
         if self.progress.needs_milestone() {
             let latest = promptly(patience, self.latest_version(&version)).await?;
             version = self.progress.pass_milestone(latest).unwrap_or(version);
@@ -282,7 +282,7 @@ impl<S: Sink> Reflector<S> {
         if self.context.skips_checks.get().is_some() {
             return self.reopen(version.into()).await;
         }
-        let patience = self.source.patience;
+        let patience = self.context.patience;
         if let Some(replay) = self.progress.history.replay(version_number(version)) {
             promptly(patience, self.aim(version)).await?;
             let from = replay.from.to_string();
@@ -313,7 +313,7 @@ impl<S: Sink> Reflector<S> {
     }
 
     async fn open_for(&mut self, version: &str, length: Duration) -> Result<Box<Watch>, Stop> {
-        let seconds = length.min(self.source.patience).as_secs().max(1);
+        let seconds = length.min(self.context.patience).as_secs().max(1);
         let asked = Instant::now();
         let reply = self.source.watch(version, seconds).await?;
         Ok(Box::new(Watch {

@@ -186,7 +186,6 @@ impl Scene {
             namespace: "shop".into(),
             labels: Default::default(),
             fields: Default::default(),
-            patience: PATIENCE,
         };
         let log = Log::default();
         let reflector = Reflector::new(context, source, log.clone());

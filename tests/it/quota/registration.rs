@@ -64,9 +64,8 @@ async fn with_lost_quotas(
     (scene, proxy, operator)
 }
 
-#[tokio::test]
-async fn a_namespace_whose_quotas_become_forbidden_stays_covered() {
-    let (scene, _proxy, _operator) = with_lost_quotas("revoked", 403, "Forbidden").await;
+/// Has the configuration written again from nothing, and waits until that covers the tenant.
+async fn assert_covered_anew(scene: &Scene<'_>) {
     scene.let_everything_through().await;
     scene.edit_rule("spec: {where: 'true'}").await.unwrap();
     scene
@@ -75,13 +74,15 @@ async fn a_namespace_whose_quotas_become_forbidden_stays_covered() {
 }
 
 #[tokio::test]
+async fn a_namespace_whose_quotas_become_forbidden_stays_covered() {
+    let (scene, _proxy, _operator) = with_lost_quotas("revoked", 403, "Forbidden").await;
+    assert_covered_anew(&scene).await;
+}
+
+#[tokio::test]
 async fn a_namespace_whose_quotas_become_stale_stays_covered() {
     let (scene, _proxy, _operator) = with_lost_quotas("stale", 500, "Stale").await;
-    scene.let_everything_through().await;
-    scene.edit_rule("spec: {where: 'true'}").await.unwrap();
-    scene
-        .comes_to_answer("{instances: 6}", "cannot check quota")
-        .await;
+    assert_covered_anew(&scene).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! The requests for one collection on one server: get, list and watch.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use http::StatusCode;
 
@@ -31,8 +31,6 @@ pub(crate) struct Source {
     pub namespace: String,
     pub labels: LabelSelector,
     pub fields: FieldSelector,
-    /// The deadline for an answer to start, for a get, and for each page.
-    pub patience: Duration,
 }
 
 /// A step of a list.
@@ -87,7 +85,7 @@ impl Source {
                 .next(take_object)
                 .await?
         };
-        within(self.patience, "the get", get).await
+        within(self.context.patience, "the get", get).await
     }
 
     /// A consistent list, page by page. Returns its resourceVersion.
@@ -160,7 +158,7 @@ impl Source {
             }
             read_page(reply, take).await
         };
-        within(self.patience, "a page of the list", page).await
+        within(self.context.patience, "a page of the list", page).await
     }
 
     /// The changes after `version`, until the server ends the reply after so many seconds.
@@ -211,7 +209,7 @@ impl Source {
         };
         let accept = offer.accept();
         let request = connection::get_encoded(&self.client, path, &accept, encoding);
-        let response = within(self.patience, "the request", request).await?;
+        let response = within(self.context.patience, "the request", request).await?;
         let decoder = offer.decoder(response.headers());
         Ok(Reply::new(response, decoder))
     }

@@ -45,7 +45,7 @@ pub(in crate::cache::watch) async fn list(
 ) -> Result<String, StreamingError> {
     let mut reply = source.streaming_list().await?;
     take(Listed::Accepted);
-    let silence = SILENCE.min(source.patience);
+    let silence = SILENCE.min(source.context.patience);
     let mut pacer = Pacer::default();
     let mut ceiling = Ceiling::new();
     let mut last_object = Instant::now();
