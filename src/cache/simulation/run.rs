@@ -199,10 +199,16 @@ impl<'a> World<'a> {
     }
 
     fn change_a_scope(&mut self) {
-        let namespaces = if self.rng.u8(..5) == 0 {
-            Namespaces::all()
-        } else {
-            Namespaces::named(NAMESPACES.into_iter().filter(|_| self.rng.bool()))
+        let some = Vec::from_iter(NAMESPACES.into_iter().filter(|_| self.rng.bool()));
+        let namespaces = match self.rng.u8(..8) {
+            0 => Namespaces::all(),
+            // These two take a cluster-wide watch that passes namespaces over.
+            1 => Namespaces::all().except(some).unwrap(),
+            2 => {
+                let empty = (0..40).map(|number| format!("empty-{number}"));
+                Namespaces::named(empty.chain(some.into_iter().map(String::from)))
+            }
+            _ => Namespaces::named(some),
         };
         let observer = self.rng.choice(&self.observers).unwrap();
         observer.view.set_namespaces(namespaces);

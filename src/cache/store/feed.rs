@@ -43,6 +43,7 @@ impl Store {
     pub fn unsubscribe(self: &Arc<Self>, id: SubscriberId) -> bool {
         let mut state = self.state.write();
         state.unsubscribe(id, &|watch, format| self.start_reflector(watch, format));
+        self.start_catch_ups(&mut state);
         self.wake(true);
         state.subscribers.is_empty()
     }
@@ -55,7 +56,14 @@ impl Store {
         let is_news = state.rescope(id, change, limits, &|watch, format| {
             self.start_reflector(watch, format)
         });
+        self.start_catch_ups(state);
         self.wake(is_news);
+    }
+
+    /// Works out the statuses anew, and wakes those who wait on them.
+    fn publish(self: &Arc<Self>, state: &mut StoreState, concerned: Concerned<'_>) {
+        self.start_catch_ups(state);
+        self.wake(state.update_statuses(concerned));
     }
 
     pub(super) fn replan(self: &Arc<Self>, state: &mut StoreState) {
@@ -136,12 +144,18 @@ impl Feed {
         self.store.progressed.notify_waiters();
     }
 
-    /// An object with no name cannot be kept, and counts as an error.
-    fn has_name(&self, name: &str) -> bool {
-        if name.is_empty() {
-            self.store.errors.fetch_add(1, Relaxed);
+    /// Moves on past an event that the store has no use for. Returns false if it has.
+    fn passes_over(&self, object: &dyn RawObject) -> bool {
+        let identity = object.identity();
+        let is_dropped = self
+            .store
+            .state
+            .read()
+            .drops(&self.watch, &identity.namespace);
+        if is_dropped {
+            self.apply_event(identity.version, |_| ());
         }
-        !name.is_empty()
+        is_dropped
     }
 
     /// Logs what is news: each new state, and each new cause until the first list.
@@ -172,7 +186,7 @@ impl Sink for Feed {
 
     fn listed(&mut self, object: &dyn RawObject) {
         let identity = object.identity();
-        if !self.has_name(&identity.name) {
+        if !self.store.has_name(&identity.name) {
             return;
         }
         let is_wanted = self.store.state.read().wants_listed(
@@ -201,8 +215,11 @@ impl Sink for Feed {
     }
 
     fn stored(&mut self, object: &dyn RawObject) {
+        if self.passes_over(object) {
+            return;
+        }
         let record = Arc::new(self.store.packer.lock().pack(object, &self.format));
-        if self.has_name(record.name()) {
+        if self.store.has_name(record.name()) {
             self.apply_event(record.version, |state| {
                 state.put(&self.watch, &record, Origin::Event)
             });
@@ -210,6 +227,9 @@ impl Sink for Feed {
     }
 
     fn deleted(&mut self, object: &dyn RawObject) {
+        if self.passes_over(object) {
+            return;
+        }
         let last = Arc::new(self.store.packer.lock().plain(object, &self.format));
         self.apply_event(last.version, |state| state.delete(&self.watch, &last));
     }
@@ -222,6 +242,9 @@ impl Sink for Feed {
             is_first_watch = state.watches.keys().next() == Some(&self.watch.namespace);
             if is_first_watch {
                 state.table.forget_empty_namespaces();
+            }
+            if state.has_overgrown_intake() {
+                self.store.replan(state);
             }
         });
         if is_first_watch {
@@ -237,7 +260,9 @@ impl Sink for Feed {
     }
 
     fn doubt(&mut self) {
-        self.store.state.write().doubt(&self.watch);
+        let mut state = self.store.state.write();
+        let follow_up = state.doubt(&self.watch);
+        self.follow_up(&mut state, follow_up);
     }
 
     fn report(&mut self, status: Status) {

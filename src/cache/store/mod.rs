@@ -5,6 +5,7 @@
 //! it behind a lock, and a [`Feed`](feed::Feed) is the sink through which one reflector writes to it.
 
 mod audience;
+mod catch_up;
 mod change_queue;
 mod discovery;
 mod feed;

@@ -2,14 +2,17 @@
 
 use std::{
     pin::pin,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::state::{Concerned, StoreState};
+use super::state::StoreState;
 use crate::{
     cache::{
         FieldSelector, LabelSelector,
@@ -94,7 +97,7 @@ impl Store {
     /// Ends the tasks, which are what keeps a store without subscribers alive.
     pub fn close(&self) {
         *self.discovery.lock() = None;
-        self.state.write().watches.clear();
+        self.state.write().end_watches();
     }
 
     pub fn is_open(&self) -> bool {
@@ -113,9 +116,12 @@ impl Store {
         }
     }
 
-    /// Works out the statuses anew, and wakes those who wait on them.
-    pub(super) fn publish(&self, state: &mut StoreState, concerned: Concerned<'_>) {
-        self.wake(state.update_statuses(concerned));
+    /// An object with no name cannot be kept, and counts as an error.
+    pub(super) fn has_name(&self, name: &str) -> bool {
+        if name.is_empty() {
+            self.errors.fetch_add(1, Relaxed);
+        }
+        !name.is_empty()
     }
 
     /// Wakes those who wait on the state, and if a status is news, those who wait on the cache.
@@ -146,12 +152,13 @@ impl Store {
 
     fn shows(&self, state: &StoreState, write: &Write) -> bool {
         let watch = state.route(&write.namespace);
-        let Some(watch) = watch.filter(|watch| !watch.status.state.is_failed()) else {
+        let is_watched = watch.is_some_and(|watch| !watch.status.state.is_failed());
+        if !is_watched || !state.needs(&write.namespace) {
             return true;
-        };
-        if !watch.is_confirmed() {
-            return false;
         }
+        let Some(watch) = state.confirmed(&write.namespace) else {
+            return false;
+        };
         let known = state
             .table
             .get(&write.namespace, &write.name)

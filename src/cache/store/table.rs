@@ -123,6 +123,21 @@ impl Table {
         records
     }
 
+    /// Like [`extract`](Self::extract), in one namespace.
+    pub(super) fn extract_from(
+        &mut self,
+        namespace: &str,
+        doomed: impl Fn(&Record) -> bool,
+    ) -> Vec<Arc<Record>> {
+        let partition = self.partition(namespace);
+        let records = partition.into_iter().flat_map(Partition::records);
+        let records: Vec<_> = records.filter(|record| doomed(record)).cloned().collect();
+        for record in &records {
+            self.remove(namespace, record.name());
+        }
+        records
+    }
+
     pub(super) fn forget_empty_namespaces(&mut self) {
         let is_recent = |partition: &Partition| {
             partition

@@ -192,14 +192,8 @@ impl<K> View<K> {
     /// When the last list of a namespace ended, if it is synced and not checking for a restore of
     /// etcd. No change since was skipped.
     pub fn unbroken_since(&self, namespace: &str) -> Option<Instant> {
-        self.handle.inspect(|state, _| {
-            let watch = state.route(state.locate(namespace))?;
-            if watch.is_confirmed() {
-                watch.listed_at
-            } else {
-                None
-            }
-        })
+        self.handle
+            .inspect(|state, _| state.confirmed(namespace)?.listed_at)
     }
 
     /// Waits until it can be read.
@@ -219,8 +213,8 @@ impl<K> View<K> {
     /// confirmed the cache's history, as a restore of etcd gives the same versions out again.
     pub async fn reached(&self, namespace: &str, resource_version: u64) {
         let reached = |state: &StoreState| {
-            let watch = state.route(state.locate(namespace));
-            watch.is_some_and(|watch| watch.is_confirmed() && watch.progress >= resource_version)
+            let confirmed = state.confirmed(namespace);
+            confirmed.is_some_and(|confirmed| confirmed.progress >= resource_version)
         };
         self.handle.store.until(reached).await;
     }
@@ -229,16 +223,13 @@ impl<K> View<K> {
     /// same until its watch breaks or is replaced, and never comes back.
     pub(crate) fn confirmation(&self, namespace: &str) -> Option<u64> {
         self.handle
-            .inspect(|state, _| state.route(state.locate(namespace))?.confirmation())
+            .inspect(|state, _| Some(state.confirmed(namespace)?.serial))
     }
 
     /// Whether a namespace is synced, with no doubt about a restore of etcd.
     #[cfg(feature = "operator")]
     pub(crate) fn is_confirmed(&self, namespace: &str) -> bool {
-        self.handle.inspect(|state, _| {
-            let watch = state.route(state.locate(namespace));
-            watch.is_some_and(|watch| watch.is_confirmed())
-        })
+        self.confirmation(namespace).is_some()
     }
 
     /// Whatever it holds, in any status.

@@ -127,6 +127,80 @@ async fn a_thousand_namespaces_cost_one_watch() {
     assert_eq!(proxy.count(&["/namespaces/", "configmaps"]), 0);
 }
 
+/// Enough namespaces for a cluster-wide watch, and these.
+fn crowd_with(names: &[&str]) -> Namespaces {
+    let names = names.iter().map(|name| name.to_string());
+    Namespaces::named(names.chain(numbered("empty-crowd", 40)))
+}
+
+#[tokio::test]
+async fn a_cluster_wide_watch_keeps_only_the_namespaces_that_are_wanted() {
+    let admin = namespaces_with_a_map(&["wanted-a", "wanted-b", "unwanted"]).await;
+    let cluster = shared().await.cluster().await.unwrap();
+    let scope = Scope::namespaces(crowd_with(&["wanted-a", "wanted-b"]));
+    let maps = synced(cluster.cache().follow::<ConfigMap>(scope)).await;
+    let kept = || cluster.cache().stats()[maps.resource()].objects;
+    assert_eq!(kept(), 2);
+
+    let mut changes = maps.changes();
+    let unwanted = admin.within("unwanted").await;
+    unwanted.put("configmaps", "later", "{}").await;
+    admin.put("configmaps", "later", "{}").await;
+    assert_eq!(next(&mut changes, 3).await[2], "Added later");
+    assert_eq!(kept(), 3);
+
+    maps.set_namespaces(crowd_with(&["wanted-b"]));
+    assert_eq!(kept(), 1);
+}
+
+#[tokio::test]
+async fn a_namespace_that_joins_a_cluster_wide_watch_is_listed_alone() {
+    let admin = namespaces_with_a_map(&["latecomer", "early-bird"]).await;
+    let proxy = Proxy::shared().await;
+    let cluster = proxy.cluster().await;
+    let scope = Scope::namespaces(crowd_with(&["early-bird"]));
+    let maps = synced(cluster.cache().follow::<ConfigMap>(scope)).await;
+    let state_in = |namespace| maps.status_in(namespace).unwrap().state;
+
+    let own_list = "/namespaces/latecomer/configmaps";
+    proxy.fail(own_list, Fault::Status(500), usize::MAX);
+    maps.set_namespaces(crowd_with(&["early-bird", "latecomer"]));
+    eventually("the status names the failure", async || {
+        containing(maps.status().message, "cannot list latecomer")
+    })
+    .await;
+    assert_eq!(state_in("latecomer"), State::Syncing);
+    assert_eq!(state_in("early-bird"), State::Synced);
+
+    proxy.heal();
+    reaches(&maps, State::Synced).await;
+    let mut changes = maps.changes();
+    admin.put("configmaps", "watched", "{}").await;
+    assert_eq!(
+        next(&mut changes, 3).await,
+        ["Added early-bird", "Added latecomer", "Added watched"]
+    );
+    let stats = &cluster.cache().stats()[maps.resource()];
+    assert_eq!((stats.watches, stats.relists), (1, 0));
+    assert_eq!(proxy.count(&[own_list, "watch=true"]), 0);
+}
+
+#[tokio::test]
+async fn many_namespaces_that_join_at_once_share_one_list() {
+    let joining = numbered("coachload", 40);
+    let joining = Vec::from_iter(joining.iter().map(String::as_str));
+    namespaces_with_a_map(&joining).await;
+    let proxy = Proxy::shared().await;
+    let cluster = proxy.cluster().await;
+    let scope = Scope::namespaces(crowd_with(&[]));
+    let maps = synced(cluster.cache().follow::<ConfigMap>(scope)).await;
+    maps.set_namespaces(crowd_with(&joining));
+    reaches(&maps, State::Synced).await;
+    let stats = &cluster.cache().stats()[maps.resource()];
+    assert_eq!((stats.objects, stats.relists), (40, 0));
+    assert_eq!(proxy.count(&["/namespaces/coachload"]), 0);
+}
+
 #[tokio::test]
 async fn secrets_of_named_namespaces_never_go_cluster_wide() {
     let admin = Admin::shared("default").await;

@@ -66,6 +66,11 @@ impl Needs {
         self.by_namespace.keys().map(String::as_str)
     }
 
+    /// Whether anybody needs this namespace.
+    pub fn include(&self, namespace: &str) -> bool {
+        self.open_in(namespace).next().is_some() || self.by_namespace.contains_key(namespace)
+    }
+
     /// What those need who have a namespace by name, if there are any.
     pub fn by_name(&self, namespace: &str) -> Option<Detail> {
         let needed = self.by_namespace.get(namespace)?;

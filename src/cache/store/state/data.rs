@@ -8,6 +8,7 @@ use std::{
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::intake::Intake;
 use crate::{
     cache::{
         State, Status,
@@ -28,7 +29,8 @@ use crate::{
 /// Whenever the store's lock is free:
 ///
 /// - Each namespace is written by exactly one watch: its own if it has one, else the wide one. What
-///   any other watch sends for it is dropped, and so is what a replaced watch still sends.
+///   any other watch sends for it is dropped, and so is what a replaced watch still sends. The wide
+///   one writes only to the namespaces that are needed; see [`Intake`].
 /// - Every change to the table has been put in the queue of every listener who can see it, under the
 ///   same lock. So a listener's changes replay to exactly what its view shows.
 /// - Each subscriber's coverage and status have been worked out from the present watches.
@@ -40,6 +42,7 @@ pub(crate) struct StoreState {
     pub(super) needs: Needs,
     /// By namespace, and [`WIDE`] for the cluster-wide one.
     pub watches: BTreeMap<String, WatchSlot>,
+    pub(super) intake: Intake,
     /// The version that typed subscribers have asked for.
     pub pinned: Option<String>,
     pub served: Result<Arc<Served>, Status>,
@@ -80,15 +83,20 @@ pub(crate) struct WatchSlot {
     pub(super) _task: Option<AbortOnDropHandle<()>>,
 }
 
+/// How far a namespace has come, while its versions can be compared with the server's.
+pub(crate) struct Confirmed {
+    /// The resourceVersion up to which every change has been applied.
+    pub progress: u64,
+    /// When its last list ended.
+    pub listed_at: Option<Instant>,
+    /// A number that is another after any doubt, list or change of status.
+    pub serial: u64,
+}
+
 impl WatchSlot {
     /// Whether its versions, and those of its records, can be compared with the server's.
     pub fn is_confirmed(&self) -> bool {
         self.status.state == State::Synced && !self.is_in_doubt
-    }
-
-    /// While it is confirmed, a number that is another after any doubt or change of its status.
-    pub fn confirmation(&self) -> Option<u64> {
-        self.is_confirmed().then(|| self.revision.max(self.doubted))
     }
 }
 
@@ -101,6 +109,7 @@ impl StoreState {
             audience: Audience::default(),
             needs: Needs::default(),
             watches: BTreeMap::new(),
+            intake: Intake::default(),
             pinned: None,
             served: Err(Status::new(State::Syncing, "waiting for discovery")),
             wide_access: WideAccess::Untried,
@@ -173,6 +182,37 @@ impl StoreState {
         self.watches
             .get(namespace)
             .or_else(|| self.watches.get(WIDE))
+    }
+
+    /// `None` unless a namespace is synced, with no doubt about a restore of etcd.
+    pub fn confirmed(&self, namespace: &str) -> Option<Confirmed> {
+        let namespace = self.locate(namespace);
+        let watch = self.route(namespace)?;
+        if !watch.is_confirmed() || self.intake.joining.contains_key(namespace) {
+            return None;
+        }
+        let mut confirmed = Confirmed {
+            progress: watch.progress,
+            listed_at: watch.listed_at,
+            serial: watch.revision.max(watch.doubted),
+        };
+        if let Some(joined) = self.intake.joined(namespace) {
+            confirmed.progress = confirmed.progress.max(joined.version);
+            confirmed.listed_at = Some(joined.at);
+            confirmed.serial = confirmed.serial.max(joined.serial);
+        }
+        Some(confirmed)
+    }
+
+    /// Whether a subscriber needs this namespace watched.
+    pub fn needs(&self, namespace: &str) -> bool {
+        self.needs.include(namespace)
+    }
+
+    /// Ends every watch, and every list beside one.
+    pub fn end_watches(&mut self) {
+        self.watches.clear();
+        self.intake = Intake::default();
     }
 
     /// A watch's slot, unless it has been replaced.

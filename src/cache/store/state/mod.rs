@@ -3,6 +3,8 @@
 //! One type, [`StoreState`], with a file for each side of it.
 
 mod data;
+mod intake;
+mod joining;
 mod replan;
 mod statuses;
 #[cfg(test)]
@@ -11,6 +13,7 @@ mod writes;
 
 pub(crate) use self::{
     data::{StoreState, WatchId},
+    joining::CatchUpId,
     replan::Limits,
     statuses::Concerned,
     writes::{FollowUp, Origin},

@@ -22,7 +22,6 @@ use crate::{
         store::{
             change_queue::Exit,
             subscriber::{Rescope, Subscriber, SubscriberId},
-            table::Partition,
         },
     },
     connection::{ResourceName, Served},
@@ -210,7 +209,6 @@ impl StoreState {
             return None;
         }
 
-        let wide_held = self.watches.get(WIDE).and_then(|slot| slot.held.clone());
         for &(namespace, wanted) in &changes {
             let replaced = self.watches.remove(namespace);
             let Some(detail) = wanted else {
@@ -218,12 +216,18 @@ impl StoreState {
                 continue;
             };
             let served = served.clone();
-            let held = replaced.map_or_else(|| wide_held.clone(), |replaced| replaced.held);
+            let held = match replaced {
+                Some(replaced) => replaced.held,
+                None => self.held_by_wide_watch(self.watches.get(WIDE), namespace),
+            };
             let slot = self.start_watch(namespace, Format { served, detail }, held, start);
             self.watches.insert(namespace.into(), slot);
         }
         if wide.is_none() {
             self.forget_wide_access();
+        }
+        for namespace in namespaces {
+            self.update_intake_of(namespace);
         }
         Some(Vec::from_iter(changes.into_iter().map(|(name, _)| name)))
     }
@@ -232,18 +236,22 @@ impl StoreState {
     pub fn update_watches(&mut self, start: StartWatch<'_>) {
         self.needs = self.sum_of_needs();
         let Ok(served) = self.served.clone() else {
-            self.watches.clear();
+            self.end_watches();
             return;
         };
         let wanted = self.situation(&served).plan();
         let mut before = std::mem::take(&mut self.watches);
-        let wide_held = before.get(WIDE).and_then(|slot| slot.held.clone());
+        let held_by_wide_watch: Vec<_> = wanted
+            .keys()
+            .map(|namespace| self.held_by_wide_watch(before.get(WIDE), namespace))
+            .collect();
         // The wide watch has been skipping the namespaces that had their own. Only a list that is
         // asked for after those watches have ended is sure to be no older than what they wrote.
-        let wide_must_list = before
+        let has_taken_over = before
             .keys()
             .any(|namespace| !wanted.contains_key(namespace));
-        for (namespace, detail) in wanted {
+        let wide_must_list = has_taken_over || self.intake.is_overgrown();
+        for ((namespace, detail), wide_held) in wanted.into_iter().zip(held_by_wide_watch) {
             let format = Format {
                 served: served.clone(),
                 detail,
@@ -252,7 +260,7 @@ impl StoreState {
             let slot = match before.remove(&namespace) {
                 Some(slot) if slot.format == format && !must_list => slot,
                 Some(replaced) => self.start_watch(&namespace, format, replaced.held, start),
-                None => self.start_watch(&namespace, format, wide_held.clone(), start),
+                None => self.start_watch(&namespace, format, wide_held, start),
             };
             self.watches.insert(namespace, slot);
         }
@@ -260,6 +268,15 @@ impl StoreState {
             Some(wide) => wide.inherit(before),
             None => self.forget_unwatched(),
         }
+        self.update_intake();
+    }
+
+    /// The format in which the wide watch has filled the table for a namespace, if it has.
+    fn held_by_wide_watch(&self, wide: Option<&WatchSlot>, namespace: &str) -> Option<Format> {
+        if self.intake.lacks(namespace) {
+            return None;
+        }
+        wide?.held.clone()
     }
 
     pub(super) fn sum_of_needs(&self) -> Needs {
@@ -291,6 +308,9 @@ impl StoreState {
         start: StartWatch<'_>,
     ) -> WatchSlot {
         let serial = self.next_serial();
+        if namespace == WIDE {
+            self.intake.begin_list();
+        }
         // The list will replace those records one by one, so only what both formats have is whole.
         let held = held.filter(|held| held.served.version == format.served.version);
         let held = held.map(|held| Format {
@@ -327,14 +347,11 @@ impl StoreState {
         self.announce_exits(&dropped, Exit::Unfollowed);
     }
 
-    /// Drops the records of a namespace that has lost its watch.
-    fn forget_namespace(&mut self, namespace: &str) {
-        let partition = self.table.partition(namespace);
-        let dropped = Vec::from_iter(partition.into_iter().flat_map(Partition::records).cloned());
-        for record in &dropped {
-            self.table.remove(namespace, record.name());
-        }
+    /// Drops the records of a namespace that is no longer watched, and returns their number.
+    pub(super) fn forget_namespace(&mut self, namespace: &str) -> usize {
+        let dropped = self.table.extract_from(namespace, |_| true);
         self.announce_exits(&dropped, Exit::Unfollowed);
+        dropped.len()
     }
 
     /// With no wide watch, a refusal is remembered for as long as the watches that stand in for it.

@@ -45,7 +45,7 @@ impl StoreState {
         self.reassess_with(id, |state, subscriber, standings| {
             standings.behind.clear();
             if subscriber.coverage.is_open() {
-                for key in state.watches.keys() {
+                for key in state.watches.keys().chain(state.intake.joining.keys()) {
                     state.update_standing(subscriber, key, standings);
                 }
             }
@@ -93,11 +93,16 @@ impl StoreState {
             keys.remove(key);
             !keys.is_empty()
         });
+        if let Some(joined) = self.intake.joined(key)
+            && subscriber.coverage.contains(key)
+        {
+            standings.revision = standings.revision.max(Some(joined.serial));
+        }
         let Some(slot) = self.watch_for(subscriber, key) else {
             return;
         };
         standings.revision = standings.revision.max(Some(slot.revision));
-        let state = slot.status_for(subscriber, key).state;
+        let state = self.status_under(slot, subscriber, key).state;
         if state != State::Synced {
             standings
                 .behind
@@ -108,10 +113,11 @@ impl StoreState {
     }
 
     /// The watch that serves a subscriber under a key. It has a key for each of its names, and with
-    /// an open coverage also for each watch that it draws on.
+    /// an open coverage also for each watch that it draws on, and each namespace that is joining.
     fn watch_for(&self, subscriber: &Subscriber, key: &str) -> Option<&WatchSlot> {
         let coverage = &subscriber.coverage;
-        if coverage.has_name(key) {
+        let is_joining = || self.intake.joining.contains_key(key) && coverage.contains(key);
+        if coverage.has_name(key) || is_joining() {
             self.route(key)
         } else if coverage.is_open() && (key == WIDE || coverage.contains(key)) {
             self.watches.get(key)
@@ -164,7 +170,8 @@ impl StoreState {
     /// A subscriber's status in one namespace, or `None` if it does not follow that one.
     pub fn status_in(&self, subscriber: &Subscriber, namespace: &str) -> Option<Status> {
         if subscriber.coverage.contains(namespace) {
-            let of_watch = || Some(self.route(namespace)?.status_for(subscriber, namespace));
+            let of_watch =
+                || Some(self.status_under(self.route(namespace)?, subscriber, namespace));
             return self.overall(subscriber).or_else(of_watch);
         }
         match &self.served {
@@ -211,7 +218,27 @@ impl StoreState {
     fn worst_watch(&self, subscriber: &Subscriber) -> Option<Status> {
         let (_, keys) = subscriber.standings.behind.last_key_value()?;
         let key = keys.last()?;
-        Some(self.route(key)?.status_for(subscriber, key))
+        Some(self.status_under(self.route(key)?, subscriber, key))
+    }
+
+    /// A subscriber's status under one key, which `slot` serves.
+    fn status_under(&self, slot: &WatchSlot, subscriber: &Subscriber, key: &str) -> Status {
+        let of_watch = slot.status_for(subscriber, key);
+        let Some(joining) = self.intake.joining.get(key) else {
+            return of_watch;
+        };
+        let state = match of_watch.state {
+            State::Synced | State::Stale if joining.was_whole || slot.inherited.contains(key) => {
+                State::Stale
+            }
+            State::Synced | State::Stale => State::Syncing,
+            _ => return of_watch,
+        };
+        match &joining.problem {
+            _ if of_watch.state == State::Stale => Status::new(state, of_watch.message),
+            Some(problem) => Status::new(state, format!("cannot list {key}: {problem}")),
+            None => Status::new(state, "listing"),
+        }
     }
 }
 

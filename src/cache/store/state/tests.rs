@@ -20,6 +20,7 @@ use crate::cache::{
 };
 
 mod growth;
+mod joining;
 
 struct Scene(StoreState);
 
@@ -265,7 +266,7 @@ fn a_watch_is_in_doubt_until_its_next_report_and_synced_all_along() {
     let view = scene.view(Namespaces::named(["a"]));
     scene.list("a", 1, &[]);
     let watch = scene.watch("a");
-    scene.0.doubt(&watch);
+    assert_eq!(scene.0.doubt(&watch), FollowUp::Statuses);
     assert!(!scene.0.watches["a"].is_confirmed());
     assert_eq!(scene.state(&view), State::Synced);
     assert_eq!(scene.0.report(&watch, Status::SYNCED), FollowUp::Statuses);

@@ -7,7 +7,10 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use tokio::time::Instant;
 
-use super::data::{StoreState, WatchId};
+use super::{
+    data::{StoreState, WatchId},
+    intake::Event,
+};
 use crate::cache::{
     State, Status,
     codec::Identity,
@@ -46,6 +49,9 @@ impl StoreState {
         }
         let state = status.state;
         self.set_status(watch, status);
+        if state != State::Synced {
+            self.interrupt_intake(watch);
+        }
         match state {
             State::Synced => self.set_wide_access(watch, WideAccess::Allowed),
             State::Forbidden => self.set_wide_access(watch, WideAccess::Forbidden),
@@ -54,11 +60,20 @@ impl StoreState {
     }
 
     /// Notes that a watch's versions mean nothing until its next report.
-    pub fn doubt(&mut self, watch: &WatchId) {
+    pub fn doubt(&mut self, watch: &WatchId) -> FollowUp {
         let serial = self.next_serial();
-        if let Some(slot) = self.slot(watch) {
-            slot.is_in_doubt = true;
-            slot.doubted = serial;
+        let Some(slot) = self.slot(watch) else {
+            return FollowUp::Nothing;
+        };
+        slot.is_in_doubt = true;
+        slot.doubted = serial;
+        self.interrupt_intake(watch);
+        FollowUp::Statuses
+    }
+
+    fn interrupt_intake(&mut self, watch: &WatchId) {
+        if watch.namespace == WIDE {
+            self.intake.interrupt(self.watches[WIDE].progress);
         }
     }
 
@@ -67,8 +82,12 @@ impl StoreState {
         let Some(slot) = self.slot(watch) else {
             return FollowUp::Nothing;
         };
+        let was_forbidden = slot.status.state == State::Forbidden;
+        if watch.namespace == WIDE {
+            self.intake.begin_list();
+        }
         // A list is no proof of the right to watch, so a refusal stands until that is open too.
-        if slot.status.state == State::Forbidden {
+        if was_forbidden {
             return FollowUp::Statuses;
         }
         self.set_status(watch, Status::new(State::Stale, "listing"));
@@ -96,6 +115,9 @@ impl StoreState {
         slot.listed_at = Some(Instant::now());
         slot.inherited.clear();
         self.set_status(watch, status);
+        if watch.namespace == WIDE {
+            self.intake.finish_list();
+        }
 
         let watches = &self.watches;
         let is_ours = |namespace: &str| {
@@ -128,7 +150,7 @@ impl StoreState {
         checksum: impl FnOnce() -> u32,
         format: &Format,
     ) -> bool {
-        if !self.writes(watch, &identity.namespace) {
+        if self.drops(watch, &identity.namespace) {
             return false;
         }
         if let Some(known) = self.table.get(&identity.namespace, &identity.name)
@@ -142,34 +164,80 @@ impl StoreState {
         true
     }
 
+    /// Whether what a watch sends for this namespace need not even be packed.
+    pub fn drops(&self, watch: &WatchId, namespace: &str) -> bool {
+        let is_unwanted =
+            || self.intake.passes_over(namespace) && !self.intake.joining.contains_key(namespace);
+        !self.writes(watch, namespace) || (watch.namespace == WIDE && is_unwanted())
+    }
+
     pub fn put(&mut self, watch: &WatchId, new: &Arc<Record>, origin: Origin) {
         if let Origin::List(number) = origin {
             new.listed.store(number, Relaxed);
         }
-        if self.writes(watch, &new.namespace) {
-            let old = self.table.put(new.clone());
-            self.announce(&Transition {
-                old: old.as_ref(),
-                new: Some(new),
-                last: None,
-                exit: Exit::Deleted,
-                listed: origin != Origin::Event,
-            });
+        if self.lets_in(watch, &Event::Stored(new.clone())) {
+            self.store(new, origin != Origin::Event);
         }
     }
 
     /// `last` is the object's final state.
     pub fn delete(&mut self, watch: &WatchId, last: &Arc<Record>) {
-        if self.writes(watch, &last.namespace) {
-            let old = self.table.remove(&last.namespace, last.name());
-            self.announce(&Transition {
-                old: old.as_ref(),
-                new: None,
-                last: Some(last),
-                exit: self.exit,
-                listed: false,
-            });
+        let event = Event::Deleted(last.clone());
+        if self.lets_in(watch, &event) {
+            self.apply(&event);
         }
+    }
+
+    /// Whether a watch's event goes to the table now. If not, the intake has taken note of it.
+    fn lets_in(&mut self, watch: &WatchId, event: &Event) -> bool {
+        let record = event.record();
+        let namespace = &*record.namespace;
+        if !self.writes(watch, namespace) {
+            return false;
+        }
+        if watch.namespace != WIDE {
+            return true;
+        }
+        if self.intake.passes_over(namespace) {
+            if let Some(joining) = self.intake.joining.get_mut(namespace)
+                && joining.catch_up.is_some()
+            {
+                joining.backlog.insert(record.name().into(), event.clone());
+            }
+            return false;
+        }
+        if !self.needs.include(namespace) {
+            self.intake.pass_over(namespace);
+            return false;
+        }
+        !self.intake.has_had(namespace, record.version)
+    }
+
+    pub(super) fn apply(&mut self, event: &Event) {
+        match event {
+            Event::Stored(new) => self.store(new, false),
+            Event::Deleted(last) => {
+                let old = self.table.remove(&last.namespace, last.name());
+                self.announce(&Transition {
+                    old: old.as_ref(),
+                    new: None,
+                    last: Some(last),
+                    exit: self.exit,
+                    listed: false,
+                });
+            }
+        }
+    }
+
+    pub(super) fn store(&mut self, new: &Arc<Record>, is_listed: bool) {
+        let old = self.table.put(new.clone());
+        self.announce(&Transition {
+            old: old.as_ref(),
+            new: Some(new),
+            last: None,
+            exit: Exit::Deleted,
+            listed: is_listed,
+        });
     }
 
     /// Notes that a watch has applied every change up to `version`.
