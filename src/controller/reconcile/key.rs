@@ -1,6 +1,6 @@
 //! What a work queue holds, and its conversions to and from kube's `ObjectRef`.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use kube::runtime::reflector::{Lookup, ObjectRef};
 
@@ -90,6 +90,26 @@ impl<K: Lookup<DynamicType: Default>> From<&Entry<K>> for ObjectRef<K> {
             reference.extra.resource_version = Some(entry.resource_version().to_string());
         }
         reference
+    }
+}
+
+/// A key as the queue holds it: in one allocation, which its copies share.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct PackedKey(Arc<str>);
+
+/// No namespace can have it in its name.
+const SEPARATOR: &str = "\0";
+
+impl PackedKey {
+    pub fn unpack(&self) -> Key {
+        let (namespace, name) = self.0.split_once(SEPARATOR).unwrap_or_default();
+        Key::new(namespace, name)
+    }
+}
+
+impl From<&Key> for PackedKey {
+    fn from(key: &Key) -> Self {
+        Self([&key.namespace, SEPARATOR, &key.name].concat().into())
     }
 }
 

@@ -43,6 +43,7 @@ pub(super) struct Plan {
     pub concurrency: usize,
     pub timeout: Option<Duration>,
     pub backoff: Backoff,
+    pub debounce: Duration,
     pub runs_on: RunsOn,
 }
 
@@ -60,6 +61,7 @@ impl Plan {
                 min: Duration::from_millis(5),
                 max: Duration::from_secs(1000),
             },
+            debounce: Duration::ZERO,
             runs_on: RunsOn::Leader,
         }
     }

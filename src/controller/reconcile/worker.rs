@@ -19,7 +19,7 @@ use tracing::Instrument;
 
 use super::{
     attempt::{Attempt, Finished},
-    key::Key,
+    key::{Key, PackedKey},
     plan::{Plan, Reconcile, Runnable},
     queue::{Cause, Outcome, Queue, Turn},
     views::Unready,
@@ -50,7 +50,7 @@ pub(in crate::controller) struct Worker {
     cluster: String,
     gate: Gate,
     metrics: WorkerMetrics,
-    queue: Queue<Key>,
+    queue: Queue<PackedKey>,
     running: JoinSet<Finished>,
     /// Keys whose writes the cache does not show yet. They do not count against the concurrency.
     awaiting_writes: FuturesUnordered<BoxFuture<'static, Finished>>,
@@ -75,7 +75,7 @@ impl Worker {
             cluster: cluster.into(),
             gate: Gate::new(plan.runs_on, leadership),
             metrics: WorkerMetrics::new(metrics, plan.concurrency),
-            queue: Queue::new(plan.backoff),
+            queue: Queue::new(plan.backoff, plan.debounce),
             running: JoinSet::new(),
             awaiting_writes: FuturesUnordered::new(),
             waiting_for: None,
@@ -117,7 +117,7 @@ impl Worker {
         }
         let now = Instant::now();
         for (key, cause) in batch {
-            self.queue.add(key, cause, now);
+            self.queue.add(PackedKey::from(&key), cause, now);
         }
     }
 
@@ -138,7 +138,7 @@ impl Worker {
     }
 
     fn finish(&mut self, Finished { key, outcome, .. }: Finished) {
-        self.queue.finish(key, outcome, Instant::now());
+        self.queue.finish(PackedKey::from(&key), outcome, Instant::now());
         match outcome {
             Outcome::Failed => self.metrics.count_retry(),
             // The gate that closed on this key may have opened again already.
@@ -200,7 +200,7 @@ impl Worker {
 
     /// Starts as many reconciles as may start.
     fn dispatch(&mut self) {
-        let has_work = self.queue_all.is_some() || (self.queue.depth() > 0 && self.has_room());
+        let has_work = self.queue_all.is_some() || (self.queue.can_start() && self.has_room());
         // Views are asked afresh, as one may have gone stale since its last notice was read.
         if has_work && self.gate.is_open() && !self.plan.views.pause_every_key() {
             if let Some(cause) = self.queue_all.take() {
@@ -219,18 +219,19 @@ impl Worker {
     fn queue_every_object(&mut self, cause: Cause) {
         let now = Instant::now();
         for entry in self.plan.views.primary().held() {
-            self.queue.add(Key::from(&entry), cause, now);
+            self.queue.add(PackedKey::from(&Key::from(&entry)), cause, now);
         }
     }
 
     fn start_turns(&mut self) {
         while self.has_room()
-            && let Some((key, turn)) = self.queue.start()
+            && let Some((packed, turn)) = self.queue.start()
         {
+            let key = packed.unpack();
             if self.plan.views.are_ready_for(&key) {
                 self.spawn(key, turn);
             } else {
-                self.queue.finish(key, Outcome::Held, Instant::now());
+                self.queue.finish(packed, Outcome::Held, Instant::now());
             }
         }
     }

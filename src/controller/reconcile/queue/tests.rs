@@ -33,7 +33,7 @@ struct Fixture {
 impl Fixture {
     fn new() -> Self {
         Self {
-            queue: Queue::new(BACKOFF),
+            queue: Queue::new(BACKOFF, Duration::ZERO),
             now: Instant::now(),
         }
     }
@@ -159,7 +159,7 @@ fn an_empty_backlog_gives_up_its_turn() {
 #[test]
 fn a_look_at_an_empty_queue_is_no_turn() {
     let mut test = Fixture::new();
-    for _ in 1..BACKLOG_TURN {
+    for _ in 1..8 {
         assert_eq!(test.start(), None);
     }
     test.add([1], Cause::Listed);
@@ -172,7 +172,7 @@ fn a_change_takes_a_key_out_of_the_backlog() {
     let mut test = Fixture::new();
     test.add([1, 2, 3, 4], Cause::Listed);
     test.add([3], Cause::Related);
-    assert_eq!(test.queue.lanes.backlog.len(), 3);
+    assert_eq!(test.queue.lanes.len(), 3);
     assert_eq!(test.drain(), [3, 1, 2, 4]);
 }
 
@@ -352,7 +352,7 @@ fn finishing_a_key_that_is_not_running_does_nothing() {
 fn a_key_that_is_done_is_forgotten() {
     let mut test = Fixture::new();
     test.run(1, DONE);
-    assert!(test.queue.items.is_empty());
+    assert_empty(&test.queue);
 }
 
 #[test]
@@ -360,17 +360,54 @@ fn an_empty_queue_frees_the_memory_of_a_burst() {
     let mut test = Fixture::new();
     test.add(0..1000, Cause::Listed);
     test.drain();
-    let capacity = test.queue.items.capacity();
+    let capacity = test.queue.owed.capacity();
     assert!((IDLE_CAPACITY..2 * IDLE_CAPACITY).contains(&capacity));
 }
 
 #[test]
-fn a_queue_does_not_shrink_while_it_has_keys() {
+fn high_priority_goes_first_and_starves_no_other() {
     let mut test = Fixture::new();
-    test.run(1000, Outcome::Failed);
-    test.add(0..1000, Cause::Listed);
-    test.drain();
-    assert!(test.queue.items.capacity() > 2 * IDLE_CAPACITY);
+    test.add([10], Cause::Listed);
+    test.add([20, 21], Cause::Changed);
+    for key in 0..7 {
+        test.queue
+            .add_with(key, Cause::Related, Priority::High, test.now);
+    }
+    assert_eq!(test.drain(), [0, 1, 2, 20, 3, 4, 5, 10, 6, 21]);
+}
+
+#[test]
+fn a_debounced_key_waits_until_its_changes_have_stopped() {
+    let mut test = Fixture::new();
+    test.queue.debounce = millis(10);
+    for _ in 0..3 {
+        test.add([1], Cause::Changed);
+        test.advance(millis(9));
+        assert_eq!(test.start(), None);
+    }
+    test.advance(millis(1));
+    assert_eq!(test.drain(), [1]);
+}
+
+#[test]
+fn a_debounced_key_that_keeps_changing_still_gets_turns() {
+    let mut test = Fixture::new();
+    test.queue.debounce = millis(10);
+    let mut turns = 0;
+    for _ in 0..40 {
+        test.add([1], Cause::Changed);
+        test.advance(millis(5));
+        turns += test.drain().len();
+    }
+    assert_eq!(turns, 2);
+}
+
+#[test]
+fn a_listed_key_is_not_debounced() {
+    let mut test = Fixture::new();
+    test.queue.debounce = millis(10);
+    test.add([1], Cause::Listed);
+    assert_eq!(test.drain(), [1]);
 }
 
 #[derive(Debug, Clone)]
@@ -433,32 +470,36 @@ impl Model {
 
 fn assert_invariants(queue: &Queue<u32>) {
     let mut lined_up = 0;
-    let mut timers = BTreeSet::new();
-    for (key, item) in &queue.items {
-        assert!(item.owed.is_some() || item.running.is_some() || item.timer.is_some());
-        let can_start = item.owed.is_some() && item.running.is_none() && !queue.held.contains(key);
-        assert_eq!(item.ticket.is_some(), can_start);
+    for (key, owed) in &queue.owed {
+        let can_start = !queue.running.contains_key(key)
+            && !queue.held.contains(key)
+            && queue.settling.of(key).is_none();
+        assert_eq!(owed.ticket.is_some(), can_start);
         lined_up += usize::from(can_start);
-        timers.extend(item.timer.map(|at| (at, *key)));
     }
-    assert_eq!(
-        queue.lanes.fresh.len() + queue.lanes.backlog.len(),
-        lined_up
-    );
-    assert_eq!(queue.timers, timers);
-    let owed = queue.items.values().filter(|item| item.owed.is_some());
-    assert_eq!(queue.depth(), owed.count());
+    assert_eq!(queue.lanes.len(), lined_up);
+    for key in 0..KEYS {
+        let is_waiting = queue.held.contains(&key) || queue.settling.of(&key).is_some();
+        assert!(!is_waiting || queue.owed.contains_key(&key));
+        assert!(!queue.running.contains_key(&key) || queue.retries.of(&key).is_none());
+    }
+}
+
+fn assert_empty(queue: &Queue<u32>) {
+    assert!(queue.owed.is_empty() && queue.running.is_empty() && queue.failures.is_empty());
+    assert_eq!(queue.retries.len() + queue.settling.len(), 0);
 }
 
 proptest! {
     #![proptest_config(crate::seeded())]
     #[test]
-    fn keys_get_exactly_the_turns_that_they_are_owed(steps in prop::collection::vec(step(), 0..200)) {
+    fn keys_get_exactly_the_turns_that_they_are_owed(steps in prop::collection::vec(step(), 0..200), debounce in 0..2u64) {
         let mut model = Model {
             test: Fixture::new(),
             running: HashSet::new(),
             expected: HashSet::new(),
         };
+        model.test.queue.debounce = millis(10 * debounce);
         for step in steps {
             model.take(step);
         }
@@ -468,6 +509,6 @@ proptest! {
             }
         }
         assert!(model.expected.is_empty(), "lost: {:?}", model.expected);
-        assert!(model.test.queue.items.is_empty());
+        assert_empty(&model.test.queue);
     }
 }
