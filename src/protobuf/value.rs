@@ -6,7 +6,7 @@
 use std::{borrow::Cow, sync::LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use k8s_openapi::jiff::{SignedDuration, civil};
+use k8s_openapi::jiff::{SignedDuration, civil, fmt::temporal::DateTimePrinter};
 
 use super::{
     schema::{Element, Field, Form, Message, Omit, Shape},
@@ -91,6 +91,26 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// A short cut to its [`node`](Self::node), if it is a string field that is UTF-8.
+    #[inline]
+    pub(super) fn plain_text(self) -> Option<&'a str> {
+        match self.0 {
+            Content::One(Element::String, Wire::Bytes(bytes)) => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
+    }
+
+    /// The same, if it is a message whose JSON is just its fields.
+    #[inline]
+    pub(super) fn plain_members(self) -> Option<Members<'a>> {
+        match self.0 {
+            Content::One(Element::Message(message), Wire::Bytes(bytes)) if is_plain(message) => {
+                Some(Members::new(message, bytes))
+            }
+            _ => None,
+        }
+    }
+
     /// Empty unless it is a string.
     pub fn text(self) -> Cow<'a, str> {
         match self.node() {
@@ -142,6 +162,11 @@ impl Default for Value<'_> {
     }
 }
 
+#[inline]
+fn is_plain(message: &Message) -> bool {
+    message.form == Form::Object && message.name != CLAIM
+}
+
 /// Like Go's JSON, it replaces what is not UTF-8.
 #[inline]
 fn text_of(bytes: &[u8]) -> Cow<'_, str> {
@@ -153,7 +178,10 @@ fn text_of(bytes: &[u8]) -> Cow<'_, str> {
 fn node_of(element: Element, wire: Wire<'_>) -> Node<'_> {
     match (element, wire) {
         (Element::String, Wire::Bytes(bytes)) => Node::Text(text_of(bytes)),
-        (Element::Message(message), Wire::Bytes(bytes)) => node_of_message(message, bytes),
+        (Element::Message(message), Wire::Bytes(bytes)) if is_plain(message) => {
+            Node::Object(Members::new(message, bytes))
+        }
+        (Element::Message(message), Wire::Bytes(bytes)) => node_of_special(message, bytes),
         (Element::Int, Wire::Varint(number)) => Node::Int(number.cast_signed()),
         (Element::Bool, Wire::Varint(number)) => Node::Bool(number != 0),
         (Element::Bytes, Wire::Bytes(bytes)) => Node::Text(BASE64_STANDARD.encode(bytes).into()),
@@ -171,18 +199,12 @@ fn node_of_double<'a>(number: f64) -> Node<'a> {
     integer.unwrap_or(Node::Double(number))
 }
 
-fn node_of_message<'a>(message: &'static Message, bytes: &'a [u8]) -> Node<'a> {
-    let time = |format: fn(civil::DateTime) -> String| match time_of(bytes) {
-        Some(time) if !bytes.is_empty() => Node::Text(format(time).into()),
-        _ => Node::Null,
-    };
+/// A message whose JSON is not just its fields.
+fn node_of_special<'a>(message: &'static Message, bytes: &'a [u8]) -> Node<'a> {
     match message.form {
-        Form::Object if message.name == CLAIM => {
-            Node::Object(Members::new(message, bytes).with_head(&CLAIM_HEAD))
-        }
-        Form::Object => Node::Object(Members::new(message, bytes)),
-        Form::Time => time(|time| format!("{time:.0}Z")),
-        Form::MicroTime => time(|time| format!("{time:.6}Z")),
+        Form::Object => Node::Object(Members::new(message, bytes).with_head(&CLAIM_HEAD)),
+        Form::Time => node_of_time(bytes, 0),
+        Form::MicroTime => node_of_time(bytes, 6),
         Form::Last => {
             let values = Members::new(message, bytes).map(|(_, value)| value);
             let set = values.filter(|value| !matches!(value.0, Content::Null));
@@ -196,6 +218,19 @@ fn node_of_message<'a>(message: &'static Message, bytes: &'a [u8]) -> Node<'a> {
             }
         }
     }
+}
+
+/// `digits` are those after the seconds.
+fn node_of_time<'a>(bytes: &[u8], digits: u8) -> Node<'a> {
+    let Some(time) = time_of(bytes).filter(|_| !bytes.is_empty()) else {
+        return Node::Null;
+    };
+    let mut text = String::with_capacity("0000-00-00T00:00:00.000000Z".len());
+    let printer = DateTimePrinter::new().precision(Some(digits));
+    // Writing to a String cannot fail.
+    let _ = printer.print_datetime(&time, &mut text);
+    text.push('Z');
+    Node::Text(text.into())
 }
 
 fn varint_of(bytes: &[u8], wanted: u64) -> i64 {
@@ -288,47 +323,9 @@ impl<'a> Members<'a> {
         self
     }
 
-    /// Passes over the fields that are not in the bytes, and that JSON does not miss either.
-    #[inline]
-    fn next_field(&mut self) -> Option<&'static Field> {
-        let upcoming = self.fields.next_number();
-        loop {
-            let field = self.expected.split_off_first()?;
-            if field.number >= upcoming || field.is_null_when_absent {
-                return Some(field);
-            }
-        }
-    }
-
-    /// Takes the occurrences of a field, or nothing if the bytes go on with a later one.
-    #[inline]
-    fn take(&mut self, field: &Field) -> Option<Content<'a>> {
-        while self.fields.next_number() < field.number {
-            self.fields.next()?;
-        }
-        if self.fields.next_number() != field.number {
-            return None;
-        }
-        let start = self.fields.0;
-        let (_, wire) = self.fields.next()?;
-        if !matches!(field.shape, Shape::List | Shape::Map) {
-            return Some(Content::One(field.element, wire));
-        }
-        while self.fields.next_number() == field.number {
-            self.fields.next()?;
-        }
-        let run = Fields(&start[..start.len() - self.fields.0.len()]);
-        Some(match field.shape {
-            Shape::Map => Content::Map(field.element, run),
-            _ => Content::List(field.element, run),
-        })
-    }
-}
-
-impl<'a> Iterator for Members<'a> {
-    type Item = (&'static str, Value<'a>);
-
-    fn next(&mut self) -> Option<Self::Item> {
+    /// The next member of the head, or of an inline message.
+    #[cold]
+    fn next_borrowed(&mut self) -> Option<(&'static str, Value<'a>)> {
         if let Some(text) = self.head.split_off_first() {
             let name = if self.head.is_empty() {
                 "kind"
@@ -337,25 +334,64 @@ impl<'a> Iterator for Members<'a> {
             };
             return Some((name, Value(Content::Constant(text))));
         }
+        let member = self.inline.as_mut()?.next();
+        if member.is_none() {
+            self.inline = None;
+        }
+        member
+    }
+
+    /// Takes the further occurrences of a field, and returns all from `start` on.
+    #[inline]
+    fn run_from(&mut self, start: Fields<'a>, number: u64) -> Fields<'a> {
+        while self.fields.next_number() == number {
+            self.fields.next();
+        }
+        Fields(&start.0[..start.0.len() - self.fields.0.len()])
+    }
+}
+
+impl<'a> Iterator for Members<'a> {
+    type Item = (&'static str, Value<'a>);
+
+    /// Most of a typed read is spent here, so each field of the bytes is parsed only once.
+    fn next(&mut self) -> Option<Self::Item> {
+        if (!self.head.is_empty() || self.inline.is_some())
+            && let Some(member) = self.next_borrowed()
+        {
+            return Some(member);
+        }
         loop {
-            if let Some(inline) = &mut self.inline {
-                match inline.next() {
-                    None => self.inline = None,
-                    member => return member,
+            let start = self.fields;
+            let (number, wire) = self.fields.next().unwrap_or((u64::MAX, Wire::Fixed32));
+            while let [absent, later @ ..] = self.expected
+                && absent.number < number
+            {
+                self.expected = later;
+                if absent.is_null_when_absent {
+                    self.fields = start;
+                    return Some((absent.name, Value::default()));
                 }
             }
-            let field = self.next_field()?;
-            match (self.take(field), field.shape) {
-                (Some(Content::One(Element::Message(part), Wire::Bytes(bytes))), Shape::Inline) => {
+            let (field, later) = self.expected.split_first()?;
+            if field.number != number {
+                continue;
+            }
+            self.expected = later;
+            let content = match (field.shape, field.element, wire) {
+                (Shape::Value, ..) if is_omitted(field, wire) => continue,
+                (Shape::List, element, _) => Content::List(element, self.run_from(start, number)),
+                (Shape::Map, element, _) => Content::Map(element, self.run_from(start, number)),
+                (Shape::Inline, Element::Message(part), Wire::Bytes(bytes)) => {
                     self.inline = Some(Box::new(Members::new(part, bytes)));
+                    match self.next_borrowed() {
+                        None => continue,
+                        member => return member,
+                    }
                 }
-                (Some(Content::One(_, wire)), Shape::Value) if is_omitted(field, wire) => {}
-                (Some(content), _) => return Some((field.name, Value(content))),
-                (None, _) if field.is_null_when_absent => {
-                    return Some((field.name, Value::default()));
-                }
-                (None, _) => {}
-            }
+                (_, element, wire) => Content::One(element, wire),
+            };
+            return Some((field.name, Value(content)));
         }
     }
 }
