@@ -23,8 +23,8 @@ const MIN_GROWTH_BETWEEN_SWEEPS: usize = 256;
 #[derive(Default)]
 pub(crate) struct Packer {
     shapes: Vec<Weak<Shape>>,
-    /// Namespaces and label sets.
-    strings: HashSet<Arc<str>>,
+    namespaces: HashMap<Box<str>, Arc<String>>,
+    label_sets: HashSet<Arc<str>>,
     /// For each list of owners, the dependent that its siblings are packed against.
     models: HashMap<Arc<[OwnerRef]>, Weak<Standalone>>,
     shared_after_sweep: usize,
@@ -66,7 +66,7 @@ impl Packer {
                 None
             } else if is_secret {
                 // A dictionary or a sibling would keep a Secret's data after its deletion.
-                Some(Body::Standalone(Standalone::pack(bytes, None)?.into()))
+                Some(Body::standalone(Standalone::pack(bytes, None)?.into()))
             } else {
                 packer
                     .as_sibling(owners, bytes)
@@ -82,7 +82,9 @@ impl Packer {
 
     /// Forgets shared values that no record uses any more.
     pub fn sweep(&mut self) {
-        self.strings.retain(|string| Arc::strong_count(string) > 1);
+        self.namespaces
+            .retain(|_, name| Arc::strong_count(name) > 1);
+        self.label_sets.retain(|set| Arc::strong_count(set) > 1);
         self.models
             .retain(|owners, _| Arc::strong_count(owners) > 1);
         self.shared_after_sweep = self.shared_count();
@@ -90,7 +92,7 @@ impl Packer {
     }
 
     fn shared_count(&self) -> usize {
-        self.strings.len() + self.models.len()
+        self.namespaces.len() + self.label_sets.len() + self.models.len()
     }
 
     /// The bytes are kept as they are where `compress` gives `None`.
@@ -116,7 +118,7 @@ impl Packer {
         let mut bytes = std::mem::take(&mut self.scratch);
         bytes.clear();
         object.write(&shape, &mut bytes);
-        let body = compress(self, &owners, &bytes).unwrap_or_else(|| Body::Plain(bytes[..].into()));
+        let body = compress(self, &owners, &bytes).unwrap_or_else(|| Body::plain(&bytes));
         // A Secret's data must not outlast it here.
         if !format.served.name.is_secrets() {
             self.scratch = bytes;
@@ -132,8 +134,8 @@ impl Packer {
         Record {
             ids: ids.into(),
             name_len: name.len() as u32,
-            namespace: self.share(&identity.namespace),
-            labels: self.share(&labels),
+            namespace: self.share_namespace(&identity.namespace),
+            labels: self.share_labels(&labels),
             owners,
             version: identity.version,
             checksum: object.checksum(),
@@ -147,12 +149,21 @@ impl Packer {
         }
     }
 
-    fn share(&mut self, text: &str) -> Arc<str> {
-        if let Some(shared) = self.strings.get(text) {
+    fn share_namespace(&mut self, name: &str) -> Arc<String> {
+        if let Some(shared) = self.namespaces.get(name) {
+            return shared.clone();
+        }
+        let shared = Arc::new(name.to_owned());
+        self.namespaces.insert(name.into(), shared.clone());
+        shared
+    }
+
+    fn share_labels(&mut self, text: &str) -> Arc<str> {
+        if let Some(shared) = self.label_sets.get(text) {
             return shared.clone();
         }
         let shared: Arc<str> = text.into();
-        self.strings.insert(shared.clone());
+        self.label_sets.insert(shared.clone());
         shared
     }
 
@@ -190,7 +201,7 @@ impl Packer {
             self.last_model.packed = model.clone();
             self.last_model.model.set(bytes);
         }
-        Some(Body::Standalone(packed))
+        Some(Body::standalone(packed))
     }
 
     fn sample(&mut self, bytes: &[u8]) {

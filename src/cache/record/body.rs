@@ -116,46 +116,69 @@ fn with_unpacked<T>(
     })
 }
 
-pub(crate) enum Body {
-    Plain(Box<[u8]>),
-    Standalone(Arc<Standalone>),
-    /// The differences from another object of the same owners. A model is never a sibling itself,
-    /// so unpacking takes one step, and a model outlives its own object while siblings refer to it.
-    Sibling {
-        model: Arc<Standalone>,
-        delta: Box<[u8]>,
-    },
+/// One of three forms, in the room of two pointers and a length:
+///
+/// | `model` | `own` | it is |
+/// | --- | --- | --- |
+/// | none | any | the bytes as they are |
+/// | some | empty | that model itself |
+/// | some | some | the differences from another object of the same owners |
+///
+/// A model is never a sibling itself, so unpacking takes one step, and a model outlives its own
+/// object while siblings refer to it.
+pub(crate) struct Body {
+    pub(super) model: Option<Arc<Standalone>>,
+    pub(super) own: Box<[u8]>,
 }
 
 impl Body {
-    /// `None` if the two differ by more than `limit` bytes.
+    pub fn plain(bytes: &[u8]) -> Self {
+        Self {
+            model: None,
+            own: bytes.into(),
+        }
+    }
+
+    pub fn standalone(packed: Arc<Standalone>) -> Self {
+        Self {
+            model: Some(packed),
+            own: Box::default(),
+        }
+    }
+
+    /// `None` if the two differ by more than `limit` bytes, or there are no bytes.
     pub fn against(
         model: Arc<Standalone>,
         unpacked: &mut Model,
         bytes: &[u8],
         limit: usize,
     ) -> Option<Self> {
-        // Copied, so that the spare capacity does not stay behind as a hole in the heap.
-        let delta = unpacked.encode(bytes, limit)?.as_slice().into();
-        Some(Self::Sibling { model, delta })
+        let delta = unpacked
+            .encode(bytes, limit)
+            .filter(|delta| !delta.is_empty())?;
+        Some(Self {
+            model: Some(model),
+            // Copied, so that the spare capacity does not stay behind as a hole in the heap.
+            own: delta.as_slice().into(),
+        })
     }
 
     pub fn unpack(&self) -> Result<Cow<'_, [u8]>, UnpackError> {
-        Ok(match self {
-            Self::Plain(bytes) => Cow::Borrowed(bytes),
-            Self::Standalone(packed) => Cow::Owned(packed.unpack()?),
-            Self::Sibling { model, delta } => {
+        Ok(match (&self.model, &*self.own) {
+            (None, bytes) => Cow::Borrowed(bytes),
+            (Some(packed), []) => Cow::Owned(packed.unpack()?),
+            (Some(model), delta) => {
                 let bytes = with_unpacked(model, |model| delta::decode(model, delta))?;
                 Cow::Owned(bytes.ok_or(UnpackError::Delta)?)
             }
         })
     }
 
-    /// Its own bytes, without a model's.
+    /// Its own bytes, without those of another object's model.
     pub fn len(&self) -> usize {
-        match self {
-            Self::Plain(bytes) | Self::Sibling { delta: bytes, .. } => bytes.len(),
-            Self::Standalone(packed) => packed.len(),
+        match (&self.model, self.own.len()) {
+            (Some(packed), 0) => packed.len(),
+            (_, length) => length,
         }
     }
 }

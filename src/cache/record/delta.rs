@@ -4,6 +4,9 @@
 //! how much, how many bytes of its own follow, and those bytes. The place is relative to where the
 //! model would go on if those bytes had replaced as many of its own, which they mostly have.
 //!
+//! Much of what differs is UIDs and digests. Where the model has hex digits and dashes in the same
+//! places, only the digits are kept, two to a byte.
+//!
 //! Siblings run in parallel but for a few values, so one walk over both finds nearly all that zstd
 //! would, in a fraction of its time.
 
@@ -15,6 +18,7 @@ const PARALLEL_BYTES: usize = 4;
 const ANCHOR_BYTES: usize = 8;
 /// A match is extended backward, so not every position has to be an anchor.
 const ANCHOR_EVERY: usize = 4;
+const DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 /// Bytes to encode others against.
 #[derive(Default)]
@@ -43,14 +47,22 @@ impl Model {
             bytes = &bytes[copied..];
             let found = self.realign(from + copied, bytes, limit);
             let (added, next) = found.unwrap_or((bytes.len(), 0));
-            for number in [offset(from, parallel), copied, added] {
+            let (own, rest) = bytes.split_at(added);
+            let replaced = self.bytes[from + copied..].get(..added);
+            let pattern = replaced.filter(|replaced| fits_pattern(own, replaced));
+            let length = 2 * added + usize::from(pattern.is_some());
+            for number in [offset(from, parallel), copied, length] {
                 write_varint(number as u64, &mut delta);
             }
-            if delta.len() + added > limit {
+            match pattern {
+                Some(_) => write_digits(own, &mut delta),
+                None if added > limit => return None,
+                None => delta.extend_from_slice(own),
+            }
+            if delta.len() > limit {
                 return None;
             }
-            delta.extend_from_slice(&bytes[..added]);
-            bytes = &bytes[added..];
+            bytes = rest;
             parallel = from + copied + added;
             from = next;
         }
@@ -104,12 +116,62 @@ pub(super) fn decode(model: &[u8], mut delta: &[u8]) -> Option<Vec<u8>> {
     while !delta.is_empty() {
         let from = apply_offset(read_number(&mut delta)?, parallel)?;
         let copied = read_number(&mut delta)?;
-        let added = read_number(&mut delta)?;
+        let length = read_number(&mut delta)?;
+        let added = length / 2;
         bytes.extend_from_slice(model.get(from..from + copied)?);
-        bytes.extend_from_slice(delta.split_off(..added)?);
+        if length % 2 == 0 {
+            bytes.extend_from_slice(delta.split_off(..added)?);
+        } else {
+            let start = bytes.len();
+            bytes.extend_from_slice(model[from + copied..].get(..added)?);
+            read_digits(&mut delta, &mut bytes[start..])?;
+        }
         parallel = from + copied + added;
     }
     Some(bytes)
+}
+
+/// The value of a lower-case hex digit.
+fn digit(byte: u8) -> Option<u8> {
+    // A table, as the processor cannot guess whether a random digit is a letter.
+    const VALUES: [u8; 256] = {
+        let mut values = [u8::MAX; 256];
+        let mut value = 0;
+        while value < DIGITS.len() {
+            values[DIGITS[value] as usize] = value as u8;
+            value += 1;
+        }
+        values
+    };
+    Some(VALUES[usize::from(byte)]).filter(|value| *value != u8::MAX)
+}
+
+/// Whether the two differ only where both have a hex digit.
+fn fits_pattern(bytes: &[u8], pattern: &[u8]) -> bool {
+    let mut pairs = bytes.iter().zip(pattern);
+    bytes.len() > 1
+        && pairs
+            .all(|(one, other)| (digit(*one).is_some() && digit(*other).is_some()) || one == other)
+}
+
+fn write_digits(bytes: &[u8], delta: &mut Vec<u8>) {
+    let mut digits = bytes.iter().filter_map(|byte| digit(*byte));
+    while let Some(high) = digits.next() {
+        delta.push(high << 4 | digits.next().unwrap_or(0));
+    }
+}
+
+/// Replaces each hex digit of `pattern` by the next from the delta.
+fn read_digits(delta: &mut &[u8], pattern: &mut [u8]) -> Option<()> {
+    let mut places = pattern.iter_mut().filter(|byte| digit(**byte).is_some());
+    while let Some(high) = places.next() {
+        let pair = *delta.split_off_first()?;
+        *high = DIGITS[usize::from(pair >> 4)];
+        if let Some(low) = places.next() {
+            *low = DIGITS[usize::from(pair & 0xf)];
+        }
+    }
+    Some(())
 }
 
 /// Twice the distance, and one more if it is backward.
@@ -168,12 +230,22 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_uid_takes_half_its_digits() {
+        let with = |uid| format!("a long start, {uid}, and a long end").into_bytes();
+        let model = with("0a1b2c3d-4e5f-6a7b-8c9d-0e1f2a3b4c5d");
+        let other = with("ffee9988-7766-5544-3322-11ffeeddccbb");
+        let delta = encode(&model, &other, 100).unwrap();
+        assert_eq!(delta.len(), 16 + 2 * 3);
+        assert_eq!(decode(&model, &delta).unwrap(), other);
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
         fn a_delta_restores_any_text_within_its_limit(
-            model in r#"("aaaa"|"bbbbbbb|[a"é]){0,400}"#,
-            json in r#"("aaaa"|"bbbbbbb|[a"é]){0,400}"#,
+            model in r#"("aaaa"|"bbbbbbb|[a"é]|[0-9a-f]{3}-){0,400}"#,
+            json in r#"("aaaa"|"bbbbbbb|[a"é]|[0-9a-f]{3}-){0,400}"#,
             limit in 0..3000usize,
         ) {
             let [model, json] = [model.as_bytes(), json.as_bytes()];

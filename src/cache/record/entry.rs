@@ -342,9 +342,9 @@ mod tests {
     /// A delta that copies more than its model has.
     fn damaged() -> Body {
         let model = Standalone::pack(b"{}", None).unwrap().into();
-        Body::Sibling {
-            model,
-            delta: [0, 99, 0].into(),
+        Body {
+            model: Some(model),
+            own: [0, 99, 0].into(),
         }
     }
 
@@ -376,7 +376,7 @@ mod tests {
 
     #[test]
     fn a_body_that_is_no_utf_8_says_so() {
-        let error = entry::<ConfigMap>(Body::Plain(b"{\"a\":\"\xff\"}"[..].into()))
+        let error = entry::<ConfigMap>(Body::plain(b"{\"a\":\"\xff\"}"))
             .object()
             .unwrap_err();
         assert!(error.to_string().contains("utf-8"), "{error}");
@@ -384,7 +384,7 @@ mod tests {
 
     #[test]
     fn an_object_is_shared_from_its_second_read_on() {
-        let entry = entry::<ConfigMap>(Body::Plain(b"{}"[..].into()));
+        let entry = entry::<ConfigMap>(Body::plain(b"{}"));
         let [first, second, third] = [(); 3].map(|()| entry.object().unwrap());
         assert!(!Arc::ptr_eq(&first, &second));
         assert!(Arc::ptr_eq(&second, &third));

@@ -37,7 +37,8 @@ pub(crate) struct Record {
     /// The name and then the UID, in one allocation.
     pub ids: Box<str>,
     pub name_len: u32,
-    pub namespace: Arc<str>,
+    /// Half the size of an `Arc<str>`.
+    pub namespace: Arc<String>,
     /// Keys and values in turn, each followed by a NUL.
     pub labels: Arc<str>,
     pub owners: Arc<[OwnerRef]>,
@@ -56,6 +57,9 @@ pub(crate) struct Record {
     /// The decoded object, for views that keep it. The box halves the size of this field.
     pub pinned: OnceLock<Box<Decoded>>,
 }
+
+// With its two counts it just fits an allocation of 160 bytes, and the next size is 192.
+const _: () = assert!(size_of::<Record>() <= 144);
 
 impl Record {
     pub fn name(&self) -> &str {

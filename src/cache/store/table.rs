@@ -19,7 +19,7 @@ const EMPTY_PARTITION_LIFE: Duration = Duration::from_secs(3600);
 #[derive(Default)]
 pub(crate) struct Table {
     /// By namespace; `""` for a cluster-scoped resource.
-    partitions: BTreeMap<Arc<str>, Partition>,
+    partitions: BTreeMap<String, Partition>,
     indexes: Vec<IndexTable>,
     objects: usize,
     bytes: usize,
@@ -83,14 +83,14 @@ impl Table {
     /// Stores a record and returns the one of the same name that it replaces.
     pub(super) fn put(&mut self, record: Arc<Record>) -> Option<Arc<Record>> {
         let changed = SystemTime::now();
-        let empty = || Partition {
-            records: BTreeSet::new(),
-            changed,
+        let partition = match self.partitions.get_mut(&*record.namespace) {
+            Some(partition) => partition,
+            None => {
+                let records = BTreeSet::new();
+                let place = self.partitions.entry(record.namespace.to_string());
+                place.or_insert(Partition { records, changed })
+            }
         };
-        let partition = self
-            .partitions
-            .entry(record.namespace.clone())
-            .or_insert_with(empty);
         partition.changed = changed;
         let old = partition
             .records

@@ -138,7 +138,8 @@ impl Worker {
     }
 
     fn finish(&mut self, Finished { key, outcome, .. }: Finished) {
-        self.queue.finish(PackedKey::from(&key), outcome, Instant::now());
+        self.queue
+            .finish(PackedKey::from(&key), outcome, Instant::now());
         match outcome {
             Outcome::Failed => self.metrics.count_retry(),
             // The gate that closed on this key may have opened again already.
@@ -219,7 +220,8 @@ impl Worker {
     fn queue_every_object(&mut self, cause: Cause) {
         let now = Instant::now();
         for entry in self.plan.views.primary().held() {
-            self.queue.add(PackedKey::from(&Key::from(&entry)), cause, now);
+            self.queue
+                .add(PackedKey::from(&Key::from(&entry)), cause, now);
         }
     }
 

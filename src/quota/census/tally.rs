@@ -30,7 +30,7 @@ struct Contents {
     charges: BTreeSet<ByName>,
     /// Objects with the same scopes are in the same quotas, so their usages are summed together.
     /// No group is empty.
-    groups: BTreeMap<ByScopes, Group>,
+    groups: BTreeMap<ByScopes, Box<Group>>,
     /// The charges that have no usage, through a fault of their objects.
     unreadable: BTreeSet<ByName>,
     /// Those that have none because their evaluation ran out of time.

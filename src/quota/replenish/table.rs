@@ -53,7 +53,7 @@ struct Contents {
 impl Contents {
     fn quotas_in(&self, namespace: &str) -> impl Iterator<Item = &QuotaState> {
         let in_namespace = self.namespaces.get(namespace).into_iter();
-        in_namespace.flat_map(|in_namespace| in_namespace.quotas.values())
+        in_namespace.flat_map(|in_namespace| in_namespace.quotas.values().map(|quota| &**quota))
     }
 }
 
@@ -137,7 +137,7 @@ impl QuotaTable {
     pub fn recount_unless_settled(&self, quota: &Key) {
         let is_settled = |in_namespace: &mut NamespaceState| {
             let state = in_namespace.quotas.get(&quota.name);
-            state.is_some_and(QuotaState::is_settled)
+            state.is_some_and(|state| state.is_settled())
         };
         if self.with_namespace(&quota.namespace, is_settled) == Some(false) {
             self.recount(quota);
@@ -187,7 +187,10 @@ impl QuotaTable {
         access: impl FnOnce(&mut QuotaState) -> T,
     ) -> Option<T> {
         self.with_namespace(&quota.namespace, |in_namespace| {
-            in_namespace.quotas.get_mut(&quota.name).map(access)
+            in_namespace
+                .quotas
+                .get_mut(&quota.name)
+                .map(|state| access(state))
         })?
     }
 
@@ -216,7 +219,9 @@ impl QuotaTable {
             state.update(entry.clone(), limits, now);
         } else {
             let state = QuotaState::new(entry.clone(), limits, now);
-            in_namespace.quotas.insert(entry.name().into(), state);
+            in_namespace
+                .quotas
+                .insert(entry.name().into(), state.into());
         }
         if in_namespace.ask_for(entry.name(), now) {
             self.queue(namespace);

@@ -174,7 +174,14 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         if cause.is_change() && !self.debounce.is_zero() {
             self.let_settle(&key, now);
         }
-        self.owe(key, Turn { cause, priority, since });
+        self.owe(
+            key,
+            Turn {
+                cause,
+                priority,
+                since,
+            },
+        );
     }
 
     /// Starts the next turn. The key gets no other until [`finish`](Self::finish).

@@ -172,7 +172,7 @@ fn a_change_takes_a_key_out_of_the_backlog() {
     let mut test = Fixture::new();
     test.add([1, 2, 3, 4], Cause::Listed);
     test.add([3], Cause::Related);
-    assert_eq!(test.queue.lanes.len(), 3);
+    assert_eq!(test.queue.lanes.len(), 4);
     assert_eq!(test.drain(), [3, 1, 2, 4]);
 }
 

@@ -14,7 +14,7 @@ pub(in crate::quota::replenish) struct History {
     version: u64,
     limits: Arc<Limits>,
     /// For exactly the keys that admission charges.
-    in_flight: BTreeMap<String, InFlightCharges>,
+    in_flight: BTreeMap<String, Box<InFlightCharges>>,
     /// When a version of the quota may last have been skipped.
     gap: Option<Instant>,
 }
@@ -60,7 +60,7 @@ impl History {
         for (key, used) in in_force(&self.limits) {
             let mut charges = known
                 .remove(key)
-                .unwrap_or_else(|| InFlightCharges::open(used, now, Opening::CameIntoForce));
+                .unwrap_or_else(|| InFlightCharges::open(used, now, Opening::CameIntoForce).into());
             charges.record(used, now);
             self.in_flight.insert(key.clone(), charges);
         }
@@ -113,11 +113,11 @@ pub(super) fn in_force(limits: &Limits) -> impl Iterator<Item = (&String, Quanti
     enforced.filter_map(|key| Some((key, *limits.recorded.get(key)?)))
 }
 
-fn without_history(limits: &Limits, now: Instant) -> BTreeMap<String, InFlightCharges> {
+fn without_history(limits: &Limits, now: Instant) -> BTreeMap<String, Box<InFlightCharges>> {
     in_force(limits)
         .map(|(key, used)| {
             let charges = InFlightCharges::open(used, now, Opening::FoundInForce);
-            (key.clone(), charges)
+            (key.clone(), charges.into())
         })
         .collect()
 }

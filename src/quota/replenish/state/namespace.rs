@@ -16,8 +16,8 @@ const LONGEST_REST: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(in crate::quota::replenish) struct NamespaceState {
-    /// By name.
-    pub quotas: BTreeMap<String, QuotaState>,
+    /// By name. Boxed, as a map takes room for eleven even when it has one.
+    pub quotas: BTreeMap<String, Box<QuotaState>>,
     rests_until: Option<Instant>,
     /// Whether the controller is sure to come back as soon as the rest allows.
     is_queued: bool,
@@ -51,7 +51,7 @@ impl NamespaceState {
     /// The present versions of the quotas to look at now, those that have waited longest first.
     pub fn begin_turn(&mut self, now: Instant) -> Vec<Arc<Limits>> {
         let is_due =
-            |quota: &&mut QuotaState| quota.schedule.next_look().is_some_and(|at| at <= now);
+            |quota: &&mut Box<QuotaState>| quota.schedule.next_look().is_some_and(|at| at <= now);
         let mut due: Vec<_> = self.quotas.values_mut().filter(is_due).collect();
         if self.rests_until.is_some_and(|until| now < until) {
             // With a quota due, `next_turn` is the end of the rest.
@@ -99,7 +99,7 @@ mod tests {
             limits.name = format!("{number:03}");
             let name = limits.name.clone();
             let quota = QuotaState::new(entry.cast(), limits, now);
-            namespace.quotas.insert(name, quota);
+            namespace.quotas.insert(name, quota.into());
         }
         namespace
     }
