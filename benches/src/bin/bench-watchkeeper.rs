@@ -28,8 +28,10 @@ async fn run<K: Object<DynamicType = ()>>(options: &Options) -> Result<()> {
     let expiry = Expiry::default();
     let tally = Arc::<Tally>::default();
     let cluster = Cluster::connect(expiry.client(options).await?).await?;
-    if !options.streaming {
-        cluster.cache().set_policy(Policy::default().paged_lists());
+    if options.streaming {
+        cluster
+            .cache()
+            .set_policy(Policy::default().streaming_lists());
     }
     let packed = cluster.cache().follow::<K>(Scope::all());
     let decoded = cluster.cache().follow::<K>(Scope::all().keep_decoded());

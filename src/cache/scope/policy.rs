@@ -17,7 +17,7 @@ use crate::connection::ResourceName;
 pub struct Policy {
     pub(in crate::cache) uncached: BTreeSet<ResourceName>,
     pub(in crate::cache) confined: BTreeMap<ResourceName, BTreeSet<String>>,
-    pub(in crate::cache) paged: bool,
+    pub(in crate::cache) paged: Option<bool>,
     pub(in crate::cache) json_only: bool,
     pub(in crate::cache) compression: Option<bool>,
 }
@@ -29,11 +29,20 @@ impl Policy {
         self
     }
 
-    /// Lists by pages even where the server can stream. That takes more of the server's memory, and
-    /// often less of its CPU.
+    /// Always lists by pages. By default only whole objects are, and only from Kubernetes 1.34 on,
+    /// which serves pages from its cache. An older server decodes each page from etcd.
     pub fn paged_lists(self) -> Self {
         Self {
-            paged: true,
+            paged: Some(true),
+            ..self
+        }
+    }
+
+    /// Streams every list that the server can stream. That costs it more CPU than pages from its
+    /// cache, and never makes it read etcd.
+    pub fn streaming_lists(self) -> Self {
+        Self {
+            paged: Some(false),
             ..self
         }
     }

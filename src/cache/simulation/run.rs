@@ -133,7 +133,7 @@ impl<'a> World<'a> {
             17 => self.stall_a_listener(),
             18 => self.server.lock().forbids_wide = true,
             _ if self.rng.bool() => self.cache.set_policy(Policy::default().paged_lists()),
-            _ => self.cache.set_policy(Policy::default()),
+            _ => self.cache.set_policy(Policy::default().streaming_lists()),
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! StreamingList ──┬─────▶ Watching ── it ends at its timeout ──▶ Reopening ──┐
-//!   │ declined    │        ▲  ▲ │                                            │
+//!   │ not chosen  │        ▲  ▲ │                                            │
 //!   ▼             │        │  └─│────────────────────────────────────────────┘
 //! PagedList ──────┘        │    │ it breaks, or is overdue
 //!                          │    ▼
@@ -143,7 +143,7 @@ impl<S: Sink> Reflector<S> {
     pub(super) fn start(&self) -> State {
         match &self.progress.position {
             Some(version) => State::Checking(version.clone()),
-            None if self.can_stream && !self.context.policy.read().paged => State::StreamingList,
+            None if self.can_stream => State::StreamingList,
             None => State::PagedList,
         }
     }
@@ -163,6 +163,7 @@ impl<S: Sink> Reflector<S> {
 
     async fn act(&mut self, state: State) -> State {
         let next = match state {
+            State::StreamingList if self.source.prefers_pages().await => self.paged_list().await,
             State::StreamingList => self.streaming_list().await,
             State::PagedList => self.paged_list().await,
             State::Watching(watch) => self.read(watch).await,

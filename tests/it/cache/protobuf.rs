@@ -143,7 +143,7 @@ fn is_controlled(entry: &Entry<ConfigMap>) -> bool {
 #[tokio::test]
 async fn an_unknown_field_in_a_list_sends_the_resource_back_to_json() {
     for (namespace, policy) in [
-        ("pb-streamed", Policy::default()),
+        ("pb-streamed", Policy::default().streaming_lists()),
         ("pb-paged", Policy::default().paged_lists()),
     ] {
         let scene = Scene::new(namespace).await;
@@ -295,7 +295,7 @@ async fn only_a_remote_cluster_is_listed_in_gzip() {
     let factory = Fixed::new("far", scene.proxy.endpoint());
     let clusters = Clusters::builder().factory(factory).build();
     let remote = clusters.get(&key).await.unwrap();
-    for policy in [Policy::default(), paged] {
+    for policy in [Policy::default().streaming_lists(), paged] {
         remote.cache().set_policy(policy);
         let maps: View<ConfigMap> = synced(remote.cache().follow(scene.admin.here())).await;
         let entry = maps.entry("pb-remote", "a").unwrap().unwrap();

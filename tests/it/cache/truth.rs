@@ -27,6 +27,11 @@ impl Scene {
         }
     }
 
+    fn streaming_lists(self) -> Self {
+        self.cache.set_policy(Policy::default().streaming_lists());
+        self
+    }
+
     /// With a cache that gives up on a silent request after two seconds.
     async fn impatient(namespace: &str) -> Self {
         let proxy = Proxy::shared().await;
@@ -110,7 +115,9 @@ async fn streaming() -> &'static ControlPlane {
 
 #[tokio::test]
 async fn missed_changes_arrive_once_through_a_streamed_list() {
-    let scene = Scene::with_two_pages(streaming().await, "gone").await;
+    let scene = Scene::with_two_pages(streaming().await, "gone")
+        .await
+        .streaming_lists();
     let maps = scene.watched_maps().await;
     assert!(scene.proxy.count(&["sendInitialEvents"]) > 0);
     assert_eq!(scene.proxy.count(&["limit="]), 0);
@@ -124,7 +131,9 @@ async fn missed_changes_arrive_once_through_pages_where_the_server_cannot_stream
         .start()
         .await
         .unwrap();
-    let scene = Scene::with_two_pages(&plane, "gone").await;
+    let scene = Scene::with_two_pages(&plane, "gone")
+        .await
+        .streaming_lists();
     let maps = synced(scene.maps()).await;
     assert_eq!(scene.proxy.count(&["limit="]), 2);
     // The first watch is the streamed list that the server refused.
@@ -136,10 +145,21 @@ async fn missed_changes_arrive_once_through_pages_where_the_server_cannot_stream
 }
 
 #[tokio::test]
+async fn whole_objects_come_in_pages_that_grow_where_the_server_caches_those() {
+    let scene = Scene::with_two_pages(streaming().await, "growing").await;
+    synced(scene.maps()).await;
+    let has_cached_pages = scene.cache.connection().minor_version() >= Some(34);
+    let is_streamed = scene.proxy.count(&["sendInitialEvents"]) > 0;
+    assert_eq!(is_streamed, !has_cached_pages);
+    assert_eq!(scene.proxy.count(&["limit=10000"]) > 0, has_cached_pages);
+}
+
+#[tokio::test]
 async fn a_policy_can_ask_for_pages_where_the_server_can_stream() {
     let scene = Scene::with_two_pages(streaming().await, "paged").await;
     scene.cache.set_policy(Policy::default().paged_lists());
-    synced(scene.maps()).await;
+    let metadata = scene.admin.here().mode(Mode::Metadata);
+    synced(scene.cache.follow::<ConfigMap>(metadata)).await;
     assert_eq!(scene.proxy.count(&["limit="]), 2);
     assert_eq!(scene.proxy.count(&["sendInitialEvents"]), 0);
 }
@@ -274,7 +294,9 @@ async fn a_live_get_of_another_name_is_not_forbidden_to_a_view_of_one_name() {
 
 #[tokio::test]
 async fn a_streamed_list_with_no_end_gives_way_to_pages_while_objects_keep_coming() {
-    let scene = Scene::new(streaming().await, "endless").await;
+    let scene = Scene::new(streaming().await, "endless")
+        .await
+        .streaming_lists();
     scene
         .proxy
         .fail("sendInitialEvents", Fault::NoBookmarks, usize::MAX);

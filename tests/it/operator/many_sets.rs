@@ -114,11 +114,13 @@ async fn deleting_a_set_recounts_no_quota_of_another() {
 }
 
 #[tokio::test]
-async fn a_further_set_lists_nothing_again() {
+async fn a_further_set_lists_no_other_namespace_again() {
     let teams = Teams::new("unlisted").await;
     let lists = || {
-        ["/pods", "/replicasets", "/resourcequotas"]
-            .map(|resource| teams.proxy.count(&[resource, "sendInitialEvents"]))
+        ["v1/pods", "v1/replicasets", "v1/resourcequotas"].map(|cluster_wide| {
+            let count = |kind| teams.proxy.count(&[cluster_wide, kind]);
+            count("sendInitialEvents") + count("limit=500")
+        })
     };
     teams.reconciles_at_rest("quota", seconds(1)).await;
     let before = lists();

@@ -18,7 +18,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(300);
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Contender {
     Watchkeeper,
-    WatchkeeperPaged,
+    WatchkeeperStreaming,
     GoPlain,
     GoStreaming,
     KubePaged,
@@ -28,7 +28,7 @@ pub enum Contender {
 impl Contender {
     pub fn library(self) -> &'static str {
         match self {
-            Self::Watchkeeper | Self::WatchkeeperPaged => "watchkeeper",
+            Self::Watchkeeper | Self::WatchkeeperStreaming => "watchkeeper",
             Self::GoPlain | Self::GoStreaming => "controller-runtime",
             Self::KubePaged | Self::KubeStreaming => "kube",
         }
@@ -38,8 +38,8 @@ impl Contender {
         let list = match self {
             Self::Watchkeeper => return self.library().into(),
             Self::GoPlain => "plain",
-            Self::WatchkeeperPaged | Self::KubePaged => "paged",
-            Self::GoStreaming | Self::KubeStreaming => "streaming",
+            Self::KubePaged => "paged",
+            Self::WatchkeeperStreaming | Self::GoStreaming | Self::KubeStreaming => "streaming",
         };
         format!("{}, {list} list", self.library())
     }
@@ -47,7 +47,7 @@ impl Contender {
     fn lists_by_streaming(self) -> bool {
         matches!(
             self,
-            Self::Watchkeeper | Self::GoStreaming | Self::KubeStreaming
+            Self::WatchkeeperStreaming | Self::GoStreaming | Self::KubeStreaming
         )
     }
 

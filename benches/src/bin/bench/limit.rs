@@ -25,6 +25,7 @@ pub async fn trial(stage: &Stage, resource: Resource) -> Result<Figures> {
         ),
         ("", "one whole list, s", "the API server's CPU for that, s"),
     ] {
+        stage.collect_server_garbage().await?;
         let server_cpu = stage.server_cpu().await?;
         figures.add(time, read(stage, resource, query).await?);
         figures.add(cpu, stage.server_cpu().await? - server_cpu);

@@ -278,6 +278,14 @@ impl Stage {
             .parse()?)
     }
 
+    /// One collection takes the server about as long as a whole list. Without this, it would fall
+    /// into one trial or another by chance.
+    async fn collect_server_garbage(&self) -> Result<()> {
+        let request = http::Request::get("/debug/pprof/heap?gc=1&debug=1").body(Vec::new())?;
+        self.client().await?.request_text(request).await?;
+        Ok(())
+    }
+
     async fn apply(&self, manifests: &str) -> Result<()> {
         self.plane
             .apply(manifests)

@@ -40,6 +40,7 @@ impl<'a> Trial<'a> {
     ) -> Result<Figures> {
         let mut unused: Vec<_> = (0..stage.data.pods).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut unused);
+        stage.collect_server_garbage().await?;
         let server_cpu = stage.server_cpu().await?;
         let started = Instant::now();
         let running = contender.start(&stage.plane.kubeconfig(), resource)?;

@@ -23,6 +23,8 @@ pub(crate) struct Reply {
     buffer: Vec<u8>,
     /// How much of `buffer` has been decoded.
     decoded: usize,
+    /// How much was decoded before that.
+    drained: usize,
     /// A body may not be polled after its end.
     has_ended: bool,
 }
@@ -37,6 +39,7 @@ impl Reply {
             decoder,
             buffer: Vec::new(),
             decoded: 0,
+            drained: 0,
             has_ended: false,
         }
     }
@@ -94,18 +97,18 @@ impl Reply {
         Ok(has_more)
     }
 
-    /// Reads to the end, which lets the connection be used again.
-    pub(super) async fn finish(mut self) -> Result<(), RequestError> {
+    /// Reads to the end, which lets the connection be used again. Returns the reply's length.
+    pub(super) async fn finish(mut self) -> Result<usize, RequestError> {
         while self.read_chunk().await? {
             self.decoded = self.buffer.len();
         }
-        Ok(())
+        Ok(self.drained)
     }
 
     /// False at the end of the reply.
     async fn read_chunk(&mut self) -> Result<bool, RequestError> {
         self.buffer.drain(..self.decoded);
-        self.decoded = 0;
+        self.drained += std::mem::take(&mut self.decoded);
         if self.buffer.is_empty() {
             self.buffer.shrink_to(PIECE_BYTES);
         } else if self.buffer.len() > MAX_OBJECT_BYTES {

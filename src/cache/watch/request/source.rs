@@ -15,7 +15,13 @@ use crate::{
     connection::{self, RequestError, segment, within},
 };
 
-const PAGE_SIZE: &str = "500";
+/// The first page has as many objects as client-go's. It tells how large they are.
+const FIRST_PAGE_OBJECTS: usize = 500;
+/// Each page costs the server a pass over its cache, so later ones hold about this much.
+const PAGE_BYTES: usize = 32 << 20;
+const MAX_PAGE_OBJECTS: usize = 10_000;
+/// The first minor version that serves later pages from its watch cache, and not from etcd.
+const CACHED_PAGES_SINCE: u32 = 34;
 const UNLIMITED: &str = "";
 const STREAMING_LIST_SECONDS: u64 = 600;
 const NAME: &str = "metadata.name";
@@ -51,6 +57,16 @@ enum Bulk {
 struct EndOfPage {
     version: String,
     continue_token: String,
+    objects: usize,
+    bytes: usize,
+}
+
+impl EndOfPage {
+    /// How many objects to ask for next.
+    fn next_limit(&self) -> usize {
+        let fitting = PAGE_BYTES.saturating_mul(self.objects) / self.bytes.max(1);
+        fitting.clamp(FIRST_PAGE_OBJECTS, MAX_PAGE_OBJECTS)
+    }
 }
 
 impl Source {
@@ -88,11 +104,33 @@ impl Source {
         within(self.context.patience, "the get", get).await
     }
 
+    /// Whether a list should come in pages even if the server can stream it.
+    pub(in crate::cache::watch) async fn prefers_pages(&self) -> bool {
+        if let Some(is_paged) = self.context.policy.read().paged {
+            return is_paged;
+        }
+        self.context.connection.check().await;
+        self.has_cheap_pages()
+    }
+
+    /// A page of metadata does not tell how large its objects are, should the server have to read them.
+    fn has_cheap_pages(&self) -> bool {
+        self.format.detail.body
+            && self.context.connection.minor_version() >= Some(CACHED_PAGES_SINCE)
+    }
+
     /// A consistent list, page by page. Returns its resourceVersion.
     pub async fn list(&self, mut take: impl FnMut(Listed<'_>)) -> Result<String, RequestError> {
-        let mut end = self.page(PAGE_SIZE, "", &mut take).await?;
+        let limit = FIRST_PAGE_OBJECTS.to_string();
+        let mut end = self.page(&limit, "", &mut take).await?;
         while !end.continue_token.is_empty() {
-            end = match self.page(PAGE_SIZE, &end.continue_token, &mut take).await {
+            let limit = if self.has_cheap_pages() {
+                end.next_limit()
+            } else {
+                FIRST_PAGE_OBJECTS
+            };
+            let limit = limit.to_string();
+            end = match self.page(&limit, &end.continue_token, &mut take).await {
                 // etcd has been compacted since the first page. More pages could take as long again.
                 Err(error) if error.status() == Some(StatusCode::GONE) => {
                     self.page(UNLIMITED, "", &mut take).await?
@@ -254,25 +292,29 @@ async fn read_page(
     mut reply: Reply,
     take: &mut impl FnMut(Listed<'_>),
 ) -> Result<EndOfPage, RequestError> {
+    let mut objects = 0;
     let mut take_item = |item: Item<'_>| match item {
         Item::Stored(object) => {
+            objects += 1;
             take(Listed::Object(object));
             Ok(None)
         }
         Item::EndOfPage {
             version,
             continue_token,
-        } => Ok(Some(EndOfPage {
-            version,
-            continue_token,
-        })),
+        } => Ok(Some((version, continue_token))),
         _ => Err(out_of_place()),
     };
     loop {
         let taken = reply.next(&mut take_item).await?;
-        if let Some(end) = taken? {
-            reply.finish().await?;
-            return Ok(end);
+        if let Some((version, continue_token)) = taken? {
+            let bytes = reply.finish().await?;
+            return Ok(EndOfPage {
+                version,
+                continue_token,
+                objects,
+                bytes,
+            });
         }
     }
 }
