@@ -96,6 +96,7 @@ fn adding_a_waiting_key_changes_nothing() {
         let mut test = Fixture::new();
         let turn = Turn {
             cause: first,
+            priority: first.priority(),
             since: test.now,
         };
         test.add([1, 2], first);
@@ -181,6 +182,7 @@ fn a_key_that_leaves_the_backlog_has_waited_since_it_was_listed() {
     let mut test = Fixture::new();
     let turn = Turn {
         cause: Cause::Related,
+        priority: Priority::Normal,
         since: test.now,
     };
     test.add([1], Cause::Listed);
