@@ -1,25 +1,35 @@
-//! An operator with a child, a status, a finalizer and an index. A Website runs a Deployment that
-//! serves a ConfigMap, and is rolled out again when that ConfigMap changes.
+//! An operator that declares its children and its status. A Website runs a Deployment that serves a
+//! ConfigMap, and is rolled out again when that ConfigMap changes.
 
 use std::sync::Arc;
 
+use clap::Parser;
 use k8s_openapi::{
-    api::{apps::v1::Deployment, core::v1::ConfigMap},
+    api::{apps::v1::Deployment, core::v1::ConfigMap, policy::v1::PodDisruptionBudget},
     apimachinery::pkg::apis::meta::v1::Condition,
 };
-use kube::{Api, CustomResource, CustomResourceExt, ResourceExt, core::PartialObjectMeta};
+use kube::{CustomResource, CustomResourceExt, ResourceExt, core::PartialObjectMeta};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use watchkeeper::{
     BoxError,
-    cache::{self, Entry, Index, Query, Scope, View},
-    cluster::{Cluster, Writer, condition},
-    controller::{
-        Action, Controller, Election, Key, Runtime, Terminal,
-        finalizer::{Event, finalizer},
-        predicate,
-    },
+    cache::{Scope, View},
+    cluster::{Cluster, Writer},
+    controller::{Action, Controller, Election, Runtime, Terminal, Turn},
 };
+
+#[derive(Parser)]
+struct Flags {
+    /// Where to serve /metrics, /healthz and /readyz.
+    #[arg(long, default_value = ":8080")]
+    metrics_addr: String,
+    /// Where to serve /debug/controllers, such as 127.0.0.1:8081.
+    #[arg(long)]
+    debug_addr: Option<String>,
+    /// The same as --metrics-addr.
+    #[arg(hide = true)]
+    address: Option<String>,
+}
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, schemars::JsonSchema)]
 #[kube(
@@ -35,143 +45,106 @@ struct WebsiteSpec {
     replicas: i32,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, schemars::JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
 struct WebsiteStatus {
-    #[serde(default)]
+    observed_generation: i64,
     conditions: Vec<Condition>,
 }
 
-struct Context {
-    cluster: Cluster,
-    writer: Writer,
-    contents: View<PartialObjectMeta<ConfigMap>>,
-    deployments: View<Deployment>,
-}
+/// As metadata, so that no ConfigMap's data is fetched.
+type Contents = View<PartialObjectMeta<ConfigMap>>;
 
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Kube(#[from] kube::Error),
-    #[error(transparent)]
-    Cache(#[from] cache::Error),
-    #[error("the spec is unusable: {0}")]
-    Spec(#[from] Terminal),
-}
-
-async fn reconcile(site: Arc<Website>, context: Arc<Context>) -> Result<Action, BoxError> {
-    let namespace = site.namespace().unwrap_or_default();
-    let api = Api::namespaced(context.cluster.client(), &namespace);
-    let step = |event| async {
-        match event {
-            Event::Apply(site) => apply(&site, &context).await,
-            Event::Cleanup(site) => retire(&site, &context).await,
-        }
-    };
-    Ok(finalizer(&api, "example.com/retire", site, step).await?)
-}
-
-async fn apply(site: &Website, context: &Context) -> Result<Action, Error> {
-    let writer = &context.writer;
-    let namespace = site.namespace().unwrap_or_default();
-    if site.spec.replicas < 0 {
-        return Err(Terminal::new("replicas is negative").into());
+async fn reconcile(
+    site: Arc<Website>,
+    turn: Turn,
+    contents: Arc<Contents>,
+) -> Result<Action, BoxError> {
+    let WebsiteSpec { content, replicas } = &site.spec;
+    if *replicas < 0 {
+        return Err(Terminal::because("InvalidSpec", "replicas is negative").into());
     }
-    let Some(content) = context.contents.entry(&namespace, &site.spec.content)? else {
-        let not_ready = condition(site, "Ready", false, "NoContent", "");
-        writer.set_condition(site, not_ready).await?;
-        return Ok(Action::await_change());
+    let namespace = site.namespace().unwrap_or_default();
+    let Some(pages) = contents.entry(&namespace, content)? else {
+        return Err(
+            Terminal::because("NoContent", format!("there is no ConfigMap {content}")).into(),
+        );
     };
-    writer
-        .apply_owned(site, deployment(site, &content)?)
-        .await?;
-
-    let running = context
-        .deployments
-        .get(&namespace, &site.name_any())
-        .await?;
-    let ready_replicas = running
-        .and_then(|running| running.status.as_ref()?.ready_replicas)
-        .unwrap_or(0);
-    let message = format!(
-        "{ready_replicas} of {} replicas are ready",
-        site.spec.replicas
-    );
-    let is_ready = ready_replicas >= site.spec.replicas;
-    let ready = condition(site, "Ready", is_ready, "Deployed", &message);
-    writer.set_condition(site, ready).await?;
-    Ok(Action::await_change())
-}
-
-async fn retire(site: &Website, context: &Context) -> Result<Action, Error> {
-    // This is where to undo what garbage collection cannot, such as a DNS record.
-    let writer = &context.writer;
-    if let Err(error) = writer.event(site, "Retired", "The site is offline").await {
-        eprintln!("no Event for {}: {error}", site.name_any());
+    turn.child(deployment(&site, pages.resource_version()));
+    if *replicas > 1 {
+        turn.child(disruption_budget(&site));
     }
     Ok(Action::await_change())
 }
 
-fn deployment<K>(site: &Website, content: &Entry<K>) -> Result<Deployment, Terminal> {
-    let labels = json!({"example.com/website": site.name_any()});
-    let version = json!({"example.com/content-version": content.resource_version().to_string()});
+fn labels(site: &Website) -> Value {
+    json!({"example.com/website": site.name_any()})
+}
+
+fn deployment(site: &Website, content_version: u64) -> Value {
+    let version = json!({"example.com/content-version": content_version.to_string()});
     let mount = json!({"name": "pages", "mountPath": "/usr/share/nginx/html"});
     let pod = json!({
         "containers": [{"name": "web", "image": "nginx", "volumeMounts": [mount]}],
-        "volumes": [{"name": "pages", "configMap": {"name": content.name()}}],
+        "volumes": [{"name": "pages", "configMap": {"name": site.spec.content}}],
     });
-    let template = json!({"metadata": {"labels": labels, "annotations": version}, "spec": pod});
-    let spec = json!({
-        "replicas": site.spec.replicas,
-        "selector": {"matchLabels": labels},
-        "template": template,
-    });
-    serde_json::from_value(json!({"metadata": {"name": site.name_any()}, "spec": spec}))
-        .map_err(Terminal::new)
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": site.name_any()},
+        "spec": {
+            "replicas": site.spec.replicas,
+            "selector": {"matchLabels": labels(site)},
+            "template": {"metadata": {"labels": labels(site), "annotations": version}, "spec": pod},
+        },
+    })
 }
 
-/// The Websites that serve a ConfigMap.
-fn users_of<K>(content: &Entry<K>, sites: &View<Website>, by_content: &Index) -> Vec<Key> {
-    let query = Query::namespace(content.namespace()).index(by_content, content.name());
-    match sites.entries(&query) {
-        Ok(users) => users.iter().map(Key::from).collect(),
-        // The Websites have not synced yet. Each of them is reconciled once they have.
-        Err(_) => Vec::new(),
+fn disruption_budget(site: &Website) -> Value {
+    json!({
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": site.name_any()},
+        "spec": {"maxUnavailable": 1, "selector": {"matchLabels": labels(site)}},
+    })
+}
+
+/// This is where to undo what garbage collection cannot, such as a DNS record.
+async fn retire(site: Arc<Website>, writer: Writer) -> Result<(), BoxError> {
+    // A namespace that is being deleted takes no more Events.
+    if let Err(error) = writer.event(&*site, "Retired", "The site is offline").await {
+        tracing::info!(site = site.name_any(), %error, "there is no Event of its end");
     }
+    Ok(())
 }
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
+    let flags = Flags::parse();
+    tracing_subscriber::fmt::init();
     let cluster = Cluster::infer().await?;
     let writer = cluster.writer("website");
     writer.apply(&Website::crd()).await?;
 
     let cache = cluster.cache();
-    let sites = cache.follow::<Website>(Scope::all());
-    let contents = cache.follow(Scope::all());
-    let deployments = cache.follow(Scope::all());
-
-    let by_content = Index::new(|site: Website| [site.spec.content]);
-    let all_sites = sites.accept_stale();
-    let changed_specs = predicate::when(&sites, predicate::generation_changed);
-    let controller = Controller::new("website", changed_specs)
-        .owns(&deployments)
-        .watches(&contents, move |content| {
-            users_of(content, &all_sites, &by_content)
+    let contents: Contents = cache.follow(Scope::all());
+    let controller = Controller::new("website", &cache.follow::<Website>(Scope::all()))
+        .references(&contents, |site| [site.spec.content.clone()])
+        .declaring()
+        .children(&cache.follow::<Deployment>(Scope::all()))
+        .children(&cache.follow::<PodDisruptionBudget>(Scope::all()))
+        .finalizer("example.com/retire", move |site| {
+            retire(site, writer.clone())
         });
 
-    let address = std::env::args().nth(1).unwrap_or(":8080".into());
-    let runtime = Runtime::builder(&cluster)
+    let mut runtime = Runtime::builder(&cluster)
         .election(Election::new("website"))
-        .serve(address)
-        .start()
-        .await?;
-    let context = Context {
-        cluster,
-        writer,
-        contents,
-        deployments,
-    };
-    runtime.add(controller.reconcile(reconcile, Arc::new(context)))?;
+        .serve(flags.address.unwrap_or(flags.metrics_addr));
+    if let Some(address) = flags.debug_addr {
+        runtime = runtime.debug(address);
+    }
+    let runtime = runtime.start().await?;
+    runtime.add(controller.reconcile(reconcile, Arc::new(contents)))?;
     runtime.run().await;
     Ok(())
 }

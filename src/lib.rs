@@ -52,10 +52,14 @@ pub mod operator;
 pub mod owners;
 mod protobuf;
 pub mod quota;
+#[cfg(feature = "tls")]
+// The webhook's tokens and the reviews of reads are the operator's alone.
+#[cfg_attr(not(feature = "operator"), allow(dead_code))]
 mod server;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+pub use http;
 pub use k8s_openapi;
 pub use kube;
 pub use prometheus;

@@ -41,7 +41,7 @@ mod store;
 mod view;
 mod watch;
 
-pub(crate) use self::view::{Directory, JointReach, Share};
+pub(crate) use self::view::{Arrival, Directory, JointReach, Share};
 pub use self::{
     record::{Entry, Object, Objects, OwnerRef},
     scope::{FieldSelector, LabelSelector, Mode, Namespaces, Policy, Reach, Scope},

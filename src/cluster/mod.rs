@@ -11,20 +11,27 @@
 //! # Ok(()) }
 //! ```
 
-mod condition;
+mod children;
 mod factory;
 mod handle;
 mod key;
 mod map;
 mod slot;
+mod status;
+mod target;
 mod writer;
 
+pub(crate) use self::{
+    children::{Applied, Keeper, Owner, Place},
+    target::{Current, Updated},
+};
 pub use self::{
-    condition::{condition, set_condition},
+    children::{Child, ChildError, ChildState},
     factory::{Contexts, Factory, Fixed, Secrets},
     handle::{Cluster, ClusterChange},
     key::ClusterKey,
     map::{Clusters, ClustersBuilder},
     slot::Error,
+    status::{Readiness, Standing, StatusError, StatusUpdate, condition, set_condition},
     writer::{Writable, Writer},
 };

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
     Client, Resource, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
-    core::{ClusterResourceScope, OwnerRefExt, Request},
+    core::{ClusterResourceScope, OwnerRefExt, Request, Status, request},
     runtime::events::{Event, EventType, Recorder, Reporter},
 };
 use serde::{
@@ -15,7 +15,12 @@ use serde::{
 };
 use serde_json::{Value, json};
 
-use super::condition::set_condition;
+use super::{
+    children::{ChildError, Claim, Known, description},
+    status::{StatusError, StatusUpdate, with_conditions},
+    target::{Current, Part, Target, Updated, items},
+};
+use crate::{cache::Entry, connection::is_object_name};
 
 /// The API refuses an Event with a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -27,8 +32,8 @@ pub trait Writable: Resource<DynamicType = ()> + Serialize + DeserializeOwned + 
 
 impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + Clone> Writable for K {}
 
-/// Writes objects to their own namespace and name. Within a reconcile, the next reconcile of the
-/// same key sees each write in the cache. Every method fails as kube's does when the server refuses.
+/// Writes objects to their own namespace and name. A reconcile's later `get` and `list`, and the
+/// next reconcile of the same key, see each write in the cache. Every method fails as kube's does when the server refuses.
 ///
 /// ```no_run
 /// use watchkeeper::{
@@ -51,7 +56,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(client: Client, manager: &str) -> Self {
+    pub(crate) fn new(client: Client, manager: &str) -> Self {
         let reporter = Reporter {
             controller: manager.into(),
             instance: None,
@@ -82,7 +87,13 @@ impl Writer {
     }
 
     /// Like [`apply`](Self::apply), with `owner` as the object's controller. The object goes into
-    /// the owner's namespace unless it names one.
+    /// the owner's namespace unless it names one. An existing one that nothing controls is adopted.
+    ///
+    /// It reads the object first, for which the right to patch it is enough.
+    ///
+    /// # Errors
+    /// A [`ChildError`] inside `kube::Error::Service` when another object controls it, or it is not
+    /// in the namespace of an owner that has one.
     pub async fn apply_owned<K: Writable>(
         &self,
         owner: &impl Resource<DynamicType = ()>,
@@ -94,10 +105,40 @@ impl Writer {
         let owned = object.set_controller_reference(owner, &());
         owned.map_err(|error| kube::Error::Service(Box::new(error)))?;
         let is_cluster_scoped = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
-        if !is_cluster_scoped && object.meta().namespace.is_none() {
-            object.meta_mut().namespace = owner.namespace();
+        let namespace = if is_cluster_scoped {
+            None
+        } else {
+            object.namespace().or(owner.namespace())
+        };
+        object.meta_mut().namespace.clone_from(&namespace);
+        let name = object.name_any();
+        let child = description(
+            &K::kind(&()),
+            namespace.as_deref().unwrap_or_default(),
+            &name,
+        );
+        let refused = |error: ChildError| kube::Error::Service(error.into());
+        let (Some(owner_uid), Some(_)) = (&owner.meta().uid, &owner.meta().name) else {
+            return Err(refused(ChildError::UnknownOwner { child }));
+        };
+        if let Some(of_owner) = owner.namespace()
+            && Some(&of_owner) != namespace.as_ref()
+        {
+            let namespace = of_owner;
+            return Err(refused(ChildError::OutsideNamespace { child, namespace }));
         }
-        self.apply(&object).await
+        let claim = Claim {
+            target: self.target_of(&object)?,
+            child: &child,
+            owner_uid,
+            adopts: true,
+        };
+        let manifest = serde_json::to_value(&object).map_err(kube::Error::SerdeError)?;
+        match claim.apply(manifest, Known::Nothing).await {
+            Ok(stored) => serde_json::from_value(stored).map_err(kube::Error::SerdeError),
+            Err(ChildError::Request { source, .. }) => Err(*source),
+            Err(error) => Err(refused(error)),
+        }
     }
 
     /// Merges `status` into an object's status. It fails if the object has been created anew.
@@ -111,20 +152,66 @@ impl Writer {
         self.merge_status(object, patch).await
     }
 
-    /// Sets one condition in `status.conditions`, if that changes it. It fails with a conflict if
-    /// `object` is out of date, so that no one else's condition is lost.
+    /// Sets one condition in `status.conditions`, and returns the object as it is stored then. It
+    /// goes by what the server has, so `object` may be out of date. Other conditions are kept, and
+    /// nothing is written if this one is there already.
+    ///
+    /// # Errors
+    /// Also when the object is gone, or its schema has no place for conditions.
     pub async fn set_condition<K: Writable>(
         &self,
         object: &K,
         condition: Condition,
     ) -> kube::Result<K> {
-        let mut conditions = conditions_of(object).map_err(kube::Error::SerdeError)?;
-        if !set_condition(&mut conditions, condition) {
-            return Ok(object.clone());
+        let known = json!({"metadata": {"uid": object.meta().uid}});
+        let mut current = Current::new(self.target_of(object)?, known);
+        let patch = |stored: &Value| {
+            let conditions = items(&stored["status"]["conditions"]);
+            let conditions = with_conditions(conditions, [condition.clone()], &[])?;
+            Some(json!({"status": {"conditions": conditions}}))
+        };
+        if !current.refresh(Part::Status).await?
+            || current.update(Part::Status, patch).await? == Updated::Gone
+        {
+            let message = format!("{} {} no longer exists", K::kind(&()), object.name_any());
+            let status = Status::failure(&message, "NotFound").with_code(404);
+            return Err(kube::Error::Api(status.boxed()));
         }
-        let metadata = json!({"resourceVersion": object.meta().resource_version});
-        let patch = json!({"metadata": metadata, "status": {"conditions": conditions}});
-        self.merge_status(object, patch).await
+        if current.object["status"]["conditions"].is_null() {
+            let dropped = StatusError::Dropped("conditions".into());
+            return Err(kube::Error::Service(dropped.into()));
+        }
+        serde_json::from_value(current.object).map_err(kube::Error::SerdeError)
+    }
+
+    /// Writes a status in one request, with `observedGeneration`, and returns whether it had to.
+    /// It is compared with that of `object`, which a reconcile's primary view keeps up to date. If
+    /// the object has changed meanwhile, the update is made to the newer one. One that is gone is no error.
+    ///
+    /// # Errors
+    /// When the server refuses, or drops a field that its schema lacks.
+    pub async fn write_status<K>(
+        &self,
+        object: &Entry<K>,
+        status: &StatusUpdate,
+    ) -> Result<bool, StatusError> {
+        let Some(mut current) = self.current(object).await? else {
+            return Ok(false);
+        };
+        Ok(status.write(&mut current, object.generation()).await? == Updated::Written)
+    }
+
+    /// The whole of a cached object, to write to. `None` if it turns out to be gone.
+    pub(crate) async fn current<K>(
+        &self,
+        entry: &Entry<K>,
+    ) -> Result<Option<Current>, StatusError> {
+        let target = Target::of(self.client.clone(), &self.manager, entry);
+        let mut current = Current::new(target, entry.to_value()?);
+        if !entry.has_body() && !current.refresh(Part::Status).await? {
+            return Ok(None);
+        }
+        Ok(Some(current))
     }
 
     /// Deletes this very object, and not a later one of the same name. One that is gone is no error.
@@ -189,6 +276,21 @@ impl Writer {
         self.recorder.publish(&event, &object.object_ref(&())).await
     }
 
+    fn target_of<K: Writable>(&self, object: &K) -> kube::Result<Target> {
+        let name = object.name_any();
+        if !is_object_name(&name) {
+            let invalid = request::Error::Validation(format!("{name:?} is no object's name"));
+            return Err(kube::Error::BuildRequest(invalid));
+        }
+        let collection = K::url_path(&(), object.meta().namespace.as_deref());
+        Ok(Target::new(
+            self.client.clone(),
+            &self.manager,
+            &collection,
+            &name,
+        ))
+    }
+
     async fn merge_status<K: Writable>(&self, object: &K, patch: Value) -> kube::Result<K> {
         let params = PatchParams {
             field_manager: Some(self.manager.clone()),
@@ -202,7 +304,7 @@ impl Writer {
 
     async fn send<T: DeserializeOwned>(
         &self,
-        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+        request: Result<http::Request<Vec<u8>>, request::Error>,
     ) -> kube::Result<T> {
         let request = request.map_err(kube::Error::BuildRequest)?;
         // `Client::request` would log a reply that does not decode, and it may be a Secret.
@@ -220,15 +322,6 @@ impl std::fmt::Debug for Writer {
 /// Builds requests for the resource and the namespace of `object`.
 fn collection_of<K: Writable>(object: &K) -> Request {
     Request::new(K::url_path(&(), object.meta().namespace.as_deref()))
-}
-
-/// `status.conditions`, which no trait gives access to.
-fn conditions_of(object: &impl Serialize) -> serde_json::Result<Vec<Condition>> {
-    let mut json = serde_json::to_value(object)?;
-    match json.pointer_mut("/status/conditions") {
-        None | Some(Value::Null) => Ok(Vec::new()),
-        Some(conditions) => serde_json::from_value(conditions.take()),
-    }
 }
 
 fn truncate(text: &str, max_bytes: usize) -> &str {

@@ -20,8 +20,33 @@ pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
     }
 }
 
+/// An error with all of its sources, each said once, and as safe to show as [`explain`] is.
+pub(crate) fn explain_chain<'a>(
+    chain: impl IntoIterator<Item = &'a (dyn std::error::Error + 'static)>,
+) -> String {
+    let chain = Vec::from_iter(chain);
+    let mut text = String::new();
+    // From the inside out, as many errors quote their source, which may not be safe to show.
+    let mut quoted = String::new();
+    for error in chain.into_iter().rev() {
+        let own = error.to_string();
+        text = match safe_text(error) {
+            Some(safe) => safe.into(),
+            None if quoted.is_empty() => own.clone(),
+            None if own.contains(&quoted) => own.replace(&quoted, &text),
+            None => format!("{own}: {text}"),
+        };
+        quoted = own;
+    }
+    text
+}
+
 /// What to say in place of one of kube's errors and its sources.
 fn safe_text<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a str> {
+    // It is met without the error around it behind `#[error(transparent)]`.
+    if let Some(status) = error.downcast_ref::<Box<kube::core::Status>>() {
+        return Some(&status.message);
+    }
     if let Some(error) = error.downcast_ref::<Error>() {
         return match error {
             Error::Api(status) => Some(&status.message),
@@ -43,6 +68,28 @@ mod tests {
     use std::process::{ExitStatus, Output};
 
     use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("cannot deploy: {0}")]
+    struct Quoting(#[source] Error);
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("the site is down")]
+    struct Silent(#[source] Quoting);
+
+    fn chain_of(error: &(dyn std::error::Error + 'static)) -> String {
+        explain_chain(std::iter::successors(Some(error), |&error| error.source()))
+    }
+
+    #[test]
+    fn a_chain_says_each_cause_once() {
+        let status = kube::core::Status::failure("it is full", "Forbidden");
+        let error = Silent(Quoting(Error::Api(status.boxed())));
+        assert_eq!(
+            chain_of(&error),
+            "the site is down: cannot deploy: it is full"
+        );
+    }
 
     #[test]
     fn credentials_are_left_out_at_any_depth() {
@@ -66,6 +113,10 @@ mod tests {
             Error::ProxyProtocolUnsupported { proxy_url },
         ] {
             assert!(error.to_string().contains("s3cr3t"), "{error}");
+            let quoting = Quoting(error);
+            assert!(chain_of(&quoting).starts_with("cannot deploy: the "));
+            assert!(!chain_of(&quoting).contains("s3cr3t"));
+            let Quoting(error) = quoting;
             assert!(explain(&error).starts_with("the ") && !explain(&error).contains("s3cr3t"));
         }
     }

@@ -21,7 +21,6 @@ mod request;
 mod transport;
 pub(crate) mod writes;
 
-pub(crate) use self::request::{RequestError, get, get_encoded, segment, within};
 pub use self::{
     credentials::{Credentials, CredentialsError, Endpoint},
     discovery::{Discovery, DiscoveryError, Served},
@@ -29,4 +28,8 @@ pub use self::{
     handle::Connection,
     health::Health,
     name::{NameError, ResourceName, is_object_name},
+};
+pub(crate) use self::{
+    explain::explain_chain,
+    request::{RequestError, get, get_encoded, segment, within},
 };

@@ -118,26 +118,34 @@ impl Transport {
     // kube polls this future in the caller's task, which is how a write finds its reconcile's journal.
     async fn send(self, request: Request<Body>) -> kube::Result<Response<Body>> {
         let (head, body) = request.into_parts();
-        let is_noted = writes::is_recording() && is_write(&head, body.try_clone()).await?;
+        let Some(_unanswered) = writes::note_unanswered(&head) else {
+            return self.send_patiently(&head, body).await;
+        };
+        // A body that is a stream cannot be read twice.
+        let sent = match body.try_clone() {
+            Some(copy) => copy.collect_bytes().await?,
+            None => Bytes::new(),
+        };
         let response = self.send_patiently(&head, body).await?;
-        if !is_noted || !response.status().is_success() {
+        if !is_write(&head, &sent) || !response.status().is_success() {
             return Ok(response);
         }
         let (reply, body) = response.into_parts();
         let bytes = body.collect_bytes().await?;
-        writes::record(self.id, &head.method, &head.uri, &bytes);
+        let request = writes::Request::new(&head, sent, reply.status);
+        writes::record(self.id, &request, &head.uri, &bytes);
         Ok(Response::from_parts(reply, Body::from(bytes)))
     }
 }
 
 /// Whether a request changes what is stored, if it succeeds.
-async fn is_write(head: &Parts, body: Option<Body>) -> kube::Result<bool> {
-    let delete_options = match (&head.method, body) {
-        (&Method::GET, _) => return Ok(false),
-        (&Method::DELETE, Some(body)) => body.collect_bytes().await?,
-        _ => Bytes::new(),
+fn is_write(head: &Parts, body: &[u8]) -> bool {
+    let delete_options = match head.method {
+        Method::GET => return false,
+        Method::DELETE => body,
+        _ => &[],
     };
-    Ok(!writes::is_dry_run(&head.uri, &delete_options))
+    !writes::is_dry_run(&head.uri, delete_options)
 }
 
 /// A 429 means that the request was not carried out, so repeating it is safe for every verb.

@@ -1,8 +1,9 @@
 //! The journal of what a task has written, which read-your-writes waits on.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use http::{Method, Uri};
+use bytes::Bytes;
+use http::{Method, StatusCode, Uri, header::CONTENT_TYPE, request::Parts};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::DeleteOptions;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -23,6 +24,55 @@ pub(crate) struct Write {
     pub uid: String,
     pub labels: BTreeMap<String, String>,
     pub outcome: Outcome,
+    pub request: Request,
+}
+
+/// What was asked for. `Debug` leaves the body out, as it may be a Secret's.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Request {
+    pub method: Method,
+    /// Empty for the object itself.
+    pub subresource: String,
+    /// Empty if it could not be kept.
+    pub body: Bytes,
+    pub is_json_patch: bool,
+    /// Whether the server said that the object is new.
+    pub has_created: bool,
+}
+
+impl Request {
+    pub fn new(head: &Parts, body: Bytes, status: StatusCode) -> Self {
+        let content_type = head.headers.get(CONTENT_TYPE);
+        Self {
+            method: head.method.clone(),
+            subresource: target(head.uri.path())
+                .map_or("", |target| target.subresource)
+                .into(),
+            body,
+            is_json_patch: content_type.is_some_and(|name| name == "application/json-patch+json"),
+            has_created: status == StatusCode::CREATED,
+        }
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.method, self.subresource)
+    }
+}
+
+/// As in `PATCH deployments.apps/status shop/web`.
+impl fmt::Display for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.request.method, self.resource)?;
+        if !self.request.subresource.is_empty() {
+            write!(f, "/{}", self.request.subresource)?;
+        }
+        match &*self.namespace {
+            "" => write!(f, " {}", self.name),
+            namespace => write!(f, " {namespace}/{}", self.name),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -31,8 +81,31 @@ pub(crate) enum Outcome {
     Removed,
 }
 
+/// Clones share it. No other lock is taken under its own.
 #[derive(Clone, Default)]
-pub(crate) struct Journal(Arc<Mutex<Vec<Write>>>);
+pub(crate) struct Journal(Arc<Mutex<Notes>>);
+
+#[derive(Default)]
+struct Notes {
+    writes: Vec<Write>,
+    /// The method and path of each request that has no answer yet.
+    unanswered: Vec<String>,
+}
+
+/// Takes a request off its journal's unanswered ones when it is dropped.
+pub(super) struct Unanswered {
+    journal: Journal,
+    line: String,
+}
+
+impl Drop for Unanswered {
+    fn drop(&mut self) {
+        let unanswered = &mut self.journal.0.lock().unanswered;
+        if let Some(place) = unanswered.iter().position(|line| *line == self.line) {
+            unanswered.remove(place);
+        }
+    }
+}
 
 impl Journal {
     /// Notes every write that `work` makes through a connection's client.
@@ -41,12 +114,34 @@ impl Journal {
     }
 
     pub fn take(&self) -> Vec<Write> {
-        std::mem::take(&mut self.0.lock())
+        std::mem::take(&mut self.0.lock().writes)
+    }
+
+    /// The request that has waited longest for its answer.
+    pub fn unanswered(&self) -> Option<String> {
+        self.0.lock().unanswered.first().cloned()
+    }
+
+    pub fn last_write(&self) -> Option<String> {
+        self.0.lock().writes.last().map(Write::to_string)
     }
 }
 
-pub(super) fn is_recording() -> bool {
-    JOURNAL.try_with(|_| ()).is_ok()
+/// Those of this task's writes that are `wanted`. Outside a reconcile there are none.
+pub(crate) fn so_far(wanted: impl Fn(&Write) -> bool) -> Vec<Write> {
+    let select = |journal: &Journal| {
+        let notes = journal.0.lock();
+        let writes = notes.writes.iter().filter(|write| wanted(write));
+        writes.cloned().collect()
+    };
+    JOURNAL.try_with(select).unwrap_or_default()
+}
+
+pub(super) fn note_unanswered(head: &Parts) -> Option<Unanswered> {
+    let journal = JOURNAL.try_with(Journal::clone).ok()?;
+    let line = format!("{} {}", head.method, head.uri.path());
+    journal.0.lock().unanswered.push(line.clone());
+    Some(Unanswered { journal, line })
 }
 
 /// Whether a request stores nothing. The body matters only for a delete: the server takes its
@@ -61,10 +156,10 @@ pub(super) fn is_dry_run(uri: &Uri, delete_options: &[u8]) -> bool {
     options.dry_run.is_some_and(|stages| !stages.is_empty())
 }
 
-pub(super) fn record(server: u64, method: &Method, uri: &Uri, reply: &[u8]) {
-    let writes = parse(server, method, uri, reply);
+pub(super) fn record(server: u64, request: &Request, uri: &Uri, reply: &[u8]) {
+    let writes = parse(server, request, uri, reply);
     // Outside a reconcile there is no journal.
-    let _ = JOURNAL.try_with(|journal| journal.0.lock().extend(writes));
+    let _ = JOURNAL.try_with(|journal| journal.0.lock().writes.extend(writes));
 }
 
 #[derive(Deserialize, Default)]
@@ -93,16 +188,17 @@ struct Object {
     metadata: Metadata,
 }
 
-fn parse(server: u64, method: &Method, uri: &Uri, reply: &[u8]) -> Vec<Write> {
-    let Some((resource, namespace)) = target(uri.path()) else {
+fn parse(server: u64, request: &Request, uri: &Uri, reply: &[u8]) -> Vec<Write> {
+    let Some(target) = target(uri.path()) else {
         return Vec::new();
     };
     let write = |object: Metadata| {
         Some(Write {
             server,
-            resource: resource.clone(),
-            namespace: namespace.into(),
-            outcome: outcome(method, &object)?,
+            resource: target.resource.clone(),
+            namespace: target.namespace.into(),
+            outcome: outcome(&request.method, &object)?,
+            request: request.clone(),
             name: object.name,
             uid: object.uid,
             labels: object.labels,
@@ -140,24 +236,30 @@ fn outcome(method: &Method, object: &Metadata) -> Option<Outcome> {
     })
 }
 
-/// The resource and namespace of a request path.
-fn target(path: &str) -> Option<(ResourceName, &str)> {
+/// What a request's path names.
+struct Target<'a> {
+    resource: ResourceName,
+    namespace: &'a str,
+    subresource: &'a str,
+}
+
+fn target(path: &str) -> Option<Target<'_>> {
     let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
     let (group, rest) = match &segments[..] {
         ["api", _, rest @ ..] => ("", rest),
         ["apis", group, _, rest @ ..] => (*group, rest),
         _ => return None,
     };
-    match rest {
-        ["namespaces", _, "status" | "finalize"] => {
-            Some((ResourceName::new(group, "namespaces"), ""))
-        }
-        ["namespaces", namespace, plural, ..] => {
-            Some((ResourceName::new(group, plural), namespace))
-        }
-        [plural, ..] => Some((ResourceName::new(group, plural), "")),
-        [] => None,
-    }
+    let (namespace, rest) = match rest {
+        ["namespaces", _, "status" | "finalize"] | ["namespaces", _] => ("", rest),
+        ["namespaces", namespace, rest @ ..] => (*namespace, rest),
+        _ => ("", rest),
+    };
+    Some(Target {
+        resource: ResourceName::new(group, rest.first()?),
+        namespace,
+        subresource: rest.get(2).unwrap_or(&""),
+    })
 }
 
 #[cfg(test)]
@@ -169,7 +271,10 @@ mod tests {
     fn outcomes(method: Method, uri: &str, reply: serde_json::Value) -> Vec<Outcome> {
         let writes = parse(
             0,
-            &method,
+            &Request {
+                method,
+                ..Request::default()
+            },
             &uri.parse().unwrap(),
             reply.to_string().as_bytes(),
         );

@@ -2,11 +2,13 @@
 
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
+use futures::TryFutureExt;
 pub use kube::runtime::finalizer::{Error, Event};
 use kube::{Api, Resource, runtime};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::reconcile::action::Action;
+use super::reconcile::{action::Action, declared::is_in_declared_turn};
+use crate::BoxError;
 
 /// Keeps a finalizer on an object. `reconcile` gets [`Event::Apply`] once the finalizer is in place
 /// and [`Event::Cleanup`] when the object is being deleted; the finalizer goes when that succeeds.
@@ -45,6 +47,12 @@ where
     F: Future<Output = Result<Action, E>>,
     E: std::error::Error + 'static,
 {
+    // Such a reconciler is not called for an object that is being deleted. And in the turn that only
+    // adds the finalizer it would declare no children, and lose them.
+    if is_in_declared_turn() {
+        let misuse = "a reconciler that declares has to use `Declaring::finalizer`";
+        return Err(Error::AddFinalizer(kube::Error::Service(misuse.into())));
+    }
     // kube's action cannot be read, so ours travels beside it. After adding the finalizer kube
     // waits for that change to come back, which a predicate might swallow, so ask for the next turn.
     let is_adding = object.meta().deletion_timestamp.is_none();
@@ -63,4 +71,32 @@ where
     };
     runtime::finalizer::finalizer(api, name, object, run).await?;
     Ok(action)
+}
+
+/// Like [`finalizer`], for a `reconcile` with any error, such as a [`BoxError`] or anyhow's.
+/// That error is returned as it is.
+///
+/// # Errors
+/// When `reconcile` fails, or the finalizer cannot be added or removed.
+pub async fn with_finalizer<K, F, E>(
+    api: &Api<K>,
+    name: &str,
+    object: Arc<K>,
+    reconcile: impl FnOnce(Event<K>) -> F,
+) -> Result<Action, BoxError>
+where
+    K: Resource + Clone + DeserializeOwned + Serialize + Debug,
+    F: Future<Output = Result<Action, E>>,
+    E: Into<BoxError>,
+{
+    #[derive(Debug, thiserror::Error)]
+    #[error(transparent)]
+    struct Any(BoxError);
+
+    let reconcile = |event| reconcile(event).map_err(|error| Any(error.into()));
+    let outcome = finalizer(api, name, object, reconcile).await;
+    outcome.map_err(|error| match error {
+        Error::ApplyFailed(Any(own)) | Error::CleanupFailed(Any(own)) => own,
+        other => other.into(),
+    })
 }

@@ -31,16 +31,20 @@ pub mod predicate;
 mod reconcile;
 mod runtime;
 
+#[cfg(feature = "tls")]
+pub use self::runtime::secure::Certificate;
 pub use self::{
-    finalizer::finalizer,
+    finalizer::{finalizer, with_finalizer},
     leader::{election::Election, leadership::Leadership},
     metrics::exposition::Exposition,
     predicate::Watched,
     reconcile::{
         action::{Action, Terminal},
         builder::Controller,
+        declared::{Declaring, Turn},
         key::Key,
         plan::Runnable,
+        queue::Priority,
     },
     runtime::{
         error::Error,

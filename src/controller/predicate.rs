@@ -15,10 +15,21 @@ type Test<K> = dyn Fn(&Entry<K>, &Entry<K>) -> bool + Send + Sync;
 /// A view whose changes wake a controller. `&view` converts into one with no filter.
 pub struct Watched<K> {
     pub(super) view: View<K>,
+    pub(super) is_optional: bool,
     test: Option<Box<Test<K>>>,
 }
 
 impl<K> Watched<K> {
+    /// The controller also runs while the resource is not served, as when its CRD is not installed.
+    /// Every object is reconciled again once it is. It has no effect on the primary view.
+    #[must_use]
+    pub fn optional(self) -> Self {
+        Self {
+            is_optional: true,
+            ..self
+        }
+    }
+
     /// Whether a change is to wake the controller.
     pub(super) fn passes(&self, change: &Change<K>) -> bool {
         match (change, &self.test) {
@@ -35,6 +46,7 @@ impl<K> From<&View<K>> for Watched<K> {
     fn from(view: &View<K>) -> Self {
         Self {
             view: view.clone(),
+            is_optional: false,
             test: None,
         }
     }
@@ -53,13 +65,24 @@ pub fn when<K>(
 ) -> Watched<K> {
     Watched {
         view: view.clone(),
+        is_optional: false,
         test: Some(Box::new(test)),
     }
+}
+
+/// A view of a resource that may not be served; see [`Watched::optional`].
+pub fn optional<K>(view: &View<K>) -> Watched<K> {
+    Watched::from(view).optional()
 }
 
 /// Whether the spec changed. For a kind without a generation that cannot be told, so it holds.
 pub fn generation_changed<K>(old: &Entry<K>, new: &Entry<K>) -> bool {
     old.generation() != new.generation() || new.generation() == 0
+}
+
+/// Whether the annotations changed.
+pub fn annotations_changed<K>(old: &Entry<K>, new: &Entry<K>) -> bool {
+    old.annotations() != new.annotations()
 }
 
 /// Whether the labels changed.

@@ -100,7 +100,7 @@ impl Website {
         static TURN: Mutex<()> = Mutex::const_new(());
         let turn = TURN.lock().await;
         let admin = Admin::shared(namespace).await;
-        let process = start(shared().await, "website", "127.0.0.1:0");
+        let process = start(shared().await, "website", "--metrics-addr=127.0.0.1:0");
         let blog = admin
             .put(WEBSITES, "blog", "spec: {content: pages, replicas: 1}")
             .await;
@@ -153,12 +153,42 @@ async fn a_website_is_ready_when_the_deployment_that_it_owns_is() {
     let owner = &items(&deployment["metadata"]["ownerReferences"])[0];
     assert_eq!(owner["uid"], website.blog["metadata"]["uid"]);
     website.condition_has("status", "False").await;
-    let status = "status: {replicas: 1, readyReplicas: 1}";
+    let status = "status: {
+        observedGeneration: 1, replicas: 1, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1,
+        conditions: [{type: Available, status: 'True'}, {type: Progressing, status: 'True', reason: NewReplicaSetAvailable}]}";
     website
         .admin
         .merge("deployments", "blog/status", status)
         .await;
     website.condition_has("status", "True").await;
+}
+
+#[tokio::test]
+async fn a_website_has_a_disruption_budget_while_it_has_several_replicas() {
+    let website = Website::start("website-budget").await;
+    let admin = &website.admin;
+    website.publish("first").await;
+    for (replicas, has_budget) in [(2, true), (1, false)] {
+        admin
+            .merge(WEBSITES, "blog", json!({"spec": {"replicas": replicas}}))
+            .await;
+        eventually("the budget follows", async || {
+            admin.get("poddisruptionbudgets", "blog").await.is_object() == has_budget
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_website_says_that_its_spec_is_bad_or_its_name_is_taken() {
+    let website = Website::start("website-failing").await;
+    let admin = &website.admin;
+    admin.put("deployments", "blog", workload("stranger")).await;
+    admin.put("configmaps", "pages", "{}").await;
+    website.condition_has("reason", "NameTaken").await;
+    admin.merge(WEBSITES, "blog", "spec: {replicas: -1}").await;
+    website.condition_has("reason", "InvalidSpec").await;
+    website.condition_has("status", "False").await;
 }
 
 #[tokio::test]

@@ -1,10 +1,10 @@
 //! One state of one object, as readers see it.
 
-use std::{borrow::Cow, fmt, marker::PhantomData, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::core::DynamicObject;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{
@@ -109,6 +109,30 @@ impl<K> Entry<K> {
         self.record.labels()
     }
 
+    /// The value of one annotation. Unlike a label, it has to be unpacked.
+    pub fn annotation(&self, key: &str) -> Option<String> {
+        self.annotations().remove(key)
+    }
+
+    /// All annotations. This unpacks the object, and decodes nothing else of it.
+    pub fn annotations(&self) -> BTreeMap<String, String> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Annotated {
+            metadata: Metadata,
+        }
+        #[derive(Default, Deserialize)]
+        struct Metadata {
+            annotations: Option<BTreeMap<String, String>>,
+        }
+        let object = self.metadata().and_then(|metadata| self.parse(&metadata));
+        let object: Annotated = object.unwrap_or_else(|error| {
+            tracing::error!(%error, "giving no annotations");
+            Annotated::default()
+        });
+        object.metadata.annotations.unwrap_or_default()
+    }
+
     /// All owner references.
     pub fn owners(&self) -> &[OwnerRef] {
         &self.record.owners
@@ -165,6 +189,20 @@ impl<K> Entry<K> {
     /// When its view holds only metadata, or the object does not fit `T`.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
         self.parse(&self.whole()?)
+    }
+
+    /// Whether its view holds more than metadata.
+    pub(crate) fn has_body(&self) -> bool {
+        self.access.body
+    }
+
+    /// All that its view holds of it.
+    pub(crate) fn to_value(&self) -> Result<serde_json::Value, Error> {
+        if self.access.body {
+            self.decode()
+        } else {
+            self.parse(&self.metadata()?)
+        }
     }
 
     fn whole(&self) -> Result<Unpacked<'_>, Error> {

@@ -28,17 +28,17 @@ pub(crate) enum Exit {
 #[derive(Clone)]
 pub(crate) enum Queued {
     /// `listed` says that it comes from a list, and not from an event.
-    Added {
-        new: Arc<Record>,
-        listed: bool,
-    },
+    Added { new: Arc<Record>, listed: bool },
+    /// `merged` says that it may stand for several writes, also because it comes from a list.
     Updated {
         old: Arc<Record>,
         new: Arc<Record>,
+        merged: bool,
     },
     Left {
         last: Arc<Record>,
         exit: Exit,
+        merged: bool,
     },
 }
 
@@ -57,9 +57,16 @@ impl Queued {
             (Self::Added { .. }, Self::Updated { new, .. }) => {
                 Some(Self::Added { new, listed: false })
             }
-            (Self::Updated { old, .. }, Self::Updated { new, .. }) => {
-                Some(Self::Updated { old, new })
-            }
+            (Self::Updated { old, .. }, Self::Updated { new, .. }) => Some(Self::Updated {
+                old,
+                new,
+                merged: true,
+            }),
+            (_, Self::Left { last, exit, .. }) => Some(Self::Left {
+                last,
+                exit,
+                merged: true,
+            }),
             (_, later) => Some(later),
         }
     }
@@ -190,14 +197,20 @@ mod tests {
                 let new = fixtures::record(&format!("a/{name}"), self.version);
                 match self.truth.insert(name.clone(), new.clone()) {
                     None => self.queue.push(None, Queued::Added { new, listed: false }),
-                    Some(old) if self.rng.bool() => self
-                        .queue
-                        .push(Some(&old.clone()), Queued::Updated { old, new }),
+                    Some(old) if self.rng.bool() => self.queue.push(
+                        Some(&old.clone()),
+                        Queued::Updated {
+                            old,
+                            new,
+                            merged: false,
+                        },
+                    ),
                     Some(old) => {
                         self.truth.remove(&name);
                         self.queue.push(
                             Some(&old),
                             Queued::Left {
+                                merged: false,
                                 last: new,
                                 exit: Exit::Deleted,
                             },
@@ -216,7 +229,7 @@ mod tests {
                     Queued::Added { new, .. } => {
                         assert_eq!(versions.insert(new.name().into(), new.version), None)
                     }
-                    Queued::Updated { old, new } => assert_eq!(
+                    Queued::Updated { old, new, .. } => assert_eq!(
                         versions.insert(new.name().into(), new.version),
                         Some(old.version)
                     ),

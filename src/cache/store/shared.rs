@@ -20,10 +20,7 @@ use crate::{
         record::Format,
         watch::{Context, Source},
     },
-    connection::{
-        ResourceName,
-        writes::{Outcome, Write},
-    },
+    connection::ResourceName,
 };
 
 /// What the views that share a store have in common.
@@ -143,38 +140,5 @@ impl Store {
             }
             progressed.await;
         }
-    }
-
-    /// Resolves once its subscribers see a write, or never will.
-    pub async fn shown(&self, write: &Write) {
-        self.until(|state| self.shows(state, write)).await;
-    }
-
-    fn shows(&self, state: &StoreState, write: &Write) -> bool {
-        let watch = state.route(&write.namespace);
-        let is_watched = watch.is_some_and(|watch| !watch.status.state.is_failed());
-        if !is_watched || !state.needs(&write.namespace) {
-            return true;
-        }
-        let Some(watch) = state.confirmed(&write.namespace) else {
-            return false;
-        };
-        let known = state
-            .table
-            .get(&write.namespace, &write.name)
-            .filter(|known| known.uid() == write.uid);
-        match (write.outcome, known) {
-            (Outcome::Removed, known) => known.is_none(),
-            (Outcome::Stored { version }, _) if watch.progress >= version => true,
-            (Outcome::Stored { version }, Some(known)) => known.version >= version,
-            (Outcome::Stored { .. }, None) => !self.may_select(write),
-        }
-    }
-
-    /// Of an object's fields, a write tells only the name.
-    fn may_select(&self, write: &Write) -> bool {
-        let field = |field: &str| (field == "metadata.name").then_some(&*write.name);
-        let label = |key: &str| write.labels.get(key).map(String::as_str);
-        self.key.fields.matches(field) && self.key.labels.matches(label)
     }
 }

@@ -76,6 +76,8 @@ pub(crate) struct Assessment {
 /// It lives in a store's state, under that store's lock.
 pub(crate) struct Subscriber {
     pub demand: Demand,
+    /// Whether its watches are to keep `managedFields`, although it sees records without them too.
+    pub wants_managed_fields: bool,
     /// The namespaces that the view asks for.
     pub(super) asked: CoverageUnion,
     /// Whether it asks for anything at all, which is what counts for a cluster-scoped resource.
@@ -121,6 +123,7 @@ impl Subscriber {
     pub(super) fn new(demand: Demand) -> Self {
         Self {
             demand,
+            wants_managed_fields: false,
             asked: CoverageUnion::default(),
             active: false,
             unresolved: None,
@@ -137,6 +140,13 @@ impl Subscriber {
             members_changed: OnceLock::new(),
             listeners: Vec::new(),
         }
+    }
+
+    /// What its watches have to fetch.
+    pub(super) fn needed_detail(&self) -> Detail {
+        let mut detail = self.demand.detail;
+        detail.managed_fields |= self.wants_managed_fields;
+        detail
     }
 
     /// Takes a change of what it asks for, and returns the difference that this makes to `asked`.
@@ -191,7 +201,14 @@ impl Subscriber {
                 if has_left {
                     let last = record.clone();
                     let exit = Exit::Unfollowed;
-                    queue.push(Some(record), Queued::Left { last, exit });
+                    queue.push(
+                        Some(record),
+                        Queued::Left {
+                            last,
+                            exit,
+                            merged: true,
+                        },
+                    );
                 } else {
                     let new = record.clone();
                     queue.push(None, Queued::Added { new, listed: true });
@@ -257,6 +274,7 @@ impl Subscriber {
                     Queued::Updated {
                         old: old.clone(),
                         new: new.clone(),
+                        merged: transition.listed,
                     },
                 );
             }
@@ -274,7 +292,8 @@ impl Subscriber {
             } else {
                 transition.exit
             };
-            queue.push(Some(old), Queued::Left { last, exit });
+            let merged = transition.listed;
+            queue.push(Some(old), Queued::Left { last, exit, merged });
         }
         if let Some(new) = new {
             queue.push(

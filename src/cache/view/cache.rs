@@ -11,7 +11,7 @@ use kube::{Api, core::DynamicObject};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::scoping::Matcher;
+use super::{own_writes, scoping::Matcher};
 use crate::{
     cache::{
         Error, Policy, State, Status,
@@ -95,6 +95,11 @@ impl Cache {
     /// The connection that it reads from.
     pub fn connection(&self) -> &Connection {
         &self.0.context.connection
+    }
+
+    /// Tells its server from that of another cluster.
+    pub(crate) fn server(&self) -> u64 {
+        self.connection().transport().id()
     }
 
     /// Limits what is cached, for present and future views.
@@ -236,12 +241,12 @@ impl Cache {
 
     /// Resolves once every view that will ever show a write does.
     pub(crate) async fn shown(&self, write: &Write) {
-        if write.server != self.connection().transport().id() {
+        if write.server != self.server() {
             return;
         }
         for store in self.stores() {
             if store.key.resource == write.resource {
-                store.shown(write).await;
+                own_writes::shown(&store, write).await;
             }
         }
     }
@@ -404,6 +409,7 @@ mod tests {
             uid: "new".into(),
             labels: BTreeMap::new(),
             outcome: Outcome::Stored { version: 120 },
+            request: Default::default(),
         };
         feed.doubt();
         let mut shown = cache.shown(&write).boxed();

@@ -33,7 +33,29 @@ pub enum Change<K = DynamicObject> {
     Unfollowed(Entry<K>),
 }
 
+/// How a change came to a listener.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// An object was found by a list.
+    Listed,
+    Event,
+    /// It may stand for several writes.
+    Merged,
+}
+
 impl<K> Change<K> {
+    pub(crate) fn cast<T>(&self) -> Change<T> {
+        match self {
+            Self::Added(new) => Change::Added(new.cast()),
+            Self::Updated { old, new } => Change::Updated {
+                old: old.cast(),
+                new: new.cast(),
+            },
+            Self::Deleted(last) => Change::Deleted(last.cast()),
+            Self::Unfollowed(last) => Change::Unfollowed(last.cast()),
+        }
+    }
+
     /// The newest state that is known.
     pub fn entry(&self) -> &Entry<K> {
         match self {
@@ -159,13 +181,19 @@ impl<K: 'static> Changes<K> {
         self.asking.is_none() && self.queue.is_empty()
     }
 
-    /// For controllers: each change with whether it only comes from a list. An object that left a
-    /// selector is `Unfollowed`, which saves asking the server.
-    pub(crate) fn with_backlog(self) -> impl Stream<Item = (Change<K>, bool)> {
+    /// For controllers: each change with how it came. An object that left a selector is
+    /// `Unfollowed`, which saves asking the server.
+    pub(crate) fn with_arrival(self) -> impl Stream<Item = (Change<K>, Arrival)> {
         futures::stream::poll_fn(move |context| {
             let queued = ready!(self.poll_queue(context));
-            let listed = matches!(queued, Queued::Added { listed: true, .. });
-            Poll::Ready(Some((self.change_of(queued), listed)))
+            let arrival = match queued {
+                Queued::Added { listed: true, .. } => Arrival::Listed,
+                Queued::Updated { merged: true, .. } | Queued::Left { merged: true, .. } => {
+                    Arrival::Merged
+                }
+                _ => Arrival::Event,
+            };
+            Poll::Ready(Some((self.change_of(queued), arrival)))
         })
     }
 
@@ -181,13 +209,14 @@ impl<K: 'static> Changes<K> {
         let entry = |record| self.view.entry_of(record);
         match queued {
             Queued::Added { new, .. } => Change::Added(entry(new)),
-            Queued::Updated { old, new } => Change::Updated {
+            Queued::Updated { old, new, .. } => Change::Updated {
                 old: entry(old),
                 new: entry(new),
             },
             Queued::Left {
                 last,
                 exit: Exit::Deleted,
+                ..
             } => Change::Deleted(entry(last)),
             Queued::Left { last, .. } => Change::Unfollowed(entry(last)),
         }
@@ -217,6 +246,7 @@ impl<K: 'static> Stream for Changes<K> {
                 Queued::Left {
                     last,
                     exit: Exit::Unselected,
+                    ..
                 } => {
                     let question = ask_why_it_left(self.view.clone(), self.view.entry_of(last));
                     self.asking = Some(question.boxed());

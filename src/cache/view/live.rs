@@ -14,11 +14,20 @@ use crate::{
     connection::{RequestError, is_object_name},
 };
 
+/// How to ask for one object.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verb {
+    Get,
+    /// A cached view is sure to have only this right.
+    List,
+}
+
 impl<K> View<K> {
     pub(super) async fn get_live(
         &self,
         namespace: &str,
         name: &str,
+        verb: Verb,
     ) -> Result<Option<Entry<K>>, Error> {
         let format = self.format().await?;
         let [namespace] = &self.places(Some(namespace))?[..] else {
@@ -30,7 +39,7 @@ impl<K> View<K> {
         if !is_object_name(name) || only_name.is_some_and(|only| only != name) {
             return Ok(None);
         }
-        let found = if self.is_narrowed() {
+        let found = if verb == Verb::List || self.is_narrowed() {
             // A get would ignore the selectors.
             source.fields = source.fields.and("metadata.name", name);
             list(&source, Packer::plain)
@@ -128,9 +137,11 @@ impl<K> View<K> {
                 cause: cause.clone(),
             });
         }
-        let demand = self
-            .handle
-            .inspect(|_, subscriber| subscriber.demand.clone());
+        let demand = self.handle.inspect(|_, subscriber| {
+            let mut demand = subscriber.demand.clone();
+            demand.detail.managed_fields |= subscriber.wants_managed_fields;
+            demand
+        });
         let discovery = store.context.connection.discovery();
         let served = match &demand.version {
             Some(version) => discovery.version(resource, version).await,

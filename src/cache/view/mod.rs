@@ -8,11 +8,13 @@ mod handle;
 mod live;
 #[cfg(feature = "testing")]
 mod memory;
+mod own_writes;
 mod reads;
 mod scoping;
 mod watcher_events;
 mod window;
 
+pub(crate) use self::changes::Arrival;
 pub(crate) use self::groups::{Directory, JointReach, Share};
 pub use self::{
     cache::{Cache, Stats},

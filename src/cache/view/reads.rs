@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::View;
+use super::{View, live::Verb};
 use crate::{
     cache::{
         Entry, Error, Index, Object, Objects, Query, State,
@@ -55,36 +55,49 @@ impl<K> View<K> {
     }
 
     /// Like [`entries`](Self::entries), but asks the server if the view is uncached or live, and
-    /// builds an index on a blocking thread, so that it holds up no other task.
+    /// builds an index on a blocking thread, so that it holds up no other task. Within a reconcile
+    /// it shows what that has written.
     ///
     /// # Errors
     /// As for `entries`, or when the server does not answer.
     pub async fn read(&self, query: &Query) -> Result<Vec<Entry<K>>, Error> {
-        if self.asks_server() {
-            // Boxed, so that the future of every cached read is not as large as that of a request.
-            let entries = Box::pin(self.list_live(query)).await?;
-            self.require_versions(&entries)?;
-            return Ok(entries);
+        if !self.asks_server() {
+            for (index, _) in &query.lookups {
+                self.require_body(index.0.needs_body)?;
+                self.handle.store.build_index_aside(index).await;
+            }
+            let is_current = self
+                .shows_own_writes(query.namespace.as_deref(), None)
+                .await;
+            let entries = self.entries(query)?;
+            if is_current {
+                return Ok(entries);
+            }
         }
-        for (index, _) in &query.lookups {
-            self.require_body(index.0.needs_body)?;
-            self.handle.store.build_index_aside(index).await;
-        }
-        self.entries(query)
+        // Boxed, so that the future of every cached read is not as large as that of a request.
+        let entries = Box::pin(self.list_live(query)).await?;
+        self.require_versions(&entries)?;
+        Ok(entries)
     }
 
-    /// Like [`entry`](Self::entry), but asks the server if the view is uncached or live.
+    /// Like [`entry`](Self::entry), but asks the server if the view is uncached or live. Within a
+    /// reconcile it shows what that has written.
     ///
     /// # Errors
     /// As for `entry`, or when the server does not answer.
     pub async fn read_one(&self, namespace: &str, name: &str) -> Result<Option<Entry<K>>, Error> {
-        if self.asks_server() {
-            let entry = Box::pin(self.get_live(namespace, name)).await?;
-            self.require_versions(entry.as_slice())?;
-            Ok(entry)
-        } else {
-            self.entry(namespace, name)
+        let mut verb = Verb::Get;
+        if !self.asks_server() {
+            let is_current = self.shows_own_writes(Some(namespace), Some(name)).await;
+            let entry = self.entry(namespace, name)?;
+            if is_current {
+                return Ok(entry);
+            }
+            verb = Verb::List;
         }
+        let entry = Box::pin(self.get_live(namespace, name, verb)).await?;
+        self.require_versions(entry.as_slice())?;
+        Ok(entry)
     }
 
     /// Builds an index now, rather than in the first query that uses it.

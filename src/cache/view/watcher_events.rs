@@ -47,7 +47,7 @@ impl<K: Object> View<K> {
             }
         };
         let initial = stream::iter(entries).map(|entry| decode(&entry).map(Event::InitApply));
-        let later = changes.with_backlog().map(|(change, _)| match change {
+        let later = changes.with_arrival().map(|(change, _)| match change {
             Change::Added(entry) | Change::Updated { new: entry, .. } => {
                 decode(&entry).map(Event::Apply)
             }

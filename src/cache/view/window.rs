@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cache::{
-        Entry, Error, FieldSelector, LabelSelector, Mode, Namespaces, Status,
+        Entry, Error, FieldSelector, LabelSelector, Mode, Namespaces, Query, Status,
         record::Record,
         store::{Partition, StoreState, Subscriber},
     },
@@ -260,6 +260,45 @@ impl<K> View<K> {
         self.handle.inspect(|_, subscriber| {
             crate::ticks(subscriber.members_changed.get_or_init(Default::default)).boxed()
         })
+    }
+
+    /// What a query selects among all that it holds, in any status. Its indexes have to be built.
+    pub(crate) fn held_matching(&self, query: &Query) -> Vec<Entry<K>> {
+        self.handle.inspect(|state, subscriber| {
+            let mut entries = Vec::new();
+            let namespace = query.namespace.as_deref().map(|name| state.locate(name));
+            let take = |record: &Arc<Record>| {
+                if subscriber.sees(record) {
+                    entries.push(self.entry_of(record.clone()));
+                }
+            };
+            state
+                .table
+                .select(query, namespace, &subscriber.coverage, take);
+            entries
+        })
+    }
+
+    /// Has its objects come with `managedFields` from now on. That takes a list, unless they do.
+    pub(crate) fn fetch_managed_fields(&self) {
+        self.handle.store.reconfigure(|state| {
+            if let Some(subscriber) = state.subscribers.get_mut(&self.handle.id) {
+                subscriber.wants_managed_fields = true;
+            }
+        });
+    }
+
+    /// Whether its reads give more than metadata.
+    pub(crate) fn holds_bodies(&self) -> bool {
+        self.handle.access.body
+    }
+
+    /// The same view, whose reads fail while it is stale.
+    pub(crate) fn refuse_stale(&self) -> Self {
+        Self {
+            accepts_stale: false,
+            ..self.cast()
+        }
     }
 
     pub(crate) fn asked_namespaces(&self) -> Namespaces {

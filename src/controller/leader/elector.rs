@@ -43,7 +43,7 @@ pub(in crate::controller) async fn run(
     let lease_changes = Cache::new(cluster.connection().clone())
         .follow::<Lease>(scope)
         .changes()
-        .with_backlog()
+        .with_arrival()
         .boxed();
     let mut elector = Elector {
         election,

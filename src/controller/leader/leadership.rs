@@ -78,7 +78,6 @@ impl Leadership {
     }
 
     /// Waits until this replica leads.
-    #[cfg(feature = "operator")]
     pub(crate) async fn elected(&self) {
         let mut terms = self.0.subscribe();
         while !self.is_leader() {

@@ -101,6 +101,12 @@ impl Names<'_> {
             .const_label("controller", self.controller)
     }
 
+    /// For a series that controller-runtime does not have.
+    fn own(&self, name: &str, help: &str) -> Opts {
+        Opts::new(format!("watchkeeper_reconcile_{name}"), help)
+            .const_label("controller", self.controller)
+    }
+
     fn result(&self, result: &str) -> Opts {
         self.reconcile("reconcile_total", "Reconciles, by result.")
             .const_label("result", result)
@@ -121,6 +127,8 @@ struct ReconcileSeries {
     terminal_errors: IntCounter,
     panics: IntCounter,
     timeouts: IntCounter,
+    loops: IntCounter,
+    hangs: IntCounter,
     time: Histogram,
     max_concurrent: IntGauge,
 }
@@ -143,6 +151,10 @@ impl ReconcileSeries {
             )?,
             panics: counter("reconcile_panics_total", "Reconciles that panicked.")?,
             timeouts: counter("reconcile_timeouts_total", "Reconciles that timed out.")?,
+            loops: registration
+                .counter(names.own("loops_total", "Keys that kept waking themselves."))?,
+            hangs: registration
+                .counter(names.own("hangs_total", "Reconciles that took too long."))?,
             result_success: registration.counter(names.result("success"))?,
             result_requeue_after: registration.counter(names.result("requeue_after"))?,
             result_error: registration.counter(names.result("error"))?,
@@ -284,6 +296,14 @@ impl WorkerMetrics {
             Some(cause) => by_worker.insert(self.id, cause),
             None => by_worker.remove(&self.id),
         };
+    }
+
+    pub fn count_loop(&self) {
+        self.controller.reconciles.loops.inc();
+    }
+
+    pub fn count_hang(&self) {
+        self.controller.reconciles.hangs.inc();
     }
 
     pub fn count_retry(&self) {

@@ -1,8 +1,8 @@
 //! What a reconciler can ask for next.
 
-use std::time::Duration;
+use std::{error::Error, time::Duration};
 
-use crate::BoxError;
+use crate::{BoxError, connection::explain_chain};
 
 /// What to do after a successful reconcile. It has the constructors of kube's `Action`.
 ///
@@ -42,7 +42,8 @@ impl Action {
 
 /// An error that trying again cannot mend: the key waits for its next change, without backoff.
 ///
-/// Return it from a reconciler, or have it among the `source`s of your own error.
+/// Return it from a reconciler, or have it among the `source`s of your own error. It is also found
+/// behind `#[error(transparent)]` and in an `anyhow::Error`.
 ///
 /// ```
 /// use watchkeeper::controller::{Action, Terminal};
@@ -55,18 +56,82 @@ impl Action {
 /// }
 /// ```
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Terminal(BoxError);
+#[error("{}", .0.error)]
+pub struct Terminal(#[source] Mark);
+
+/// A transparent wrapper hides the error in it, but not that one's source. So this is what is looked for.
+#[derive(Debug, thiserror::Error)]
+#[error("terminal error")]
+struct Mark {
+    reason: String,
+    #[source]
+    error: BoxError,
+}
 
 impl Terminal {
     /// Marks an error, or a message, as terminal.
     pub fn new(error: impl Into<BoxError>) -> Self {
-        Self(error.into())
+        Self::because("Failed", error)
     }
 
-    /// Whether `error` or any of its sources is terminal.
-    pub(super) fn is_behind(error: &(dyn std::error::Error + 'static)) -> bool {
-        std::iter::successors(Some(error), |&error| error.source())
-            .any(<dyn std::error::Error>::is::<Self>)
+    /// The same, with the reason that a declared status gives in `Ready`: one word in UpperCamelCase.
+    pub fn because(reason: &str, error: impl Into<BoxError>) -> Self {
+        Self(Mark {
+            reason: reason.into(),
+            error: error.into(),
+        })
+    }
+
+    /// The reason, if `error` or any of its sources is terminal.
+    pub(super) fn reason_behind<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a str> {
+        let mark = causes(error).find_map(|cause| cause.downcast_ref::<Mark>())?;
+        Some(&mark.reason)
+    }
+}
+
+/// An error, and each of its sources.
+pub(super) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+/// An error with its sources, as it is logged and put into a status.
+pub(in crate::controller) fn explain_failure(error: &(dyn Error + 'static)) -> String {
+    explain_chain(causes(error).filter(|cause| !cause.is::<Mark>()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error(transparent)]
+    struct Transparent(Terminal);
+
+    #[test]
+    fn a_terminal_error_is_found_behind_a_transparent_one() {
+        let error = Transparent(Terminal::because("NoContent", "it is missing"));
+        assert_eq!(Terminal::reason_behind(&error), Some("NoContent"));
+        assert_eq!(explain_failure(&error), "it is missing");
+    }
+
+    #[test]
+    fn a_terminal_error_is_found_in_an_anyhow_error() {
+        let bare = anyhow::Error::new(Terminal::new("it is missing"));
+        let with_context = anyhow::Error::new(Terminal::new("it is missing")).context("no content");
+        for (error, text) in [
+            (bare, "it is missing"),
+            (with_context, "no content: it is missing"),
+        ] {
+            let error = BoxError::from(error);
+            assert_eq!(Terminal::reason_behind(&*error), Some("Failed"));
+            assert_eq!(explain_failure(&*error), text);
+        }
+    }
+
+    #[test]
+    fn another_error_is_not_terminal() {
+        assert_eq!(Terminal::reason_behind(&*BoxError::from("try again")), None);
     }
 }

@@ -1,13 +1,18 @@
 //! One call of the reconciler: bounded by its timeout and its gate, counted, and with its writes noted.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::FutureExt;
+use tokio::time::Instant;
 
 use super::{
-    action::{Action, Terminal},
+    action::{Action, Terminal, explain_failure},
     key::Key,
-    plan::Reconcile,
+    plan::{ErrorHook, Reconcile},
     queue::Outcome,
 };
 use crate::{
@@ -23,8 +28,10 @@ use crate::{
 pub(super) struct Attempt {
     pub key: Key,
     pub reconcile: Arc<Reconcile>,
+    pub on_error: Option<Arc<ErrorHook>>,
     pub timeout: Option<Duration>,
     pub gate: Gate,
+    pub journal: Journal,
     pub metrics: ActiveReconcile,
 }
 
@@ -32,84 +39,90 @@ pub(super) struct Attempt {
 pub(super) struct Finished {
     pub key: Key,
     pub outcome: Outcome,
+    /// Why it failed, whether or not it is retried.
+    pub error: Option<String>,
+    pub duration: Duration,
     /// What it wrote, however it ended.
     pub writes: Vec<Write>,
 }
 
-enum Ended {
-    Succeeded(Action),
-    Failed(BoxError),
+/// Why a reconciler did not come to its end.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Cut {
+    #[error("it panicked")]
     Panicked,
+    #[error("it timed out")]
     TimedOut,
-    /// The gate closed, and the reconciler was dropped at an `await`.
-    Interrupted,
 }
 
 impl Attempt {
     pub async fn run(self) -> Finished {
-        let journal = Journal::default();
-        let ended = self.gate.while_open(self.call_in_time(&journal)).await;
-        let outcome = self.conclude(ended.unwrap_or(Ended::Interrupted));
+        let began = Instant::now();
+        let mut error = None;
+        let outcome = match self.gate.while_open(self.call_in_time()).await {
+            Some(Ok(action)) => self.succeed(action),
+            Some(Err(failure)) => {
+                let cause = error.insert(explain_failure(&*failure));
+                tracing::warn!(cause, "the reconcile failed");
+                self.fail(&failure)
+            }
+            // The gate closed, and the reconciler was dropped at an `await`.
+            None => Outcome::Held,
+        };
         Finished {
             key: self.key,
             outcome,
-            writes: journal.take(),
+            error,
+            duration: began.elapsed(),
+            writes: self.journal.take(),
         }
     }
 
-    async fn call_in_time(&self, journal: &Journal) -> Ended {
+    async fn call_in_time(&self) -> Result<Action, BoxError> {
         let limit = self.timeout.unwrap_or(Duration::MAX);
-        let ended = tokio::time::timeout(limit, self.call(journal)).await;
-        ended.unwrap_or(Ended::TimedOut)
+        let ended = tokio::time::timeout(limit, self.call()).await;
+        ended.map_err(|_| Cut::TimedOut)?
     }
 
-    async fn call(&self, journal: &Journal) -> Ended {
+    async fn call(&self) -> Result<Action, BoxError> {
         // The call is inside the block, as a reconciler may panic before it returns its future.
         let work = async {
-            let reconciling = (self.reconcile)(self.key.clone());
-            match journal.recording(reconciling).await {
-                Ok(action) => Ended::Succeeded(action),
-                Err(error) => Ended::Failed(error),
-            }
+            self.journal
+                .recording((self.reconcile)(self.key.clone()))
+                .await
         };
         let ended = AssertUnwindSafe(work).catch_unwind().await;
-        ended.unwrap_or(Ended::Panicked)
+        ended.map_err(|_| Cut::Panicked)?
     }
 
-    /// Counts and logs how it ended, and says what the queue is to do.
-    fn conclude(&self, ended: Ended) -> Outcome {
-        match ended {
-            Ended::Succeeded(Action { requeue_after }) => {
-                self.metrics.count(match requeue_after {
-                    Some(_) => ReconcileResult::RequeueAfter,
-                    None => ReconcileResult::Success,
-                });
-                Outcome::Done { requeue_after }
-            }
-            Ended::Failed(error) if Terminal::is_behind(&*error) => {
-                self.report_failure(ReconcileResult::TerminalError, &error.to_string());
-                Outcome::Done {
-                    requeue_after: None,
-                }
-            }
-            Ended::Failed(error) => {
-                self.report_failure(ReconcileResult::Error, &error.to_string());
-                Outcome::Failed
-            }
-            Ended::Panicked => {
-                self.report_failure(ReconcileResult::Panic, "it panicked");
-                Outcome::Failed
-            }
-            Ended::TimedOut => {
-                self.report_failure(ReconcileResult::Timeout, "it timed out");
-                Outcome::Failed
-            }
-            Ended::Interrupted => Outcome::Held,
+    fn succeed(&self, Action { requeue_after }: Action) -> Outcome {
+        self.metrics.count(match requeue_after {
+            Some(_) => ReconcileResult::RequeueAfter,
+            None => ReconcileResult::Success,
+        });
+        Outcome::Done { requeue_after }
+    }
+
+    fn fail(&self, error: &BoxError) -> Outcome {
+        let is_terminal = Terminal::reason_behind(&**error).is_some();
+        self.metrics.count(match error.downcast_ref() {
+            Some(Cut::Panicked) => ReconcileResult::Panic,
+            Some(Cut::TimedOut) => ReconcileResult::Timeout,
+            None if is_terminal => ReconcileResult::TerminalError,
+            None => ReconcileResult::Error,
+        });
+        match self.ask_hook(error) {
+            Some(Action { requeue_after }) => Outcome::Done { requeue_after },
+            None if is_terminal => Outcome::Done {
+                requeue_after: None,
+            },
+            None => Outcome::Failed,
         }
     }
 
-    fn report_failure(&self, result: ReconcileResult, cause: &str) {
-        tracing::warn!(cause, "the reconcile failed");
-        self.metrics.count(result);
+    /// A hook that panics has said nothing.
+    fn ask_hook(&self, error: &BoxError) -> Option<Action> {
+        let hook = self.on_error.as_ref()?;
+        catch_unwind(AssertUnwindSafe(|| hook(&self.key, error))).ok()?
     }
 }

@@ -6,11 +6,11 @@ use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 
 use super::{
     action::{Action, Terminal},
-    descendants, follow_set,
     key::Key,
     plan::{Plan, Runnable},
-    queue::{Backoff, Cause},
-    sources,
+    queue::{Backoff, Cause, Priority, RateLimit},
+    sources::{self, Wake, descendants, follow_set},
+    views::Need,
 };
 use crate::{
     BoxError,
@@ -46,10 +46,10 @@ use crate::{
 /// ```
 #[must_use]
 pub struct Controller<K> {
-    primary: View<K>,
+    pub(super) primary: View<K>,
     /// The name of the FollowSet that chooses the namespaces.
     follow_set: Option<String>,
-    plan: Plan,
+    pub(super) plan: Plan,
 }
 
 impl<K: 'static> Controller<K> {
@@ -59,7 +59,7 @@ impl<K: 'static> Controller<K> {
         let primary = primary.into();
         let view = primary.view.clone();
         let mut plan = Plan::new(name.into(), view.cast());
-        let own_keys = sources::mapped(primary, Cause::Changed, |entry| [Key::from(entry)]);
+        let own_keys = sources::mapped(primary, Cause::Changed, |entry| [(Key::from(entry), None)]);
         plan.sources.push(own_keys);
         Self {
             primary: view,
@@ -86,7 +86,7 @@ impl<K: 'static> Controller<K> {
     /// Events. An object of the primary kind is passed through only if the primary view holds it.
     pub fn descendants<C: 'static>(mut self, descendants: impl Into<Watched<C>>) -> Self {
         let descendants = descendants.into();
-        self.plan.views.add(descendants.view.cast());
+        self.wait_for(&descendants);
         self.plan
             .sources
             .push(descendants::keys(self.primary.cast(), descendants));
@@ -96,31 +96,65 @@ impl<K: 'static> Controller<K> {
     /// Also reconciles the keys that `map` gives for each of these that changes. For an update it
     /// is asked about both the old and the new state.
     pub fn watches<W: 'static, I>(
-        mut self,
+        self,
         watched: impl Into<Watched<W>>,
         map: impl Fn(&Entry<W>) -> I + Send + 'static,
     ) -> Self
     where
         I: IntoIterator<Item = Key>,
     {
-        let watched = watched.into();
-        self.plan.views.add(watched.view.cast());
+        let map = move |entry: &Entry<W>| map(entry).into_iter().map(|key| (key, None));
+        self.add_mapping(watched.into(), map)
+    }
+
+    /// Like [`watches`](Self::watches), and `map` also says how urgent each key is.
+    pub fn watches_with_priority<W: 'static, I>(
+        self,
+        watched: impl Into<Watched<W>>,
+        map: impl Fn(&Entry<W>) -> I + Send + 'static,
+    ) -> Self
+    where
+        I: IntoIterator<Item = (Key, Priority)>,
+    {
+        let map = move |entry: &Entry<W>| {
+            let keys = map(entry).into_iter();
+            keys.map(|(key, priority)| (key, Some(priority)))
+        };
+        self.add_mapping(watched.into(), map)
+    }
+
+    fn add_mapping<W: 'static, I: IntoIterator<Item = (Key, Option<Priority>)>>(
+        mut self,
+        watched: Watched<W>,
+        map: impl Fn(&Entry<W>) -> I + Send + 'static,
+    ) -> Self {
+        self.wait_for(&watched);
         let keys = sources::mapped(watched, Cause::Related, map);
         self.plan.sources.push(keys);
         self
     }
 
+    fn wait_for<W>(&mut self, watched: &Watched<W>) {
+        let need = if watched.is_optional {
+            Need::Optional
+        } else {
+            Need::Required
+        };
+        self.plan.views.add(watched.view.cast(), need);
+    }
+
     /// Waits for a view that the reconciler reads, without being woken by it.
     pub fn reads<R>(mut self, view: &View<R>) -> Self {
-        self.plan.views.add(view.cast());
+        self.plan.views.add(view.cast(), Need::Required);
         self
     }
 
     /// Also reconciles each key that a stream of your own yields.
     pub fn triggers(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
-        self.plan
-            .sources
-            .push(keys.map(|key| (key, Cause::Triggered)).boxed());
+        self.plan.sources.push(
+            keys.map(|key| Wake::new(key, Cause::Triggered, None))
+                .boxed(),
+        );
         self
     }
 
@@ -156,6 +190,36 @@ impl<K: 'static> Controller<K> {
         self
     }
 
+    /// Reconciles a key only when its changes have stopped for this long, or have gone on for ten
+    /// times as long. A list, a resync, a retry and a requeue do not wait. Default: none.
+    pub fn debounce(mut self, quiet: Duration) -> Self {
+        self.plan.debounce = quiet;
+        self
+    }
+
+    /// Starts at most so many reconciles a second in each cluster, of all keys together, after a
+    /// first `burst`. Both are at least 1. Default: no limit.
+    pub fn rate_limit(mut self, per_second: u32, burst: u32) -> Self {
+        self.plan.rate_limit = Some(RateLimit::new(per_second, burst));
+        self
+    }
+
+    /// Calls `hook` after each reconcile that fails, panics or times out. An action that it returns
+    /// takes the place of the backoff, as that of kube's error policy does.
+    pub fn on_error(
+        mut self,
+        hook: impl Fn(&Key, &BoxError) -> Option<Action> + Send + Sync + 'static,
+    ) -> Self {
+        self.plan.on_error = Some(Arc::new(hook));
+        self
+    }
+
+    /// A reconcile that takes longer is logged and counted as hanging, and goes on. Default: 60 s.
+    pub fn hang_after(mut self, limit: Duration) -> Self {
+        self.plan.hang_after = limit;
+        self
+    }
+
     /// Runs on standbys too. The reconciler then has to check [`Leadership`](crate::controller::Leadership)
     /// before it writes. Every object is reconciled again when this replica becomes the leader.
     pub fn on_every_replica(mut self) -> Self {
@@ -186,6 +250,25 @@ impl<K: 'static> Controller<K> {
 }
 
 impl<K: Object> Controller<K> {
+    /// Also reconciles an object when one of these that it refers to comes, changes or goes. `names`
+    /// gives those of an object: a name in its own namespace or in none, or else `namespace/name`.
+    ///
+    /// ```no_run
+    /// # use watchkeeper::{cache::View, controller::Controller, k8s_openapi::api::core::v1::{Pod, ServiceAccount}};
+    /// # fn demo(pods: View<Pod>, accounts: View<ServiceAccount>) {
+    /// let account_of = |pod: &Pod| pod.spec.as_ref()?.service_account_name.clone();
+    /// let controller = Controller::new("tokens", &pods).references(&accounts, account_of);
+    /// # }
+    /// ```
+    pub fn references<R: 'static, I: IntoIterator<Item = String> + 'static>(
+        self,
+        referenced: impl Into<Watched<R>>,
+        names: impl Fn(&K) -> I + Send + Sync + 'static,
+    ) -> Self {
+        let referrers = sources::referrers(self.primary.clone(), names);
+        self.watches(referenced, referrers)
+    }
+
     /// Finishes with a reconciler as kube's `Controller` takes it. It is not called for an object
     /// that is gone. An error or a panic is retried with backoff, unless it is [`Terminal`].
     pub fn reconcile<C, F, E>(

@@ -4,12 +4,21 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 
-use super::{action::Action, key::Key, queue::Backoff, sources::Source, views::Views};
+use super::{
+    action::Action,
+    key::Key,
+    queue::{Backoff, RateLimit},
+    sources::Source,
+    views::Views,
+};
 use crate::{BoxError, cache::View, controller::leader::gate::RunsOn};
 
 /// The author's reconciler, with its context.
 pub(super) type Reconcile =
     dyn Fn(Key) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync;
+
+/// Hears of each failure, and may say what follows it.
+pub(super) type ErrorHook = dyn Fn(&Key, &BoxError) -> Option<Action> + Send + Sync;
 
 /// A controller that is ready for [`Runtime::add`](crate::controller::Runtime::add).
 #[must_use]
@@ -44,6 +53,9 @@ pub(super) struct Plan {
     pub timeout: Option<Duration>,
     pub backoff: Backoff,
     pub debounce: Duration,
+    pub rate_limit: Option<RateLimit>,
+    pub on_error: Option<Arc<ErrorHook>>,
+    pub hang_after: Duration,
     pub runs_on: RunsOn,
 }
 
@@ -62,6 +74,9 @@ impl Plan {
                 max: Duration::from_secs(1000),
             },
             debounce: Duration::ZERO,
+            rate_limit: None,
+            on_error: None,
+            hang_after: Duration::from_secs(60),
             runs_on: RunsOn::Leader,
         }
     }

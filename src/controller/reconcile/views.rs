@@ -12,7 +12,14 @@ use crate::{
 
 /// Every view that was given to the builder. The primary one is first, so there is at least one.
 #[derive(Clone)]
-pub(super) struct Views(Vec<View>);
+pub(super) struct Views(Vec<(View, Need)>);
+
+/// Whether a controller can do without a view while its resource is not served.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Need {
+    Required,
+    Optional,
+}
 
 /// A view that cannot be read.
 #[derive(PartialEq)]
@@ -29,19 +36,27 @@ impl fmt::Display for Unready {
 
 impl Views {
     pub fn new(primary: View) -> Self {
-        Self(vec![primary])
+        Self(vec![(primary, Need::Required)])
     }
 
-    pub fn add(&mut self, view: View) {
-        self.0.push(view);
+    pub fn add(&mut self, view: View, need: Need) {
+        self.0.push((view, need));
     }
 
     pub fn primary(&self) -> &View {
-        &self.0[0]
+        &self.0[0].0
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &View> {
-        self.0.iter()
+        self.0.iter().map(|(view, _)| view)
+    }
+
+    /// All but the optional ones whose resource is not served.
+    pub fn present(&self) -> impl Iterator<Item = &View> {
+        let is_absent = |view: &View| view.status().state == State::NotFound;
+        let views = self.0.iter();
+        let present = views.filter(move |(view, need)| *need == Need::Required || !is_absent(view));
+        present.map(|(view, _)| view)
     }
 
     /// Yields after the status or the scope of one of them has changed.
@@ -51,7 +66,7 @@ impl Views {
 
     /// The view in the worst state, and the first of those, unless all can be read.
     pub fn worst(&self) -> Option<Unready> {
-        self.iter()
+        self.present()
             .map(|view| (view, view.status()))
             .filter(|(_, status)| !status.state.is_ready())
             .min_by_key(|(_, status)| Reverse(status.state))
@@ -63,14 +78,14 @@ impl Views {
 
     /// Whether no key may start. A view that is forbidden somewhere holds back only the keys there.
     pub fn pause_every_key(&self) -> bool {
-        self.iter()
+        self.present()
             .map(|view| view.status().state)
             .any(|state| !state.is_ready() && state != State::Forbidden)
     }
 
     /// Whether all of them can be read where this key is.
     pub fn are_ready_for(&self, key: &Key) -> bool {
-        self.iter()
+        self.present()
             .all(|view| self.is_ready_in(view, &key.namespace))
     }
 
@@ -97,7 +112,7 @@ impl Views {
     /// Resolves once the caches of these views show every one of `writes` that they ever will.
     pub async fn show(&self, writes: &[Write]) {
         for write in writes {
-            for view in &self.0 {
+            for view in self.iter() {
                 view.cache().shown(write).await;
             }
         }

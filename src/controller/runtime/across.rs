@@ -11,7 +11,7 @@ use crate::{
     controller::{
         leader::leadership::Leadership,
         metrics::controller::ControllerMetrics,
-        reconcile::{plan::Runnable, worker::Worker},
+        reconcile::{debug::Inspectors, plan::Runnable, worker::Worker},
     },
 };
 
@@ -23,6 +23,7 @@ pub(super) struct Across<B> {
     pub build: B,
     pub leadership: Leadership,
     pub metrics: Arc<ControllerMetrics>,
+    pub inspectors: Option<Inspectors>,
 }
 
 /// A cluster for which `build` has been called, whether that gave it a worker or not.
@@ -63,7 +64,13 @@ impl<B: Fn(&Cluster) -> Option<Runnable>> Across<B> {
         if let Some(mut controller) = (self.build)(&cluster) {
             controller.rename(&self.name);
             let leadership = self.leadership.clone();
-            let worker = Worker::new(controller, cluster.name(), leadership, self.metrics.clone());
+            let worker = Worker::new(
+                controller,
+                cluster.name(),
+                leadership,
+                self.metrics.clone(),
+                self.inspectors.as_ref(),
+            );
             workers.spawn(worker.run(stop.clone()));
         }
         Member {

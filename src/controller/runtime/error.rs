@@ -15,4 +15,10 @@ pub enum Error {
     /// The name of the controller, or one of its metrics, is taken.
     #[error("cannot add the controller {0:?}: its name or its metrics are taken")]
     NameTaken(String),
+    /// A task of this name is running.
+    #[error("cannot add the task {0:?}: its name is taken")]
+    TaskNameTaken(String),
+    /// There is no certificate to serve with.
+    #[error("cannot serve with TLS: {0}")]
+    Certificate(io::Error),
 }

@@ -2,15 +2,31 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
+use axum::Router;
+use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use prometheus::Registry;
 use tokio::task::JoinHandle;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::AbortOnDropHandle,
+};
 
+#[cfg(feature = "tls")]
+use super::secure::{self, Certificate};
 use super::{
-    across::Across, error::Error, probes::Probe, running::Running, server, signal::shutdown_signal,
+    across::Across,
+    debug,
+    error::Error,
+    probes::Probe,
+    routes::Routes,
+    running::Running,
+    server,
+    signal::shutdown_signal,
+    tasks::{Task, cancel_all},
 };
 use crate::{
+    BoxError,
     cluster::{Cluster, Clusters},
     controller::{
         leader::{election::Election, elector, leadership::Leadership},
@@ -19,7 +35,7 @@ use crate::{
             exposition::Exposition,
             scrape::{Metrics, Readers},
         },
-        reconcile::{plan::Runnable, worker::Worker},
+        reconcile::{debug::Inspectors, plan::Runnable, worker::Worker},
     },
 };
 
@@ -33,6 +49,9 @@ pub struct RuntimeBuilder {
     cluster: Cluster,
     election: Option<Election>,
     address: Option<String>,
+    #[cfg(feature = "tls")]
+    secure: Option<(String, Certificate)>,
+    debug_address: Option<String>,
     deadline: Duration,
 }
 
@@ -54,15 +73,37 @@ impl RuntimeBuilder {
         }
     }
 
+    /// Serves `/metrics` and your own routes with TLS on this address instead, to callers whose bearer
+    /// token the cluster accepts and whose RBAC allows that `nonResourceURL`. The probes stay where
+    /// [`serve`](Self::serve) puts them. It takes the right to create TokenReviews and
+    /// SubjectAccessReviews, and the feature `tls`.
+    #[cfg(feature = "tls")]
+    pub fn serve_securely(self, address: impl Into<String>, certificate: Certificate) -> Self {
+        Self {
+            secure: Some((address.into(), certificate)),
+            ..self
+        }
+    }
+
+    /// Serves `/debug/controllers` on this address, and has every controller keep up to 8 MiB of its
+    /// keys' last turns for that. Anybody who reaches it sees names and errors, so keep it on
+    /// loopback. Default: off.
+    pub fn debug(self, address: impl Into<String>) -> Self {
+        Self {
+            debug_address: Some(address.into()),
+            ..self
+        }
+    }
+
     /// How long reconciles may go on after a shutdown or a removal begins. Default: 15 s.
     pub fn shutdown_deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }
 
-    /// Starts the server and the election.
+    /// Starts the listeners and the election.
     ///
     /// # Errors
-    /// When the address cannot be listened on, or the election's timing is out of order.
+    /// When an address cannot be listened on, there is no certificate, or the election's timing is out of order.
     pub async fn start(self) -> Result<Runtime, Error> {
         let leadership = match &self.election {
             None => Leadership::always(),
@@ -75,13 +116,16 @@ impl RuntimeBuilder {
         let readiness = Probe::default();
         let stop = CancellationToken::new();
 
-        let mut bound_address = None;
-        if let Some(address) = &self.address {
-            let listener = server::listen(address).await?;
-            bound_address = listener.local_addr().ok();
-            let routes = server::routes(metrics.clone(), health.clone(), readiness.clone());
-            tokio::spawn(server::serve(listener, routes, stop.clone()));
-        }
+        // A listener that fails ends those before it.
+        let stop_on_drop = stop.clone().drop_guard();
+        let routes = Routes::default();
+        let inspectors = self.debug_address.as_ref().map(|_| Inspectors::default());
+        let guarded = server::metrics_routes(metrics.clone(), routes.clone());
+        let probes = server::probe_routes(health.clone(), readiness.clone());
+        let addresses = self
+            .listen(guarded, probes, inspectors.as_ref(), &stop)
+            .await?;
+
         let mut elector = None;
         if let Some(election) = self.election {
             let cluster = self.cluster.clone();
@@ -91,17 +135,49 @@ impl RuntimeBuilder {
 
         Ok(Runtime(Arc::new(Inner {
             controllers: Mutex::default(),
+            tasks: Mutex::default(),
             cluster: self.cluster,
             leadership,
             metrics,
             health,
             readiness,
-            address: bound_address,
+            routes,
+            inspectors,
+            addresses,
             deadline: self.deadline,
             elector: Mutex::new(elector),
-            _stop_on_drop: stop.clone().drop_guard(),
+            _stop_on_drop: stop_on_drop,
             stop,
         })))
+    }
+
+    /// `guarded` are the routes that go behind TLS if there is such a listener.
+    async fn listen(
+        &self,
+        guarded: Router,
+        probes: Router,
+        inspectors: Option<&Inspectors>,
+        stop: &CancellationToken,
+    ) -> Result<Addresses, Error> {
+        let mut addresses = Addresses::default();
+        #[cfg(feature = "tls")]
+        let guarded = match self.secure.clone() {
+            Some((address, certificate)) => {
+                let client = self.cluster.client();
+                addresses.secure =
+                    secure::start(&address, certificate, client, guarded, stop.clone()).await?;
+                Router::new()
+            }
+            None => guarded,
+        };
+        if let Some(address) = &self.address {
+            addresses.plain = server::start(address, probes.merge(guarded), stop.clone()).await?;
+        }
+        if let (Some(address), Some(inspectors)) = (&self.debug_address, inspectors) {
+            let routes = debug::routes(inspectors.clone());
+            addresses.debug = server::start(address, routes, stop.clone()).await?;
+        }
+        Ok(addresses)
     }
 }
 
@@ -121,16 +197,26 @@ impl RuntimeBuilder {
 #[derive(Clone)]
 pub struct Runtime(Arc<Inner>);
 
-/// Neither lock is held with the other, with the registry's, or across an `await`.
+#[derive(Default)]
+struct Addresses {
+    plain: Option<SocketAddr>,
+    secure: Option<SocketAddr>,
+    debug: Option<SocketAddr>,
+}
+
+/// No lock is held with another, with the registry's, or across an `await`.
 struct Inner {
     /// First, so that a drop cancels the reconciles before the Lease is handed on.
     controllers: Mutex<BTreeMap<String, Running>>,
+    tasks: Mutex<BTreeMap<String, AbortOnDropHandle<()>>>,
     cluster: Cluster,
     leadership: Leadership,
     metrics: Arc<Metrics>,
     health: Probe,
     readiness: Probe,
-    address: Option<SocketAddr>,
+    routes: Routes,
+    inspectors: Option<Inspectors>,
+    addresses: Addresses,
     deadline: Duration,
     /// Its task, until a shutdown waits for it.
     elector: Mutex<Option<JoinHandle<()>>>,
@@ -146,6 +232,9 @@ impl Runtime {
             cluster: cluster.clone(),
             election: None,
             address: None,
+            #[cfg(feature = "tls")]
+            secure: None,
+            debug_address: None,
             deadline: Duration::from_secs(15),
         }
     }
@@ -157,7 +246,15 @@ impl Runtime {
     pub fn add(&self, job: Runnable) -> Result<(), Error> {
         let name = job.name().to_owned();
         self.launch(&name, |metrics, stop| {
-            Worker::new(job, self.0.cluster.name(), self.leadership(), metrics).run(stop)
+            let inspectors = self.0.inspectors.as_ref();
+            Worker::new(
+                job,
+                self.0.cluster.name(),
+                self.leadership(),
+                metrics,
+                inspectors,
+            )
+            .run(stop)
         })
     }
 
@@ -180,6 +277,7 @@ impl Runtime {
                 build: move |cluster: &Cluster| build(cluster).into(),
                 leadership: self.leadership(),
                 metrics,
+                inspectors: self.0.inspectors.clone(),
             };
             across.run(stop)
         })?;
@@ -187,8 +285,65 @@ impl Runtime {
         Ok(())
     }
 
-    /// Stops a controller, waiting for its reconciles until the shutdown deadline.
+    /// Runs a task on the leader alone. It starts each time that this replica is elected, and is
+    /// dropped at an `await` when that ends or the runtime shuts down. After an error or a panic it
+    /// starts again, in 1 s and up to 60 s.
+    ///
+    /// # Errors
+    /// When a task of that name is running.
+    pub fn add_task<F, E>(
+        &self,
+        name: &str,
+        task: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<(), Error>
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let mut tasks = self.0.tasks.lock();
+        if tasks.contains_key(name) {
+            return Err(Error::TaskNameTaken(name.into()));
+        }
+        let task = Task {
+            name: name.into(),
+            start: Box::new(move || task().err_into().boxed()),
+        };
+        let running = tokio::spawn(task.run(self.leadership()));
+        tasks.insert(name.into(), AbortOnDropHandle::new(running));
+        Ok(())
+    }
+
+    /// Answers requests for `path` beside `/metrics`, and for all below it if it ends in a slash. It
+    /// replaces an earlier handler of that path, but none of the runtime's own. A request's body may
+    /// have up to 1 MiB.
+    ///
+    /// ```
+    /// # fn demo(runtime: watchkeeper::controller::Runtime) {
+    /// use watchkeeper::http::Response;
+    ///
+    /// runtime.route("/version", async |_request| Response::new(env!("CARGO_PKG_VERSION")));
+    /// # }
+    /// ```
+    pub fn route<F, B>(
+        &self,
+        path: &str,
+        handler: impl Fn(http::Request<Vec<u8>>) -> F + Send + Sync + 'static,
+    ) where
+        F: Future<Output = http::Response<B>> + Send + 'static,
+        B: Into<Vec<u8>>,
+    {
+        let handler = move |request| {
+            handler(request)
+                .map(|response| response.map(Into::into))
+                .boxed()
+        };
+        self.0.routes.set(path, Arc::new(handler));
+    }
+
+    /// Stops a controller, waiting for its reconciles until the shutdown deadline, or a task.
     pub async fn remove(&self, name: &str) {
+        let task = self.0.tasks.lock().remove(name);
+        cancel_all(task).await;
         let removed = self.0.controllers.lock().remove(name);
         self.0.metrics.remove_clusters(name);
         Running::stop_all(removed.into_iter().collect(), self.0.deadline).await;
@@ -249,7 +404,17 @@ impl Runtime {
 
     /// The address that the server listens on.
     pub fn address(&self) -> Option<SocketAddr> {
-        self.0.address
+        self.0.addresses.plain
+    }
+
+    /// The address of the listener with TLS.
+    pub fn secure_address(&self) -> Option<SocketAddr> {
+        self.0.addresses.secure
+    }
+
+    /// The address of the debug listener.
+    pub fn debug_address(&self) -> Option<SocketAddr> {
+        self.0.addresses.debug
     }
 
     /// Waits for SIGTERM or Ctrl-C, and shuts down.
@@ -262,8 +427,12 @@ impl Runtime {
     /// and only then hands the Lease on.
     pub async fn shutdown(&self) {
         self.readiness_check(SHUTDOWN_CHECK, || Err("shutting down".into()));
+        let tasks = std::mem::take(&mut *self.0.tasks.lock());
         let controllers = std::mem::take(&mut *self.0.controllers.lock());
-        Running::stop_all(controllers.into_values().collect(), self.0.deadline).await;
+        tokio::join!(
+            cancel_all(tasks.into_values()),
+            Running::stop_all(controllers.into_values().collect(), self.0.deadline),
+        );
 
         self.0.stop.cancel();
         let elector = self.0.elector.lock().take();
@@ -275,6 +444,7 @@ impl Runtime {
 
         // These may hold clones of the runtime, which would keep it alive.
         self.0.metrics.clear_exposed();
+        self.0.routes.clear();
         self.0.health.clear();
         self.0.readiness.keep_only(SHUTDOWN_CHECK);
     }

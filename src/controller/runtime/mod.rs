@@ -6,11 +6,18 @@
 //! | `running` | starts and stops the task of one controller |
 //! | `across` | one worker for each cluster of a map |
 //! | `server`, `probes` | `/metrics`, `/healthz` and `/readyz` |
+//! | `routes`, `secure`, `debug` | the author's routes, TLS with access reviews, and the debug listener |
+//! | `tasks` | work for the leader alone |
 
 mod across;
+mod debug;
 pub(super) mod error;
 pub(super) mod handle;
 mod probes;
+mod routes;
 mod running;
+#[cfg(feature = "tls")]
+pub(super) mod secure;
 pub(super) mod server;
 pub(super) mod signal;
+mod tasks;

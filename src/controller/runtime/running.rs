@@ -8,7 +8,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::controller::metrics::controller::ControllerMetrics;
 
 /// How long to wait for cancelled reconciles to be dropped. One that blocks its thread cannot be.
-const CANCEL_LIMIT: Duration = Duration::from_secs(1);
+pub(super) const CANCEL_LIMIT: Duration = Duration::from_secs(1);
 
 /// A controller that runs. Dropping this cancels it, with its reconciles.
 pub(super) struct Running {

@@ -1,6 +1,6 @@
 //! The HTTP server for `/metrics`, `/healthz` and `/readyz`.
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -8,7 +8,7 @@ use axum::{
     extract::State,
     http::{HeaderMap, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
-    routing::get,
+    routing::{any, get},
     serve::ListenerExt,
 };
 use bytes::Bytes;
@@ -21,7 +21,11 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{error::Error, probes::Probe};
+use super::{
+    error::Error,
+    probes::Probe,
+    routes::{self, Routes},
+};
 use crate::controller::metrics::scrape::Metrics;
 
 /// Each scrape takes a thread. Further ones wait.
@@ -60,25 +64,43 @@ async fn bind_every_interface(port: &str) -> io::Result<TcpListener> {
     }
 }
 
-pub(super) fn routes(metrics: Arc<Metrics>, health: Probe, readiness: Probe) -> Router {
+/// `/metrics`, and the author's routes.
+pub(super) fn metrics_routes(metrics: Arc<Metrics>, own: Routes) -> Router {
     let scrapes = Scrapes {
         metrics,
         permits: Arc::new(Semaphore::new(MAX_SCRAPES)),
     };
     Router::new()
         .route("/metrics", get(answer_scrape).with_state(scrapes))
+        .fallback(any(routes::answer).with_state(own))
+}
+
+pub(super) fn probe_routes(health: Probe, readiness: Probe) -> Router {
+    Router::new()
         .route("/healthz", get(answer_probe).with_state(health))
         .route("/readyz", get(answer_probe).with_state(readiness))
 }
 
-pub(super) async fn serve(listener: TcpListener, routes: Router, stop: CancellationToken) {
+/// Serves until `stop`, and returns the address.
+pub(super) async fn start(
+    address: &str,
+    routes: Router,
+    stop: CancellationToken,
+) -> Result<Option<SocketAddr>, Error> {
+    let listener = listen(address).await?;
+    let bound = listener.local_addr().ok();
+    tokio::spawn(serve(listener, routes, stop));
+    Ok(bound)
+}
+
+async fn serve(listener: TcpListener, routes: Router, stop: CancellationToken) {
     let listener = listener.tap_io(|socket| {
         // Without this, the last piece of a scrape waits 40 ms for an acknowledgement.
         let _ = socket.set_nodelay(true);
     });
     let server = axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned());
     if let Err(error) = server.await {
-        tracing::error!(%error, "the metrics server has stopped");
+        tracing::error!(%error, "a listener has stopped");
     }
 }
 

@@ -3,19 +3,19 @@
 use std::{collections::BTreeMap, future::ready, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::{
     cluster_names::{ClusterNames, cluster_key},
-    status::{Error, Stored, Verdict, write_status},
+    status::{Error, readiness_of, spec_of, write_status},
 };
 use crate::{
     cache::{Change, ResourceStatus, View},
-    cluster::{Cluster, ClusterKey, Clusters, condition, set_condition},
+    cluster::{Cluster, ClusterKey, Clusters, Readiness, StatusUpdate},
     connection::{Connection, Health},
     controller::{Action, Controller, Key, Runnable, predicate},
-    crds::{FollowSet, FollowSetSpec, FollowSetStatus, Mode},
+    crds::{FollowSet, FollowSetSpec, Mode},
     operator::state::{OperatorState, Placement, REFRESH, ValidSet},
     quota::Doubt,
 };
@@ -103,10 +103,10 @@ async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, Error> {
         state.note_deleted(name);
         return Ok(Action::await_change());
     };
-    let stored = Stored::<FollowSetSpec, FollowSetStatus>::read(&entry)?;
-    let applied = match &stored.spec {
+    let spec = spec_of::<FollowSetSpec, _>(&entry)?;
+    let applied = match &spec {
         Ok(spec) => apply(&context, name, spec).await,
-        Err(error) => Err(Verdict::stalled("Invalid", error)),
+        Err(error) => Err(Readiness::stalled("Invalid", error)),
     };
     // An invalid edit leaves the spec before it running, but holds no cluster's name for it.
     if applied.is_err()
@@ -117,38 +117,22 @@ async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, Error> {
     }
     state.note_applied(name);
 
-    let object = FollowSet {
-        metadata: stored.metadata,
-        spec: FollowSetSpec::default(),
-        status: None,
-    };
-    let mut status = stored.status.clone();
-    status.observed_generation = entry.generation();
-    status.resources = match state.placement(name) {
+    let resources = match state.placement(name) {
         Some(placement) => placement.state.status(name),
         None => Vec::new(),
     };
-    let mut known_version = None;
-    let verdict = match &applied {
+    let mut status = StatusUpdate::default();
+    status.set_field("resources", json!(resources));
+    status.remove_condition(KNOWN_VERSION);
+    match &applied {
         Ok(Applied { spec, placement }) => {
-            let connection = placement.state.cluster.connection();
-            known_version = doubt_about_version(&object, connection, spec);
-            cluster_problem(state, placement).unwrap_or_else(|| judge(spec, &status.resources))
+            let problem = cluster_problem(state, placement);
+            status.readiness(&problem.unwrap_or_else(|| judge(spec, &resources)));
+            tell_doubt_about_version(&mut status, placement.state.cluster.connection(), spec);
         }
-        Err(refusal) => refusal.clone(),
-    };
-    verdict.set_conditions(&object, &mut status.conditions);
-    match known_version {
-        Some(doubt) => {
-            set_condition(&mut status.conditions, doubt);
-        }
-        None => status
-            .conditions
-            .retain(|condition| condition.type_ != KNOWN_VERSION),
+        Err(refusal) => status.readiness(refusal),
     }
-    if status != stored.status {
-        write_status(state, &object, &status).await?;
-    }
+    write_status(state, &entry, &status).await?;
     let runs_remotely = || {
         let placement = state.placement(name);
         placement.is_some_and(|placement| placement.key != ClusterKey::Local)
@@ -166,8 +150,8 @@ async fn apply<'a>(
     context: &Context,
     name: &str,
     spec: &'a FollowSetSpec,
-) -> Result<Applied<'a>, Verdict> {
-    let invalid = |error| Verdict::stalled("Invalid", error);
+) -> Result<Applied<'a>, Readiness> {
+    let invalid = |error| Readiness::stalled("Invalid", error);
     let set = ValidSet::new(spec).map_err(invalid)?;
     let key = cluster_key(spec);
     let cluster = match connect(context, &key).await {
@@ -182,35 +166,37 @@ async fn apply<'a>(
     Ok(Applied { spec, placement })
 }
 
-async fn connect(context: &Context, key: &ClusterKey) -> Result<Cluster, Verdict> {
+async fn connect(context: &Context, key: &ClusterKey) -> Result<Cluster, Readiness> {
     if let Some(conflict) = context.names.conflict(key) {
-        return Err(Verdict::stalled("ClusterConflict", conflict));
+        return Err(Readiness::stalled("ClusterConflict", conflict));
     }
     let cluster = context.state.clusters.get(key).await;
-    cluster.map_err(|error| Verdict::stalled(BAD_KUBECONFIG, error))
+    cluster.map_err(|error| Readiness::stalled(BAD_KUBECONFIG, error))
 }
 
-fn cluster_problem(state: &OperatorState, placement: &Placement) -> Option<Verdict> {
+fn cluster_problem(state: &OperatorState, placement: &Placement) -> Option<Readiness> {
     if let Some(problem) = state.clusters.problem(&placement.key) {
         let message = format!("{problem}; the credentials from before are still in use");
-        return Some(Verdict::stalled(BAD_KUBECONFIG, message));
+        return Some(Readiness::stalled(BAD_KUBECONFIG, message));
     }
     match placement.state.cluster.connection().health() {
-        Health::Unauthorized(cause) => Some(Verdict::stalled("Unauthorized", cause)),
-        Health::Unreachable(cause) => Some(Verdict::reconciling("Unreachable", cause)),
+        Health::Unauthorized(cause) => Some(Readiness::stalled("Unauthorized", cause)),
+        Health::Unreachable(cause) => Some(Readiness::reconciling("Unreachable", cause)),
         Health::Unknown | Health::Up => None,
     }
 }
 
-/// KnownVersion, if the server is of a version that this release does not know.
-fn doubt_about_version(
-    object: &FollowSet,
+/// Sets KnownVersion, if the server is of a version that this release does not know.
+fn tell_doubt_about_version(
+    status: &mut StatusUpdate,
     connection: &Connection,
     spec: &FollowSetSpec,
-) -> Option<Condition> {
-    let doubt = Doubt::about(connection)?;
+) {
+    let Some(doubt) = Doubt::about(connection) else {
+        return;
+    };
     let reason = match doubt {
-        Doubt::NoAnswer => return None,
+        Doubt::NoAnswer => return,
         Doubt::UnknownVersion => "UnknownVersion",
         Doubt::NewerKubernetes(_) => "NewerKubernetes",
         Doubt::EmulatedVersion(_) => "EmulatedVersion",
@@ -224,23 +210,23 @@ fn doubt_about_version(
         Some(_) => "; quota may be counted differently there",
     };
     let message = format!("{doubt}{consequence}");
-    Some(condition(object, KNOWN_VERSION, false, reason, &message))
+    status.condition(KNOWN_VERSION, false, reason, &message);
 }
 
 /// A set does as well as its worst resource. Of several that do equally badly, the first is named.
-fn judge(spec: &FollowSetSpec, resources: &[ResourceStatus]) -> Verdict {
+fn judge(spec: &FollowSetSpec, resources: &[ResourceStatus]) -> Readiness {
     let behind: Vec<_> = resources
         .iter()
         .filter(|row| !row.state.is_ready() && !spec.excuses(row))
         .collect();
     let Some(worst) = behind.iter().rev().max_by_key(|row| row.state) else {
-        return Verdict::ready("Synced", "");
+        return Readiness::ready("Synced", "");
     };
     let more = match behind.len() - 1 {
         0 => String::new(),
         others => format!(" (and {others} more)"),
     };
-    Verdict::of(
+    readiness_of(
         worst.state,
         format!("{}{more}: {}", worst.resource, worst.message),
     )

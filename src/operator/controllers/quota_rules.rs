@@ -3,18 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     rule_triggers,
-    status::{Error, Standing, Stored, Verdict, all_keys, write_status},
+    status::{Error, all_keys, readiness_of, write_status},
 };
 use crate::{
     cache::State,
-    cluster::{condition, set_condition},
+    cluster::{Readiness, Standing, StatusUpdate},
     controller::{Action, Controller, Key, Runnable, predicate},
-    crds::{Enforcement, InvalidObject, QuotaRule, QuotaRuleSpec, QuotaRuleStatus},
+    crds::{Enforcement, InvalidObject},
     operator::{
         admission::Registration,
         rules::{Active, Outcome, Rule},
@@ -68,47 +67,15 @@ async fn reconcile(key: Key, context: Arc<Context>) -> Result<Action, Error> {
     let Some(outcome) = rules.as_ref().and_then(|rules| rules.of(&entry)) else {
         return Ok(Action::await_change());
     };
-    let stored = Stored::<QuotaRuleSpec, QuotaRuleStatus>::read(&entry)?;
-    let object = QuotaRule {
-        metadata: stored.metadata,
-        spec: QuotaRuleSpec::default(),
-        status: None,
-    };
-    let mut status = stored.status.clone();
-    status.observed_generation = entry.generation();
     if let Some(active) = &outcome.active {
         catch_up(state, &active.rule).await;
     }
-    update_status(&context, &object, outcome, &mut status);
-    if status == stored.status {
-        return Ok(Action::await_change());
-    }
-    let mut patch = json!(status);
-    if let Some(active) = &status.active {
-        let whole: Value = entry.decode()?;
-        patch["active"] = merge_patch(&whole["status"]["active"], &json!(active));
-    }
-    write_status(state, &object, &patch).await?;
+    write_status(state, &entry, &status_of(&context, outcome)).await?;
     Ok(Action::await_change())
 }
 
-/// The JSON merge patch that turns `old` into `new`.
-fn merge_patch(old: &Value, new: &Value) -> Value {
-    let (Value::Object(old_fields), Value::Object(new_fields)) = (old, new) else {
-        return new.clone();
-    };
-    let names = old_fields.keys().chain(new_fields.keys());
-    names
-        .map(|name| (name, merge_patch(&old[name], &new[name])))
-        .collect()
-}
-
-fn update_status(
-    context: &Context,
-    object: &QuotaRule,
-    outcome: &Outcome,
-    status: &mut QuotaRuleStatus,
-) {
+fn status_of(context: &Context, outcome: &Outcome) -> StatusUpdate {
+    let mut status = StatusUpdate::default();
     let state = &context.state;
     let active = outcome.active.as_deref();
     let mut invalid = match active {
@@ -116,27 +83,61 @@ fn update_status(
         None => Vec::new(),
     };
     let verdict = match (&outcome.error, active) {
-        (Some(error), Some(_)) => Verdict::stalled(
+        (Some(error), Some(_)) => Readiness::stalled(
             "Invalid",
             format!("the last spec that compiled stays in force, as this one does not: {error}"),
         ),
-        (Some(error), None) => Verdict::stalled("Invalid", error),
+        (Some(error), None) => Readiness::stalled("Invalid", error),
         (None, Some(active)) => {
             fails_throughout(state, &active.rule, &invalid).unwrap_or_else(|| judge(state, active))
         }
-        (None, None) => return,
+        (None, None) => return status,
     };
     // One that does not compile here is left alone, as another release may have use for it.
     if let Some(active) = active {
-        status.active = Some(active.spec.clone());
+        status.set_field("active", json!(active.spec));
     }
-    let conditions = &mut status.conditions;
-    verdict.set_conditions(object, conditions);
-    set_condition(conditions, enforced(context, object, outcome));
+    status.readiness(&verdict);
+    let enforced = enforced(context, outcome);
+    status.condition(
+        "Enforced",
+        enforced.holds,
+        enforced.reason,
+        &enforced.message,
+    );
     let is_counting = active.is_some_and(|active| is_counting(state, &active.rule));
-    set_condition(conditions, all_counted(object, invalid.len(), is_counting));
+    let counted = all_counted(invalid.len(), is_counting);
+    status.condition(
+        "AllCounted",
+        counted.holds,
+        counted.reason,
+        &counted.message,
+    );
     invalid.truncate(MAX_NAMED);
-    status.invalid_objects = invalid;
+    status.set_field("invalidObjects", json!(invalid));
+    status
+}
+
+/// What a condition says.
+struct Answer {
+    holds: bool,
+    reason: &'static str,
+    message: String,
+}
+
+fn yes(reason: &'static str, message: &str) -> Answer {
+    Answer {
+        holds: true,
+        ..no(reason, message)
+    }
+}
+
+fn no(reason: &'static str, message: &str) -> Answer {
+    Answer {
+        holds: false,
+        reason,
+        message: message.into(),
+    }
 }
 
 /// A rule that only reports tells no writer of its failures, and its total of 0 looks like an answer.
@@ -144,7 +145,7 @@ fn fails_throughout(
     state: &OperatorState,
     rule: &Arc<Rule>,
     invalid: &[InvalidObject],
-) -> Option<Verdict> {
+) -> Option<Readiness> {
     let first = invalid.first()?;
     let counts_any = |cluster: &Arc<ClusterState>| cluster.accountant.counts_any(&rule.evaluator());
     if rule.enforcement != Enforcement::Report || state.clusters_in_use().iter().any(counts_any) {
@@ -157,33 +158,33 @@ fn fails_throughout(
         "it fails on every object that it would count, such as {}/{}: {}",
         first.namespace, first.name, first.message
     );
-    Some(Verdict::stalled("InvalidObjects", message))
+    Some(Readiness::stalled("InvalidObjects", message))
 }
 
 /// A rule is ready if it works in some cluster. The message names one where it does not.
-fn judge(state: &OperatorState, active: &Active) -> Verdict {
+fn judge(state: &OperatorState, active: &Active) -> Readiness {
     let clusters = state.clusters_in_use();
-    let verdicts: Vec<Verdict> = clusters
+    let verdicts: Vec<Readiness> = clusters
         .iter()
         .filter(|cluster| cluster.has_quota())
         .filter_map(|cluster| judge_in(state, cluster, active))
         .collect();
     let Some(best) = verdicts.iter().min() else {
-        return Verdict::ready(
+        return Readiness::ready(
             "NoQuotaFollowed",
             "no FollowSet has quota on, so the rule applies nowhere",
         );
     };
     let worst = verdicts.iter().max().unwrap_or(best);
     if best.standing == Standing::Ready && worst.standing != Standing::Ready {
-        return Verdict::ready("PartlySynced", &worst.message);
+        return Readiness::ready("PartlySynced", &worst.message);
     }
     // Of those that are ready, one where the resource is served says the most.
     let synced = verdicts.iter().find(|verdict| verdict.reason == "Synced");
     synced.unwrap_or(best).clone()
 }
 
-fn judge_in(state: &OperatorState, cluster: &ClusterState, active: &Active) -> Option<Verdict> {
+fn judge_in(state: &OperatorState, cluster: &ClusterState, active: &Active) -> Option<Readiness> {
     let view = cluster.accountant.view(&active.rule.evaluator())?;
     let place = if state.is_local(cluster) {
         String::new()
@@ -194,18 +195,17 @@ fn judge_in(state: &OperatorState, cluster: &ClusterState, active: &Active) -> O
         && !served.namespaced
     {
         let message = format!("{place}{} is not namespaced", served.name);
-        return Some(Verdict::of(State::Invalid, message));
+        return Some(readiness_of(State::Invalid, message));
     }
     let status = view.status();
     let message = format!("{place}{}", status.message);
     if status.state == State::NotFound && active.spec.optional {
-        return Some(Verdict::ready("NotServed", message));
+        return Some(Readiness::ready("NotServed", message));
     }
-    Some(Verdict::of(status.state, message))
+    Some(readiness_of(status.state, message))
 }
 
-fn enforced(context: &Context, object: &QuotaRule, outcome: &Outcome) -> Condition {
-    let no = |reason, message: &str| condition(object, "Enforced", false, reason, message);
+fn enforced(context: &Context, outcome: &Outcome) -> Answer {
     let Some(active) = outcome.active.as_deref() else {
         return no("Invalid", "the rule does not compile");
     };
@@ -251,7 +251,7 @@ fn enforced(context: &Context, object: &QuotaRule, outcome: &Outcome) -> Conditi
     if has_remote_quota(&context.state) {
         caveats.push("in the operator's own cluster; in other clusters it is only reported");
     }
-    condition(object, "Enforced", true, "Enforced", &caveats.join("; "))
+    yes("Enforced", &caveats.join("; "))
 }
 
 /// Why no registration can make the webhook hold a rule's limits, as a reason and a message.
@@ -290,16 +290,16 @@ fn has_remote_quota(state: &OperatorState) -> bool {
         .any(|cluster| cluster.has_quota() && !state.is_local(cluster))
 }
 
-fn all_counted(object: &QuotaRule, left_out: usize, is_counting: bool) -> Condition {
+fn all_counted(left_out: usize, is_counting: bool) -> Answer {
     if left_out == 0 && is_counting {
         let message = "some objects have not been evaluated yet";
-        return condition(object, "AllCounted", false, "Counting", message);
+        return no("Counting", message);
     }
     if left_out == 0 {
-        return condition(object, "AllCounted", true, "AllCounted", "");
+        return yes("AllCounted", "");
     }
     let message = format!("{left_out} left out of the total; see invalidObjects");
-    condition(object, "AllCounted", false, "InvalidObjects", &message)
+    no("InvalidObjects", &message)
 }
 
 fn is_counting(state: &OperatorState, rule: &Arc<Rule>) -> bool {

@@ -1,14 +1,11 @@
 //! What the statuses of both custom resources have in common.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::api::ObjectMeta;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
     cache::{self, Entry, State, View},
-    cluster::{Writable, condition, set_condition},
-    connection::explain,
+    cluster::{Readiness, StatusError, StatusUpdate},
     controller::Key,
     operator::{MANAGER, state::OperatorState},
 };
@@ -18,126 +15,51 @@ use crate::{
 pub(super) enum Error {
     #[error(transparent)]
     Read(#[from] cache::Error),
-    #[error("cannot write the status: {}", explain(.0))]
-    Write(#[source] Box<kube::Error>),
+    #[error(transparent)]
+    Write(#[from] StatusError),
 }
 
-/// A stored object, read so that a spec which does not fit can still be given a status that says so.
-pub(super) struct Stored<Spec, Status> {
-    pub metadata: ObjectMeta,
-    pub spec: Result<Spec, serde_json::Error>,
-    pub status: Status,
-}
-
-impl<Spec: DeserializeOwned, Status: DeserializeOwned + Default> Stored<Spec, Status> {
-    pub fn read<K>(entry: &Entry<K>) -> Result<Self, cache::Error> {
-        #[derive(Deserialize, Default)]
+/// An object's spec, read so that one which does not fit can still be given a status that says so.
+pub(super) fn spec_of<Spec: DeserializeOwned, K>(
+    entry: &Entry<K>,
+) -> Result<serde_json::Result<Spec>, cache::Error> {
+    #[derive(Deserialize)]
+    struct Loose {
         #[serde(default)]
-        struct Loose {
-            metadata: ObjectMeta,
-            spec: Value,
-            status: Value,
-        }
-        let loose: Loose = entry.decode()?;
-        Ok(Self {
-            metadata: loose.metadata,
-            spec: serde_json::from_value(loose.spec),
-            // The status is ours, so one that is missing or does not fit is written anew.
-            status: serde_json::from_value(loose.status).unwrap_or_default(),
-        })
+        spec: Value,
     }
+    let Loose { spec } = entry.decode()?;
+    Ok(serde_json::from_value(spec))
 }
 
-/// Whether something works, in the terms of kstatus. Later variants are worse.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Standing {
-    Ready,
-    /// It may come right by itself.
-    Reconciling,
-    /// Somebody has to act.
-    Stalled,
-}
-
-/// A [`Standing`] with its cause. The greater one is the worse.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Verdict {
-    pub standing: Standing,
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Verdict {
-    pub fn ready(reason: &'static str, message: impl ToString) -> Self {
-        Self {
-            standing: Standing::Ready,
-            reason,
-            message: message.to_string(),
-        }
-    }
-
-    pub fn reconciling(reason: &'static str, message: impl ToString) -> Self {
-        Self {
-            standing: Standing::Reconciling,
-            reason,
-            message: message.to_string(),
-        }
-    }
-
-    pub fn stalled(reason: &'static str, message: impl ToString) -> Self {
-        Self {
-            standing: Standing::Stalled,
-            reason,
-            message: message.to_string(),
-        }
-    }
-
-    /// The verdict on a resource in some state. `message` names the resource.
-    pub fn of(state: State, message: String) -> Self {
-        match state {
-            State::Uncached | State::Synced => Self::ready("Synced", ""),
-            State::Syncing => Self::reconciling("Syncing", message),
-            State::Stale => Self::reconciling("Stale", message),
-            State::Forbidden => Self::stalled(
-                "Forbidden",
-                format!("{message}; `watchkeeper rbac` prints the rules to grant"),
-            ),
-            State::NotFound => Self::stalled("NotFound", message),
-            State::Invalid => Self::stalled("Invalid", message),
-        }
-    }
-
-    /// Sets Ready, Reconciling and Stalled. The message goes on Ready and on the one that holds.
-    pub fn set_conditions(&self, object: &impl kube::Resource, conditions: &mut Vec<Condition>) {
-        for (kind, standing) in [
-            ("Ready", Standing::Ready),
-            ("Reconciling", Standing::Reconciling),
-            ("Stalled", Standing::Stalled),
-        ] {
-            let holds = self.standing == standing;
-            let message = if holds || standing == Standing::Ready {
-                self.message.as_str()
-            } else {
-                ""
-            };
-            set_condition(
-                conditions,
-                condition(object, kind, holds, self.reason, message),
-            );
-        }
+/// How a resource in some state is doing. `message` names the resource.
+pub(super) fn readiness_of(state: State, message: String) -> Readiness {
+    match state {
+        State::Uncached | State::Synced => Readiness::ready("Synced", ""),
+        State::Syncing => Readiness::reconciling("Syncing", message),
+        State::Stale => Readiness::reconciling("Stale", message),
+        State::Forbidden => Readiness::stalled(
+            "Forbidden",
+            format!("{message}; `watchkeeper rbac` prints the rules to grant"),
+        ),
+        State::NotFound => Readiness::stalled("NotFound", message),
+        State::Invalid => Readiness::stalled("Invalid", message),
     }
 }
 
 /// Writes the status of a FollowSet or a QuotaRule, if this replica leads.
-pub(super) async fn write_status(
+pub(super) async fn write_status<K>(
     state: &OperatorState,
-    object: &impl Writable,
-    status: impl Serialize,
+    entry: &Entry<K>,
+    status: &StatusUpdate,
 ) -> Result<(), Error> {
     let writer = state.local.cluster.writer(MANAGER);
-    let write = writer.patch_status(object, status);
+    let write = writer.write_status(entry, status);
     match state.leadership.while_leading(write).await {
-        Some(Err(error)) => Err(Error::Write(error.into())),
-        _ => Ok(()),
+        // The CRD is that of an earlier release. Where that matters, a condition says so.
+        Some(Err(StatusError::Dropped(_))) => Ok(()),
+        Some(Err(error)) => Err(error.into()),
+        Some(Ok(_)) | None => Ok(()),
     }
 }
 

@@ -67,14 +67,7 @@ impl From<Error> for Failure {
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        let code = match refusal {
-            Refusal::NoToken | Refusal::BadToken => StatusCode::UNAUTHORIZED,
-            Refusal::Impersonation => StatusCode::BAD_REQUEST,
-            Refusal::TooMany { .. } => StatusCode::TOO_MANY_REQUESTS,
-            Refusal::Forbidden { .. } => StatusCode::FORBIDDEN,
-            Refusal::Unavailable(_) | Refusal::BadReply => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        Self::new(code, refusal)
+        Self::new(refusal.status(), refusal)
     }
 }
 

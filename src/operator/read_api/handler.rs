@@ -109,7 +109,13 @@ async fn discovery(
 ) -> Result<Response, Failure> {
     cluster
         .reviewer
-        .require(caller, &Action::Path(path))
+        .require(
+            caller,
+            &Action::Path {
+                method: &http::Method::GET,
+                path,
+            },
+        )
         .await?;
     let json = HeaderValue::from_static("application/json");
     let request = http::Request::get(path)

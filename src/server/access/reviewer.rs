@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, header};
+use http::{HeaderMap, Method, StatusCode, header};
 use k8s_openapi::api::{authentication::v1::TokenReview, authorization::v1::SubjectAccessReview};
 use kube::{Client, Resource};
 use serde_json::{Value, json};
@@ -27,8 +27,8 @@ pub(crate) enum Action<'a> {
         namespace: &'a str,
         name: Option<&'a str>,
     },
-    /// A get of something that is no resource.
-    Path(&'a str),
+    /// A request for something that is no resource.
+    Path { method: &'a Method, path: &'a str },
 }
 
 /// Why a request is not answered.
@@ -45,7 +45,7 @@ pub(crate) enum Refusal {
     #[error("the user {user} may not {verb} {what}")]
     Forbidden {
         user: String,
-        verb: &'static str,
+        verb: String,
         what: String,
     },
     #[error("cannot check access: {}", explain(.0))]
@@ -53,6 +53,18 @@ pub(crate) enum Refusal {
     /// It has no source, as the reply echoes the token.
     #[error("cannot check access: the reply is not JSON")]
     BadReply,
+}
+
+impl Refusal {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::NoToken | Self::BadToken => StatusCode::UNAUTHORIZED,
+            Self::Impersonation => StatusCode::BAD_REQUEST,
+            Self::Forbidden { .. } => StatusCode::FORBIDDEN,
+            Self::TooMany { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::Unavailable(_) | Self::BadReply => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
 }
 
 /// Asks one cluster about callers, and remembers its answers for a moment.
@@ -72,16 +84,17 @@ impl Caller {
 }
 
 impl Action<'_> {
-    fn verb(&self) -> &'static str {
+    fn verb(&self) -> String {
         match self {
-            Self::Read { name: None, .. } => "list",
-            _ => "get",
+            Self::Read { name: None, .. } => "list".into(),
+            Self::Read { .. } => "get".into(),
+            Self::Path { method, .. } => method.as_str().to_lowercase(),
         }
     }
 
     fn target(&self) -> String {
         match self {
-            Self::Path(path) => (*path).to_owned(),
+            Self::Path { path, .. } => (*path).to_owned(),
             Self::Read {
                 resource,
                 namespace: "",
@@ -104,7 +117,7 @@ impl Action<'_> {
             "extra": user["extra"],
         });
         match self {
-            Self::Path(path) => {
+            Self::Path { path, .. } => {
                 spec["nonResourceAttributes"] = json!({"verb": self.verb(), "path": path});
             }
             Self::Read {

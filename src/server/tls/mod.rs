@@ -9,4 +9,9 @@ mod listener;
 mod source;
 mod tokens;
 
-pub(crate) use self::{identity::Identity, listener::serve, source::Source};
+pub(crate) use self::{
+    error::Error,
+    identity::Identity,
+    listener::serve,
+    source::{Shared, Source},
+};

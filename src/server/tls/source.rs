@@ -24,12 +24,18 @@ const AFTER_CONFLICT: Duration = Duration::from_millis(100);
 
 /// Where an [`Identity`](super::Identity) comes from.
 pub(crate) struct Source {
-    pub secrets: Api<Secret>,
-    pub secret_name: String,
+    /// Without one, nothing is made here that lasts, so there has to be a `directory`.
+    pub shared: Option<Shared>,
     /// The names that a certificate which is made here is for.
     pub names: Vec<String>,
     /// The user's own certificate, in place of one that is made here.
     pub directory: Option<PathBuf>,
+}
+
+/// The Secret through which replicas share what is made here.
+pub(crate) struct Shared {
+    pub secrets: Api<Secret>,
+    pub name: String,
 }
 
 /// One reading of a [`Source`].
@@ -41,7 +47,13 @@ pub(super) struct Material {
 
 impl Source {
     pub(super) async fn load(&self, observed: &Observed) -> Result<Material, Error> {
-        let (data, tokens) = self.shared_data(observed).await?;
+        let (data, tokens) = match &self.shared {
+            Some(shared) => self.shared_data(shared, observed).await?,
+            None => (
+                Data::new(),
+                tokens::renew(&mut Data::new(), observed, Timestamp::now())?,
+            ),
+        };
         let part = |name: &str| match &self.directory {
             Some(directory) => read(&directory.join(name)),
             None => Ok(data.get(name).cloned().unwrap_or_default().into_bytes()),
@@ -61,17 +73,17 @@ impl Source {
 
     /// Reads the Secret, and renews what is due in it. Of replicas that race, one wins and the
     /// others read again.
-    async fn shared_data(&self, observed: &Observed) -> Result<(Data, Tokens), Error> {
+    async fn shared_data(
+        &self,
+        shared: &Shared,
+        observed: &Observed,
+    ) -> Result<(Data, Tokens), Error> {
         let failed = |source| Error::Secret {
-            name: self.secret_name.clone(),
+            name: shared.name.clone(),
             source: Box::new(source),
         };
         loop {
-            let found = self
-                .secrets
-                .get_opt(&self.secret_name)
-                .await
-                .map_err(failed)?;
+            let found = shared.secrets.get_opt(&shared.name).await.map_err(failed)?;
             let stored = found.as_ref().map(data_of).unwrap_or_default();
             let mut data = stored.clone();
             let now = Timestamp::now();
@@ -82,7 +94,7 @@ impl Source {
             if data == stored {
                 return Ok((data, tokens));
             }
-            match self.write(found, data.clone()).await {
+            match shared.write(found, data.clone()).await {
                 Ok(_) => return Ok((data, tokens)),
                 Err(kube::Error::Api(status)) if status.code == StatusCode::CONFLICT => {
                     tokio::time::sleep(AFTER_CONFLICT).await;
@@ -91,18 +103,18 @@ impl Source {
             }
         }
     }
+}
 
+impl Shared {
     async fn write(&self, found: Option<Secret>, data: Data) -> kube::Result<Secret> {
         let exists = found.is_some();
         let mut secret = found.unwrap_or_default();
-        secret.metadata.name = Some(self.secret_name.clone());
+        secret.metadata.name = Some(self.name.clone());
         secret.data = None;
         secret.string_data = Some(data);
         let params = PostParams::default();
         if exists {
-            self.secrets
-                .replace(&self.secret_name, &params, &secret)
-                .await
+            self.secrets.replace(&self.name, &params, &secret).await
         } else {
             self.secrets.create(&params, &secret).await
         }

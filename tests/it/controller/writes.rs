@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Secret, Service};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, EvictParams, Patch},
@@ -10,7 +10,7 @@ use kube::{
 use watchkeeper::{
     BoxError,
     cache::{Query, View},
-    cluster::{Writer, condition},
+    cluster::{ChildError, Cluster, Writer, condition},
     controller::{Action, Controller, Key},
 };
 
@@ -232,11 +232,124 @@ async fn a_condition_is_written_only_when_it_changes() {
 }
 
 #[tokio::test]
-async fn a_condition_set_on_an_old_version_is_a_conflict() {
+async fn two_conditions_can_be_set_from_one_copy() {
     let scene = Written::new("writer-old").await;
     scene.set(&scene.created, "Ready").await.unwrap();
-    let late = scene.set(&scene.created, "Other").await;
-    assert!(matches!(late, Err(kube::Error::Api(status)) if status.is_conflict()));
+    let both = scene.set(&scene.created, "Other").await.unwrap();
+    assert_eq!(both.status.unwrap().conditions.unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_condition_that_only_an_old_copy_has_is_written() {
+    let scene = Written::new("writer-lost").await;
+    let ready = scene.set(&scene.created, "Ready").await.unwrap();
+    let cleared = "status: {conditions: null}";
+    scene.admin.merge("services", "s/status", cleared).await;
+    scene.set(&ready, "Ready").await.unwrap();
+    let stored = scene.admin.get("services", "s").await;
+    assert_eq!(stored["status"]["conditions"][0]["type"], "Ready");
+}
+
+#[tokio::test]
+async fn a_condition_is_not_set_on_a_successor_of_the_same_name() {
+    let scene = Written::new("writer-successor").await;
+    scene.writer.delete(&scene.created).await.unwrap();
+    scene.writer.apply(&scene.manifest).await.unwrap();
+    let late = scene.set(&scene.created, "Ready").await;
+    assert!(matches!(late, Err(kube::Error::Api(status)) if status.is_not_found()));
+}
+
+fn map_named(name: &str) -> ConfigMap {
+    serde_json::from_value(json!({"metadata": {"name": name}})).unwrap()
+}
+
+fn refusal<T: std::fmt::Debug>(outcome: kube::Result<T>) -> ChildError {
+    match outcome {
+        Err(kube::Error::Service(error)) => *error.downcast().unwrap(),
+        other => panic!("{other:?}"),
+    }
+}
+
+impl Written {
+    async fn second_owner(&self) -> Service {
+        let mut manifest = self.manifest.clone();
+        manifest.metadata.name = Some("second".into());
+        self.writer.create(&manifest).await.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn a_child_of_another_owner_is_not_taken_over() {
+    let scene = Written::new("writer-taken").await;
+    let second = scene.second_owner().await;
+    for number in 0..10 {
+        let child = map_named(&format!("raced-{number}"));
+        let (one, other) = tokio::join!(
+            scene.writer.apply_owned(&scene.created, child.clone()),
+            scene.writer.apply_owned(&second, child.clone()),
+        );
+        let (won, lost) = if one.is_ok() {
+            (one, other)
+        } else {
+            (other, one)
+        };
+        assert!(matches!(refusal(lost), ChildError::NameTaken { .. }));
+        let stored = scene.admin.get("configmaps", &child.name_any()).await;
+        assert_eq!(
+            stored["metadata"]["ownerReferences"],
+            json!(won.unwrap().owner_references())
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_child_that_the_garbage_collector_would_not_connect_is_refused() {
+    let Written {
+        writer,
+        created,
+        manifest,
+        ..
+    } = Written::new("writer-far").await;
+    let mut elsewhere = map_named("m");
+    elsewhere.metadata.namespace = Some("default".into());
+    let node: Node = serde_json::from_value(json!({"metadata": {"name": "writer-far"}})).unwrap();
+    for error in [
+        refusal(writer.apply_owned(&created, elsewhere).await),
+        refusal(writer.apply_owned(&created, node).await),
+    ] {
+        assert!(
+            matches!(error, ChildError::OutsideNamespace { .. }),
+            "{error}"
+        );
+    }
+    let unstored = refusal(writer.apply_owned(&manifest, map_named("m")).await);
+    assert!(matches!(unstored, ChildError::UnknownOwner { .. }));
+}
+
+#[tokio::test]
+async fn the_helpers_need_no_right_to_read() {
+    let scene = Written::new("writer-blind").await;
+    let second = scene.second_owner().await;
+    let rules = ["create,patch:configmaps", "patch:services/status"];
+    scene.admin.grant(false, &rules).await;
+    let plane = shared().await;
+    let token = scene.admin.token(plane, &[]).await;
+    let cluster = Cluster::connect(plane.endpoint().token(&token)).await;
+    let writer = cluster.unwrap().writer("test");
+    let apply = async |owner| writer.apply_owned(owner, map_named("m")).await;
+    eventually("the role is in force", async || apply(&scene.created).await).await;
+    apply(&scene.created).await.unwrap();
+    assert!(matches!(
+        refusal(apply(&second).await),
+        ChildError::NameTaken { .. }
+    ));
+    for kind in ["Ready", "Other"] {
+        let condition = condition(&scene.created, kind, true, "Because", "");
+        writer
+            .set_condition(&scene.created, condition)
+            .await
+            .unwrap();
+    }
 }
 
 #[tokio::test]

@@ -148,7 +148,7 @@ impl StoreState {
     /// Returns whether the change can bear on the watches of namespaces that it does not name.
     fn update_needs(&mut self, id: SubscriberId, change: &CoverageChange) -> bool {
         let subscriber = &self.subscribers[&id];
-        self.takes_watches(subscriber) && self.needs.apply(change, subscriber.demand.detail)
+        self.takes_watches(subscriber) && self.needs.apply(change, subscriber.needed_detail())
     }
 
     fn takes_watches(&self, subscriber: &Subscriber) -> bool {
@@ -283,7 +283,7 @@ impl StoreState {
         let mut needs = Needs::default();
         for subscriber in self.subscribers.values() {
             if self.takes_watches(subscriber) {
-                needs.add(&subscriber.coverage, subscriber.demand.detail);
+                needs.add(&subscriber.coverage, subscriber.needed_detail());
             }
         }
         needs

@@ -38,7 +38,7 @@ impl Viewer {
             lines.push(match change {
                 Queued::Added { new, .. } => format!("added {}", new.name()),
                 Queued::Updated { new, .. } => format!("updated {}", new.name()),
-                Queued::Left { last, exit } => format!("{exit:?} {}", last.name()),
+                Queued::Left { last, exit, .. } => format!("{exit:?} {}", last.name()),
             });
         }
         lines

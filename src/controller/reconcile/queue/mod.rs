@@ -11,6 +11,7 @@
 //! and holds single keys back.
 
 mod lanes;
+mod rate_limit;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -24,6 +25,7 @@ use std::{
 use tokio::time::Instant;
 
 pub use self::lanes::Priority;
+pub(super) use self::rate_limit::RateLimit;
 use self::{
     lanes::{Lanes, Ticket},
     timers::Timers,
@@ -224,6 +226,46 @@ impl<K: Clone + Ord + Hash> Queue<K> {
             self.retries.set(key.clone(), at);
         }
         self.line_up(key);
+    }
+
+    /// Takes back the turn that a running key has come to be owed.
+    pub fn withdraw(&mut self, key: &K) {
+        if self.running.contains_key(key) {
+            self.owed.remove(key);
+            self.settling.cancel(key);
+        }
+    }
+
+    /// When a key is added again, after a failure or for a requeue.
+    pub fn retry_at(&self, key: &K) -> Option<Instant> {
+        self.retries.of(key)
+    }
+
+    /// How often a key has failed since its last success.
+    pub fn failures_of(&self, key: &K) -> u32 {
+        self.failures.get(key).copied().unwrap_or(0)
+    }
+
+    /// The keys whose last turn has failed.
+    pub fn failing(&self) -> impl ExactSizeIterator<Item = &K> {
+        self.failures.keys()
+    }
+
+    /// In one word, where a key stands.
+    pub fn state_of(&self, key: &K) -> &'static str {
+        if self.running.contains_key(key) {
+            "Running"
+        } else if self.held.contains(key) {
+            "Held"
+        } else if self.settling.of(key).is_some() {
+            "Debouncing"
+        } else if self.owed.contains_key(key) {
+            "Queued"
+        } else if self.retries.of(key).is_some() {
+            "Scheduled"
+        } else {
+            "Idle"
+        }
     }
 
     /// Lets the held keys try again.

@@ -67,8 +67,10 @@ impl Listeners {
             return Ok(listeners);
         }
         let source = tls::Source {
-            secrets: Api::namespaced(state.local.cluster.client(), namespace),
-            secret_name: format!("{}-tls", arguments.name),
+            shared: Some(tls::Shared {
+                secrets: Api::namespaced(state.local.cluster.client(), namespace),
+                name: format!("{}-tls", arguments.name),
+            }),
             names: arguments.certificate_names(namespace),
             directory: arguments.tls_cert_dir.clone(),
         };

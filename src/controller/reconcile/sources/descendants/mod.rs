@@ -15,6 +15,7 @@ mod walk;
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     hash::{Hash, Hasher},
+    sync::Arc,
     time::Duration,
 };
 
@@ -30,10 +31,13 @@ use self::{
     kinds::{GroupKind, Kinds, Standing},
     walk::Walk,
 };
-use super::{key::Key, queue::Cause, sources::Source};
+use super::wake::{Source, Trigger, Wake};
 use crate::{
     cache::{Entry, View},
-    controller::predicate::Watched,
+    controller::{
+        predicate::Watched,
+        reconcile::{key::Key, queue::Cause},
+    },
 };
 
 /// The pause between two reviews, which doubles while they have to be repeated.
@@ -45,7 +49,10 @@ const FORMER_LIFE: Duration = Duration::from_secs(300);
 
 /// The keys of the primary objects above each of `descendants` that changes, and above each
 /// changed object between the two.
-pub(super) fn keys<C: 'static>(primary: View, descendants: Watched<C>) -> Source {
+pub(in crate::controller::reconcile) fn keys<C: 'static>(
+    primary: View,
+    descendants: Watched<C>,
+) -> Source {
     let view: View = descendants.view.cast();
     let walker = OwnerWalker {
         kinds: Kinds::new(view.clone(), primary.resource().clone()),
@@ -62,11 +69,15 @@ pub(super) fn keys<C: 'static>(primary: View, descendants: Watched<C>) -> Source
         earliest_review: Instant::now(),
     };
     let batches = stream::unfold(walker, |mut walker| async {
-        let (keys, cause) = walker.step().await?;
-        let batch = stream::iter(keys.into_iter().map(move |key| (key, cause)));
+        let batch = stream::iter(walker.step().await?);
         Some((batch, walker))
     });
     batches.flatten().boxed()
+}
+
+fn wakes(keys: Vec<Key>, cause: Cause, trigger: Option<&Arc<Trigger>>) -> Vec<Wake> {
+    let wake = |key| Wake::new(key, cause, trigger.cloned());
+    keys.into_iter().map(wake).collect()
 }
 
 /// An object to walk up from. Those with the same owners in one namespace are equal.
@@ -110,7 +121,7 @@ struct OwnerWalker {
 
 impl OwnerWalker {
     /// Deals with the next thing that happens.
-    async fn step(&mut self) -> Option<(Vec<Key>, Cause)> {
+    async fn step(&mut self) -> Option<Vec<Wake>> {
         let is_review_due = OptionFuture::from(self.review_at.map(sleep_until));
         let discovered = OptionFuture::from(self.discovering.as_mut());
         let mut keys = Vec::new();
@@ -123,14 +134,14 @@ impl OwnerWalker {
             Some(has_answered) = discovered => keys = self.review(has_answered),
             else => return None,
         }
-        Some((keys, Cause::Related))
+        Some(wakes(keys, Cause::Related, None))
     }
 
     fn walk(&self, start: &Entry) -> Walk {
         Walk::above(start, &self.primary, &self.kinds)
     }
 
-    fn on_change(&mut self, changed: Changed) -> (Vec<Key>, Cause) {
+    fn on_change(&mut self, changed: Changed) -> Vec<Wake> {
         let mut keys = Vec::new();
         if let Some(present) = &changed.present {
             let walk = self.walk(present);
@@ -149,12 +160,12 @@ impl OwnerWalker {
                 self.schedule_review();
             }
         }
-        (keys, changed.cause)
+        wakes(keys, changed.cause, changed.trigger.as_ref())
     }
 
     /// A primary object may be between another and a descendant. Most are not, so whether to follow
     /// the kinds of its owners is left to a review.
-    fn on_primary_change(&mut self, changed: Changed) -> (Vec<Key>, Cause) {
+    fn on_primary_change(&mut self, changed: Changed) -> Vec<Wake> {
         let mut keys = Vec::new();
         for state in changed.present.iter().chain(&changed.former) {
             let walk = self.walk(state);
@@ -163,7 +174,7 @@ impl OwnerWalker {
             }
             keys.extend(walk.keys);
         }
-        (keys, changed.cause)
+        wakes(keys, changed.cause, changed.trigger.as_ref())
     }
 
     fn has_undecided_kind(&self, walk: &Walk) -> bool {

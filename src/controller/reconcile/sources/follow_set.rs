@@ -3,11 +3,14 @@
 use futures::{StreamExt, future::ready};
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{plan::Plan, views::Views};
 use crate::{
     BoxError,
     cache::{Change, FieldSelector, Namespaces, Scope, Selection},
     connection::ResourceName,
+    controller::reconcile::{
+        plan::Plan,
+        views::{Need, Views},
+    },
 };
 
 /// As much of a FollowSet as a controller reads.
@@ -25,7 +28,7 @@ struct Spec {
 }
 
 /// Keeps every view that `plan` has so far in the namespaces of the FollowSet of this name.
-pub(super) fn take_namespaces_from(name: &str, plan: &mut Plan) {
+pub(in crate::controller::reconcile) fn take_namespaces_from(name: &str, plan: &mut Plan) {
     let views = plan.views.clone();
     set_namespaces(&views, &Namespaces::none());
 
@@ -35,13 +38,13 @@ pub(super) fn take_namespaces_from(name: &str, plan: &mut Plan) {
 
     // This is a source so that the worker drives it, but it yields no key: the views themselves
     // report the objects that enter their scope.
-    let changes = follow_set.changes().with_backlog();
+    let changes = follow_set.changes().with_arrival();
     let source = changes.filter_map(move |(change, _)| {
         apply(&change, &views);
         ready(None)
     });
     plan.sources.push(source.boxed());
-    plan.views.add(follow_set);
+    plan.views.add(follow_set, Need::Required);
 }
 
 fn apply(change: &Change, views: &Views) {

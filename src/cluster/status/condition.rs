@@ -4,9 +4,12 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
     jiff::Timestamp,
 };
+use serde_json::{Value, json};
+
+use crate::cluster::target::text;
 
 /// Well below the 32 KiB that the API allows, as a message may quote what a user wrote.
-const MAX_MESSAGE_CHARS: usize = 2048;
+pub(super) const MAX_MESSAGE_CHARS: usize = 2048;
 
 /// A condition about `object` as it is now: at its generation, and at this time.
 ///
@@ -49,6 +52,36 @@ pub fn set_condition(conditions: &mut Vec<Condition>, mut new: Condition) -> boo
     let has_changed = *old != new;
     *old = new;
     has_changed
+}
+
+/// Stored conditions with some set and some removed, or `None` if that changes nothing. The others
+/// stay as they are, with any fields that only their own kind has.
+pub(in crate::cluster) fn with_conditions(
+    stored: &[Value],
+    set: impl IntoIterator<Item = Condition>,
+    removed: &[String],
+) -> Option<Vec<Value>> {
+    let mut all = stored.to_vec();
+    all.retain(|condition| removed.iter().all(|kind| condition["type"] != **kind));
+    for condition in set {
+        let mut new = json!(condition);
+        let Some(old) = all.iter_mut().find(|old| old["type"] == new["type"]) else {
+            all.push(new);
+            continue;
+        };
+        let is_same = |field: &str| text(&old[field]) == text(&new[field]);
+        if is_same("status") {
+            let has_same_generation = old["observedGeneration"] == new["observedGeneration"];
+            if is_same("reason") && is_same("message") && has_same_generation {
+                continue;
+            }
+            if let Some(time) = old["lastTransitionTime"].as_str() {
+                new["lastTransitionTime"] = time.into();
+            }
+        }
+        *old = new;
+    }
+    (all != stored).then_some(all)
 }
 
 #[cfg(test)]

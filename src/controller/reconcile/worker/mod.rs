@@ -3,6 +3,9 @@
 //! It sleeps until a key comes, a reconcile ends, a view or the gate changes, or a time comes that
 //! somebody asked for. An idle controller has no timer.
 
+mod answers;
+mod hangs;
+
 use std::{sync::Arc, time::Duration};
 
 use futures::{
@@ -11,19 +14,25 @@ use futures::{
     stream::{self, FuturesUnordered},
 };
 use tokio::{
+    sync::mpsc,
     task::JoinSet,
     time::{self, Instant},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use self::hangs::{Hang, Hangs};
 use super::{
     attempt::{Attempt, Finished},
+    debug::{History, Inspectors, Question},
+    feedback::{Echoes, Heard},
     key::{Key, PackedKey},
     plan::{Plan, Reconcile, Runnable},
     queue::{Cause, Outcome, Queue, Turn},
+    sources::Wake,
     views::Unready,
 };
+use crate::connection::writes::{Journal, Write};
 use crate::controller::{
     leader::{
         gate::{Gate, GateChange},
@@ -54,6 +63,15 @@ pub(in crate::controller) struct Worker {
     running: JoinSet<Finished>,
     /// Keys whose writes the cache does not show yet. They do not count against the concurrency.
     awaiting_writes: FuturesUnordered<BoxFuture<'static, Finished>>,
+    echoes: Echoes,
+    hangs: Hangs,
+    /// These two are there while the runtime has a debug listener.
+    history: Option<History>,
+    questions: Option<mpsc::Receiver<Question>>,
+    /// When the rate limit lets the next key start, while one waits for that.
+    throttled_until: Option<Instant>,
+    /// How many views were required or served at the last look.
+    present_views: usize,
     waiting_for: Option<Unready>,
     /// When to log `waiting_for`.
     warn_at: Option<Instant>,
@@ -68,6 +86,7 @@ impl Worker {
         cluster: &str,
         leadership: Leadership,
         metrics: Arc<ControllerMetrics>,
+        inspectors: Option<&Inspectors>,
     ) -> Self {
         let Runnable { plan, reconcile } = controller;
         Self {
@@ -78,6 +97,12 @@ impl Worker {
             queue: Queue::new(plan.backoff, plan.debounce),
             running: JoinSet::new(),
             awaiting_writes: FuturesUnordered::new(),
+            echoes: Echoes::default(),
+            hangs: Hangs::new(plan.hang_after),
+            history: inspectors.map(|_| History::default()),
+            questions: inspectors.map(|all| all.join(&plan.name, cluster)),
+            throttled_until: None,
+            present_views: usize::MAX,
             waiting_for: None,
             warn_at: None,
             resync_at: None,
@@ -93,11 +118,13 @@ impl Worker {
         // These start before the first look at the views and the gate, so that no change is missed.
         let mut status_changes = self.plan.views.status_changes();
         let mut gate_changes = self.gate.changes();
+        let mut questions = self.questions.take();
         self.schedule_resync();
         self.on_status_change();
         loop {
             self.dispatch();
             let alarm = OptionFuture::from(self.next_alarm().map(time::sleep_until));
+            let question = OptionFuture::from(questions.as_mut().map(mpsc::Receiver::recv));
             tokio::select! {
                 () = stop.cancelled() => break,
                 Some(batch) = keys.next() => self.on_keys(batch),
@@ -105,24 +132,62 @@ impl Worker {
                 Some(finished) = self.awaiting_writes.next() => self.finish(finished),
                 Some(()) = status_changes.next() => self.on_status_change(),
                 Some(change) = gate_changes.next() => self.on_gate_change(change),
+                Some(Some(question)) = question => self.answer(question),
                 Some(()) = alarm => self.on_alarm(),
             }
         }
         while self.running.join_next().await.is_some() {}
     }
 
-    fn on_keys(&mut self, batch: Vec<(Key, Cause)>) {
+    fn on_keys(&mut self, batch: Vec<Wake>) {
         if !self.gate.is_open() && self.queue.depth() >= STANDBY_KEYS {
             return;
         }
         let now = Instant::now();
-        for (key, cause) in batch {
-            self.queue.add(PackedKey::from(&key), cause, now);
+        for wake in batch {
+            let heard = self.echoes.hear(&wake);
+            self.report_loop(&wake.key, &heard);
+            if heard.is_held_back {
+                continue;
+            }
+            if let (Some(history), Some(trigger)) = (&mut self.history, &wake.trigger) {
+                history.note_trigger(&wake.key, trigger);
+            }
+            self.queue
+                .add_with(PackedKey::from(&wake.key), wake.cause, wake.priority, now);
         }
+    }
+
+    fn report_loop(&self, key: &Key, heard: &Heard) {
+        let Some(write) = &heard.looping_write else {
+            return;
+        };
+        self.metrics.count_loop();
+        tracing::warn!(
+            controller = self.plan.name,
+            cluster = self.cluster,
+            key = key.to_string(),
+            write,
+            "a key keeps waking itself; write only what differs"
+        );
+    }
+
+    fn report_hang(&self, hang: &Hang) {
+        self.metrics.count_hang();
+        tracing::warn!(
+            controller = self.plan.name,
+            cluster = self.cluster,
+            key = hang.key.to_string(),
+            request = hang.request,
+            last_write = hang.last_write,
+            "a reconcile has been running for {:?}",
+            self.plan.hang_after
+        );
     }
 
     /// Keeps the key from its next turn until the cache shows what this one wrote.
     fn on_reconciled(&mut self, finished: Finished) {
+        self.hangs.end(&finished.key);
         if finished.writes.is_empty() {
             self.finish(finished);
             return;
@@ -137,10 +202,29 @@ impl Worker {
         self.awaiting_writes.push(shown.boxed());
     }
 
-    fn finish(&mut self, Finished { key, outcome, .. }: Finished) {
-        self.queue
-            .finish(PackedKey::from(&key), outcome, Instant::now());
-        match outcome {
+    fn finish(&mut self, mut finished: Finished) {
+        let now = Instant::now();
+        let writes = std::mem::take(&mut finished.writes);
+        let key = &finished.key;
+        let packed = PackedKey::from(key);
+        let described = self
+            .history
+            .as_ref()
+            .map(|_| Vec::from_iter(writes.iter().map(Write::to_string)));
+        let heard = self.echoes.end(key, writes, finished.error.is_some(), now);
+        self.report_loop(key, &heard);
+        if heard.is_held_back {
+            self.queue.withdraw(&packed);
+        }
+        self.queue.finish(packed.clone(), finished.outcome, now);
+        if let (Some(history), Some(writes)) = (&mut self.history, described) {
+            if heard.is_held_back {
+                history.forget_triggers(key);
+            }
+            let retry_in = self.queue.retry_at(&packed).map(|at| at - now);
+            history.end(&finished, &writes, retry_in);
+        }
+        match finished.outcome {
             Outcome::Failed => self.metrics.count_retry(),
             // The gate that closed on this key may have opened again already.
             Outcome::Held => self.queue.release(),
@@ -149,6 +233,11 @@ impl Worker {
     }
 
     fn on_status_change(&mut self) {
+        let present_views = self.plan.views.present().count();
+        if present_views > std::mem::replace(&mut self.present_views, present_views) {
+            // An optional resource has come, and any object may have use for it.
+            self.queue_all.get_or_insert(Cause::Listed);
+        }
         let worst = self.plan.views.worst();
         if worst != self.waiting_for {
             self.warn_at = match &worst {
@@ -171,13 +260,22 @@ impl Worker {
     }
 
     fn next_alarm(&self) -> Option<Instant> {
-        let alarms = [self.queue.next_timer(), self.resync_at, self.warn_at];
+        let alarms = [
+            self.queue.next_timer(),
+            self.hangs.next_due(),
+            self.throttled_until,
+            self.resync_at,
+            self.warn_at,
+        ];
         alarms.into_iter().flatten().min()
     }
 
     fn on_alarm(&mut self) {
         let now = Instant::now();
         self.queue.fire_timers(now);
+        for hang in self.hangs.take_due(now) {
+            self.report_hang(&hang);
+        }
         if self.resync_at.is_some_and(|at| at <= now) {
             self.queue_all = Some(Cause::Resync);
             self.schedule_resync();
@@ -201,6 +299,7 @@ impl Worker {
 
     /// Starts as many reconciles as may start.
     fn dispatch(&mut self) {
+        self.throttled_until = None;
         let has_work = self.queue_all.is_some() || (self.queue.can_start() && self.has_room());
         // Views are asked afresh, as one may have gone stale since its last notice was read.
         if has_work && self.gate.is_open() && !self.plan.views.pause_every_key() {
@@ -219,6 +318,7 @@ impl Worker {
 
     fn queue_every_object(&mut self, cause: Cause) {
         let now = Instant::now();
+        self.echoes.wake_all();
         for entry in self.plan.views.primary().held() {
             self.queue
                 .add(PackedKey::from(&Key::from(&entry)), cause, now);
@@ -227,6 +327,7 @@ impl Worker {
 
     fn start_turns(&mut self) {
         while self.has_room()
+            && !self.is_throttled()
             && let Some((packed, turn)) = self.queue.start()
         {
             let key = packed.unpack();
@@ -238,7 +339,27 @@ impl Worker {
         }
     }
 
+    /// If so, and a key waits, it also sets the alarm.
+    fn is_throttled(&mut self) -> bool {
+        let limit = self.plan.rate_limit.as_ref();
+        let until = limit.and_then(|limit| limit.empty_until(Instant::now()));
+        if self.queue.can_start() {
+            self.throttled_until = until;
+        }
+        until.is_some()
+    }
+
     fn spawn(&mut self, key: Key, turn: Turn) {
+        let now = Instant::now();
+        let journal = Journal::default();
+        self.echoes.begin(&key);
+        self.hangs.begin(&key, journal.clone(), now);
+        if let Some(limit) = &mut self.plan.rate_limit {
+            limit.take(now);
+        }
+        if let Some(history) = &mut self.history {
+            history.begin(&key, turn);
+        }
         let span = tracing::info_span!(
             "reconcile",
             controller = self.plan.name,
@@ -249,9 +370,11 @@ impl Worker {
         let attempt = Attempt {
             key,
             reconcile: self.reconcile.clone(),
+            on_error: self.plan.on_error.clone(),
+            journal,
             timeout: self.plan.timeout,
             gate: self.gate.clone(),
-            metrics: self.metrics.start_reconcile(turn.since.elapsed()),
+            metrics: self.metrics.start_reconcile(now - turn.since),
         };
         self.running.spawn(attempt.run().instrument(span));
     }

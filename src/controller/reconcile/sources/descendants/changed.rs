@@ -1,12 +1,18 @@
 //! The changes of a view of any kind, as the walker takes them.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream::BoxStream};
 
 use crate::{
-    cache::{Change, Entry},
-    controller::{predicate::Watched, reconcile::queue::Cause},
+    cache::{Arrival, Change, Entry},
+    controller::{
+        predicate::Watched,
+        reconcile::{queue::Cause, sources::wake::Trigger},
+    },
 };
 
 /// A changed object. It has no state if a predicate filters the change out.
@@ -18,16 +24,18 @@ pub(super) struct Changed {
     /// Whether it is an update that left its owners as they were.
     pub has_same_owners: bool,
     pub cause: Cause,
+    pub trigger: Option<Arc<Trigger>>,
 }
 
 pub(super) fn changes_of<C: 'static>(watched: Watched<C>) -> BoxStream<'static, Changed> {
-    let changes = watched.view.changes().with_backlog();
-    let changes = changes.map(move |(change, is_listed)| {
+    let changes = watched.view.changes().with_arrival();
+    let changes = changes.map(move |(change, arrival)| {
         let mut changed = Changed {
             present: None,
             former: None,
             has_same_owners: false,
-            cause: if is_listed {
+            trigger: Trigger::of(&change, arrival),
+            cause: if arrival == Arrival::Listed {
                 Cause::Listed
             } else {
                 Cause::Related

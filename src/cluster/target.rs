@@ -1,0 +1,230 @@
+//! Requests about one object of any kind, as plain JSON, so that no field is lost to a Rust type.
+
+use http::{Method, header::CONTENT_TYPE};
+use kube::Client;
+use serde_json::{Value, json};
+
+use crate::{cache::Entry, connection::segment};
+
+/// How often a write is tried while others keep changing its object.
+pub(super) const TRIES: usize = 8;
+
+/// What of an object a request is for.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Whole,
+    Status,
+}
+
+/// One name on one server, and the field manager that writes there.
+pub(super) struct Target {
+    client: Client,
+    path: String,
+    manager: String,
+}
+
+impl Target {
+    /// `collection` is the path of the object's resource in its namespace.
+    pub fn new(client: Client, manager: &str, collection: &str, name: &str) -> Self {
+        Self {
+            client,
+            path: format!("{collection}/{}", segment(name)),
+            manager: manager.into(),
+        }
+    }
+
+    pub fn of<K>(client: Client, manager: &str, entry: &Entry<K>) -> Self {
+        let collection = entry.served().path(entry.namespace());
+        Self::new(client, manager, &collection, entry.name())
+    }
+
+    /// The object as it is stored now. A role that may only patch `part` is enough: the answer to
+    /// a dry run of an empty patch is the object too.
+    pub async fn read(&self, part: Part) -> kube::Result<Option<Value>> {
+        let got = self.send(Method::GET, &self.path, JSON, &Value::Null).await;
+        let answer = match got {
+            Err(kube::Error::Api(status)) if status.is_forbidden() => {
+                let url = self.url(part, "&dryRun=All");
+                self.send(Method::PATCH, &url, MERGE, &json!({})).await
+            }
+            answer => answer,
+        };
+        match answer {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    /// Takes over the fields that `manifest` sets.
+    pub async fn apply(&self, manifest: &Value) -> kube::Result<Value> {
+        let url = self.url(Part::Whole, "&force=true");
+        self.send(Method::PATCH, &url, APPLY, manifest).await
+    }
+
+    pub async fn merge(&self, part: Part, patch: &Value) -> kube::Result<Value> {
+        self.send(Method::PATCH, &self.url(part, ""), MERGE, patch)
+            .await
+    }
+
+    /// Deletes the object only if it is still in this very state. One that is not is no error.
+    pub async fn delete_unchanged<K>(&self, entry: &Entry<K>) -> kube::Result<()> {
+        let version = entry.resource_version().to_string();
+        let options = json!({
+            "propagationPolicy": "Background",
+            "preconditions": {"uid": entry.uid(), "resourceVersion": version},
+        });
+        match self.send(Method::DELETE, &self.path, JSON, &options).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => {
+                Ok(())
+            }
+            deleted => deleted.map(drop),
+        }
+    }
+
+    fn url(&self, part: Part, more: &str) -> String {
+        let subresource = match part {
+            Part::Whole => "",
+            Part::Status => "/status",
+        };
+        let manager = segment(&self.manager);
+        format!("{}{subresource}?fieldManager={manager}{more}", self.path)
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        url: &str,
+        content_type: &str,
+        body: &Value,
+    ) -> kube::Result<Value> {
+        let body = match body {
+            Value::Null => Vec::new(),
+            body => body.to_string().into_bytes(),
+        };
+        let request = http::Request::builder().method(method).uri(url);
+        let request = request.header(CONTENT_TYPE, content_type).body(body);
+        let request = request.map_err(kube::Error::HttpError)?;
+        // `Client::request` would log a reply that does not decode, and it may be a Secret.
+        let reply = self.client.request_text(request).await?;
+        serde_json::from_str(&reply).map_err(kube::Error::SerdeError)
+    }
+}
+
+const JSON: &str = "application/json";
+const MERGE: &str = "application/merge-patch+json";
+const APPLY: &str = "application/apply-patch+yaml";
+
+/// The latest state that is known of one object. Each write through it is conditional on that state.
+pub(crate) struct Current {
+    target: Target,
+    pub(super) object: Value,
+}
+
+/// What an update came to.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Updated {
+    Unchanged,
+    Written,
+    /// The object is deleted, and its name may be another's by now.
+    Gone,
+}
+
+impl Current {
+    pub(super) fn new(target: Target, object: Value) -> Self {
+        Self { target, object }
+    }
+
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        finalizers(&self.object).any(|other| other == name)
+    }
+
+    pub async fn add_finalizer(&mut self, name: &str) -> kube::Result<Updated> {
+        self.update(Part::Whole, |object| {
+            if finalizers(object).any(|other| other == name) {
+                return None;
+            }
+            let all = Vec::from_iter(finalizers(object).chain([name]));
+            Some(json!({"metadata": {"finalizers": all}}))
+        })
+        .await
+    }
+
+    pub async fn remove_finalizer(&mut self, name: &str) -> kube::Result<Updated> {
+        self.update(Part::Whole, |object| {
+            if finalizers(object).all(|other| other != name) {
+                return None;
+            }
+            let others = Vec::from_iter(finalizers(object).filter(|other| *other != name));
+            Some(json!({"metadata": {"finalizers": others}}))
+        })
+        .await
+    }
+
+    /// Reads the object again. False if it is gone.
+    pub(super) async fn refresh(&mut self, part: Part) -> kube::Result<bool> {
+        let uid = &self.object["metadata"]["uid"];
+        let is_same = |object: &Value| uid.is_null() || object["metadata"]["uid"] == *uid;
+        let Some(object) = self.target.read(part).await?.filter(is_same) else {
+            return Ok(false);
+        };
+        self.object = object;
+        Ok(true)
+    }
+
+    /// Sends the merge patch that `change` makes for the object. If that has changed meanwhile,
+    /// `change` is asked again.
+    pub(super) async fn update(
+        &mut self,
+        part: Part,
+        change: impl Fn(&Value) -> Option<Value>,
+    ) -> kube::Result<Updated> {
+        let mut tries = 1;
+        while let Some(mut patch) = change(&self.object) {
+            patch["metadata"]["resourceVersion"] =
+                self.object["metadata"]["resourceVersion"].clone();
+            let status = match self.target.merge(part, &patch).await {
+                Ok(object) => {
+                    self.object = object;
+                    return Ok(Updated::Written);
+                }
+                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => status,
+                Err(error) => return Err(error),
+            };
+            if !self.refresh(part).await? {
+                return Ok(Updated::Gone);
+            }
+            // With the object still there, a 404 says that it has no such subresource.
+            if status.code == 404 || tries == TRIES {
+                return Err(kube::Error::Api(status));
+            }
+            tries += 1;
+        }
+        Ok(Updated::Unchanged)
+    }
+}
+
+/// The elements of an array; none of anything else.
+pub(super) fn items(array: &Value) -> &[Value] {
+    array.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A string; empty for anything else.
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Whether Go would leave it out of its JSON as empty.
+pub(super) fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(flag) => !flag,
+        Value::Number(number) => number.as_f64() == Some(0.0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.values().all(is_empty),
+    }
+}
+
+fn finalizers(object: &Value) -> impl Iterator<Item = &str> {
+    items(&object["metadata"]["finalizers"]).iter().map(text)
+}
