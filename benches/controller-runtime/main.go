@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -35,6 +36,8 @@ func main() {
 	kubeconfig := flags.String("kubeconfig", "", "the cluster to follow")
 	resource := flags.String("resource", "pods", "pods, configmaps or machines")
 	streaming := flags.Bool("streaming", false, "ask for a streaming list")
+	sitesIn := flags.String("sites-in", "", "give the Sites of this namespace their children instead")
+	applies := flags.Bool("apply", false, "do that by server-side apply")
 	_ = flags.Parse(os.Args[1:])
 
 	// client-go reads its feature gates from the environment, when it first needs one.
@@ -42,12 +45,23 @@ func main() {
 		log.Fatal(err)
 	}
 	ctrl.SetLogger(logr.Discard())
-	if err := run(context.Background(), *kubeconfig, *resource); err != nil {
+	config, err := clientcmd.BuildConfigFromFlags("", *kubeconfig)
+	if err != nil {
+		log.Fatal(err)
+	}
+	config.QPS = -1
+	config.DisableCompression = true
+	if *sitesIn != "" {
+		err = runSites(context.Background(), config, *sitesIn, *applies)
+	} else {
+		err = run(context.Background(), config, *resource)
+	}
+	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, kubeconfig, resource string) error {
+func run(ctx context.Context, config *rest.Config, resource string) error {
 	c := &contender{
 		newObject: func() client.Object { return &corev1.Pod{} },
 		newList:   func() client.ObjectList { return &corev1.PodList{} },
@@ -62,12 +76,6 @@ func run(ctx context.Context, kubeconfig, resource string) error {
 		c.newList = func() client.ObjectList { return &MachineList{} }
 	}
 
-	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-	if err != nil {
-		return err
-	}
-	config.QPS = -1
-	config.DisableCompression = true
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return expiring{next, &c.watch} })
 
 	manager, err := ctrl.NewManager(config, ctrl.Options{

@@ -30,6 +30,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// The annotation in which a write carries its time, in microseconds since 1970.
 pub const WRITTEN_AT: &str = "bench.watchkeeper.dev/written-at";
 
+/// The resource of the owners in the case `children`.
+pub const SITES: &str = "sites.bench.watchkeeper.dev";
+
 /// As many reconciles at once as watchkeeper runs by default.
 pub const CONCURRENCY: u16 = 4;
 
@@ -37,11 +40,14 @@ pub const CONCURRENCY: u16 = 4;
 pub struct Options {
     #[arg(long)]
     pub kubeconfig: PathBuf,
-    #[arg(long)]
+    #[arg(long, default_value = "pods")]
     pub resource: Resource,
     /// Lists by streaming rather than by pages.
     #[arg(long)]
     pub streaming: bool,
+    /// Gives the Sites of this namespace their children instead. Only watchkeeper can.
+    #[arg(long)]
+    pub sites_in: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

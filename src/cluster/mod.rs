@@ -14,6 +14,7 @@
 mod children;
 mod factory;
 mod handle;
+mod json;
 mod key;
 mod map;
 mod slot;
@@ -23,6 +24,7 @@ mod writer;
 
 pub(crate) use self::{
     children::{Applied, Keeper, Owner, Place},
+    json::is_same,
     target::{Current, Updated},
 };
 pub use self::{

@@ -4,6 +4,7 @@ use http::{Method, header::CONTENT_TYPE};
 use kube::Client;
 use serde_json::{Value, json};
 
+use super::json::{items, text};
 use crate::{cache::Entry, connection::segment};
 
 /// How often a write is tried while others keep changing its object.
@@ -200,28 +201,6 @@ impl Current {
             tries += 1;
         }
         Ok(Updated::Unchanged)
-    }
-}
-
-/// The elements of an array; none of anything else.
-pub(super) fn items(array: &Value) -> &[Value] {
-    array.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A string; empty for anything else.
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// Whether Go would leave it out of its JSON as empty.
-pub(super) fn is_empty(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(flag) => !flag,
-        Value::Number(number) => number.as_f64() == Some(0.0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.values().all(is_empty),
     }
 }
 

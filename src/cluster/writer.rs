@@ -17,8 +17,9 @@ use serde_json::{Value, json};
 
 use super::{
     children::{ChildError, Claim, Known, description},
+    json::items,
     status::{StatusError, StatusUpdate, with_conditions},
-    target::{Current, Part, Target, Updated, items},
+    target::{Current, Part, Target, Updated},
 };
 use crate::{cache::Entry, connection::is_object_name};
 

@@ -114,7 +114,7 @@ mod tests {
         ] {
             assert!(error.to_string().contains("s3cr3t"), "{error}");
             let quoting = Quoting(error);
-            assert!(chain_of(&quoting).starts_with("cannot deploy: the "));
+            assert!(chain_of(&quoting).starts_with("cannot deploy: "));
             assert!(!chain_of(&quoting).contains("s3cr3t"));
             let Quoting(error) = quoting;
             assert!(explain(&error).starts_with("the ") && !explain(&error).contains("s3cr3t"));

@@ -56,6 +56,12 @@ impl Checker {
             let repeats = matches!(field.shape, Shape::List | Shape::Map);
             expected = &expected[position + usize::from(!repeats)..];
 
+            // Most fields are plain strings, and need no call.
+            if let (Element::String, Wire::Bytes(_), false) =
+                (field.element, value, field.shape == Shape::Map)
+            {
+                continue;
+            }
             let depth_below = depth + 1 + usize::from(repeats);
             match (field.shape, value) {
                 (Shape::Map, Wire::Bytes(entry)) => self.entry(field, entry, depth_below)?,

@@ -100,6 +100,9 @@ impl Website {
         static TURN: Mutex<()> = Mutex::const_new(());
         let turn = TURN.lock().await;
         let admin = Admin::shared(namespace).await;
+        // The one before was killed, and its term would have to run out.
+        let home = admin.within("default").await;
+        home.delete_if_present("leases", "website").await;
         let process = start(shared().await, "website", "--metrics-addr=127.0.0.1:0");
         let blog = admin
             .put(WEBSITES, "blog", "spec: {content: pages, replicas: 1}")

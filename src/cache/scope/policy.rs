@@ -30,7 +30,8 @@ impl Policy {
     }
 
     /// Always lists by pages. By default only whole objects are, and only from Kubernetes 1.34 on,
-    /// which serves pages from its cache. An older server decodes each page from etcd.
+    /// which serves pages from its cache. An older server decodes each page from etcd, and so does
+    /// a newer one while its cache is filling after a start.
     pub fn paged_lists(self) -> Self {
         Self {
             paged: Some(true),

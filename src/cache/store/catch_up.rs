@@ -11,7 +11,6 @@ use super::{
 use crate::{
     cache::{
         codec::{RawObject, version_number},
-        scope::plan::WIDE,
         watch::{Backoff, Listed},
     },
     connection::RequestError,
@@ -52,12 +51,7 @@ impl Store {
 
     async fn list_joining(self: &Arc<Self>, id: &CatchUpId) -> Result<(), ListError> {
         let _busy = self.context.busy();
-        let watched = self
-            .state
-            .read()
-            .watches
-            .get(WIDE)
-            .map(|wide| wide.progress);
+        let watched = self.state.write().begin_catch_up(id);
         let mut list = 0;
         let take = |listed: Listed<'_>| match listed {
             Listed::Accepted => list = self.state.write().next_list_number(),

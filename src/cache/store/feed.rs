@@ -243,7 +243,7 @@ impl Sink for Feed {
             if is_first_watch {
                 state.table.forget_empty_namespaces();
             }
-            if state.has_overgrown_intake() {
+            if state.wide_watch_needs_list() {
                 self.store.replan(state);
             }
         });

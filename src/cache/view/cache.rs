@@ -239,15 +239,10 @@ impl Cache {
         }
     }
 
-    /// Resolves once every view that will ever show a write does.
-    pub(crate) async fn shown(&self, write: &Write) {
-        if write.server != self.server() {
-            return;
-        }
+    /// Resolves once every view that will ever show these writes does.
+    pub(crate) async fn shown(&self, writes: &[Write]) {
         for store in self.stores() {
-            if store.key.resource == write.resource {
-                own_writes::shown(&store, write).await;
-            }
+            own_writes::all_shown(&store, writes).await;
         }
     }
 
@@ -412,7 +407,8 @@ mod tests {
             request: Default::default(),
         };
         feed.doubt();
-        let mut shown = cache.shown(&write).boxed();
+        let writes = [write];
+        let mut shown = cache.shown(&writes).boxed();
         let mut reached = view.reached("shop", 120).boxed();
         assert_eq!((&mut shown).now_or_never(), None);
         assert_eq!((&mut reached).now_or_never(), None);

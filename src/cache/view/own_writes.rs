@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::View;
@@ -19,6 +20,8 @@ use crate::{
 const READ_PATIENCE: Duration = Duration::from_secs(2);
 /// Most events have come by then, and the server need not be asked whether one will.
 const USUAL_DELAY: Duration = Duration::from_millis(50);
+/// How many writes the server is asked about at the same time.
+const AT_ONCE: usize = 16;
 const NAME: &str = "metadata.name";
 
 impl<K> View<K> {
@@ -30,8 +33,7 @@ impl<K> View<K> {
     ) -> bool {
         let store = &self.handle.store;
         let bears_on_read = |write: &Write| {
-            write.resource == store.key.resource
-                && write.server == store.context.connection.transport().id()
+            is_for(store, write)
                 && name.is_none_or(|name| name == write.name)
                 && (write.namespace.is_empty()
                     || namespace.is_none_or(|only| only == write.namespace))
@@ -40,17 +42,26 @@ impl<K> View<K> {
         if writes.is_empty() {
             return true;
         }
-        let all_shown = async {
-            for write in &writes {
-                shown(store, write).await;
-            }
-        };
-        Box::pin(timeout(READ_PATIENCE, all_shown)).await.is_ok()
+        Box::pin(timeout(READ_PATIENCE, all_shown(store, &writes)))
+            .await
+            .is_ok()
     }
 }
 
-/// Resolves once a store's subscribers see a write, or never will.
-pub(super) async fn shown(store: &Store, write: &Write) {
+/// Resolves once a store's subscribers see each of these writes, or never will.
+pub(super) async fn all_shown(store: &Store, writes: &[Write]) {
+    for some in writes.chunks(AT_ONCE) {
+        let own = some.iter().filter(|write| is_for(store, write));
+        join_all(Vec::from_iter(own.map(|write| shown(store, write)))).await;
+    }
+}
+
+fn is_for(store: &Store, write: &Write) -> bool {
+    write.resource == store.key.resource
+        && write.server == store.context.connection.transport().id()
+}
+
+async fn shown(store: &Store, write: &Write) {
     let is_selected = may_select(store, write);
     let has_come = store.until(|state| shows(state, write, is_selected));
     let never_comes = async {

@@ -288,6 +288,11 @@ impl<K> View<K> {
         });
     }
 
+    /// Whether it is synced but for joining namespaces whose lists keep failing.
+    pub(crate) fn lacks_only_failing_lists(&self) -> bool {
+        self.handle.inspect(StoreState::lacks_only_failing_lists)
+    }
+
     /// Whether its reads give more than metadata.
     pub(crate) fn holds_bodies(&self) -> bool {
         self.handle.access.body

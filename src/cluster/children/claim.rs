@@ -7,9 +7,12 @@ use serde_json::Value;
 
 use super::{
     error::ChildError,
-    manifest::{DECLARED, OWNER, OWNER_UID},
+    manifest::{OWNER, OWNER_UID, is_declared_by},
 };
-use crate::cluster::target::{Part, TRIES, Target, items, text};
+use crate::cluster::{
+    json::{items, text},
+    target::{Part, TRIES, Target},
+};
 
 /// No stored object has it. The server ignores it when it creates one, so the apply can only create.
 const NO_VERSION: &str = "1";
@@ -84,8 +87,7 @@ impl Claim<'_> {
             return taken(format!("{owner} (UID {uid}) controls"));
         }
         // Somebody may have removed the reference from a child, which is a drift like any other.
-        let declared_by = text(&annotations[DECLARED]).split_once('/');
-        if self.adopts || declared_by.is_some_and(|(uid, _)| uid == self.owner_uid) {
+        if self.adopts || is_declared_by(metadata, self.owner_uid) {
             return Ok(());
         }
         taken("has no controller; delete that, or adopt it".into())

@@ -7,81 +7,135 @@
 use serde_json::{Map, Value};
 
 use super::manifest::DECLARED;
-use crate::cluster::target::{is_empty, items};
+use crate::cluster::json::{is_empty, is_same, items};
 
-/// The fields that `manager` has applied to an object, in the server's notation.
-pub(super) fn applied_by<'a>(stored: &'a Value, manager: &str) -> Option<&'a Value> {
-    let mut entries = items(&stored["metadata"]["managedFields"]).iter();
-    let own = entries.find(|entry| {
-        entry["manager"] == manager
-            && entry["operation"] == "Apply"
-            && is_empty(&entry["subresource"])
-    });
-    Some(&own?["fieldsV1"])
+/// Whether `manager` has applied to an object.
+pub(super) fn is_applied_by(stored: &Value, manager: &str) -> bool {
+    !Spot::of(stored, manager).ours.is_null()
 }
 
 /// Whether applying `manifest` would change nothing. `has_body` says that `stored` is more than
 /// metadata, and in the manifest's version.
 pub(super) fn is_in_place(manifest: &Value, stored: &Value, has_body: bool, manager: &str) -> bool {
     let digest = |object: &Value| object["metadata"]["annotations"][DECLARED].clone();
-    let Some(owned) = applied_by(stored, manager) else {
-        return false;
-    };
-    let is_owned = |(field, declared): (&String, &Value)| match &**field {
+    let object = Spot::of(stored, manager);
+    let is_ours = |(field, declared): (&String, &Value)| match &**field {
         "apiVersion" | "kind" => true,
         "metadata" => fields_of(declared).all(|(field, declared)| {
-            let owned = &owned["f:metadata"][format!("f:{field}")];
-            field == "name" || owns(owned, declared, Some(&stored["metadata"][field]))
+            field == "name" || object.field("metadata").field(field).has(declared)
         }),
-        _ => {
-            let stored = has_body.then(|| &stored[field]);
-            owns(&owned[format!("f:{field}")], declared, stored)
+        _ if has_body => object.field(field).has(declared),
+        _ => Spot {
+            stored: None,
+            ..object.field(field)
         }
+        .has(declared),
     };
-    digest(manifest) == digest(stored) && fields_of(manifest).all(is_owned)
+    digest(manifest) == digest(stored) && fields_of(manifest).all(is_ours)
 }
 
-/// `owned` is null where we own nothing, and empty for a value that is owned as a whole. `stored`
-/// is the value there, if that is known.
-fn owns(owned: &Value, declared: &Value, stored: Option<&Value>) -> bool {
-    let is_whole = owned.as_object().is_some_and(Map::is_empty);
-    match declared {
-        // A map whose fields have all been taken from us looks like one that is owned as a whole.
-        Value::Object(_) if is_whole => stored.is_none_or(|stored| contains(stored, declared)),
-        _ if is_whole => true,
-        Value::Object(fields) if fields.is_empty() => !owned.is_null(),
-        Value::Object(fields) => fields.iter().all(|(field, declared)| {
-            let stored = stored.map(|stored| &stored[field]);
-            owns(&owned[format!("f:{field}")], declared, stored)
-        }),
-        // Nobody owns an empty list whose items have keys.
-        Value::Array(list) if list.is_empty() => stored.is_none_or(is_empty),
-        Value::Array(list) => list.iter().all(|item| owns_item(owned, item, stored)),
-        _ => false,
+/// One place in an object, with what each manager owns there in the server's notation: null for
+/// nothing, and an empty map for the value as a whole.
+struct Spot<'a> {
+    ours: &'a Value,
+    others: Vec<&'a Value>,
+    /// The value there, if that is known.
+    stored: Option<&'a Value>,
+}
+
+fn is_whole(owned: &Value) -> bool {
+    owned.as_object().is_some_and(Map::is_empty)
+}
+
+impl<'a> Spot<'a> {
+    fn of(stored: &'a Value, manager: &str) -> Self {
+        let mut spot = Self {
+            ours: &Value::Null,
+            others: Vec::new(),
+            stored: Some(stored),
+        };
+        for entry in items(&stored["metadata"]["managedFields"]) {
+            if entry["manager"] == manager
+                && entry["operation"] == "Apply"
+                && is_empty(&entry["subresource"])
+            {
+                spot.ours = &entry["fieldsV1"];
+            } else {
+                spot.others.push(&entry["fieldsV1"]);
+            }
+        }
+        spot
+    }
+
+    fn below(&self, name: &str, stored: Option<&'a Value>) -> Self {
+        Self {
+            ours: &self.ours[name],
+            others: self
+                .others
+                .iter()
+                .filter_map(|owned| owned.get(name))
+                .collect(),
+            stored,
+        }
+    }
+
+    fn field(&self, field: &str) -> Self {
+        self.below(
+            &format!("f:{field}"),
+            self.stored.map(|stored| &stored[field]),
+        )
+    }
+
+    /// Whether all that is declared here is still ours.
+    fn has(&self, declared: &Value) -> bool {
+        match declared {
+            // A map whose fields have all been taken from us looks like one that is owned as a whole.
+            Value::Object(_) if is_whole(self.ours) => {
+                self.stored.is_none_or(|stored| contains(stored, declared))
+            }
+            _ if is_whole(self.ours) => true,
+            Value::Object(fields) if fields.is_empty() => !self.ours.is_null(),
+            Value::Object(fields) => fields
+                .iter()
+                .all(|(field, declared)| self.field(field).has(declared)),
+            // Nobody owns an empty list whose items have keys, and others may add theirs to it.
+            Value::Array(list) if list.is_empty() => !self.others.iter().copied().any(is_whole),
+            Value::Array(list) => self.has_items(list),
+            _ => false,
+        }
+    }
+
+    /// An item is named by its value, as `v:"a"`, or by its key fields, as `k:{"name":"a"}`.
+    fn has_items(&self, declared: &[Value]) -> bool {
+        let mut keys = Vec::from_iter(fields_of(self.ours).filter_map(|(name, _)| {
+            let key = serde_json::from_str::<Value>(name.split_once(':')?.1).ok()?;
+            Some((name, key))
+        }));
+        // A key field may have been left to its default, as a port's protocol mostly is. Such an item
+        // must not be given the key of one that states it.
+        let mut in_order = Vec::from_iter(declared);
+        in_order.sort_by_cached_key(|item| !keys.iter().any(|(_, key)| contains(item, key)));
+        in_order.into_iter().all(|item| {
+            let Some(place) = keys.iter().position(|(_, key)| may_be_key(key, item)) else {
+                return false;
+            };
+            let (name, key) = keys.swap_remove(place);
+            let stored = self.stored.map(|list| {
+                let found = items(list).iter().find(|stored| contains(stored, &key));
+                found.unwrap_or(&Value::Null)
+            });
+            self.below(name, stored).has(item)
+        })
     }
 }
 
-/// An item is named by its value, as `v:"a"`, or by its key fields, as `k:{"name":"a"}`.
-fn owns_item(owned: &Value, declared: &Value, stored: Option<&Value>) -> bool {
-    fields_of(owned).any(|(name, owned)| {
-        let Some((form, json)) = name.split_once(':') else {
-            return false;
-        };
-        let Ok(key) = serde_json::from_str::<Value>(json) else {
-            return false;
-        };
-        if form == "v" {
-            return key == *declared;
-        }
-        // A key field may have been left to its default, as a port's protocol mostly is.
-        let is_its_key = fields_of(&key)
-            .all(|(field, value)| declared.get(field).is_none_or(|declared| declared == value));
-        let stored = stored.map(|list| {
-            let item = items(list).iter().find(|item| contains(item, &key));
-            item.unwrap_or(&Value::Null)
-        });
-        is_its_key && owns(owned, declared, stored)
-    })
+fn may_be_key(key: &Value, item: &Value) -> bool {
+    match key {
+        Value::Object(fields) => fields
+            .iter()
+            .all(|(field, value)| item.get(field).is_none_or(|stated| stated == value)),
+        _ => key == item,
+    }
 }
 
 /// Whether `stored` has all of `declared`, and perhaps defaults beside it.
@@ -95,7 +149,7 @@ fn contains(stored: &Value, declared: &Value) -> bool {
             let mut pairs = stored.iter().zip(declared);
             stored.len() == declared.len() && pairs.all(|(one, other)| contains(one, other))
         }
-        _ => stored == declared,
+        _ => is_same(stored, declared),
     }
 }
 
@@ -108,6 +162,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn owns(ours: &Value, declared: &Value, stored: Option<&Value>) -> bool {
+        let others = Vec::new();
+        Spot {
+            ours,
+            others,
+            stored,
+        }
+        .has(declared)
+    }
 
     #[test]
     fn a_field_is_in_place_while_it_is_ours_whatever_its_value() {
@@ -146,12 +210,27 @@ mod tests {
     }
 
     #[test]
-    fn an_empty_list_that_nobody_owns_has_to_be_empty() {
-        assert!(owns(&Value::Null, &json!([]), Some(&Value::Null)));
-        assert!(!owns(
-            &Value::Null,
-            &json!([]),
-            Some(&json!([{"from": []}]))
-        ));
+    fn two_items_do_not_share_a_key() {
+        let declared = json!([{"port": 53}, {"port": 53, "protocol": "UDP"}]);
+        let fields = json!({"f:port": {}, "f:protocol": {}});
+        let mut ours = json!({r#"k:{"port":53,"protocol":"UDP"}"#: fields});
+        assert!(!owns(&ours, &declared, None));
+        ours[r#"k:{"port":53,"protocol":"TCP"}"#] = json!({"f:port": {}});
+        assert!(owns(&ours, &declared, None));
+    }
+
+    #[test]
+    fn others_may_add_to_an_empty_list_only_if_its_items_have_keys() {
+        let with = |theirs: Value| {
+            let others = vec![&theirs];
+            Spot {
+                ours: &Value::Null,
+                others,
+                stored: None,
+            }
+            .has(&json!([]))
+        };
+        assert!(with(json!({r#"k:{"name":"a"}"#: {}})));
+        assert!(!with(json!({})));
     }
 }

@@ -5,19 +5,23 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use serde_json::Value;
+
 use super::{
     child::{Child, ChildState},
     claim::{Claim, Known},
     error::ChildError,
-    fields::{applied_by, is_in_place},
-    manifest::{Manifest, OWNER_UID, Owner, describe, description, group_and_kind},
+    fields::{is_applied_by, is_in_place},
+    manifest::{Manifest, OWNER_UID, Owner, describe, description, group_and_kind, is_declared_by},
 };
 use crate::{
     cache::{self, Entry, Index, Query, State, View},
     cluster::{
         Readiness,
-        target::{Current, Target, Updated},
+        json::items,
+        target::{Current, Part, Target, Updated},
     },
+    connection::writes::Journal,
 };
 
 static BY_DISTANT_OWNER: LazyLock<Index> =
@@ -127,7 +131,7 @@ impl Keeper {
                     applied.states.push(child.state(waiting));
                     continue;
                 }
-                match self.apply_one(owner, child).await {
+                match self.apply_one(owner, current, child).await {
                     Ok(readiness) => applied.states.push(child.state(readiness)),
                     Err(error) => {
                         if matches!(error, ChildError::NameTaken { .. }) {
@@ -194,7 +198,12 @@ impl Keeper {
         Err(ChildError::NotFollowed { child })
     }
 
-    async fn apply_one(&self, owner: &Owner, placed: &Placed<'_>) -> Result<Readiness, ChildError> {
+    async fn apply_one(
+        &self,
+        owner: &Owner,
+        current: &mut Current,
+        placed: &Placed<'_>,
+    ) -> Result<Readiness, ChildError> {
         let Placed {
             child, manifest, ..
         } = placed;
@@ -207,18 +216,30 @@ impl Keeper {
             owner_uid: owner.entry.uid(),
             adopts: child.adopts,
         };
+        let failed = |error| ChildError::request(claim.child, error);
         let has_body = view.holds_bodies();
+        let is_secret = manifest.served.name.is_secrets();
         let stored = match view.read_one(&manifest.namespace, &manifest.name).await? {
+            None => None,
+            // Its digest leaves its data out, so that has to be compared.
+            Some(_) if is_secret && !has_body => {
+                claim.target.read(Part::Whole).await.map_err(failed)?
+            }
+            Some(entry) => Some(entry.to_value()?),
+        };
+        let stored = match stored {
             None => claim.apply(manifest.json.clone(), Known::Absent).await?,
-            Some(entry) => {
-                let stored = entry.to_value()?;
+            Some(stored) => {
                 claim.judge(&stored["metadata"])?;
-                let is_comparable = has_body && entry.served().version == manifest.served.version;
-                // One that is being deleted is made again once it is gone.
-                if entry.is_deleting()
-                    || is_in_place(&manifest.json, &stored, is_comparable, &self.manager)
-                {
+                if !self.differs(manifest, &stored, has_body) {
                     stored
+                } else if !manifest.is_distant
+                    && is_orphaned(&stored, current).await.map_err(failed)?
+                {
+                    return Ok(Readiness::reconciling(
+                        "Terminating",
+                        "its owner is being deleted",
+                    ));
                 } else {
                     claim
                         .apply(manifest.json.clone(), Known::Object(stored))
@@ -249,10 +270,10 @@ impl Keeper {
             let mut found = self.near_children(view, owner).await?;
             if has_distant {
                 let distant = Query::all().index(&BY_DISTANT_OWNER, owner.entry.uid());
-                found.extend(view.read(&distant).await?);
+                found.extend(read_cached(view, &distant).await?);
             }
             for entry in found {
-                if !self.is_declared(view, &entry, declared) && self.has_applied(&entry)? {
+                if !self.is_declared(view, &entry, declared) && self.has_declared(owner, &entry)? {
                     doomed.push((view, entry));
                 }
             }
@@ -272,7 +293,7 @@ impl Keeper {
         let mut doomed = Vec::new();
         for view in self.served_views() {
             for entry in view.live().read(&query).await? {
-                if self.has_applied(&entry)? {
+                if self.has_declared(owner, &entry)? {
                     doomed.push((view, entry));
                 }
             }
@@ -297,7 +318,7 @@ impl Keeper {
             "" => Query::all(),
             namespace => Query::namespace(namespace),
         };
-        let mut entries = match view.read(&query.owned_by(uid)).await {
+        let mut entries = match read_cached(view, &query.owned_by(uid)).await {
             Err(cache::Error::NotFollowed { .. }) => Vec::new(),
             entries => entries?,
         };
@@ -314,9 +335,32 @@ impl Keeper {
         })
     }
 
-    /// What another controller has made for the same owner is not ours to delete.
-    fn has_applied(&self, entry: &Entry) -> Result<bool, ChildError> {
-        Ok(applied_by(&entry.to_value()?, &self.manager).is_some())
+    /// Whether an object that is the owner's has to be applied.
+    fn differs(&self, manifest: &Manifest, stored: &Value, has_body: bool) -> bool {
+        // One that is being deleted is made again once it is gone.
+        if !stored["metadata"]["deletionTimestamp"].is_null() {
+            return false;
+        }
+        let mut data = manifest.json["data"].as_object().into_iter().flatten();
+        if manifest.served.name.is_secrets()
+            && data.any(|(key, value)| stored["data"][key] != *value)
+        {
+            return true;
+        }
+        let is_comparable = has_body && stored["apiVersion"] == manifest.json["apiVersion"];
+        !is_in_place(&manifest.json, stored, is_comparable, &self.manager)
+    }
+
+    /// What was made for the same owner in another way, or has another controller by now, is not
+    /// ours to delete.
+    fn has_declared(&self, owner: &Owner, entry: &Entry) -> Result<bool, ChildError> {
+        let uid = owner.entry.uid();
+        let stored = entry.to_value()?;
+        Ok(entry
+            .controller()
+            .is_none_or(|controller| controller.uid == uid)
+            && is_declared_by(&stored["metadata"], uid)
+            && is_applied_by(&stored, &self.manager))
     }
 
     /// One that fails does not keep the others from being deleted.
@@ -335,4 +379,20 @@ impl Keeper {
 
 fn server_of(view: &View) -> u64 {
     view.cache().server()
+}
+
+/// Reads without waiting for this turn's writes, which were all to children that are declared.
+async fn read_cached(view: &View, query: &Query) -> Result<Vec<Entry>, cache::Error> {
+    Journal::default().recording(view.read(query)).await
+}
+
+/// Whether the garbage collector has taken a child's reference away, as its owner is deleted without
+/// its dependents. The cache may not show that yet, and a new reference would have the child deleted.
+async fn is_orphaned(child: &Value, owner: &mut Current) -> kube::Result<bool> {
+    let mut references = items(&child["metadata"]["ownerReferences"]).iter();
+    if references.any(|reference| reference["controller"] == true) {
+        return Ok(false);
+    }
+    let exists = owner.refresh(Part::Whole).await?;
+    Ok(!exists || !owner.object["metadata"]["deletionTimestamp"].is_null())
 }

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::{child::Child, error::ChildError};
 use crate::{
     cache::{Entry, View},
-    cluster::target::{items, text},
+    cluster::json::{items, text},
     connection::{Served, is_object_name},
 };
 
@@ -78,6 +78,11 @@ impl Manifest {
         let is_map = |field| metadata.get(field).is_none_or(Value::is_object);
         if !is_map("labels") || !is_map("annotations") {
             return Err(invalid("its labels or annotations are no map"));
+        }
+        let is_rival =
+            |other: &Value| other["controller"] == true && other["uid"] != owner.entry.uid();
+        if items(&metadata["ownerReferences"]).iter().any(is_rival) {
+            return Err(invalid("it names another object as its controller"));
         }
         let owners_namespace = owner.entry.namespace();
         let namespace = match text(&metadata["namespace"]) {
@@ -147,10 +152,25 @@ impl Manifest {
             metadata["ownerReferences"] = owners.into();
         }
         self.json.sort_all_objects();
-        let digest = Sha256::digest(self.json.to_string());
+        let mut digested = self.json.clone();
+        // Whoever sees only a Secret's metadata must not be able to test guesses at its data.
+        if self.served.name.is_secrets()
+            && let Some(Value::Object(data)) = digested.get_mut("data")
+        {
+            for value in data.values_mut() {
+                value.take();
+            }
+        }
+        let digest = Sha256::digest(digested.to_string());
         let digest = BASE64_URL_SAFE_NO_PAD.encode(&digest[..DIGEST_BYTES]);
         self.json["metadata"]["annotations"][DECLARED] = format!("{}/{digest}", owner.uid()).into();
     }
+}
+
+/// Whether an object with this metadata was last declared by the owner with this UID.
+pub(super) fn is_declared_by(metadata: &Value, uid: &str) -> bool {
+    let mark = text(&metadata["annotations"][DECLARED]).split_once('/');
+    mark.is_some_and(|(owner, _)| owner == uid)
 }
 
 /// The API group and kind that a child says it has.

@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use serde_json::{Value, json};
 
-use crate::cluster::target::text;
+use crate::cluster::json::text;
 
 /// Well below the 32 KiB that the API allows, as a message may quote what a user wrote.
 pub(super) const MAX_MESSAGE_CHARS: usize = 2048;

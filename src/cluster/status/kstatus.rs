@@ -4,7 +4,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::readiness::Readiness;
-use crate::cluster::target::{items, text};
+use crate::cluster::json::{items, text};
 
 /// An unschedulable pod has failed only when it is this old.
 const SCHEDULING: SignedDuration = SignedDuration::from_secs(15);

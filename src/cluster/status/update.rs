@@ -15,12 +15,17 @@ use super::{
 };
 use crate::{
     cache,
-    cluster::target::{Current, Part, Updated, is_empty, items},
+    cluster::{
+        json::{is_empty, is_same, items},
+        target::{Current, Part, Updated},
+    },
     connection::explain,
 };
 
 const CONDITIONS: &str = "conditions";
 const OBSERVED_GENERATION: &str = "observedGeneration";
+/// They are not set as fields.
+const IGNORED: [&str; 2] = [CONDITIONS, OBSERVED_GENERATION];
 
 /// The fields and conditions that an object's status should have. What it does not mention stays as
 /// it is, so that other controllers can have their own.
@@ -161,7 +166,7 @@ impl StatusUpdate {
         if updated == Updated::Written
             && let Some(field) = self.dropped_from(&current.object["status"])
         {
-            return Err(StatusError::Dropped(field.into()));
+            return Err(StatusError::Dropped(field));
         }
         Ok(updated)
     }
@@ -181,8 +186,7 @@ impl StatusUpdate {
             .unwrap_or_default();
         for name in left_out.iter().chain(self.fields.keys()) {
             let wanted = self.fields.get(name).unwrap_or(&Value::Null);
-            if name != CONDITIONS && name != OBSERVED_GENERATION && !is_same(&stored[name], wanted)
-            {
+            if !IGNORED.contains(&name.as_str()) && !is_same(&stored[name], wanted) {
                 patch.insert(name.clone(), merge_patch(&stored[name], wanted));
             }
         }
@@ -204,31 +208,33 @@ impl StatusUpdate {
         (!patch.is_empty()).then_some(patch.into())
     }
 
-    fn dropped_from(&self, stored: &Value) -> Option<&str> {
+    fn dropped_from(&self, stored: &Value) -> Option<String> {
         if !self.conditions.is_empty() && stored[CONDITIONS].is_null() {
-            return Some(CONDITIONS);
+            return Some(CONDITIONS.into());
         }
-        let mut fields = self.fields.iter();
-        let dropped = fields.find(|(name, value)| {
-            *name != OBSERVED_GENERATION && !is_empty(value) && stored[name].is_null()
-        });
-        dropped.map(|(name, _)| &**name)
+        let mut own = self
+            .fields
+            .iter()
+            .filter(|(name, _)| !IGNORED.contains(&name.as_str()));
+        own.find_map(|(name, value)| {
+            Some(format!("{name}{}", first_missing(value, &stored[name])?))
+        })
     }
 }
 
-/// Equality as the server has it: null is the same as no field, and 1.0 the same as 1.
-fn is_same(one: &Value, other: &Value) -> bool {
-    match (one, other) {
-        (Value::Object(some), Value::Object(others)) => {
-            let mut names = some.keys().chain(others.keys());
-            names.all(|name| is_same(&one[name], &other[name]))
-        }
-        (Value::Array(some), Value::Array(others)) => {
-            let mut pairs = some.iter().zip(others);
-            some.len() == others.len() && pairs.all(|(one, other)| is_same(one, other))
-        }
-        _ if one.is_f64() || other.is_f64() => one.as_f64() == other.as_f64(),
-        _ => one == other,
+/// The path below `declared` of the first value that `stored` lacks.
+fn first_missing(declared: &Value, stored: &Value) -> Option<String> {
+    match declared {
+        _ if is_empty(declared) => None,
+        _ if stored.is_null() => Some(String::new()),
+        Value::Object(fields) => fields.iter().find_map(|(name, value)| {
+            Some(format!(".{name}{}", first_missing(value, &stored[name])?))
+        }),
+        Value::Array(list) => list
+            .iter()
+            .zip(items(stored))
+            .find_map(|(item, stored)| Some(format!("[]{}", first_missing(item, stored)?))),
+        _ => None,
     }
 }
 
@@ -273,6 +279,15 @@ mod tests {
         );
         let same = json!({"shares": {"a": 1}, "foreign": 1, "observedGeneration": 3});
         assert_eq!(update.patch_for(&object(same), 3), None);
+    }
+
+    #[test]
+    fn a_dropped_field_is_found_at_any_depth() {
+        let mut update = StatusUpdate::default();
+        update.set_field("ends", json!([{"host": "a", "port": 80, "weight": 0}]));
+        let dropped = |end| update.dropped_from(&json!({"ends": [end]}));
+        assert_eq!(dropped(json!({"host": "a"})).unwrap(), "ends[].port");
+        assert_eq!(dropped(json!({"host": "a", "port": 80})), None);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The views that a controller reads, and whether a reconcile can rely on them.
 
-use std::{cmp::Reverse, fmt};
+use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
 use futures::{Stream, stream};
 
@@ -76,11 +76,13 @@ impl Views {
             })
     }
 
-    /// Whether no key may start. A view that is forbidden somewhere holds back only the keys there.
+    /// Whether no key may start. A view that is forbidden somewhere, or cannot list a namespace that
+    /// has joined it, holds back only the keys there.
     pub fn pause_every_key(&self) -> bool {
-        self.present()
-            .map(|view| view.status().state)
-            .any(|state| !state.is_ready() && state != State::Forbidden)
+        self.present().any(|view| {
+            let state = view.status().state;
+            !state.is_ready() && state != State::Forbidden && !view.lacks_only_failing_lists()
+        })
     }
 
     /// Whether all of them can be read where this key is.
@@ -111,10 +113,11 @@ impl Views {
 
     /// Resolves once the caches of these views show every one of `writes` that they ever will.
     pub async fn show(&self, writes: &[Write]) {
-        for write in writes {
-            for view in self.iter() {
-                view.cache().shown(write).await;
-            }
+        let caches = self
+            .iter()
+            .map(|view| (view.cache().server(), view.cache()));
+        for cache in BTreeMap::from_iter(caches).into_values() {
+            cache.shown(writes).await;
         }
     }
 }

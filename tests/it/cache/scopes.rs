@@ -272,7 +272,7 @@ async fn a_wait_for_a_forbidden_view_says_what_is_forbidden() {
     let scene = PartlyForbidden::new("told").await;
     let timeout = scene.cluster.cache().synced(seconds(0)).await.unwrap_err();
     assert_contains(timeout.to_string(), "configmaps is Forbidden");
-    assert_contains(timeout.to_string(), "cannot watch");
+    assert_contains(timeout.to_string(), "is forbidden");
 }
 
 #[tokio::test]

@@ -155,6 +155,16 @@ async fn whole_objects_come_in_pages_that_grow_where_the_server_caches_those() {
 }
 
 #[tokio::test]
+async fn a_large_page_that_keeps_failing_gives_way_to_small_ones() {
+    let scene = Scene::with_two_pages(streaming().await, "too-large").await;
+    scene.cache.set_policy(Policy::default().paged_lists());
+    scene
+        .proxy
+        .fail("limit=10000", Fault::Status(504), usize::MAX);
+    assert_eq!(synced(scene.maps()).await.count(), 520);
+}
+
+#[tokio::test]
 async fn a_policy_can_ask_for_pages_where_the_server_can_stream() {
     let scene = Scene::with_two_pages(streaming().await, "paged").await;
     scene.cache.set_policy(Policy::default().paged_lists());

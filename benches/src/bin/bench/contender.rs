@@ -1,6 +1,6 @@
 //! The caches under test, each a process of its own.
 
-use std::{path::Path, process::Stdio, time::Duration};
+use std::{ffi::OsStr, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
@@ -52,18 +52,31 @@ impl Contender {
     }
 
     pub fn start(self, kubeconfig: &Path, resource: Resource) -> Result<Running> {
-        let program = beside_us(&format!("bench-{}", self.library()))?;
-        let mut command = Command::new(&program);
-        command.arg(format!("--kubeconfig={}", kubeconfig.display()));
-        command.arg(match resource {
+        let mut flags = vec![match resource {
             Resource::Pods => "--resource=pods",
             Resource::ConfigMaps => "--resource=configmaps",
             Resource::Machines => "--resource=machines",
-        });
+        }];
         if self.lists_by_streaming() {
-            command.arg("--streaming");
+            flags.push("--streaming");
         }
-        let mut child = command
+        Running::start(self.library(), kubeconfig, &flags)
+    }
+}
+
+pub struct Running {
+    pub usage: Usage,
+    requests: ChildStdin,
+    answers: Lines<BufReader<ChildStdout>>,
+    child: Child,
+}
+
+impl Running {
+    pub fn start(library: &str, kubeconfig: &Path, flags: &[impl AsRef<OsStr>]) -> Result<Self> {
+        let program = beside_us(&format!("bench-{library}"))?;
+        let mut child = Command::new(&program)
+            .arg(format!("--kubeconfig={}", kubeconfig.display()))
+            .args(flags)
             // GOMEMLIMIT is meant for the API server.
             .env_clear()
             .stdin(Stdio::piped())
@@ -76,23 +89,14 @@ impl Contender {
         let requests = child.stdin.take().context("no pipes")?;
         let answers = child.stdout.take().context("no pipes")?;
         let usage = Usage(child.id().context("no process id")?);
-        Ok(Running {
+        Ok(Self {
             usage,
             requests,
             answers: BufReader::new(answers).lines(),
             child,
         })
     }
-}
 
-pub struct Running {
-    pub usage: Usage,
-    requests: ChildStdin,
-    answers: Lines<BufReader<ChildStdout>>,
-    child: Child,
-}
-
-impl Running {
     pub async fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
         let line = serde_json::to_string(request)? + "\n";
         self.requests.write_all(line.as_bytes()).await?;

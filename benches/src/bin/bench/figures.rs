@@ -95,6 +95,22 @@ pub fn print_comparison(results: &[(Contender, Figures)]) {
     }
 }
 
+/// Each column's median and range.
+pub fn print_columns(columns: &[(&str, Figures)]) {
+    let mut head = vec!["figure".to_owned()];
+    head.extend(columns.iter().map(|(name, _)| name.to_string()));
+    print_head(&head);
+    for name in columns.iter().take(1).flat_map(|(_, first)| first.names()) {
+        let mut row = vec![name.to_owned()];
+        row.extend(
+            columns
+                .iter()
+                .map(|(_, figures)| spread(&figures.values(name))),
+        );
+        print_row(&row);
+    }
+}
+
 fn of_library<'a>(
     results: &'a [(Contender, Figures)],
     library: &str,

@@ -1,5 +1,6 @@
 //! The harness: it loads one cluster, runs cases on it, and prints their figures as Markdown.
 
+mod children;
 mod contender;
 mod data;
 mod etcd;
@@ -25,7 +26,7 @@ use self::{
     contender::Contender,
     data::Dataset,
     etcd::Etcd,
-    figures::{Figures, print_comparison},
+    figures::{Figures, print_columns, print_comparison},
     plot::grouped,
     trial::Trial,
 };
@@ -46,6 +47,9 @@ struct Options {
     /// The number of ResourceQuotas in the case `quotas`.
     #[arg(long, default_value_t = 500)]
     quotas: usize,
+    /// The number of owners in the case `children`.
+    #[arg(long, default_value_t = 2000)]
+    owners: usize,
     /// How often to measure. Contenders take turns within each round.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
@@ -74,6 +78,8 @@ enum Case {
     Sets,
     /// Drifting quotas, some of them over one crowded namespace. It too goes with no other case.
     Quotas,
+    /// Owners with three children each, beside controller-runtime. It needs no pods.
+    Children,
 }
 
 /// A loaded cluster.
@@ -100,6 +106,11 @@ async fn main() -> Result<()> {
             }
             Case::Custom => {
                 options.compare(&stage, Resource::Machines).await?;
+            }
+            Case::Children => {
+                let results = children::compare(&stage, options.owners, options.rounds).await?;
+                options.print_title("Owners with three children");
+                print_columns(&results);
             }
             Case::Operator => {
                 options
@@ -182,6 +193,8 @@ impl Options {
     fn print_title(&self, case: &str) {
         let size = if self.cases == [Case::Sets] {
             format!("--sets={}", self.sets)
+        } else if self.cases == [Case::Children] {
+            format!("--owners={}", self.owners)
         } else if self.cases == [Case::Quotas] {
             format!("--quotas={}", self.quotas)
         } else {
@@ -232,7 +245,8 @@ impl Stage {
             etcd.load((0..data.pods).map(|number| data.config_map(number)))
                 .await?;
         }
-        let has_no_pods = |case| matches!(case, &Case::ConfigMaps | &Case::Custom);
+        let has_no_pods =
+            |case| matches!(case, &Case::ConfigMaps | &Case::Custom | &Case::Children);
         if !options.cases.iter().all(has_no_pods) {
             let needs_owners = options.cases != [Case::Pods];
             let objects = data

@@ -188,7 +188,8 @@ impl StoreState {
     pub fn confirmed(&self, namespace: &str) -> Option<Confirmed> {
         let namespace = self.locate(namespace);
         let watch = self.route(namespace)?;
-        if !watch.is_confirmed() || self.intake.joining.contains_key(namespace) {
+        let is_lacking = self.intake.lacks(namespace) && !self.watches.contains_key(namespace);
+        if !watch.is_confirmed() || is_lacking {
             return None;
         }
         let mut confirmed = Confirmed {

@@ -24,6 +24,8 @@ use crate::cache::record::Record;
 /// Only a list tells that a namespace which was passed over is empty or gone. So after this many
 /// more than the last list met, the watch lists again.
 const MAX_NEW_PASSED_OVER: usize = 20_000;
+/// A watch that breaks this often in the middle of catch-ups may never let one stand, and lists again.
+const MAX_INTERRUPTIONS: usize = 3;
 
 /// A namespace is in `joining` exactly while it is wanted, has no watch of its own, and is
 /// [lacking](Self::lacks). One in `joined` is not lacking.
@@ -35,6 +37,8 @@ pub(super) struct Intake {
     passed_over_earlier: BTreeSet<String>,
     /// How long `passed_over` may become. There is no limit during a list.
     limit: Option<usize>,
+    /// How often catch-ups have been in vain since the watch's last list.
+    interruptions: usize,
     pub joining: BTreeMap<String, Joining>,
     /// The namespaces that have been caught up since the watch's last list.
     joined: HashMap<String, Joined>,
@@ -46,6 +50,8 @@ pub(super) struct Joining {
     pub was_whole: bool,
     /// Why its last list failed.
     pub problem: Option<String>,
+    /// Whether a cluster-wide list for it has failed.
+    pub goes_alone: bool,
     pub catch_up: Option<Arc<CatchUp>>,
     /// The last event of each name since the catch-up began.
     pub backlog: BTreeMap<String, Event>,
@@ -116,9 +122,12 @@ impl Intake {
             .is_some_and(|joined| (1..=joined.version).contains(&version))
     }
 
-    pub fn is_overgrown(&self) -> bool {
-        self.limit
-            .is_some_and(|limit| self.passed_over.len() > limit)
+    /// Whether the watch has to list again.
+    pub fn needs_list(&self) -> bool {
+        let is_overgrown = self
+            .limit
+            .is_some_and(|limit| self.passed_over.len() > limit);
+        is_overgrown || self.interruptions >= MAX_INTERRUPTIONS
     }
 
     /// Notes that the table will not have all of a namespace's objects.
@@ -153,6 +162,13 @@ impl Intake {
     /// Notes that the watch has broken at version `progress`. Its check for a restore of etcd covers
     /// nothing after that, so the namespaces that were listed later have to be listed again.
     pub fn interrupt(&mut self, progress: u64) {
+        let has_running = self
+            .joining
+            .values()
+            .any(|joining| joining.catch_up.is_some());
+        if has_running || self.joined.values().any(|joined| joined.version > progress) {
+            self.interruptions += 1;
+        }
         self.cancel_catch_ups();
         let ahead = self
             .joined
@@ -169,6 +185,7 @@ impl Intake {
         self.passed_over_earlier.append(&mut self.passed_over);
         self.joined.clear();
         self.limit = None;
+        self.interruptions = 0;
     }
 
     pub fn finish_list(&mut self) {

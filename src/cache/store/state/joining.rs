@@ -9,13 +9,14 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    data::StoreState,
+    data::{StoreState, WatchSlot},
     intake::{CatchUp, Intake, Joined},
     statuses::Concerned,
 };
 use crate::cache::{
     record::{Format, Record},
     scope::plan::WIDE,
+    store::subscriber::Subscriber,
 };
 
 /// How many namespaces are listed at the same time, each by itself.
@@ -66,9 +67,32 @@ impl StoreState {
         }
     }
 
-    /// Whether the wide watch has to list again, to forget namespaces that are long gone.
-    pub fn has_overgrown_intake(&self) -> bool {
-        self.intake.is_overgrown()
+    pub fn wide_watch_needs_list(&self) -> bool {
+        self.intake.needs_list()
+    }
+
+    /// Whether all that keeps a subscriber from being synced is namespaces whose lists keep failing.
+    pub fn lacks_only_failing_lists(&self, subscriber: &Subscriber) -> bool {
+        let is_failing = |key| {
+            let joining = self.intake.joining.get(key);
+            joining.is_some_and(|joining| joining.problem.is_some())
+        };
+        let behind = &subscriber.standings.behind;
+        self.watches.get(WIDE).is_some_and(WatchSlot::is_confirmed)
+            && subscriber.unresolved.is_none()
+            && !behind.is_empty()
+            && behind.values().flatten().all(is_failing)
+    }
+
+    /// Notes that a catch-up is about to ask for its list, which has all events so far. Returns how
+    /// far the watch has come.
+    pub fn begin_catch_up(&mut self, id: &CatchUpId) -> Option<u64> {
+        for joining in self.intake.joining.values_mut() {
+            if joining.waits_for(id.serial) {
+                joining.backlog.clear();
+            }
+        }
+        Some(self.watches.get(WIDE)?.progress)
     }
 
     /// Starts lists for the joining namespaces that have none, as far as there is room.
@@ -77,23 +101,26 @@ impl StoreState {
             return;
         };
         let format = wide.format.clone();
-        let mut waiting = Vec::new();
+        let all = &self.intake.joining;
         let mut lone_lists = 0;
-        for (namespace, joining) in &self.intake.joining {
+        for joining in all.values() {
             match &joining.catch_up {
-                None => waiting.push(namespace.clone()),
                 // Those who come meanwhile are likely to be many too.
                 Some(running) if running.is_cluster_wide => return,
                 // One that keeps failing must not keep the others out.
-                Some(_) if joining.problem.is_some() => {}
-                Some(_) => lone_lists += 1,
+                Some(_) if joining.problem.is_none() => lone_lists += 1,
+                _ => {}
             }
         }
-        if waiting.len() > MAX_WAITING {
-            self.start_catch_up(WIDE, &waiting, &format, start);
+        let waiting = || all.iter().filter(|(_, joining)| joining.catch_up.is_none());
+        let together = || waiting().filter(|(_, joining)| !joining.goes_alone);
+        if together().count() > MAX_WAITING {
+            let namespaces = Vec::from_iter(together().map(|(name, _)| name.clone()));
+            self.start_catch_up(WIDE, &namespaces, &format, start);
             return;
         }
-        waiting.truncate(MAX_LONE_LISTS.saturating_sub(lone_lists));
+        let room = MAX_LONE_LISTS.saturating_sub(lone_lists);
+        let waiting = Vec::from_iter(waiting().take(room).map(|(name, _)| name.clone()));
         for namespace in &waiting {
             self.start_catch_up(namespace, std::slice::from_ref(namespace), &format, start);
         }
@@ -157,10 +184,16 @@ impl StoreState {
         }
     }
 
-    /// Shows why a catch-up has to try again.
+    /// Shows why a catch-up has to try again. A cluster-wide one gives way to a list for each.
     pub fn report_catch_up(&mut self, id: &CatchUpId, problem: &str) {
         for namespace in self.namespaces_of(id) {
-            if let Some(joining) = self.intake.joining.get_mut(&namespace) {
+            let Some(joining) = self.intake.joining.get_mut(&namespace) else {
+                continue;
+            };
+            if id.namespace == WIDE {
+                joining.goes_alone = true;
+                joining.catch_up = None;
+            } else {
                 joining.problem = Some(problem.into());
             }
             self.update_statuses(Concerned::ServedBy(&namespace));

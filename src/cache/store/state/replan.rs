@@ -250,7 +250,7 @@ impl StoreState {
         let has_taken_over = before
             .keys()
             .any(|namespace| !wanted.contains_key(namespace));
-        let wide_must_list = has_taken_over || self.intake.is_overgrown();
+        let wide_must_list = has_taken_over || self.intake.needs_list();
         for ((namespace, detail), wide_held) in wanted.into_iter().zip(held_by_wide_watch) {
             let format = Format {
                 served: served.clone(),

@@ -53,6 +53,7 @@ impl StoreState {
             self.interrupt_intake(watch);
         }
         match state {
+            State::Synced if self.intake.needs_list() => FollowUp::Watches,
             State::Synced => self.set_wide_access(watch, WideAccess::Allowed),
             State::Forbidden => self.set_wide_access(watch, WideAccess::Forbidden),
             _ => FollowUp::Statuses,

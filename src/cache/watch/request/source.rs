@@ -115,25 +115,33 @@ impl Source {
 
     /// A page of metadata does not tell how large its objects are, should the server have to read them.
     fn has_cheap_pages(&self) -> bool {
-        self.format.detail.body
-            && self.context.connection.minor_version() >= Some(CACHED_PAGES_SINCE)
+        let connection = &self.context.connection;
+        let minor = connection
+            .emulated_minor_version()
+            .or(connection.minor_version());
+        self.format.detail.body && minor >= Some(CACHED_PAGES_SINCE)
     }
 
     /// A consistent list, page by page. Returns its resourceVersion.
     pub async fn list(&self, mut take: impl FnMut(Listed<'_>)) -> Result<String, RequestError> {
-        let limit = FIRST_PAGE_OBJECTS.to_string();
-        let mut end = self.page(&limit, "", &mut take).await?;
+        let small = FIRST_PAGE_OBJECTS.to_string();
+        let mut end = self.page(&small, "", &mut take).await?;
+        let mut grows = self.has_cheap_pages();
         while !end.continue_token.is_empty() {
-            let limit = if self.has_cheap_pages() {
-                end.next_limit()
+            let limit = if grows {
+                end.next_limit().to_string()
             } else {
-                FIRST_PAGE_OBJECTS
+                small.clone()
             };
-            let limit = limit.to_string();
             end = match self.page(&limit, &end.continue_token, &mut take).await {
                 // etcd has been compacted since the first page. More pages could take as long again.
                 Err(error) if error.status() == Some(StatusCode::GONE) => {
                     self.page(UNLIMITED, "", &mut take).await?
+                }
+                // Its objects may be far larger than those before, and would be so the next time too.
+                Err(_) if limit != small => {
+                    grows = false;
+                    self.page(&small, "", &mut take).await?
                 }
                 end => end?,
             };

@@ -87,7 +87,8 @@ impl<K: Object> Declaring<K> {
         let is_at_home = children.view.cache().server() == primary.cache().server();
         let clashes = self.clashes.clone();
         let owners_of = move |child: &Entry<C>| {
-            let mut keys = clashes.take(&(view, child.namespace().into(), child.name().into()));
+            let mut keys =
+                clashes.waiting_for(&(view, child.namespace().into(), child.name().into()));
             if let Some((namespace, name)) = Owner::of_distant(child, &primary) {
                 keys.push(Key::new(namespace, name));
             } else if is_at_home && let Some(owner) = child.controller() {

@@ -26,8 +26,9 @@ pub(super) struct Family {
 pub(super) struct Clashes(Mutex<HashMap<Place, Vec<Key>>>);
 
 impl Clashes {
-    pub fn take(&self, place: &Place) -> Vec<Key> {
-        self.0.lock().remove(place).unwrap_or_default()
+    /// They stay noted until their next turn, during which the holder may change again.
+    pub fn waiting_for(&self, place: &Place) -> Vec<Key> {
+        self.0.lock().get(place).cloned().unwrap_or_default()
     }
 
     /// Replaces what was noted of this owner.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cache::{Change, Entry},
+    cluster::is_same,
     connection::writes::{Outcome, Request, Write},
     controller::reconcile::sources::Trigger,
 };
@@ -105,14 +106,16 @@ fn explains(asked: &Value, old: &Value, new: &Value) -> bool {
                 })
         }
         // A list with keys is merged, so it may also have the items of others, as they were.
-        (Value::Array(items), Value::Array(after)) if items != after => {
+        (Value::Array(items), Value::Array(after)) if !is_same(asked, new) => {
             let before = old.as_array().map_or(&[][..], Vec::as_slice);
             let mut places = after.iter().enumerate();
             before.len() <= after.len()
-                && places
-                    .all(|(place, item)| before.get(place) == Some(item) || items.contains(item))
+                && places.all(|(place, item)| {
+                    before.get(place) == Some(item)
+                        || items.iter().any(|asked| is_same(asked, item))
+                })
         }
-        _ => asked == new,
+        _ => is_same(asked, new),
     }
 }
 
@@ -150,6 +153,16 @@ mod tests {
             &asked,
             &json!(["ours"]),
             &json!(["ours", "theirs"])
+        ));
+    }
+
+    #[test]
+    fn what_the_server_tidies_up_is_still_explained() {
+        let asked = json!({"tries": [{"at": 2.0, "note": null}]});
+        assert!(explains(
+            &asked,
+            &json!({"tries": [{"at": 1}]}),
+            &json!({"tries": [{"at": 2}]})
         ));
     }
 

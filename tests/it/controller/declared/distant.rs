@@ -58,6 +58,20 @@ async fn a_child_in_another_namespace_is_not_taken_by_a_second_owner() {
 }
 
 #[tokio::test]
+async fn a_distant_child_that_has_got_a_controller_is_left_to_that() {
+    let (scene, far) = with_far_namespace("distant-lost").await;
+    scene
+        .declare(&[&map_in(&far.namespace, "m", "")], "Reconciled")
+        .await;
+    let other = far.put(MAPS, "other", "{}").await;
+    far.merge(MAPS, "m", child_of(&other, "{}")).await;
+    scene.ready_of("p", "NameTaken").await;
+    scene.admin.delete(PARENTS, "p").await;
+    scene.admin.comes_to_lack(PARENTS, "p").await;
+    assert!(far.has(MAPS, "m").await);
+}
+
+#[tokio::test]
 async fn an_owner_stays_until_its_distant_children_are_gone() {
     let (scene, far) = with_far_namespace("distant-held").await;
     scene

@@ -33,9 +33,10 @@ async fn ready_is_false_on_every_path_that_fails() {
         ("panic", "Retrying", "it panicked"),
         ("hang", "Retrying", "it timed out"),
     ] {
-        let ready = scene.parent(then, "", "Reconciled").await;
+        let name = &then.to_lowercase();
+        let ready = scene.parent(name, "", "Reconciled").await;
         assert_eq!(ready["status"], "True");
-        let ready = scene.parent(then, &format!("then: {then}"), reason).await;
+        let ready = scene.parent(name, &format!("then: {then}"), reason).await;
         assert_eq!(ready["status"], "False");
         assert_contains(ready["message"].as_str().unwrap(), message);
     }

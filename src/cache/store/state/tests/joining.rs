@@ -176,13 +176,55 @@ fn a_list_that_keeps_failing_leaves_its_place_to_another() {
 }
 
 #[test]
+fn a_cluster_wide_list_that_fails_gives_way_to_one_for_each() {
+    let mut scene = Scene::new();
+    let view = scene.view(all_but(&["n*"]));
+    scene.list(WIDE, 1, &[]);
+    for number in 0..40 {
+        scene.event(&format!("n{number}/x"), 2 + number);
+    }
+    scene.ask(&view, Namespaces::all());
+    let started = scene.start_catch_ups();
+    assert_eq!(started[0].namespace, WIDE);
+    scene.0.report_catch_up(&started[0], "it is too large");
+    assert_eq!(scene.start_catch_ups().len(), 8);
+}
+
+#[test]
+fn only_a_list_that_fails_lets_a_controller_go_on_without_it() {
+    let (mut scene, view) = joined_at_10();
+    let goes_on = |scene: &Scene| {
+        scene
+            .0
+            .lacks_only_failing_lists(&scene.0.subscribers[&view.id])
+    };
+    let started = scene.start_catch_ups();
+    assert!(!goes_on(&scene));
+    scene.0.report_catch_up(&started[0], "it is broken");
+    assert!(goes_on(&scene));
+}
+
+#[test]
+fn a_watch_that_keeps_breaking_its_catch_ups_lists_again() {
+    let (mut scene, _view) = joined_at_10();
+    let watch = scene.watch(WIDE);
+    for _ in 0..3 {
+        assert_eq!(scene.start_catch_ups().len(), 1);
+        assert_eq!(scene.0.doubt(&watch), FollowUp::Statuses);
+        let follow_up = scene.0.report(&watch, Status::SYNCED);
+        scene.follow_up(WIDE, follow_up);
+    }
+    assert_ne!(scene.watch(WIDE).serial, watch.serial);
+}
+
+#[test]
 fn namespaces_that_come_and_go_are_not_remembered_for_ever() {
     let mut scene = Scene::new();
     scene.view(all_but(&["n*"]));
     scene.list(WIDE, 1, &[]);
     let watch = scene.watch(WIDE);
     for number in 0..=20_000 {
-        assert!(!scene.0.has_overgrown_intake());
+        assert!(!scene.0.wide_watch_needs_list());
         scene.0.intake.pass_over(&format!("n{number}"));
     }
     scene.replan();

@@ -1,5 +1,7 @@
 //! watchkeeper with its defaults, and an index by owner.
 
+mod children;
+
 use std::{convert::Infallible, hint::black_box, sync::Arc, time::Duration};
 
 use anyhow::Result;
@@ -17,6 +19,10 @@ use watchkeeper_benches::{
 #[tokio::main]
 async fn main() -> Result<()> {
     let options = Options::parse();
+    if let Some(namespace) = &options.sites_in {
+        let cluster = Cluster::connect(Expiry::default().client(&options).await?).await?;
+        return children::run(&cluster, namespace).await;
+    }
     match options.resource {
         Resource::Pods => run::<Pod>(&options).await,
         Resource::ConfigMaps => run::<ConfigMap>(&options).await,
