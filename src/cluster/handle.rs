@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream::BoxStream};
 use tokio::sync::watch;
 
-use super::writer::Writer;
+use super::{children::Child, writer::Writer};
 use crate::{
     cache::Cache,
     connection::{Connection, Credentials, CredentialsError},
@@ -105,6 +105,13 @@ impl Cluster {
     /// Tells every holder of [`changes`](Self::changes).
     pub(super) fn announce(&self, change: ClusterChange) {
         self.latest.send_replace(change);
+    }
+}
+
+impl Child {
+    /// It lives in this cluster, of which the controller needs a view of its kind.
+    pub fn in_cluster(self, cluster: &Cluster) -> Self {
+        self.on_server(cluster.cache.server())
     }
 }
 

@@ -135,6 +135,12 @@ impl Current {
         Self { target, object }
     }
 
+    /// The reason of one of its conditions.
+    pub fn reason_of(&self, kind: &str) -> Option<&str> {
+        let mut conditions = items(&self.object["status"]["conditions"]).iter();
+        conditions.find(|condition| condition["type"] == kind)?["reason"].as_str()
+    }
+
     pub fn has_finalizer(&self, name: &str) -> bool {
         finalizers(&self.object).any(|other| other == name)
     }

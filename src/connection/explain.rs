@@ -1,6 +1,6 @@
 //! Errors as text that is safe to show.
 
-use kube::{Error, client::AuthError};
+use kube::{Error, client::AuthError, core::Status};
 
 /// What the server said, or else the innermost cause of an error: the layers around that only name
 /// the libraries that it passed.
@@ -34,17 +34,21 @@ pub(crate) fn explain_chain<'a>(
             Some(safe) => safe.into(),
             None if quoted.is_empty() => own.clone(),
             None if own.contains(&quoted) => own.replace(&quoted, &text),
+            None if own.contains(&text) => own.clone(),
             None => format!("{own}: {text}"),
         };
-        quoted = own;
+        // Behind `#[error(transparent)]`, a status is met without the error that prints all of it.
+        quoted = match error.downcast_ref::<Box<Status>>() {
+            Some(status) => Error::Api(status.clone()).to_string(),
+            None => own,
+        };
     }
     text
 }
 
 /// What to say in place of one of kube's errors and its sources.
 fn safe_text<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a str> {
-    // It is met without the error around it behind `#[error(transparent)]`.
-    if let Some(status) = error.downcast_ref::<Box<kube::core::Status>>() {
+    if let Some(status) = error.downcast_ref::<Box<Status>>() {
         return Some(&status.message);
     }
     if let Some(error) = error.downcast_ref::<Error>() {
@@ -81,10 +85,23 @@ mod tests {
         explain_chain(std::iter::successors(Some(error), |&error| error.source()))
     }
 
+    #[derive(Debug, thiserror::Error)]
+    #[error(transparent)]
+    struct Transparent(Error);
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("cannot write: {}", explain(.0))]
+    struct Explaining(#[source] Box<Error>);
+
     #[test]
     fn a_chain_says_each_cause_once() {
-        let status = kube::core::Status::failure("it is full", "Forbidden");
-        let error = Silent(Quoting(Error::Api(status.boxed())));
+        let refusal = || Error::Api(Status::failure("it is full", "Forbidden").boxed());
+        assert_eq!(chain_of(&Transparent(refusal())), "it is full");
+        assert_eq!(
+            chain_of(&Explaining(refusal().into())),
+            "cannot write: it is full"
+        );
+        let error = Silent(Quoting(refusal()));
         assert_eq!(
             chain_of(&error),
             "the site is down: cannot deploy: it is full"

@@ -118,7 +118,7 @@ impl Transport {
     // kube polls this future in the caller's task, which is how a write finds its reconcile's journal.
     async fn send(self, request: Request<Body>) -> kube::Result<Response<Body>> {
         let (head, body) = request.into_parts();
-        let Some(_unanswered) = writes::note_unanswered(&head) else {
+        let Some(unanswered) = writes::note_unanswered(&head) else {
             return self.send_patiently(&head, body).await;
         };
         // A body that is a stream cannot be read twice.
@@ -127,7 +127,11 @@ impl Transport {
             None => Bytes::new(),
         };
         let response = self.send_patiently(&head, body).await?;
-        if !is_write(&head, &sent) || !response.status().is_success() {
+        if !is_write(&head, &sent) {
+            return Ok(response);
+        }
+        if !response.status().is_success() {
+            unanswered.refused(response.status());
             return Ok(response);
         }
         let (reply, body) = response.into_parts();

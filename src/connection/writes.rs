@@ -88,6 +88,8 @@ pub(crate) struct Journal(Arc<Mutex<Notes>>);
 #[derive(Default)]
 struct Notes {
     writes: Vec<Write>,
+    /// The method, path and code of each write that the server has refused.
+    refused: Vec<String>,
     /// The method and path of each request that has no answer yet.
     unanswered: Vec<String>,
 }
@@ -96,6 +98,13 @@ struct Notes {
 pub(super) struct Unanswered {
     journal: Journal,
     line: String,
+}
+
+impl Unanswered {
+    pub fn refused(self, status: StatusCode) {
+        let line = format!("{}: {}", self.line, status.as_str());
+        self.journal.0.lock().refused.push(line);
+    }
 }
 
 impl Drop for Unanswered {
@@ -115,6 +124,10 @@ impl Journal {
 
     pub fn take(&self) -> Vec<Write> {
         std::mem::take(&mut self.0.lock().writes)
+    }
+
+    pub fn take_refused(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.lock().refused)
     }
 
     /// The request that has waited longest for its answer.

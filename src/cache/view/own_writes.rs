@@ -5,7 +5,6 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::View;
 use crate::{
     cache::{
         record::Format,
@@ -24,28 +23,24 @@ const USUAL_DELAY: Duration = Duration::from_millis(50);
 const AT_ONCE: usize = 16;
 const NAME: &str = "metadata.name";
 
-impl<K> View<K> {
-    /// Waits for the writes of this task's reconcile that bear on a read. False if the watch is late.
-    pub(super) async fn shows_own_writes(
-        &self,
-        namespace: Option<&str>,
-        name: Option<&str>,
-    ) -> bool {
-        let store = &self.handle.store;
-        let bears_on_read = |write: &Write| {
-            is_for(store, write)
-                && name.is_none_or(|name| name == write.name)
-                && (write.namespace.is_empty()
-                    || namespace.is_none_or(|only| only == write.namespace))
-        };
-        let writes = writes::so_far(bears_on_read);
-        if writes.is_empty() {
-            return true;
-        }
-        Box::pin(timeout(READ_PATIENCE, all_shown(store, &writes)))
-            .await
-            .is_ok()
+/// Waits for the writes of this task's reconcile that bear on a read. False if the watch is late.
+pub(super) async fn shows_own_writes(
+    store: &Store,
+    namespace: Option<&str>,
+    name: Option<&str>,
+) -> bool {
+    let bears_on_read = |write: &Write| {
+        is_for(store, write)
+            && name.is_none_or(|name| name == write.name)
+            && (write.namespace.is_empty() || namespace.is_none_or(|only| only == write.namespace))
+    };
+    let writes = writes::so_far(bears_on_read);
+    if writes.is_empty() {
+        return true;
     }
+    Box::pin(timeout(READ_PATIENCE, all_shown(store, &writes)))
+        .await
+        .is_ok()
 }
 
 /// Resolves once a store's subscribers see each of these writes, or never will.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{View, live::Verb};
+use super::{View, live::Verb, own_writes::shows_own_writes};
 use crate::{
     cache::{
         Entry, Error, Index, Object, Objects, Query, State,
@@ -66,9 +66,8 @@ impl<K> View<K> {
                 self.require_body(index.0.needs_body)?;
                 self.handle.store.build_index_aside(index).await;
             }
-            let is_current = self
-                .shows_own_writes(query.namespace.as_deref(), None)
-                .await;
+            let is_current =
+                shows_own_writes(&self.handle.store, query.namespace.as_deref(), None).await;
             let entries = self.entries(query)?;
             if is_current {
                 return Ok(entries);
@@ -88,7 +87,8 @@ impl<K> View<K> {
     pub async fn read_one(&self, namespace: &str, name: &str) -> Result<Option<Entry<K>>, Error> {
         let mut verb = Verb::Get;
         if !self.asks_server() {
-            let is_current = self.shows_own_writes(Some(namespace), Some(name)).await;
+            let is_current =
+                shows_own_writes(&self.handle.store, Some(namespace), Some(name)).await;
             let entry = self.entry(namespace, name)?;
             if is_current {
                 return Ok(entry);

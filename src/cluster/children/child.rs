@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Readiness};
+use crate::cluster::Readiness;
 
 type IsReady = dyn Fn(&Value) -> bool + Send + Sync;
 
@@ -59,10 +59,9 @@ impl Child {
         }
     }
 
-    /// It lives in this cluster, of which the controller needs a view of its kind.
-    pub fn in_cluster(self, cluster: &Cluster) -> Self {
+    pub(in crate::cluster) fn on_server(self, server: u64) -> Self {
         Self {
-            server: Some(cluster.cache().server()),
+            server: Some(server),
             ..self
         }
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     error::ChildError,
-    manifest::{OWNER, OWNER_UID, is_declared_by},
+    marks::{OWNER, OWNER_UID, is_declared_by},
 };
 use crate::cluster::{
     json::{items, text},

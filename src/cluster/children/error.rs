@@ -70,3 +70,11 @@ impl ChildError {
         }
     }
 }
+
+/// As in `Deployment shop/web`.
+pub(in crate::cluster) fn description(kind: &str, namespace: &str, name: &str) -> String {
+    match namespace {
+        "" => format!("{kind} {name}"),
+        namespace => format!("{kind} {namespace}/{name}"),
+    }
+}

@@ -6,7 +6,7 @@
 
 use serde_json::{Map, Value};
 
-use super::manifest::DECLARED;
+use super::marks::DECLARED;
 use crate::cluster::json::{is_empty, is_same, items};
 
 /// Whether `manager` has applied to an object.

@@ -10,9 +10,10 @@ use serde_json::Value;
 use super::{
     child::{Child, ChildState},
     claim::{Claim, Known},
-    error::ChildError,
+    error::{ChildError, description},
     fields::{is_applied_by, is_in_place},
-    manifest::{Manifest, OWNER_UID, Owner, describe, description, group_and_kind, is_declared_by},
+    manifest::{Manifest, Owner, describe, group_and_kind},
+    marks::{OWNER_UID, is_declared_by},
 };
 use crate::{
     cache::{self, Entry, Index, Query, State, View},

@@ -1,6 +1,4 @@
 //! What is sent for a child: the declared object, with the marks of its owner. Nothing here does I/O.
-//!
-//! The marks are stored in users' clusters, so their keys and forms never change.
 
 use base64::{
     Engine,
@@ -9,20 +7,17 @@ use base64::{
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{child::Child, error::ChildError};
+use super::{
+    child::Child,
+    error::{ChildError, description},
+    marks::{DECLARED, OWNER, OWNER_UID},
+};
 use crate::{
     cache::{Entry, View},
     cluster::json::{items, text},
     connection::{Served, is_object_name},
 };
 
-/// An annotation of every child: its owner's UID, a slash, and a digest of what was declared.
-pub(super) const DECLARED: &str = "watchkeeper.dev/declared";
-/// A label of a distant child: one that is in another namespace or cluster, and so can have no
-/// owner reference.
-pub(super) const OWNER_UID: &str = "watchkeeper.dev/owner-uid";
-/// An annotation of a distant child, as `RESOURCE/NAMESPACE/NAME`.
-pub(super) const OWNER: &str = "watchkeeper.dev/owner";
 const DIGEST_BYTES: usize = 16;
 /// The server sets these.
 const NOT_DECLARED: [&str; 5] = [
@@ -73,7 +68,7 @@ impl Manifest {
         let metadata = &json["metadata"];
         let name = text(&metadata["name"]).to_owned();
         if !is_object_name(&name) {
-            return Err(invalid("its name is none that an object can have"));
+            return Err(invalid("it has no name that an object can have"));
         }
         let is_map = |field| metadata.get(field).is_none_or(Value::is_object);
         if !is_map("labels") || !is_map("annotations") {
@@ -102,7 +97,8 @@ impl Manifest {
             return Err(invalid("its apiVersion has no usable version"));
         }
         if served.name.is_secrets() {
-            move_string_data(&mut json).ok_or_else(|| invalid("its data are no strings"))?;
+            move_string_data(&mut json)
+                .ok_or_else(|| invalid("its stringData is not a map of strings"))?;
         }
         let is_elsewhere = child.server.is_some_and(|server| server != owner.server);
         let mut manifest = Self {
@@ -167,12 +163,6 @@ impl Manifest {
     }
 }
 
-/// Whether an object with this metadata was last declared by the owner with this UID.
-pub(super) fn is_declared_by(metadata: &Value, uid: &str) -> bool {
-    let mark = text(&metadata["annotations"][DECLARED]).split_once('/');
-    mark.is_some_and(|(owner, _)| owner == uid)
-}
-
 /// The API group and kind that a child says it has.
 pub(super) fn group_and_kind(object: &Value) -> (&str, &str) {
     let group = text(&object["apiVersion"]).split_once('/');
@@ -185,13 +175,6 @@ pub(super) fn describe(child: &Child) -> String {
     let metadata = &object["metadata"];
     let kind = object["kind"].as_str().unwrap_or("a child with no kind,");
     description(kind, text(&metadata["namespace"]), text(&metadata["name"]))
-}
-
-pub(in crate::cluster) fn description(kind: &str, namespace: &str, name: &str) -> String {
-    match namespace {
-        "" => format!("{kind} {name}"),
-        namespace => format!("{kind} {namespace}/{name}"),
-    }
 }
 
 /// A Rust type often writes `None` as null, by which its author means that the field is not declared.

@@ -3,7 +3,7 @@
 //! | file | its job |
 //! | --- | --- |
 //! | `child` | what the author declares |
-//! | `manifest` | what is sent for it, with the marks of its owner |
+//! | `manifest` | what is sent for it, with the `marks` of its owner |
 //! | `fields` | whether a stored object still has all of that |
 //! | `claim` | an apply that cannot take an object from someone else |
 //! | `keeper` | all children of one owner |
@@ -14,6 +14,7 @@ mod error;
 mod fields;
 mod keeper;
 mod manifest;
+mod marks;
 
 pub use self::{
     child::{Child, ChildState},
@@ -21,7 +22,7 @@ pub use self::{
 };
 pub(super) use self::{
     claim::{Claim, Known},
-    manifest::description,
+    error::description,
 };
 pub(crate) use self::{
     keeper::{Applied, Keeper, Place},

@@ -12,12 +12,16 @@ const SCHEDULING: SignedDuration = SignedDuration::from_secs(15);
 /// `Err` ends the judgement with that answer.
 type Judgement = Result<(), Readiness>;
 
-pub(super) fn judge(object: &Value) -> Readiness {
-    let object = Object(object);
-    let judgement = object
-        .judge_any_kind()
-        .and_then(|()| object.judge_its_kind());
-    judgement.err().unwrap_or(Readiness::ready("Current", ""))
+impl Readiness {
+    /// Judges an object's JSON by the rules of kstatus, which Flux, Helm and kpt also wait by. Its
+    /// `Failed` is `Stalled`, and its `InProgress` and `Terminating` are `Reconciling`.
+    pub fn of(object: &Value) -> Self {
+        let object = Object(object);
+        let judgement = object
+            .judge_any_kind()
+            .and_then(|()| object.judge_its_kind());
+        judgement.err().unwrap_or(Readiness::ready("Current", ""))
+    }
 }
 
 fn in_progress(message: impl ToString) -> Judgement {
@@ -287,7 +291,7 @@ mod tests {
     fn standing(kind: &str, body: &str) -> Standing {
         let (api_version, kind) = kind.split_once(' ').unwrap();
         let yaml = format!("{{apiVersion: {api_version}, kind: {kind}, {body}}}");
-        judge(&serde_saphyr::from_str(&yaml).unwrap()).standing
+        Readiness::of(&serde_saphyr::from_str(&yaml).unwrap()).standing
     }
 
     #[test]

@@ -1,9 +1,5 @@
 //! Whether an object works, in the terms of kstatus.
 
-use serde_json::Value;
-
-use super::kstatus;
-
 /// Later variants are worse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -36,12 +32,6 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    /// Judges an object's JSON by the rules of kstatus, which Flux, Helm and kpt also wait by. Its
-    /// `Failed` is `Stalled`, and its `InProgress` and `Terminating` are `Reconciling`.
-    pub fn of(object: &Value) -> Self {
-        kstatus::judge(object)
-    }
-
     /// It is as its spec says.
     pub fn ready(reason: &str, message: impl ToString) -> Self {
         Self::new(Standing::Ready, reason, message)

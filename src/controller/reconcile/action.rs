@@ -43,7 +43,7 @@ impl Action {
 /// An error that trying again cannot mend: the key waits for its next change, without backoff.
 ///
 /// Return it from a reconciler, or have it among the `source`s of your own error. It is also found
-/// behind `#[error(transparent)]` and in an `anyhow::Error`.
+/// behind `#[error(transparent)]` and in an `anyhow::Error`, but not as the `context` of one.
 ///
 /// ```
 /// use watchkeeper::controller::{Action, Terminal};

@@ -44,6 +44,7 @@ pub(super) struct Finished {
     pub duration: Duration,
     /// What it wrote, however it ended.
     pub writes: Vec<Write>,
+    pub refused_writes: Vec<String>,
 }
 
 /// Why a reconciler did not come to its end.
@@ -75,6 +76,7 @@ impl Attempt {
             error,
             duration: began.elapsed(),
             writes: self.journal.take(),
+            refused_writes: self.journal.take_refused(),
         }
     }
 

@@ -239,7 +239,9 @@ impl<K: 'static> Controller<K> {
         E: Into<BoxError>,
     {
         if let Some(name) = &self.follow_set {
-            follow_set::take_namespaces_from(name, &mut self.plan);
+            let (source, view) = follow_set::take_namespaces_from(name, self.plan.views.clone());
+            self.plan.sources.push(source);
+            self.plan.views.add(view, Need::Required);
         }
         let reconcile = move |key| reconcile(key, context.clone()).err_into().boxed();
         Runnable {

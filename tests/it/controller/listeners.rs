@@ -109,6 +109,16 @@ async fn a_failed_turn_tells_its_writes_its_error_and_its_retry() {
 }
 
 #[tokio::test]
+async fn a_turn_tells_the_writes_that_were_refused() {
+    let scene = debugged("debug-refused").await;
+    scene.proxy.fail("PATCH", Fault::Status(422), 1);
+    scene.admin.put("configmaps", "bad", "{}").await;
+    let turn = &scene.key_after("bad", 1).await["turns"][0];
+    let refused = "PATCH /api/v1/namespaces/debug-refused/configmaps/bad: 422";
+    assert_eq!(turn["refusedWrites"], json!([refused]));
+}
+
+#[tokio::test]
 async fn what_the_debug_listener_does_not_know_is_not_found() {
     let scene = debugged("debug-unknown").await;
     for path in [

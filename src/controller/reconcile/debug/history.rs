@@ -90,6 +90,12 @@ impl History {
             let error = finished.error.as_ref();
             turn["durationSeconds"] = finished.duration.as_secs_f64().into();
             turn["writes"] = writes[..shown].into();
+            turn["refusedWrites"] = finished
+                .refused_writes
+                .iter()
+                .take(WRITES_A_TURN)
+                .cloned()
+                .collect();
             turn["furtherWrites"] = (writes.len() - shown).into();
             turn["error"] =
                 json!(error.map(|text| String::from_iter(text.chars().take(MAX_ERROR_CHARS))));
@@ -190,6 +196,7 @@ mod tests {
             error: Some("x".repeat(100_000)),
             duration: Duration::ZERO,
             writes: Vec::new(),
+            refused_writes: Vec::new(),
         };
         history.end(&finished, &[], None);
     }

@@ -19,6 +19,8 @@ use crate::{
 /// An event wakes the owner when a distant child is gone, unless a predicate or a selector hides it.
 const RECHECK_DISTANT: Duration = Duration::from_secs(10);
 
+const STATUS_UNFIT: &str = "StatusUnfit";
+
 tokio::task_local! {
     static IN_DECLARED_TURN: ();
 }
@@ -68,7 +70,19 @@ impl<K: Object> Reconciler<K> {
             Err(error) => return Err(self.report(&turn, error).await),
         };
         let (readiness, is_ready) = turn.0.declared.lock().conclude(readiness);
-        self.write_status(&turn, &readiness, is_ready).await?;
+        // While the schema lacks a field, each try would otherwise show success for a moment.
+        let unfit = Readiness::stalled(
+            STATUS_UNFIT,
+            "the schema lacks a field of the status; the log names it",
+        );
+        if turn.0.current.lock().await.reason_of("Ready") == Some(STATUS_UNFIT) {
+            self.write_status(&turn, &unfit, Some(false)).await?;
+        }
+        let written = self.write_status(&turn, &readiness, is_ready).await;
+        if matches!(written, Err(StatusError::Dropped(_))) {
+            self.write_status(&turn, &unfit, Some(false)).await?;
+        }
+        written?;
         Ok(action)
     }
 
@@ -214,5 +228,10 @@ fn of_failure(error: &(dyn std::error::Error + 'static)) -> Readiness {
 }
 
 fn is_invalid(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.is_invalid())
+    // For a value of the wrong type, or an unknown field, the server answers an apply with a 500.
+    let is_unfit = |message: &str| {
+        message.starts_with("failed to create typed patch object")
+            || message.starts_with("failed to convert")
+    };
+    matches!(error, kube::Error::Api(status) if status.is_invalid() || is_unfit(&status.message))
 }

@@ -3,14 +3,12 @@
 use futures::{StreamExt, future::ready};
 use serde::{Deserialize, de::IgnoredAny};
 
+use super::wake::Source;
 use crate::{
     BoxError,
-    cache::{Change, FieldSelector, Namespaces, Scope, Selection},
+    cache::{Change, FieldSelector, Namespaces, Scope, Selection, View},
     connection::ResourceName,
-    controller::reconcile::{
-        plan::Plan,
-        views::{Need, Views},
-    },
+    controller::reconcile::views::Views,
 };
 
 /// As much of a FollowSet as a controller reads.
@@ -27,9 +25,12 @@ struct Spec {
     selection: Selection,
 }
 
-/// Keeps every view that `plan` has so far in the namespaces of the FollowSet of this name.
-pub(in crate::controller::reconcile) fn take_namespaces_from(name: &str, plan: &mut Plan) {
-    let views = plan.views.clone();
+/// Keeps every view in the namespaces of the FollowSet of this name, for as long as the returned
+/// source is driven. It also returns the view of that set.
+pub(in crate::controller::reconcile) fn take_namespaces_from(
+    name: &str,
+    views: Views,
+) -> (Source, View) {
     set_namespaces(&views, &Namespaces::none());
 
     let resource = ResourceName::new("watchkeeper.dev", "followsets");
@@ -43,8 +44,7 @@ pub(in crate::controller::reconcile) fn take_namespaces_from(name: &str, plan: &
         apply(&change, &views);
         ready(None)
     });
-    plan.sources.push(source.boxed());
-    plan.views.add(follow_set, Need::Required);
+    (source.boxed(), follow_set)
 }
 
 fn apply(change: &Change, views: &Views) {

@@ -347,9 +347,14 @@ async fn a_child_that_cannot_be_kept_says_why() {
         (
             &[&*map("'../secrets/x'", "")],
             "InvalidChild",
-            "none that an object can have",
+            "no name that an object can have",
         ),
         (&[&*toy("t", "")], "Retrying", "would show Toy t"),
+        (
+            &[&*map("m", "date: {}")],
+            "InvalidChild",
+            ".date: field not declared",
+        ),
         (&["{}"], "Retrying", "no kind"),
         (&[not_text], "Retrying", "cannot write Secret kids-bad/s"),
     ] {

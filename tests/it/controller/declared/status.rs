@@ -1,7 +1,13 @@
 //! One write of the status at the end of a turn, which tells of any failure.
 
+use std::sync::Arc;
+
 use kube::core::DynamicObject;
-use watchkeeper::cluster::{StatusError, StatusUpdate};
+use watchkeeper::{
+    BoxError,
+    cluster::{StatusError, StatusUpdate},
+    controller::{Action, Controller, Turn},
+};
 
 use super::family::*;
 use crate::{controller::scene::Scene, support::*};
@@ -73,6 +79,35 @@ async fn a_status_that_another_has_changed_meanwhile_loses_nothing() {
     assert_eq!(status["theirs"], 1);
     assert_eq!(status["conditions"][0]["own"], "field");
     assert_eq!(status["conditions"][1]["type"], "Ours");
+}
+
+#[tokio::test]
+async fn ready_stays_false_while_the_server_drops_a_field() {
+    let scene = Scene::new("status-unfit").await;
+    let reconcile = async |_, turn: Turn, log: Arc<Log>| {
+        log.note("turn");
+        turn.status_field("unknown", 1);
+        Ok::<_, BoxError>(Action::await_change())
+    };
+    let services = scene.view("services", scene.admin.here());
+    let controller = Controller::new("unfit", &services).declaring();
+    scene
+        .runtime
+        .add(controller.reconcile(reconcile, Arc::new(scene.log.clone())))
+        .unwrap();
+    scene
+        .admin
+        .put("services", "s", "spec: {ports: [{port: 1}]}")
+        .await;
+    let reason = "/status/conditions/0/reason";
+    scene
+        .admin
+        .comes_to_have("services", "s", reason, "StatusUnfit")
+        .await;
+    let told = scene.admin.get("services", "s").await;
+    scene.log.wakes("turn", async {}).await;
+    scene.log.wakes("turn", async {}).await;
+    assert_eq!(scene.admin.get("services", "s").await, told);
 }
 
 #[tokio::test]
