@@ -3,6 +3,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -243,6 +244,7 @@ impl Sink for Feed {
             if is_first_watch {
                 state.table.forget_empty_namespaces();
             }
+            state.end_rush_if_over(Instant::now());
             if state.wide_watch_needs_list() {
                 self.store.replan(state);
             }

@@ -86,9 +86,11 @@ impl Table {
         let partition = match self.partitions.get_mut(&*record.namespace) {
             Some(partition) => partition,
             None => {
-                let records = BTreeSet::new();
                 let place = self.partitions.entry(record.namespace.to_string());
-                place.or_insert(Partition { records, changed })
+                place.or_insert(Partition {
+                    records: BTreeSet::new(),
+                    changed,
+                })
             }
         };
         partition.changed = changed;

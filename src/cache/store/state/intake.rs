@@ -10,10 +10,14 @@
 //! That list is a [`CatchUp`], which runs beside the watch. Say it is as of version 50. The watch's
 //! events for the namespace wait in a backlog until it ends, and those above 50 are then applied.
 //! If the watch is only at 40, its further events for the namespace are dropped up to 50.
+//!
+//! When namespaces keep joining, as while thousands of FollowSets are applied, a list for each would
+//! cost more than it saves. So during such a *rush* every namespace counts as wanted.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use tokio::time::Instant;
@@ -26,6 +30,11 @@ use crate::cache::record::Record;
 const MAX_NEW_PASSED_OVER: usize = 20_000;
 /// A watch that breaks this often in the middle of catch-ups may never let one stand, and lists again.
 const MAX_INTERRUPTIONS: usize = 3;
+/// So many catch-ups within `RUSH_WITHIN` are a rush. It is over when no view has changed its
+/// namespaces for `RUSH_LASTS`.
+const RUSH_CATCH_UPS: usize = 16;
+const RUSH_WITHIN: Duration = Duration::from_secs(5);
+const RUSH_LASTS: Duration = Duration::from_secs(30);
 
 /// A namespace is in `joining` exactly while it is wanted, has no watch of its own, and is
 /// [lacking](Self::lacks). One in `joined` is not lacking.
@@ -39,6 +48,10 @@ pub(super) struct Intake {
     limit: Option<usize>,
     /// How often catch-ups have been in vain since the watch's last list.
     interruptions: usize,
+    /// When the latest catch-ups began, oldest first.
+    catch_ups: VecDeque<Instant>,
+    /// When the rush is over, while there is one.
+    rush_until: Option<Instant>,
     pub joining: BTreeMap<String, Joining>,
     /// The namespaces that have been caught up since the watch's last list.
     joined: HashMap<String, Joined>,
@@ -128,6 +141,32 @@ impl Intake {
             .limit
             .is_some_and(|limit| self.passed_over.len() > limit);
         is_overgrown || self.interruptions >= MAX_INTERRUPTIONS
+    }
+
+    pub fn is_in_rush(&self) -> bool {
+        self.rush_until.is_some()
+    }
+
+    /// Notes that a catch-up has begun. Returns whether that makes a rush.
+    pub fn note_catch_up(&mut self, now: Instant) -> bool {
+        self.catch_ups.retain(|began| now - *began <= RUSH_WITHIN);
+        self.catch_ups.push_back(now);
+        let begins = !self.is_in_rush() && self.catch_ups.len() >= RUSH_CATCH_UPS;
+        if begins {
+            self.rush_until = Some(now + RUSH_LASTS);
+        }
+        begins
+    }
+
+    pub fn prolong_rush(&mut self, now: Instant) {
+        if let Some(until) = &mut self.rush_until {
+            *until = now + RUSH_LASTS;
+        }
+    }
+
+    /// Returns whether a rush has just ended.
+    pub fn end_rush_if_over(&mut self, now: Instant) -> bool {
+        self.rush_until.take_if(|until| *until <= now).is_some()
     }
 
     /// Notes that the table will not have all of a namespace's objects.

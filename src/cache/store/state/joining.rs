@@ -44,7 +44,7 @@ impl StoreState {
         }
         if namespace != WIDE && self.watches.contains_key(namespace) {
             self.intake.release(namespace);
-        } else if self.needs.include(namespace) {
+        } else if self.is_wanted(namespace) {
             self.intake.want(namespace);
         } else {
             self.intake.release(namespace);
@@ -64,6 +64,17 @@ impl StoreState {
         let known = BTreeSet::from_iter(held.chain(self.intake.namespaces().cloned()));
         for namespace in known {
             self.update_intake_of(&namespace);
+        }
+    }
+
+    pub(super) fn is_wanted(&self, namespace: &str) -> bool {
+        self.intake.is_in_rush() || self.needs.include(namespace)
+    }
+
+    /// Lets go of the namespaces that were kept only for a rush, if that is over.
+    pub fn end_rush_if_over(&mut self, now: Instant) {
+        if self.intake.end_rush_if_over(now) {
+            self.update_intake();
         }
     }
 
@@ -147,6 +158,9 @@ impl StoreState {
             if let Some(joining) = self.intake.joining.get_mut(namespace) {
                 joining.catch_up = Some(catch_up.clone());
             }
+        }
+        if self.intake.note_catch_up(Instant::now()) {
+            self.update_intake();
         }
     }
 

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -169,6 +170,9 @@ impl StoreState {
         start: StartWatch<'_>,
     ) -> bool {
         let namespaces = change.names();
+        if !namespaces.is_empty() {
+            self.intake.prolong_rush(Instant::now());
+        }
         if !reaches_further && let Some(replaced) = self.update_own_watches(&namespaces, start) {
             let mut is_news = if change.is_open() {
                 self.reassess(id)

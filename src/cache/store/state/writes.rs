@@ -207,7 +207,7 @@ impl StoreState {
             }
             return false;
         }
-        if !self.needs.include(namespace) {
+        if !self.is_wanted(namespace) {
             self.intake.pass_over(namespace);
             return false;
         }

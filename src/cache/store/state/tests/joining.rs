@@ -1,6 +1,8 @@
 //! A cluster-wide watch that passes namespaces over, and the lists that bring them back.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, time::Duration};
+
+use tokio::time::Instant;
 
 use super::*;
 use crate::cache::store::state::CatchUpId;
@@ -215,6 +217,34 @@ fn a_watch_that_keeps_breaking_its_catch_ups_lists_again() {
         scene.follow_up(WIDE, follow_up);
     }
     assert_ne!(scene.watch(WIDE).serial, watch.serial);
+}
+
+#[test]
+fn namespaces_that_keep_joining_are_all_kept_for_a_while() {
+    let mut scene = Scene::new();
+    scene.view(all_but(&["n*"]));
+    scene.list(WIDE, 1, &[]);
+    let paths = Vec::from_iter((0..100).map(|number| format!("n{number}/x")));
+    for path in &paths {
+        scene.event(path, 2);
+    }
+    let all = Vec::from_iter(paths.iter().map(|path| (path.as_str(), 2)));
+    let mut lists = 0;
+    for number in 0..60 {
+        let view = scene.view(Namespaces::named([format!("n{number}")]));
+        while let Some(id) = scene.start_catch_ups().pop() {
+            lists += 1;
+            scene.catch_up(&id, 2, &all);
+        }
+        assert_eq!(scene.state(&view), State::Synced);
+    }
+    assert_eq!(lists, 17);
+    scene.0.end_rush_if_over(Instant::now());
+    assert_eq!(scene.0.table.objects(), 100);
+    scene
+        .0
+        .end_rush_if_over(Instant::now() + Duration::from_secs(31));
+    assert_eq!(scene.0.table.objects(), 60);
 }
 
 #[test]
