@@ -54,7 +54,7 @@ mod protobuf;
 pub mod quota;
 #[cfg(feature = "tls")]
 // The webhook's tokens and the reviews of reads are the operator's alone.
-#[cfg_attr(not(feature = "operator"), allow(dead_code))]
+#[cfg_attr(not(feature = "operator"), allow(dead_code, unused_imports))]
 mod server;
 #[cfg(feature = "testing")]
 pub mod testing;

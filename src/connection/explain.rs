@@ -25,6 +25,10 @@ pub(crate) fn explain_chain<'a>(
     chain: impl IntoIterator<Item = &'a (dyn std::error::Error + 'static)>,
 ) -> String {
     let chain = Vec::from_iter(chain);
+    let innermost = chain
+        .first()
+        .map(|error| explain(*error))
+        .unwrap_or_default();
     let mut text = String::new();
     // From the inside out, as many errors quote their source, which may not be safe to show.
     let mut quoted = String::new();
@@ -34,7 +38,7 @@ pub(crate) fn explain_chain<'a>(
             Some(safe) => safe.into(),
             None if quoted.is_empty() => own.clone(),
             None if own.contains(&quoted) => own.replace(&quoted, &text),
-            None if own.contains(&text) => own.clone(),
+            None if own.contains(&innermost) => own.clone(),
             None => format!("{own}: {text}"),
         };
         // Behind `#[error(transparent)]`, a status is met without the error that prints all of it.
@@ -100,6 +104,11 @@ mod tests {
         assert_eq!(
             chain_of(&Explaining(refusal().into())),
             "cannot write: it is full"
+        );
+        let unreachable = Error::Service("it is down".into());
+        assert_eq!(
+            chain_of(&Explaining(unreachable.into())),
+            "cannot write: it is down"
         );
         let error = Silent(Quoting(refusal()));
         assert_eq!(

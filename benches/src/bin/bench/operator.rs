@@ -105,7 +105,8 @@ async fn force_relist(stage: &Stage, operator: &Operator) -> Result<()> {
             r#"resource="pods""#,
         )
         .sum::<f64>();
-        Ok(relists > 0.0
+        // A collection that was empty and still is needs no list.
+        Ok((relists > 0.0 || stage.data.pods == 0)
             && samples(&metrics, "watchkeeper_cache_synced", "").all(|synced| synced > 0.0))
     };
     operator
