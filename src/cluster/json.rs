@@ -39,3 +39,9 @@ pub(crate) fn is_same(one: &Value, other: &Value) -> bool {
         _ => one == other,
     }
 }
+
+/// The API group and kind that an object says it has.
+pub(super) fn group_and_kind(object: &Value) -> (&str, &str) {
+    let group = text(&object["apiVersion"]).split_once('/');
+    (group.map_or("", |(group, _)| group), text(&object["kind"]))
+}

@@ -2,6 +2,7 @@
 
 use http::{Method, header::CONTENT_TYPE};
 use kube::Client;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::json::{items, text};
@@ -105,10 +106,17 @@ impl Target {
         let request = http::Request::builder().method(method).uri(url);
         let request = request.header(CONTENT_TYPE, content_type).body(body);
         let request = request.map_err(kube::Error::HttpError)?;
-        // `Client::request` would log a reply that does not decode, and it may be a Secret.
-        let reply = self.client.request_text(request).await?;
-        serde_json::from_str(&reply).map_err(kube::Error::SerdeError)
+        send_quietly(&self.client, request).await
     }
+}
+
+/// `Client::request` would log a reply that does not decode, and it may be a Secret.
+pub(super) async fn send_quietly<T: DeserializeOwned>(
+    client: &Client,
+    request: http::Request<Vec<u8>>,
+) -> kube::Result<T> {
+    let reply = client.request_text(request).await?;
+    serde_json::from_str(&reply).map_err(kube::Error::SerdeError)
 }
 
 const JSON: &str = "application/json";

@@ -19,7 +19,7 @@ use super::{
     children::{ChildError, Claim, Known, description},
     json::items,
     status::{StatusError, StatusUpdate, with_conditions},
-    target::{Current, Part, Target, Updated},
+    target::{Current, Part, Target, Updated, send_quietly},
 };
 use crate::{cache::Entry, connection::is_object_name};
 
@@ -308,9 +308,7 @@ impl Writer {
         request: Result<http::Request<Vec<u8>>, request::Error>,
     ) -> kube::Result<T> {
         let request = request.map_err(kube::Error::BuildRequest)?;
-        // `Client::request` would log a reply that does not decode, and it may be a Secret.
-        let reply = self.client.request_text(request).await?;
-        serde_json::from_str(&reply).map_err(kube::Error::SerdeError)
+        send_quietly(&self.client, request).await
     }
 }
 

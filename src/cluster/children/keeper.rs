@@ -12,14 +12,14 @@ use super::{
     claim::{Claim, Known},
     error::{ChildError, description},
     fields::{is_applied_by, is_in_place},
-    manifest::{Manifest, Owner, describe, group_and_kind},
+    manifest::{Manifest, Owner, describe},
     marks::{OWNER_UID, is_declared_by},
 };
 use crate::{
     cache::{self, Entry, Index, Query, State, View},
     cluster::{
         Readiness,
-        json::items,
+        json::{group_and_kind, items},
         target::{Current, Part, Target, Updated},
     },
     connection::writes::Journal,
@@ -177,7 +177,7 @@ impl Keeper {
             let Some(served) = view.served() else {
                 continue;
             };
-            if server_of(view) != child.server.unwrap_or(owner.server)
+            if view.cache().server() != child.server.unwrap_or(owner.server)
                 || (served.name.group(), &*served.kind) != group_and_kind(object)
             {
                 continue;
@@ -311,7 +311,7 @@ impl Keeper {
 
     /// The objects of one view that have the owner as their controller.
     async fn near_children(&self, view: &View, owner: &Owner) -> Result<Vec<Entry>, ChildError> {
-        if server_of(view) != owner.server {
+        if view.cache().server() != owner.server {
             return Ok(Vec::new());
         }
         let uid = owner.entry.uid();
@@ -331,7 +331,7 @@ impl Keeper {
     fn is_declared(&self, view: &View, entry: &Entry, declared: &HashSet<Place>) -> bool {
         self.views.iter().enumerate().any(|(number, other)| {
             other.resource() == view.resource()
-                && server_of(other) == server_of(view)
+                && other.cache().server() == view.cache().server()
                 && declared.contains(&(number, entry.namespace().into(), entry.name().into()))
         })
     }
@@ -376,10 +376,6 @@ impl Keeper {
         }
         outcome
     }
-}
-
-fn server_of(view: &View) -> u64 {
-    view.cache().server()
 }
 
 /// Reads without waiting for this turn's writes, which were all to children that are declared.

@@ -163,12 +163,6 @@ impl Manifest {
     }
 }
 
-/// The API group and kind that a child says it has.
-pub(super) fn group_and_kind(object: &Value) -> (&str, &str) {
-    let group = text(&object["apiVersion"]).split_once('/');
-    (group.map_or("", |(group, _)| group), text(&object["kind"]))
-}
-
 /// A child's kind and name, as far as it has them.
 pub(super) fn describe(child: &Child) -> String {
     let object = child.object.as_ref().unwrap_or(&Value::Null);

@@ -4,7 +4,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::readiness::Readiness;
-use crate::cluster::json::{items, text};
+use crate::cluster::json::{group_and_kind, items, text};
 
 /// An unschedulable pod has failed only when it is this old.
 const SCHEDULING: SignedDuration = SignedDuration::from_secs(15);
@@ -95,8 +95,7 @@ impl Object<'_> {
     }
 
     fn judge_its_kind(&self) -> Judgement {
-        let group = text(&self.0["apiVersion"]).split_once('/');
-        match (group.map_or("", |(group, _)| group), text(&self.0["kind"])) {
+        match group_and_kind(self.0) {
             ("apps", "Deployment") => self.deployment(),
             ("apps", "StatefulSet") => self.stateful_set(),
             ("apps", "DaemonSet") => self.daemon_set(),

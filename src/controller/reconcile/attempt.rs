@@ -56,6 +56,20 @@ pub(super) enum Cut {
     TimedOut,
 }
 
+impl Cut {
+    /// Runs `work`, and makes an error of its panic or its timeout.
+    pub async fn guard<T>(
+        timeout: Option<Duration>,
+        work: impl Future<Output = Result<T, BoxError>>,
+    ) -> Result<T, BoxError> {
+        let work = AssertUnwindSafe(work).catch_unwind();
+        let ended = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), work).await;
+        ended
+            .map_err(|_| Self::TimedOut)?
+            .map_err(|_| Self::Panicked)?
+    }
+}
+
 impl Attempt {
     pub async fn run(self) -> Finished {
         let began = Instant::now();
@@ -81,20 +95,13 @@ impl Attempt {
     }
 
     async fn call_in_time(&self) -> Result<Action, BoxError> {
-        let limit = self.timeout.unwrap_or(Duration::MAX);
-        let ended = tokio::time::timeout(limit, self.call()).await;
-        ended.map_err(|_| Cut::TimedOut)?
-    }
-
-    async fn call(&self) -> Result<Action, BoxError> {
         // The call is inside the block, as a reconciler may panic before it returns its future.
         let work = async {
             self.journal
                 .recording((self.reconcile)(self.key.clone()))
                 .await
         };
-        let ended = AssertUnwindSafe(work).catch_unwind().await;
-        ended.map_err(|_| Cut::Panicked)?
+        Cut::guard(self.timeout, work).await
     }
 
     fn succeed(&self, Action { requeue_after }: Action) -> Outcome {

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::Router;
 use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use prometheus::Registry;
@@ -13,11 +12,11 @@ use tokio_util::{
 };
 
 #[cfg(feature = "tls")]
-use super::secure::{self, Certificate};
+use super::secure::Certificate;
 use super::{
     across::Across,
-    debug,
     error::Error,
+    listeners::{Addresses, Listeners},
     probes::Probe,
     routes::Routes,
     running::Running,
@@ -48,10 +47,7 @@ const SHUTDOWN_CHECK: &str = "runtime";
 pub struct RuntimeBuilder {
     cluster: Cluster,
     election: Option<Election>,
-    address: Option<String>,
-    #[cfg(feature = "tls")]
-    secure: Option<(String, Certificate)>,
-    debug_address: Option<String>,
+    listeners: Listeners,
     deadline: Duration,
 }
 
@@ -66,11 +62,9 @@ impl RuntimeBuilder {
     }
 
     /// Serves `/metrics`, `/healthz` and `/readyz` on `host:port` or `:port`. Default: no server.
-    pub fn serve(self, address: impl Into<String>) -> Self {
-        Self {
-            address: Some(address.into()),
-            ..self
-        }
+    pub fn serve(mut self, address: impl Into<String>) -> Self {
+        self.listeners.plain = Some(address.into());
+        self
     }
 
     /// Serves `/metrics` and your own routes with TLS on this address instead, to callers whose bearer
@@ -78,21 +72,17 @@ impl RuntimeBuilder {
     /// [`serve`](Self::serve) puts them. It takes the right to create TokenReviews and
     /// SubjectAccessReviews, and the feature `tls`.
     #[cfg(feature = "tls")]
-    pub fn serve_securely(self, address: impl Into<String>, certificate: Certificate) -> Self {
-        Self {
-            secure: Some((address.into(), certificate)),
-            ..self
-        }
+    pub fn serve_securely(mut self, address: impl Into<String>, certificate: Certificate) -> Self {
+        self.listeners.secure = Some((address.into(), certificate));
+        self
     }
 
     /// Serves `/debug/controllers` on this address, and has every controller keep up to 8 MiB of its
     /// keys' last turns for that. Anybody who reaches it sees names and errors, so keep it on
     /// loopback. Default: off.
-    pub fn debug(self, address: impl Into<String>) -> Self {
-        Self {
-            debug_address: Some(address.into()),
-            ..self
-        }
+    pub fn debug(mut self, address: impl Into<String>) -> Self {
+        self.listeners.debug = Some(address.into());
+        self
     }
 
     /// How long reconciles may go on after a shutdown or a removal begins. Default: 15 s.
@@ -119,11 +109,12 @@ impl RuntimeBuilder {
         // A listener that fails ends those before it.
         let stop_on_drop = stop.clone().drop_guard();
         let routes = Routes::default();
-        let inspectors = self.debug_address.as_ref().map(|_| Inspectors::default());
+        let inspectors = self.listeners.debug.as_ref().map(|_| Inspectors::default());
         let guarded = server::metrics_routes(metrics.clone(), routes.clone());
         let probes = server::probe_routes(health.clone(), readiness.clone());
         let addresses = self
-            .listen(guarded, probes, inspectors.as_ref(), &stop)
+            .listeners
+            .start(&self.cluster, guarded, probes, inspectors.as_ref(), &stop)
             .await?;
 
         let mut elector = None;
@@ -150,35 +141,6 @@ impl RuntimeBuilder {
             stop,
         })))
     }
-
-    /// `guarded` are the routes that go behind TLS if there is such a listener.
-    async fn listen(
-        &self,
-        guarded: Router,
-        probes: Router,
-        inspectors: Option<&Inspectors>,
-        stop: &CancellationToken,
-    ) -> Result<Addresses, Error> {
-        let mut addresses = Addresses::default();
-        #[cfg(feature = "tls")]
-        let guarded = match self.secure.clone() {
-            Some((address, certificate)) => {
-                let client = self.cluster.client();
-                addresses.secure =
-                    secure::start(&address, certificate, client, guarded, stop.clone()).await?;
-                Router::new()
-            }
-            None => guarded,
-        };
-        if let Some(address) = &self.address {
-            addresses.plain = server::start(address, probes.merge(guarded), stop.clone()).await?;
-        }
-        if let (Some(address), Some(inspectors)) = (&self.debug_address, inspectors) {
-            let routes = debug::routes(inspectors.clone());
-            addresses.debug = server::start(address, routes, stop.clone()).await?;
-        }
-        Ok(addresses)
-    }
 }
 
 /// Runs controllers. Clones share it, and dropping the last one cancels everything at once.
@@ -196,13 +158,6 @@ impl RuntimeBuilder {
 /// ```
 #[derive(Clone)]
 pub struct Runtime(Arc<Inner>);
-
-#[derive(Default)]
-struct Addresses {
-    plain: Option<SocketAddr>,
-    secure: Option<SocketAddr>,
-    debug: Option<SocketAddr>,
-}
 
 /// No lock is held with another, with the registry's, or across an `await`.
 struct Inner {
@@ -231,10 +186,7 @@ impl Runtime {
         RuntimeBuilder {
             cluster: cluster.clone(),
             election: None,
-            address: None,
-            #[cfg(feature = "tls")]
-            secure: None,
-            debug_address: None,
+            listeners: Listeners::default(),
             deadline: Duration::from_secs(15),
         }
     }

@@ -1,8 +1,8 @@
 //! One turn of a reconciler that declares: its finalizers, the call, its children, and its status.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::future::BoxFuture;
 
 use super::turn::{Family, Inner, Turn};
 use crate::{
@@ -110,11 +110,7 @@ impl<K: Object> Reconciler<K> {
     /// A panic or a timeout is a failure like any other, so that the status tells of it.
     async fn work_guarded(&self, turn: &Turn) -> Result<Done, BoxError> {
         let work = IN_DECLARED_TURN.scope((), self.work(turn));
-        let work = AssertUnwindSafe(work).catch_unwind();
-        let ended = tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), work).await;
-        ended
-            .map_err(|_| Cut::TimedOut)?
-            .map_err(|_| Cut::Panicked)?
+        Cut::guard(self.timeout, work).await
     }
 
     async fn work(&self, turn: &Turn) -> Result<Done, BoxError> {

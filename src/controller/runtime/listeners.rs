@@ -1,0 +1,61 @@
+//! Which listeners a runtime has, and which routes go on each.
+
+use std::net::SocketAddr;
+
+use axum::Router;
+use tokio_util::sync::CancellationToken;
+
+#[cfg(feature = "tls")]
+use super::secure::{self, Certificate};
+use super::{debug, error::Error, server};
+use crate::{cluster::Cluster, controller::reconcile::debug::Inspectors};
+
+/// The addresses that were asked for.
+#[derive(Debug, Default)]
+pub(super) struct Listeners {
+    pub plain: Option<String>,
+    #[cfg(feature = "tls")]
+    pub secure: Option<(String, Certificate)>,
+    pub debug: Option<String>,
+}
+
+/// Those that were bound.
+#[derive(Default)]
+pub(super) struct Addresses {
+    pub plain: Option<SocketAddr>,
+    pub secure: Option<SocketAddr>,
+    pub debug: Option<SocketAddr>,
+}
+
+impl Listeners {
+    /// `guarded` are the routes that go behind TLS if there is such a listener.
+    #[cfg_attr(not(feature = "tls"), allow(unused_variables))]
+    pub async fn start(
+        &self,
+        cluster: &Cluster,
+        guarded: Router,
+        probes: Router,
+        inspectors: Option<&Inspectors>,
+        stop: &CancellationToken,
+    ) -> Result<Addresses, Error> {
+        let mut addresses = Addresses::default();
+        #[cfg(feature = "tls")]
+        let guarded = match self.secure.clone() {
+            Some((address, certificate)) => {
+                let client = cluster.client();
+                addresses.secure =
+                    secure::start(&address, certificate, client, guarded, stop.clone()).await?;
+                Router::new()
+            }
+            None => guarded,
+        };
+        if let Some(address) = &self.plain {
+            addresses.plain = server::start(address, probes.merge(guarded), stop.clone()).await?;
+        }
+        if let (Some(address), Some(inspectors)) = (&self.debug, inspectors) {
+            let routes = debug::routes(inspectors.clone());
+            addresses.debug = server::start(address, routes, stop.clone()).await?;
+        }
+        Ok(addresses)
+    }
+}
