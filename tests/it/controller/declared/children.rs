@@ -1,7 +1,14 @@
 //! Children are applied, mended and pruned, and never taken from others.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::ConfigMap;
-use watchkeeper::{cache::Mode, controller::predicate};
+use kube::core::DynamicObject;
+use watchkeeper::{
+    BoxError,
+    cache::{Mode, State, View},
+    controller::{Action, Controller, Turn, predicate},
+};
 
 use super::family::*;
 use crate::{controller::scene::Scene, support::*};
@@ -238,6 +245,39 @@ async fn a_turn_that_fails_or_keeps_its_children_prunes_none() {
 }
 
 #[tokio::test]
+async fn nothing_is_pruned_from_a_view_that_has_gone_stale_during_the_turn() {
+    let scene = Scene::of_parents("kids-stale").await;
+    let maps = scene.maps().accept_stale();
+    let reconcile =
+        async |parent: Arc<DynamicObject>, turn: Turn, context: Arc<(View<ConfigMap>, Log)>| {
+            if parent.data["spec"]["drops"] == true {
+                context.1.note("dropping");
+                while context.0.status().state != State::Stale {
+                    tokio::time::sleep(seconds(1) / 20).await;
+                }
+            } else {
+                turn.child(yaml(&map("m", "")));
+            }
+            Ok::<_, BoxError>(Action::await_change())
+        };
+    let parents = scene.view(PARENTS, scene.admin.here());
+    let controller = Controller::new("family", &parents)
+        .declaring()
+        .children(&maps);
+    let job = controller.reconcile(reconcile, Arc::new((maps, scene.log.clone())));
+    scene.runtime.add(job).unwrap();
+    scene.parent("p", "", "Reconciled").await;
+    let drop_it = scene.admin.put(PARENTS, "p", "spec: {drops: true}");
+    scene.log.wakes("dropping", drop_it).await;
+    let reads = "GET /api/v1/namespaces/kids-stale/configmaps";
+    scene.proxy.fail(reads, Fault::Status(503), usize::MAX);
+    scene.proxy.strike_only(MAPS, Blow::Expire);
+    let ready = scene.ready_of("p", "Retrying").await;
+    assert_contains(ready["message"].as_str().unwrap(), "configmaps is stale");
+    assert!(scene.admin.has(MAPS, "m").await);
+}
+
+#[tokio::test]
 async fn a_child_that_has_changed_hands_unseen_is_not_pruned() {
     let scene = Scene::of_family("kids-handed", &[MAPS]).await;
     scene.declare(&[&map("m", "")], "Reconciled").await;
@@ -257,8 +297,7 @@ async fn a_strangers_object_is_a_clash_until_it_is_gone() {
     let scene = Scene::of_parents("kids-clash").await;
     let parents = scene.view(PARENTS, scene.admin.here());
     // Only the stranger's deletion can bring the next turn.
-    let controller = watchkeeper::controller::Controller::new("family", &parents)
-        .backoff(10 * MINUTE, 10 * MINUTE);
+    let controller = Controller::new("family", &parents).backoff(10 * MINUTE, 10 * MINUTE);
     scene.start(controller.declaring().children(&scene.maps()), None);
     scene.admin.put(MAPS, "m", "data: {a: theirs}").await;
     let children = [&*map("m", "data: {a: ours}"), &map("beside", "")];
