@@ -5,11 +5,12 @@
 //! | [`connection`] | one API server: credentials, discovery, health |
 //! | [`cache`] | shared watches, packed objects, views, indexes and change streams |
 //! | [`cluster`] | a connection with its cache and writer, and the map of many clusters |
+//! | `webhook` | admission and conversion webhooks (feature `webhook`) |
 //! | [`controller`] | the work queue, reconcile loops, leader election, metrics and probes |
 //! | [`owners`] | the top-level owner of any object |
 //! | [`quota`] | exact quantities, usage evaluators and safe replenishment |
 //! | `operator` | the `watchkeeper` binary and its CRDs (default feature `operator`) |
-//! | `testing` | a real control plane, or none at all, for tests (feature `testing`) |
+//! | `testing` | a harness on a real control plane, or views with none, for tests (feature `testing`) |
 //!
 //! A module uses only those above it. With `default-features = false` you choose k8s-openapi's
 //! Kubernetes version and kube's TLS provider yourself.
@@ -58,6 +59,8 @@ pub mod quota;
 mod server;
 #[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(feature = "webhook")]
+pub mod webhook;
 
 pub use http;
 pub use k8s_openapi;

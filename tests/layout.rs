@@ -12,7 +12,7 @@ use syn::{Item, UseTree, Visibility, visit::Visit};
 const LAYERS: [(&str, &str); 5] = [
     (
         "",
-        "protobuf connection cache cluster server controller owners crds quota operator testing",
+        "protobuf connection cache cluster server webhook controller owners crds quota operator testing",
     ),
     (
         "cache",

@@ -58,6 +58,13 @@ impl Cluster {
         Ok(Self::new("", Cache::new(connection)))
     }
 
+    /// A cluster with no server, where every request fails. An operator that is built on it can
+    /// print its [manifests](crate::controller::RuntimeBuilder::manifests) for running in `namespace`.
+    /// Call it inside a tokio runtime.
+    pub fn offline(namespace: &str) -> Self {
+        Self::new("", Cache::new(Connection::offline_in(namespace)))
+    }
+
     /// A cluster around a cache of your own. The name is its `cluster` label in metrics and logs.
     pub fn new(name: &str, cache: Cache) -> Self {
         Self {

@@ -17,15 +17,22 @@ mod handle;
 mod json;
 mod key;
 mod map;
+mod migration;
+pub(crate) mod rights;
 mod slot;
 mod status;
 mod target;
 mod writer;
 
+#[cfg(any(feature = "webhook", feature = "testing"))]
+pub(crate) use self::json::differences;
+#[cfg(feature = "webhook")]
+pub(crate) use self::json::{items, without_nulls};
 pub(crate) use self::{
     children::{Applied, Keeper, Owner, Place},
     json::is_same,
-    target::{Current, Updated},
+    migration::rights_to_migrate,
+    target::{Current, Singleton, Updated},
 };
 pub use self::{
     children::{Child, ChildError, ChildState},
@@ -33,6 +40,8 @@ pub use self::{
     handle::{Cluster, ClusterChange},
     key::ClusterKey,
     map::{Clusters, ClustersBuilder},
+    migration::MigrationError,
+    rights::Right,
     slot::Error,
     status::{Readiness, Standing, StatusError, StatusUpdate, condition, set_condition},
     writer::{Writable, Writer},

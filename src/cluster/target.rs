@@ -1,11 +1,14 @@
 //! Requests about one object of any kind, as plain JSON, so that no field is lost to a Rust type.
 
 use http::{Method, header::CONTENT_TYPE};
-use kube::Client;
+use kube::{
+    Client, Resource,
+    api::{ApiResource, DynamicObject},
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::json::{items, text};
+use super::json::{items, text, without_nulls};
 use crate::{cache::Entry, connection::segment};
 
 /// How often a write is tried while others keep changing its object.
@@ -43,18 +46,17 @@ impl Target {
     /// The object as it is stored now. A role that may only patch `part` is enough: the answer to
     /// a dry run of an empty patch is the object too.
     pub async fn read(&self, part: Part) -> kube::Result<Option<Value>> {
-        let got = self.send(Method::GET, &self.path, JSON, &Value::Null).await;
-        let answer = match got {
+        match self.send(Method::GET, &self.path, JSON, &Value::Null).await {
             Err(kube::Error::Api(status)) if status.is_forbidden() => {
-                let url = self.url(part, "&dryRun=All");
-                self.send(Method::PATCH, &url, MERGE, &json!({})).await
+                self.read_by_patch(part).await
             }
-            answer => answer,
-        };
-        match answer {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-            answer => answer.map(Some),
+            answer => if_found(answer),
         }
+    }
+
+    async fn read_by_patch(&self, part: Part) -> kube::Result<Option<Value>> {
+        let url = self.url(part, "&dryRun=All");
+        if_found(self.send(Method::PATCH, &url, MERGE, &json!({})).await)
     }
 
     /// Takes over the fields that `manifest` sets.
@@ -107,6 +109,13 @@ impl Target {
         let request = request.header(CONTENT_TYPE, content_type).body(body);
         let request = request.map_err(kube::Error::HttpError)?;
         send_quietly(&self.client, request).await
+    }
+}
+
+fn if_found(answer: kube::Result<Value>) -> kube::Result<Option<Value>> {
+    match answer {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        answer => answer.map(Some),
     }
 }
 
@@ -220,4 +229,49 @@ impl Current {
 
 fn finalizers(object: &Value) -> impl Iterator<Item = &str> {
     items(&object["metadata"]["finalizers"]).iter().map(text)
+}
+
+/// A cluster-scoped object that a program keeps for itself, such as its CRD.
+pub(crate) struct Singleton {
+    target: Target,
+    /// Its `apiVersion`, kind and name.
+    head: Value,
+}
+
+impl Singleton {
+    pub fn new(client: Client, manager: &str, resource: &ApiResource, name: &str) -> Self {
+        let collection = DynamicObject::url_path(resource, None);
+        Self {
+            target: Target::new(client, manager, &collection, name),
+            head: json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": name}}),
+        }
+    }
+
+    /// The right to get or to patch it is enough.
+    #[cfg(feature = "webhook")]
+    pub async fn read(&self) -> kube::Result<Option<Value>> {
+        self.target.read(Part::Whole).await
+    }
+
+    /// For a role that is known to have only the right to patch it.
+    #[cfg(feature = "operator")]
+    pub async fn read_by_patch(&self) -> kube::Result<Option<Value>> {
+        self.target.read_by_patch(Part::Whole).await
+    }
+
+    /// Sends a merge patch, which replaces each list whole, whoever has written its items. If the
+    /// object is not there and `may_create`, it is made of the patch. That is done by an apply, as
+    /// the right to that can be limited to one name.
+    pub async fn put(&self, mut patch: Value, may_create: bool) -> kube::Result<()> {
+        match self.target.merge(Part::Whole, &patch).await {
+            Err(kube::Error::Api(status)) if status.code == 404 && may_create => {
+                for name in ["apiVersion", "kind"] {
+                    patch[name] = self.head[name].clone();
+                }
+                patch["metadata"]["name"] = self.head["metadata"]["name"].clone();
+                self.target.apply(&without_nulls(&patch)).await.map(drop)
+            }
+            merged => merged.map(drop),
+        }
+    }
 }

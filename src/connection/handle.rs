@@ -42,13 +42,17 @@ impl Connection {
         Self::new(Transport::new(Backend::Client(client)), true)
     }
 
-    /// A connection that counts as healthy and fails every request.
-    #[cfg(any(test, feature = "testing"))]
+    #[cfg(test)]
     pub(crate) fn offline() -> Self {
+        Self::offline_in("default")
+    }
+
+    /// A connection that counts as healthy and fails every request. `namespace` is its client's default.
+    pub(crate) fn offline_in(namespace: &str) -> Self {
         let refuse = tower::service_fn(|_| async {
             Err::<http::Response<kube::client::Body>, _>("this in-memory cluster has no API server")
         });
-        let client = kube::Client::new(refuse, "default");
+        let client = kube::Client::new(refuse, namespace);
         Self::new(Transport::new(Backend::Client(client)), false)
     }
 

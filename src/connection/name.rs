@@ -64,7 +64,6 @@ impl ResourceName {
     }
 
     /// Whether the table has it as cluster-scoped. Of other resources only discovery can tell.
-    #[cfg_attr(not(feature = "operator"), expect(dead_code))]
     pub(crate) fn is_cluster_scoped_builtin(&self) -> bool {
         self.builtin()
             .is_some_and(|row| row.scope == Scope::Cluster)

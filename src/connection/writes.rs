@@ -159,7 +159,7 @@ pub(super) fn note_unanswered(head: &Parts) -> Option<Unanswered> {
 
 /// Whether a request stores nothing. The body matters only for a delete: the server takes its
 /// options from there, and from the query only if there is no body.
-pub(super) fn is_dry_run(uri: &Uri, delete_options: &[u8]) -> bool {
+pub(crate) fn is_dry_run(uri: &Uri, delete_options: &[u8]) -> bool {
     if delete_options.is_empty() {
         let query = uri.query().unwrap_or_default();
         return form_urlencoded::parse(query.as_bytes()).any(|(name, _)| name == "dryRun");
@@ -250,13 +250,13 @@ fn outcome(method: &Method, object: &Metadata) -> Option<Outcome> {
 }
 
 /// What a request's path names.
-struct Target<'a> {
-    resource: ResourceName,
+pub(crate) struct Target<'a> {
+    pub resource: ResourceName,
     namespace: &'a str,
-    subresource: &'a str,
+    pub subresource: &'a str,
 }
 
-fn target(path: &str) -> Option<Target<'_>> {
+pub(crate) fn target(path: &str) -> Option<Target<'_>> {
     let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
     let (group, rest) = match &segments[..] {
         ["api", _, rest @ ..] => ("", rest),

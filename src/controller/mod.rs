@@ -31,8 +31,8 @@ pub mod predicate;
 mod reconcile;
 mod runtime;
 
-#[cfg(feature = "tls")]
-pub use self::runtime::secure::Certificate;
+#[cfg(feature = "testing")]
+pub(crate) use self::reconcile::worker::stepper::{Stepped, Stepper};
 pub use self::{
     finalizer::{finalizer, with_finalizer},
     leader::{election::Election, leadership::Leadership},
@@ -47,9 +47,9 @@ pub use self::{
         queue::Priority,
     },
     runtime::{
-        error::Error,
-        handle::{Runtime, RuntimeBuilder},
-        server::listen,
+        builder::RuntimeBuilder, error::Error, handle::Runtime, listeners::listen,
         signal::shutdown_signal,
     },
 };
+#[cfg(feature = "tls")]
+pub use crate::server::tls::Certificate;

@@ -10,6 +10,8 @@ use std::{
 
 use parking_lot::Mutex;
 
+const GET_BINARIES: &str = "get it with: micromamba create -y -p ~/.kube-assets -c conda-forge \
+    etcd kubernetes-server && export KUBEBUILDER_ASSETS=~/.kube-assets/bin";
 const PORTS: Range<u16> = 12000..32000;
 const PORT_TRIES: usize = 1000;
 
@@ -28,9 +30,13 @@ pub fn find_binary(name: impl AsRef<Path>) -> io::Result<PathBuf> {
             }
         }
     }
-    let name = name.display();
+    let way = match name.to_str() {
+        Some("etcd" | "kube-apiserver" | "kube-controller-manager" | "kubectl") => GET_BINARIES,
+        _ => "watchkeeper's scripts/tools.sh installs what its own tests need",
+    };
     let help = format!(
-        "{name} is not in KUBEBUILDER_ASSETS or on PATH; watchkeeper's scripts/tools.sh installs it"
+        "{} is not in KUBEBUILDER_ASSETS or on PATH; {way}",
+        name.display()
     );
     Err(io::Error::new(io::ErrorKind::NotFound, help))
 }

@@ -43,8 +43,10 @@ pub(super) async fn apply(cluster: &Cluster, manifests: &str) -> Result<(), BoxE
 async fn apply_object(cluster: &Cluster, object: &DynamicObject) -> Result<(), BoxError> {
     let types = object.types.as_ref().ok_or(Error::Untyped)?;
     let name = object.name_any();
-    let namespace = object.metadata.namespace.as_deref().unwrap_or("default");
-    let api = until_served(async || api_for(cluster, types, namespace).await).await?;
+    let client = cluster.client();
+    let namespace = object.metadata.namespace.as_deref();
+    let namespace = namespace.unwrap_or(client.default_namespace());
+    let api = until_served(|| api_for(cluster, types, namespace)).await?;
 
     let params = PatchParams::apply("watchkeeper-testing").force();
     if let Err(source) = api.patch(&name, &params, &Patch::Apply(object)).await {
@@ -52,10 +54,15 @@ async fn apply_object(cluster: &Cluster, object: &DynamicObject) -> Result<(), B
         return Err(Error::Refused { kind, name, source }.into());
     }
     if types.kind == "CustomResourceDefinition" {
-        let resource: ResourceName = name.parse()?;
-        let discovery = cluster.connection().discovery();
-        until_served(async || discovery.resource(&resource).await).await?;
+        until_crd_is_served(cluster, &name).await?;
     }
+    Ok(())
+}
+
+pub(super) async fn until_crd_is_served(cluster: &Cluster, name: &str) -> Result<(), BoxError> {
+    let resource: ResourceName = name.parse()?;
+    let discovery = cluster.connection().discovery();
+    until_served(|| discovery.resource(&resource)).await?;
     Ok(())
 }
 
@@ -78,8 +85,8 @@ async fn api_for(
 }
 
 /// Repeats a look at discovery, where a new CRD takes a moment to appear.
-async fn until_served<T>(
-    look: impl AsyncFn() -> Result<T, DiscoveryError>,
+async fn until_served<T, F: Future<Output = Result<T, DiscoveryError>>>(
+    look: impl Fn() -> F,
 ) -> Result<T, DiscoveryError> {
     let deadline = Instant::now() + SERVED_LIMIT;
     loop {

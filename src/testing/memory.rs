@@ -3,9 +3,8 @@
 use serde::Serialize;
 
 use crate::{
-    cache::{Cache, Object, View},
+    cache::{Object, View},
     cluster::Cluster,
-    connection::Connection,
 };
 
 /// A cluster with no server: its views hold what you put in, and every request fails.
@@ -30,11 +29,12 @@ impl Memory {
         reason = "it needs a runtime, which a default should not"
     )]
     pub fn new() -> Self {
-        Self(Cluster::new("", Cache::new(Connection::offline())))
+        Self(Cluster::offline("default"))
     }
 
     /// A synced view of exactly these objects. While it is held, other views of the resource see
-    /// them too, and calling this again replaces them and tells listeners the difference.
+    /// those that their namespaces and selectors take in. Calling this again replaces the objects,
+    /// and tells listeners the difference.
     pub fn view<K: Object<DynamicType = (), Scope: 'static> + Serialize>(
         &self,
         objects: &[K],

@@ -1,4 +1,5 @@
-//! Help for tests: a real control plane on loopback, or views with no server at all.
+//! Help for tests: a [`Harness`] that runs an operator turn by turn, the real control plane under it,
+//! or views with no server at all.
 //!
 //! ```no_run
 //! use watchkeeper::{cache::Scope, k8s_openapi::api::core::v1::ConfigMap, testing::{ControlPlane, eventually}};
@@ -14,6 +15,7 @@
 mod control_plane;
 mod etcd;
 mod flags;
+mod harness;
 mod host;
 mod manifests;
 mod memory;
@@ -22,6 +24,7 @@ mod wait;
 
 pub use self::{
     control_plane::{ControlPlane, ControlPlaneBuilder},
+    harness::{Harness, HarnessError, Step, Steps},
     host::{find_binary, free_port},
     memory::Memory,
     process::Process,

@@ -20,6 +20,7 @@ mod table;
 #[cfg(feature = "testing")]
 pub(super) use self::feed::Feed;
 pub use self::query::{Index, Query};
+pub(crate) use self::state::Followed;
 pub(super) use self::{
     change_queue::{ChangeQueue, Exit, Queued},
     shared::{Store, StoreKey},

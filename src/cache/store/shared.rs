@@ -12,7 +12,10 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::state::StoreState;
+use super::{
+    state::{Followed, StoreState},
+    subscriber::Subscriber,
+};
 use crate::{
     cache::{
         FieldSelector, LabelSelector,
@@ -111,6 +114,12 @@ impl Store {
             labels: self.key.labels.clone(),
             fields: self.key.fields.clone(),
         }
+    }
+
+    /// What one of its subscribers reads.
+    pub fn followed_by(&self, subscriber: &Subscriber) -> Followed {
+        let policy = self.context.policy.read();
+        Followed::by(subscriber, &self.key.resource, &self.key.fields, &policy)
     }
 
     /// An object with no name cannot be kept, and counts as an error.

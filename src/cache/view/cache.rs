@@ -11,12 +11,14 @@ use kube::{Api, core::DynamicObject};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+#[cfg(feature = "testing")]
+use super::memory::{Filling, Fillings};
 use super::{own_writes, scoping::Matcher};
 use crate::{
     cache::{
         Error, Policy, State, Status,
         codec::Packer,
-        store::{Demand, Exit, Store, StoreKey, StoreState, SubscriberId},
+        store::{Demand, Exit, Followed, Store, StoreKey, StoreState, SubscriberId},
         watch::Context,
     },
     connection::{Connection, DiscoveryError, ResourceName, writes::Write},
@@ -51,6 +53,9 @@ struct Inner {
     matcher: Mutex<Weak<Matcher>>,
     /// Told after the status or the scope of any subscriber in `stores` has changed, or one has left.
     any_status_changed: watch::Sender<()>,
+    /// No other lock is taken under it.
+    #[cfg(feature = "testing")]
+    fillings: Mutex<Fillings>,
 }
 
 /// The figures of one resource, over all of its watches.
@@ -89,6 +94,8 @@ impl Cache {
             detached: Mutex::default(),
             matcher: Mutex::default(),
             any_status_changed: watch::Sender::new(()),
+            #[cfg(feature = "testing")]
+            fillings: Mutex::default(),
         }))
     }
 
@@ -225,6 +232,17 @@ impl Cache {
         all
     }
 
+    /// What each of its views reads.
+    pub(crate) fn followed(&self) -> Vec<Followed> {
+        let mut all = Vec::new();
+        for store in self.stores_with_detached() {
+            let state = store.state.read();
+            let subscribers = state.subscribers.values();
+            all.extend(subscribers.map(|subscriber| store.followed_by(subscriber)));
+        }
+        all
+    }
+
     /// Stops, drops every object, and makes every read fail with `cause`.
     pub(crate) async fn abandon(&self, cause: &str) {
         self.0.context.abandoned.get_or_init(|| cause.into());
@@ -331,17 +349,32 @@ impl Cache {
         (store, id)
     }
 
-    /// The store with this key, which from now on runs no watches.
+    /// Makes a filling the whole of its resource, in every store that there is of it.
     #[cfg(feature = "testing")]
-    pub(super) fn store_to_fill(&self, key: StoreKey) -> Arc<Store> {
-        let mut stores = self.0.stores.lock();
-        if let Some(store) = stores.iter().find(|store| store.key == key) {
-            store.close();
-            return store.clone();
+    pub(super) fn pour(&self, filling: Filling) {
+        let filling = Arc::new(filling);
+        let resource = filling.resource();
+        self.0
+            .fillings
+            .lock()
+            .insert(resource.clone(), filling.clone());
+        for store in self.stores() {
+            if store.key.resource == *resource {
+                filling.pour_into(&store);
+            }
         }
-        let store = self.new_store(key);
-        stores.push(store.clone());
-        store
+    }
+
+    /// Fills a new store with selectors, if its resource has been filled by hand.
+    #[cfg(feature = "testing")]
+    pub(super) fn pour_into_new(&self, store: &Arc<Store>) {
+        let filling = self.0.fillings.lock().get(&store.key.resource).cloned();
+        if let Some(filling) = filling
+            && store.key.is_narrowed()
+            && store.is_open()
+        {
+            filling.pour_into(store);
+        }
     }
 }
 

@@ -87,6 +87,18 @@ impl Cache {
         View::new(self.subscribe(subject, scope))
     }
 
+    /// Makes these objects the whole of their resource, for as long as the returned view is held.
+    /// Other views of the resource share them, and listeners see the difference.
+    #[cfg(feature = "testing")]
+    pub(crate) fn fill<K>(&self, objects: &[K]) -> View<K>
+    where
+        K: Object<DynamicType = (), Scope: 'static> + serde::Serialize,
+    {
+        let view = self.follow::<K>(Scope::all());
+        self.pour(super::memory::Filling::of(objects));
+        view
+    }
+
     fn subscribe(&self, subject: Subject, scope: Scope) -> Arc<Handle> {
         let mode = scope.mode.unwrap_or(subject.default_mode);
         let detail = Detail {
@@ -120,6 +132,10 @@ impl Cache {
             asked: Mutex::default(),
         });
         set_namespaces(&handle, &scope.namespaces);
+        #[cfg(feature = "testing")]
+        if !subject.is_live {
+            self.pour_into_new(&handle.store);
+        }
         handle
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     cache::{
         Entry, Error, FieldSelector, LabelSelector, Mode, Namespaces, Query, Status,
         record::Record,
-        store::{Partition, StoreState, Subscriber},
+        store::{Followed, Partition, StoreState, Subscriber},
     },
     connection::{ResourceName, Served},
 };
@@ -304,6 +304,11 @@ impl<K> View<K> {
             accepts_stale: false,
             ..self.cast()
         }
+    }
+
+    pub(crate) fn followed(&self) -> Followed {
+        self.handle
+            .inspect(|_, subscriber| self.handle.store.followed_by(subscriber))
     }
 
     pub(crate) fn asked_namespaces(&self) -> Namespaces {

@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
+
+use crate::cluster::Right;
+
 /// The settings of a leader election.
 ///
 /// ```no_run
@@ -71,6 +75,17 @@ impl Election {
     /// The time between tries, which is less than the renew deadline. Default: 2 s.
     pub fn retry_period(self, retry: Duration) -> Self {
         Self { retry, ..self }
+    }
+
+    /// `home` is the client's default namespace.
+    pub(in crate::controller) fn rights(&self, home: &str) -> [Right; 3] {
+        let namespace = self.namespace.as_deref().unwrap_or(home);
+        let right = |verbs| Right::to::<Lease>(verbs).in_namespaces([namespace]);
+        [
+            right(&["create"]),
+            right(&["get", "update"]).named(&self.name),
+            right(&["list", "watch"]).named(&self.name).optional(),
+        ]
     }
 
     /// Whether a leader gets to retry before it gives up, and gives up before another takes over.

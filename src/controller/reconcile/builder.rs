@@ -7,7 +7,7 @@ use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 use super::{
     action::{Action, Terminal},
     key::Key,
-    plan::{Plan, Runnable},
+    plan::{Plan, Runnable, Writing},
     queue::{Backoff, Cause, Priority, RateLimit},
     sources::{self, Wake, descendants, follow_set},
     views::Need,
@@ -69,7 +69,13 @@ impl<K: 'static> Controller<K> {
     }
 
     /// Also reconciles an object when one of these, that has an owner reference to it, changes.
-    pub fn owns<C: 'static>(self, children: impl Into<Watched<C>>) -> Self {
+    /// The [derived role](crate::controller::RuntimeBuilder::manifests) may get, create, patch and
+    /// delete them.
+    pub fn owns<C: 'static>(mut self, children: impl Into<Watched<C>>) -> Self {
+        let children = children.into();
+        self.plan
+            .writings
+            .push(Writing::of_children(&children.view));
         let primary = self.primary.cast();
         self.watches(children, move |child| {
             child

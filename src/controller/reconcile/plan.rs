@@ -11,7 +11,12 @@ use super::{
     sources::Source,
     views::Views,
 };
-use crate::{BoxError, cache::View, controller::leader::gate::RunsOn};
+use crate::{
+    BoxError,
+    cache::{Cache, View},
+    cluster::Right,
+    controller::leader::gate::RunsOn,
+};
 
 /// The author's reconciler, with its context.
 pub(super) type Reconcile =
@@ -32,6 +37,22 @@ impl Runnable {
         &self.plan.name
     }
 
+    /// What it is known to write through this cache's connection.
+    pub(in crate::controller) fn rights(&self, cache: &Cache) -> Vec<Right> {
+        let mut rights = Vec::new();
+        for writing in &self.plan.writings {
+            if writing.view.cache().server() != cache.server() {
+                continue;
+            }
+            let right = Right::within(&writing.view, writing.verbs);
+            rights.push(match writing.subresource {
+                Some(subresource) => right.subresource(subresource),
+                None => right,
+            });
+        }
+        rights
+    }
+
     pub(in crate::controller) fn rename(&mut self, name: &str) {
         name.clone_into(&mut self.plan.name);
     }
@@ -43,11 +64,33 @@ impl fmt::Debug for Runnable {
     }
 }
 
+/// Requests about the objects of a view, beside those that keep the view.
+pub(super) struct Writing {
+    pub view: View,
+    pub subresource: Option<&'static str>,
+    pub verbs: &'static [&'static str],
+}
+
+impl Writing {
+    pub fn of<K>(view: &View<K>, verbs: &'static [&'static str]) -> Self {
+        Self {
+            view: view.cast(),
+            subresource: None,
+            verbs,
+        }
+    }
+
+    pub fn of_children<K>(view: &View<K>) -> Self {
+        Self::of(view, &["get", "create", "patch", "delete"])
+    }
+}
+
 /// A controller's settings. The builder's methods say what each one means.
 pub(super) struct Plan {
     pub name: String,
     pub views: Views,
     pub sources: Vec<Source>,
+    pub writings: Vec<Writing>,
     pub resync: Option<Duration>,
     pub concurrency: usize,
     pub timeout: Option<Duration>,
@@ -66,6 +109,7 @@ impl Plan {
             name,
             views: Views::new(primary),
             sources: Vec::new(),
+            writings: Vec::new(),
             resync: None,
             concurrency: 4,
             timeout: None,

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use crate::BoxError;
+
 /// Why a runtime could not start, or take a controller.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -21,4 +23,28 @@ pub enum Error {
     /// There is no certificate to serve with.
     #[error("cannot serve with TLS: {0}")]
     Certificate(io::Error),
+    /// The webhooks are set up wrongly, or cannot be served.
+    #[error("cannot serve the webhooks: {0}")]
+    Webhooks(BoxError),
+    /// The CRD of this name was refused, for this reason.
+    #[error("cannot install the CRD {0}: {1}")]
+    Crd(String, String),
+    /// The start has failed, and these rights are missing.
+    #[error("{cause}. The operator lacks the rights to {}", .missing.join("; "))]
+    Rights {
+        /// What has failed.
+        cause: Box<Error>,
+        /// As [`Runtime::missing_rights`](crate::controller::Runtime::missing_rights) gives them.
+        missing: Vec<String>,
+    },
+    /// The manifests cannot be written.
+    #[error("cannot write the manifests: {0}")]
+    Manifests(BoxError),
+}
+
+#[cfg(feature = "webhook")]
+impl From<crate::webhook::SetupError> for Error {
+    fn from(error: crate::webhook::SetupError) -> Self {
+        Self::Webhooks(error.into())
+    }
 }

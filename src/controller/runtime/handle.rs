@@ -1,6 +1,11 @@
-//! The runtime as its user holds it, and its builder.
+//! The runtime as its user holds it.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
@@ -11,24 +16,22 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
-#[cfg(feature = "tls")]
-use super::secure::Certificate;
 use super::{
     across::Across,
+    builder::RuntimeBuilder,
     error::Error,
-    listeners::{Addresses, Listeners},
-    probes::Probe,
-    routes::Routes,
+    listeners::{Addresses, Probe, Routes, metrics_routes, probe_routes},
     running::Running,
-    server,
     signal::shutdown_signal,
     tasks::{Task, cancel_all},
 };
+#[cfg(feature = "webhook")]
+use crate::webhook::Served;
 use crate::{
     BoxError,
     cluster::{Cluster, Clusters},
     controller::{
-        leader::{election::Election, elector, leadership::Leadership},
+        leader::{elector, leadership::Leadership},
         metrics::{
             controller::ControllerMetrics,
             exposition::Exposition,
@@ -38,110 +41,8 @@ use crate::{
     },
 };
 
-/// The name of the readiness check that fails once a shutdown has begun.
-const SHUTDOWN_CHECK: &str = "runtime";
-
-/// Sets up a [`Runtime`].
-#[derive(Debug)]
-#[must_use]
-pub struct RuntimeBuilder {
-    cluster: Cluster,
-    election: Option<Election>,
-    listeners: Listeners,
-    deadline: Duration,
-}
-
-impl RuntimeBuilder {
-    /// Reconciles only while this replica holds a Lease. One that loses it cancels its reconciles
-    /// and stands by again, with its caches warm. Default: no election.
-    pub fn election(self, election: Election) -> Self {
-        Self {
-            election: Some(election),
-            ..self
-        }
-    }
-
-    /// Serves `/metrics`, `/healthz` and `/readyz` on `host:port` or `:port`. Default: no server.
-    pub fn serve(mut self, address: impl Into<String>) -> Self {
-        self.listeners.plain = Some(address.into());
-        self
-    }
-
-    /// Serves `/metrics` and your own routes with TLS on this address instead, to callers whose bearer
-    /// token the cluster accepts and whose RBAC allows that `nonResourceURL`. The probes stay where
-    /// [`serve`](Self::serve) puts them. It takes the right to create TokenReviews and
-    /// SubjectAccessReviews, and the feature `tls`.
-    #[cfg(feature = "tls")]
-    pub fn serve_securely(mut self, address: impl Into<String>, certificate: Certificate) -> Self {
-        self.listeners.secure = Some((address.into(), certificate));
-        self
-    }
-
-    /// Serves `/debug/controllers` on this address, and has every controller keep up to 8 MiB of its
-    /// keys' last turns for that. Anybody who reaches it sees names and errors, so keep it on
-    /// loopback. Default: off.
-    pub fn debug(mut self, address: impl Into<String>) -> Self {
-        self.listeners.debug = Some(address.into());
-        self
-    }
-
-    /// How long reconciles may go on after a shutdown or a removal begins. Default: 15 s.
-    pub fn shutdown_deadline(self, deadline: Duration) -> Self {
-        Self { deadline, ..self }
-    }
-
-    /// Starts the listeners and the election.
-    ///
-    /// # Errors
-    /// When an address cannot be listened on, there is no certificate, or the election's timing is out of order.
-    pub async fn start(self) -> Result<Runtime, Error> {
-        let leadership = match &self.election {
-            None => Leadership::always(),
-            Some(election) if election.has_safe_timing() => Leadership::standby(),
-            Some(_) => return Err(Error::Timing),
-        };
-        let lease = self.election.as_ref().map(|election| election.name.clone());
-        let metrics = Metrics::new(self.cluster.clone(), lease, leadership.clone());
-        let health = Probe::default();
-        let readiness = Probe::default();
-        let stop = CancellationToken::new();
-
-        // A listener that fails ends those before it.
-        let stop_on_drop = stop.clone().drop_guard();
-        let routes = Routes::default();
-        let inspectors = self.listeners.debug.as_ref().map(|_| Inspectors::default());
-        let guarded = server::metrics_routes(metrics.clone(), routes.clone());
-        let probes = server::probe_routes(health.clone(), readiness.clone());
-        let addresses = self
-            .listeners
-            .start(&self.cluster, guarded, probes, inspectors.as_ref(), &stop)
-            .await?;
-
-        let mut elector = None;
-        if let Some(election) = self.election {
-            let cluster = self.cluster.clone();
-            let campaign = elector::run(election, cluster, leadership.clone(), stop.clone());
-            elector = Some(tokio::spawn(campaign));
-        }
-
-        Ok(Runtime(Arc::new(Inner {
-            controllers: Mutex::default(),
-            tasks: Mutex::default(),
-            cluster: self.cluster,
-            leadership,
-            metrics,
-            health,
-            readiness,
-            routes,
-            inspectors,
-            addresses,
-            deadline: self.deadline,
-            elector: Mutex::new(elector),
-            _stop_on_drop: stop_on_drop,
-            stop,
-        })))
-    }
-}
+/// The name of the readiness check that fails during the start, and once a shutdown has begun.
+const RUNTIME_CHECK: &str = "runtime";
 
 /// Runs controllers. Clones share it, and dropping the last one cancels everything at once.
 ///
@@ -172,6 +73,10 @@ struct Inner {
     routes: Routes,
     inspectors: Option<Inspectors>,
     addresses: Addresses,
+    missing_rights: OnceLock<Vec<String>>,
+    /// Until a shutdown drains them.
+    #[cfg(feature = "webhook")]
+    webhooks: Mutex<Option<Served>>,
     deadline: Duration,
     /// Its task, until a shutdown waits for it.
     elector: Mutex<Option<JoinHandle<()>>>,
@@ -183,12 +88,73 @@ struct Inner {
 impl Runtime {
     /// A runtime whose Lease is in `cluster`, and whose metrics cover that cluster.
     pub fn builder(cluster: &Cluster) -> RuntimeBuilder {
-        RuntimeBuilder {
-            cluster: cluster.clone(),
-            election: None,
-            listeners: Listeners::default(),
-            deadline: Duration::from_secs(15),
+        RuntimeBuilder::new(cluster)
+    }
+
+    /// Starts the builder's listeners, with `/readyz` failing until [`begin`](Self::begin).
+    pub(super) async fn listening(builder: &RuntimeBuilder) -> Result<Self, Error> {
+        let leadership = match &builder.election {
+            None => Leadership::always(),
+            Some(election) if election.has_safe_timing() => Leadership::standby(),
+            Some(_) => return Err(Error::Timing),
+        };
+        let cluster = builder.cluster.clone();
+        let lease = builder
+            .election
+            .as_ref()
+            .map(|election| election.name.clone());
+        let metrics = Metrics::new(cluster.clone(), lease, leadership.clone());
+        let health = Probe::default();
+        let readiness = Probe::default();
+        readiness.set(RUNTIME_CHECK, || Err("starting".into()));
+        let stop = CancellationToken::new();
+
+        // A listener that fails ends those before it.
+        let stop_on_drop = stop.clone().drop_guard();
+        let routes = Routes::default();
+        let listeners = &builder.listeners;
+        let inspectors = listeners.debug.as_ref().map(|_| Inspectors::default());
+        let guarded = metrics_routes(metrics.clone(), routes.clone());
+        let probes = probe_routes(health.clone(), readiness.clone());
+        let addresses = listeners
+            .start(&cluster, guarded, probes, inspectors.as_ref(), &stop)
+            .await?;
+
+        Ok(Self(Arc::new(Inner {
+            controllers: Mutex::default(),
+            tasks: Mutex::default(),
+            cluster,
+            leadership,
+            metrics,
+            health,
+            readiness,
+            routes,
+            inspectors,
+            addresses,
+            missing_rights: OnceLock::new(),
+            #[cfg(feature = "webhook")]
+            webhooks: Mutex::default(),
+            deadline: builder.deadline,
+            elector: Mutex::default(),
+            _stop_on_drop: stop_on_drop,
+            stop,
+        })))
+    }
+
+    #[cfg(feature = "webhook")]
+    pub(super) fn hold_webhooks(&self, served: Served) {
+        *self.0.webhooks.lock() = Some(served);
+    }
+
+    /// Joins the election, and lets `/readyz` pass.
+    pub(super) fn begin(&self, builder: RuntimeBuilder, missing_rights: Vec<String>) {
+        self.0.missing_rights.get_or_init(|| missing_rights);
+        if let Some(election) = builder.election {
+            let stop = self.0.stop.clone();
+            let campaign = elector::run(election, builder.cluster, self.leadership(), stop);
+            *self.0.elector.lock() = Some(tokio::spawn(campaign));
         }
+        self.0.readiness.set(RUNTIME_CHECK, || Ok(()));
     }
 
     /// Starts a controller, at any time.
@@ -307,6 +273,12 @@ impl Runtime {
         controllers.get(controller)?.waiting_for()
     }
 
+    /// The rights that the API server did not give at the start, a line for each resource and place.
+    /// Only a builder that was given a controller, a CRD, a right or webhooks asks.
+    pub fn missing_rights(&self) -> &[String] {
+        self.0.missing_rights.get().map_or(&[], Vec::as_slice)
+    }
+
     /// This replica's standing in the election.
     pub fn leadership(&self) -> Leadership {
         self.0.leadership.clone()
@@ -345,7 +317,7 @@ impl Runtime {
         self.0.health.set(name, check);
     }
 
-    /// Makes `/readyz` fail while `check` does. Without one it fails only during shutdown.
+    /// Makes `/readyz` fail while `check` does. Without one it fails only during the start and the shutdown.
     pub fn readiness_check(
         &self,
         name: &str,
@@ -364,6 +336,12 @@ impl Runtime {
         self.0.addresses.secure
     }
 
+    /// The address that the webhooks listen on.
+    #[cfg(feature = "webhook")]
+    pub fn webhook_address(&self) -> Option<SocketAddr> {
+        self.0.webhooks.lock().as_ref()?.address
+    }
+
     /// The address of the debug listener.
     pub fn debug_address(&self) -> Option<SocketAddr> {
         self.0.addresses.debug
@@ -376,9 +354,11 @@ impl Runtime {
     }
 
     /// Starts no more reconciles, waits for those under way until the deadline, cancels the rest,
-    /// and only then hands the Lease on.
+    /// and only then hands the Lease on. Webhooks answer until then, and for at least 2 s.
     pub async fn shutdown(&self) {
-        self.readiness_check(SHUTDOWN_CHECK, || Err("shutting down".into()));
+        #[cfg(feature = "webhook")]
+        let began = tokio::time::Instant::now();
+        self.readiness_check(RUNTIME_CHECK, || Err("shutting down".into()));
         let tasks = std::mem::take(&mut *self.0.tasks.lock());
         let controllers = std::mem::take(&mut *self.0.controllers.lock());
         tokio::join!(
@@ -394,11 +374,20 @@ impl Runtime {
             tracing::warn!(%error, "the election ended without releasing the Lease");
         }
 
+        // Last, as the reconciles' own writes may have had to pass them.
+        #[cfg(feature = "webhook")]
+        {
+            let webhooks = self.0.webhooks.lock().take();
+            if let Some(webhooks) = webhooks {
+                webhooks.drain(began).await;
+            }
+        }
+
         // These may hold clones of the runtime, which would keep it alive.
         self.0.metrics.clear_exposed();
         self.0.routes.clear();
         self.0.health.clear();
-        self.0.readiness.keep_only(SHUTDOWN_CHECK);
+        self.0.readiness.keep_only(RUNTIME_CHECK);
     }
 
     fn launch<F: Future<Output = ()> + Send + 'static>(

@@ -2,24 +2,21 @@
 //!
 //! | file | its job |
 //! | --- | --- |
-//! | `handle` | [`Runtime`](handle::Runtime) and its builder |
+//! | `builder` | [`RuntimeBuilder`](builder::RuntimeBuilder): what an operator consists of |
+//! | `manifests` | the rights and the YAML that follow from that |
+//! | `handle`, `start` | [`Runtime`](handle::Runtime), and the order in which it comes up |
 //! | `running` | starts and stops the task of one controller |
 //! | `across` | one worker for each cluster of a map |
-//! | `listeners` | which routes go on which address |
-//! | `server`, `probes` | `/metrics`, `/healthz` and `/readyz` |
-//! | `routes`, `secure`, `debug` | the author's routes, TLS with access reviews, and the debug listener |
+//! | `listeners` | metrics, probes and other routes |
 //! | `tasks` | work for the leader alone |
 
 mod across;
-mod debug;
+pub(super) mod builder;
 pub(super) mod error;
 pub(super) mod handle;
-mod listeners;
-mod probes;
-mod routes;
+pub(super) mod listeners;
+mod manifests;
 mod running;
-#[cfg(feature = "tls")]
-pub(super) mod secure;
-pub(super) mod server;
 pub(super) mod signal;
+mod start;
 mod tasks;

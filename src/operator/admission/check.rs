@@ -10,7 +10,6 @@ use tokio::time::timeout;
 
 use super::{
     measure::{NamedRule, measure},
-    review::{self, Request, decode},
     scale,
 };
 use crate::{
@@ -25,6 +24,7 @@ use crate::{
         enforce::{self, Account, ChargeRequest, DEADLINE, Decision, Ground, Reserver, Write},
         workers::Crowded,
     },
+    webhook::serving::review::{self, Request, decode},
 };
 
 /// How long a write may wait for its turn and be evaluated. The rest of [`DEADLINE`] is for reserving.

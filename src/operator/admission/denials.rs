@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::review::Request;
+use crate::webhook::serving::review::Request;
 use crate::{
     cache::{Entry, Query, View},
     cluster::Writer,

@@ -1,9 +1,9 @@
-//! The validating webhook that enforces QuotaRules. The reserving itself is in `quota::enforce`.
+//! The validating webhook that enforces QuotaRules. The reserving itself is in `quota::enforce`,
+//! and what any webhook does is in `webhook::serving`.
 //!
 //! | file | holds |
 //! | --- | --- |
 //! | `webhook.rs` | the routes, and the parts put together |
-//! | `review.rs` | the AdmissionReview on the wire |
 //! | `check.rs` | from one request to its decision |
 //! | `metrics.rs`, `denials.rs` | what a decision leaves behind: series, and Events |
 //! | `measure.rs`, `scale.rs` | what the rules make of a write, and the object behind a scale request |
@@ -16,13 +16,9 @@ mod denials;
 mod measure;
 mod metrics;
 mod registration;
-mod review;
 mod revision;
 mod scale;
 mod spec_check;
 mod webhook;
 
-pub(super) use self::{
-    registration::{Address, Registration},
-    webhook::Webhook,
-};
+pub(super) use self::{registration::Registration, webhook::Webhook};

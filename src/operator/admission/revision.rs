@@ -11,7 +11,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::review::Request;
+use crate::webhook::serving::review::Request;
 use crate::{
     cache::{self, Query},
     connection::ResourceName,

@@ -2,11 +2,13 @@
 
 use serde::Deserialize;
 
-use super::review::{Request, decode};
 use crate::{
     crds::QuotaRuleSpec,
     operator::rules::{CompileError, Rule},
-    quota::enforce::Decision,
+    webhook::{
+        Verdict,
+        serving::review::{Request, decode},
+    },
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -17,12 +19,12 @@ enum Error {
     Compile(#[from] CompileError),
 }
 
-pub(super) fn decide(request: &Request) -> Decision {
-    let mut decision = Decision::default();
+pub(super) fn decide(request: &Request) -> Verdict {
+    let mut verdict = Verdict::allow();
     if let Err(error) = compile(request) {
-        decision.refusal = Some(format!("the rule does not compile: {error}"));
+        verdict.deny(format!("the rule does not compile: {error}"));
     }
-    decision
+    verdict
 }
 
 fn compile(request: &Request) -> Result<Rule, Error> {

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    body::to_bytes,
     extract::{Path, Request, State},
-    http::{StatusCode, header},
+    http::StatusCode,
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
     routing::post,
@@ -14,14 +13,13 @@ use axum::{
 use futures::{StreamExt, stream};
 use prometheus::Registry;
 use serde::Deserialize;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::{
     check::decide,
     denials::Denials,
     metrics::{Metrics, Place},
-    registration::{Address, FIRST_ROUTE, Installation, RULES_ROUTE, Registration, WRITES_ROUTE},
-    review,
+    registration::{FIRST_ROUTE, Installation, RULES_ROUTE, Registration, WRITES_ROUTE},
     revision::{self, Revisions},
     spec_check,
 };
@@ -30,12 +28,13 @@ use crate::{
     connection::ResourceName,
     controller::Runnable,
     operator::{MANAGER, rules::Rule, state::OperatorState},
-    quota::enforce::{DEADLINE, Decision, Reserver, Settings},
+    quota::enforce::{Decision, Reserver, Settings},
     server::tls::Identity,
+    webhook::{
+        Verdict,
+        serving::{self, Address, Endpoint, Limit, json_reply, review},
+    },
 };
-
-/// Two objects of the 3 MiB that the API server takes, and their envelope.
-const MAX_REVIEW_BYTES: usize = 8 << 20;
 
 /// Clones share everything.
 #[derive(Clone)]
@@ -47,6 +46,8 @@ pub(in crate::operator) struct Webhook {
     denials: Arc<Denials>,
     registration: Arc<Registration>,
     revisions: Arc<Revisions>,
+    of_writes: Arc<Endpoint>,
+    of_rules: Arc<Endpoint>,
 }
 
 impl Webhook {
@@ -60,6 +61,8 @@ impl Webhook {
         registry: &Registry,
     ) -> prometheus::Result<Self> {
         let metrics = Metrics::register(registry)?;
+        let of_calls = serving::Metrics::register(registry)?;
+        let endpoint = |label| Arc::new(Endpoint::new(label, Limit::Admission, &of_calls));
         let writer = state.local.cluster.writer(MANAGER);
         let denials = Denials::new(writer, state.local.accountant.quotas().clone());
         let rules_of = state.clone();
@@ -86,6 +89,8 @@ impl Webhook {
             revisions: Arc::default(),
             metrics: metrics.into(),
             denials: denials.into(),
+            of_writes: endpoint("/validate"),
+            of_rules: endpoint("/quotarules/validate"),
         })
     }
 
@@ -119,6 +124,15 @@ impl Webhook {
             self.tell_reserver_of_rules(),
             self.drop_unused_series()
         );
+    }
+
+    async fn answer(&self, request: Arc<review::Request>, arrived: Instant) -> Response {
+        if let Err(behind) = revision::check_release(&self.state, &request) {
+            self.metrics.record_unanswered(arrived.elapsed());
+            return behind.into_response();
+        }
+        let verdict = verdict_of(self.decide(&request, arrived).await);
+        json_reply(&verdict.into_response(&request).into_review())
     }
 
     /// Decides a write that arrived at this time, and leaves its traces.
@@ -211,38 +225,30 @@ async fn guard(
     response
 }
 
-async fn validate_rule(request: Request) -> Response {
-    let reading = timeout(DEADLINE, to_bytes(request.into_body(), MAX_REVIEW_BYTES));
-    let body = reading.await.ok().and_then(Result::ok);
-    let Some(request) = body.and_then(|body| review::parse(&body)) else {
-        return (StatusCode::BAD_REQUEST, "not an AdmissionReview").into_response();
+async fn validate_rule(State(webhook): State<Webhook>, request: Request) -> Response {
+    let check = async |request: review::Request| {
+        let compile = move || spec_check::decide(&request).into_response(&request);
+        match Endpoint::off_thread(compile).await {
+            Ok(response) => json_reply(&response.into_review()),
+            Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        }
     };
-    let answering = tokio::task::spawn_blocking(move || {
-        serde_json::to_string(&review::answer(&request, spec_check::decide(&request)))
-    });
-    match answering.await {
-        Ok(Ok(reply)) => ([(header::CONTENT_TYPE, "application/json")], reply).into_response(),
-        _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-    }
+    webhook.of_rules.admit(request, check).await
 }
 
 async fn validate(State(webhook): State<Webhook>, request: Request) -> Response {
     let arrived = Instant::now();
-    let reading = timeout(DEADLINE, to_bytes(request.into_body(), MAX_REVIEW_BYTES));
-    let Some(body) = reading.await.ok().and_then(Result::ok) else {
-        let reason = "the review is larger than 8 MiB, or came too slowly";
-        return (StatusCode::PAYLOAD_TOO_LARGE, reason).into_response();
-    };
-    let Some(request) = review::read(body).await.map(Arc::new) else {
-        return (StatusCode::BAD_REQUEST, "not an AdmissionReview").into_response();
-    };
-    if let Err(behind) = revision::check_release(&webhook.state, &request) {
-        webhook.metrics.record_unanswered(arrived.elapsed());
-        return behind.into_response();
+    let answer = |request| webhook.answer(Arc::new(request), arrived);
+    webhook.of_writes.admit(request, answer).await
+}
+
+fn verdict_of(decision: Decision) -> Verdict {
+    let mut verdict = Verdict::allow();
+    for warning in decision.warnings {
+        verdict.warn(warning);
     }
-    let decision = webhook.decide(&request, arrived).await;
-    match serde_json::to_string(&review::answer(&request, decision)) {
-        Ok(reply) => ([(header::CONTENT_TYPE, "application/json")], reply).into_response(),
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    if let Some(refusal) = decision.refusal {
+        verdict.deny(refusal);
     }
+    verdict
 }

@@ -12,7 +12,7 @@ use rustls::ServerConfig;
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -26,6 +26,33 @@ const IDLE: Duration = Duration::from_secs(100);
 const CONNECTION_LIFE: Duration = Duration::from_secs(600);
 const LAST_RESPONSE: Duration = Duration::from_secs(60);
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+/// A Service goes on sending requests for a moment after its pod is told to stop.
+const ENDPOINT_LAG: Duration = Duration::from_secs(2);
+
+/// Listeners that stop together. Dropping them cuts every connection.
+#[derive(Default)]
+pub(crate) struct Servers {
+    tasks: JoinSet<()>,
+    stop: CancellationToken,
+}
+
+impl Servers {
+    pub fn serve(&mut self, listener: TcpListener, config: Arc<ServerConfig>, routes: Router) {
+        let stop = self.stop.clone();
+        self.tasks.spawn(serve(listener, config, routes, stop));
+    }
+
+    /// Stops taking connections, and gives the requests under way `patience` to be answered.
+    /// `told_at` is when this replica was told to stop.
+    pub async fn drain(&mut self, told_at: Instant, patience: Duration) {
+        if self.tasks.is_empty() {
+            return;
+        }
+        sleep_until(told_at + ENDPOINT_LAG).await;
+        self.stop.cancel();
+        let _ = timeout(patience, std::mem::take(&mut self.tasks).join_all()).await;
+    }
+}
 
 /// Serves until `stop`, and then until the requests under way are answered.
 pub(crate) async fn serve(

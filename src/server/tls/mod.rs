@@ -2,6 +2,7 @@
 //! listener that serves with them.
 
 mod calls;
+mod certificate;
 mod error;
 mod identity;
 mod issue;
@@ -9,9 +10,10 @@ mod listener;
 mod source;
 mod tokens;
 
+pub use self::certificate::Certificate;
 pub(crate) use self::{
     error::Error,
     identity::Identity,
-    listener::serve,
+    listener::{Servers, serve},
     source::{Shared, Source},
 };

@@ -3,6 +3,7 @@
 //! One type, [`StoreState`], with a file for each side of it.
 
 mod data;
+mod followed;
 mod intake;
 mod joining;
 mod replan;
@@ -11,6 +12,7 @@ mod statuses;
 mod tests;
 mod writes;
 
+pub(crate) use self::followed::Followed;
 pub(crate) use self::{
     data::{StoreState, WatchId},
     joining::CatchUpId,

@@ -14,7 +14,13 @@ use crate::{
     cluster::{Keeper, Owner, Writer},
     controller::{
         predicate::Watched,
-        reconcile::{action::Action, builder::Controller, key::Key, plan::Runnable, sources},
+        reconcile::{
+            action::Action,
+            builder::Controller,
+            key::Key,
+            plan::{Runnable, Writing},
+            sources,
+        },
     },
 };
 
@@ -85,6 +91,13 @@ impl<K: Object> Declaring<K> {
         let view = self.keeper.add_view(&children.view.cast());
         let primary = self.controller.primary.cast();
         let is_at_home = children.view.cache().server() == primary.cache().server();
+        let writings = &mut self.controller.plan.writings;
+        writings.push(Writing::of_children(&children.view));
+        let is_above_owner = children.view.resource().is_cluster_scoped_builtin();
+        if !is_at_home || is_above_owner {
+            // Such children may be distant, and their owner then gets a finalizer.
+            writings.push(Writing::of(&primary, &["patch"]));
+        }
         let clashes = self.clashes.clone();
         let owners_of = move |child: &Entry<C>| {
             let mut keys =
@@ -111,6 +124,8 @@ impl<K: Object> Declaring<K> {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError>,
     {
+        let writing = Writing::of(&self.controller.primary, &["patch"]);
+        self.controller.plan.writings.push(writing);
         self.finalizers.push(Finalizer {
             name: name.into(),
             clean_up: Box::new(move |object| clean_up(object).err_into().boxed()),
@@ -138,6 +153,15 @@ impl<K: Object> Declaring<K> {
         let mut controller = self.controller;
         let timeout = controller.plan.timeout;
         controller.plan.timeout = timeout.map(|limit| limit.saturating_add(STATUS_TIME));
+        let writings = &mut controller.plan.writings;
+        // The object is read again after a conflict.
+        writings.push(Writing::of(&controller.primary, &["get"]));
+        if self.writes_status {
+            writings.push(Writing {
+                subresource: Some("status"),
+                ..Writing::of(&controller.primary, &["patch"])
+            });
+        }
         let client = controller.primary.cache().connection().client();
         let reconciler = Reconciler {
             primary: controller.primary.accept_stale(),

@@ -5,6 +5,8 @@
 
 mod answers;
 mod hangs;
+#[cfg(feature = "testing")]
+pub(in crate::controller) mod stepper;
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,6 +1,6 @@
 //! Targets as the `webhooks` of a configuration, and back. Nothing here does I/O.
 
-use k8s_openapi::{ByteString, apimachinery::pkg::apis::meta::v1 as meta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::{Resource, core::Selector};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -11,6 +11,7 @@ use crate::{
     connection::ResourceName,
     crds::{Enforcement, FailurePolicy, QuotaRule, QuotaRuleSpec},
     operator::rules::{Active, Compiled},
+    webhook::serving::Address,
 };
 
 /// Where the first release checks writes. Its replicas admit whatever they have no rule for, so this
@@ -49,13 +50,6 @@ const ALL_TERMS: [(Enforcement, FailurePolicy, &str); 4] = [
         ".warn.watchkeeper.dev",
     ),
 ];
-
-/// How the API server reaches the webhook.
-pub(in crate::operator) enum Address {
-    /// The chart's Service. The chart then owns the configuration, and it is only ever patched.
-    Service,
-    Url(String),
-}
 
 /// What all replicas have in common.
 pub(in crate::operator::admission) struct Installation {
@@ -141,17 +135,7 @@ impl Installation {
 
     fn client_config(&self, route: &str, credentials: &Credentials) -> Value {
         let path = route.replace("{token}", &credentials.token);
-        let bundle = ByteString(credentials.authorities.clone());
-        match &self.address {
-            Address::Service => json!({
-                "service": {"namespace": self.namespace, "name": self.instance, "path": path, "port": 443},
-                "caBundle": bundle,
-            }),
-            Address::Url(url) => json!({
-                "url": format!("{}{path}", url.trim_end_matches('/')),
-                "caBundle": bundle,
-            }),
-        }
+        self.address.client_config(&path, &credentials.authorities)
     }
 }
 

@@ -7,10 +7,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
-use kube::{
-    Api,
-    api::{Patch, PatchParams, PostParams},
-};
+use kube::api::ApiResource;
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
@@ -18,11 +15,12 @@ use tokio::{
 };
 
 use super::{
-    configuration::{Address, Credentials, Installation, targets_of},
+    configuration::{Credentials, Installation, targets_of},
     targets::Plan,
 };
 use crate::{
     cache::Status,
+    cluster::Singleton,
     connection::explain,
     operator::{
         MANAGER,
@@ -53,8 +51,6 @@ pub(in crate::operator) enum Failure {
 enum WriteError {
     #[error("{}", explain(.0))]
     Server(#[from] kube::Error),
-    #[error(transparent)]
-    Encode(#[from] serde_json::Error),
     #[error("the API server is silent")]
     Silent,
 }
@@ -219,54 +215,26 @@ impl Registration {
         })
     }
 
-    /// It asks with an empty patch, as the right to patch is the only one that the operator needs.
     async fn read(&self) -> Result<Stored, WriteError> {
-        let api = self.api();
-        let name = self.installation.configuration_name();
-        let params = PatchParams::default().dry_run();
-        let nothing = Patch::Merge(json!({}));
-        let found = timeout(WRITE_DEADLINE, api.patch(&name, &params, &nothing)).await;
-        let webhooks = match found.map_err(|_| WriteError::Silent)? {
-            Ok(configuration) => serde_json::to_value(configuration.webhooks)?,
-            Err(kube::Error::Api(status)) if status.is_not_found() => Value::Null,
-            Err(error) => return Err(error.into()),
-        };
+        let found = timeout(WRITE_DEADLINE, self.configuration().read_by_patch()).await;
+        let mut configuration = found.map_err(|_| WriteError::Silent)??.unwrap_or_default();
         Ok(Stored {
-            webhooks,
+            webhooks: configuration["webhooks"].take(),
             due: Instant::now(),
         })
     }
 
-    fn api(&self) -> Api<ValidatingWebhookConfiguration> {
-        Api::all(self.state.local.cluster.client())
-    }
-
     async fn write(&self, webhooks: &Value) -> Result<(), WriteError> {
-        let written = timeout(WRITE_DEADLINE, self.patch_or_create(webhooks)).await;
-        written.unwrap_or(Err(WriteError::Silent))
+        let may_create = self.installation.address.may_create_configuration();
+        let configuration = self.configuration();
+        let writing = configuration.put(json!({"webhooks": webhooks}), may_create);
+        let written = timeout(WRITE_DEADLINE, writing).await;
+        Ok(written.map_err(|_| WriteError::Silent)??)
     }
 
-    async fn patch_or_create(&self, webhooks: &Value) -> Result<(), WriteError> {
-        let api = self.api();
+    fn configuration(&self) -> Singleton {
+        let resource = ApiResource::erase::<ValidatingWebhookConfiguration>(&());
         let name = self.installation.configuration_name();
-        let body = json!({"metadata": {"name": name}, "webhooks": webhooks});
-        let params = PatchParams {
-            field_manager: Some(MANAGER.into()),
-            ..PatchParams::default()
-        };
-        // A merge patch cannot create, so the configuration of an uninstalled chart stays away.
-        let may_create = matches!(self.installation.address, Address::Url(_));
-        match api.patch(&name, &params, &Patch::Merge(&body)).await {
-            Ok(_) => Ok(()),
-            Err(kube::Error::Api(status)) if status.is_not_found() && may_create => {
-                let params = PostParams {
-                    field_manager: Some(MANAGER.into()),
-                    ..PostParams::default()
-                };
-                api.create(&params, &serde_json::from_value(body)?).await?;
-                Ok(())
-            }
-            Err(error) => Err(error.into()),
-        }
+        Singleton::new(self.state.local.cluster.client(), MANAGER, &resource, &name)
     }
 }

@@ -11,4 +11,4 @@ mod keeper;
 mod targets;
 
 pub(super) use self::configuration::{FIRST_ROUTE, Installation, RULES_ROUTE, WRITES_ROUTE};
-pub(in crate::operator) use self::{configuration::Address, keeper::Registration};
+pub(in crate::operator) use self::keeper::Registration;

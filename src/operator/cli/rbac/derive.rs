@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    grants::{Grants, Permissions, Target},
-    survey::Survey,
-};
+use super::survey::Survey;
 use crate::{
     cache::{InvalidScope, Namespaces, Preset, Reach},
+    cluster::rights::{Grants, Permissions, Target},
     connection::ResourceName,
     crds::{Enforcement, FollowSet, FollowSetSpec, Mode, QuotaRule, QuotaSpec},
     operator::{
@@ -196,7 +194,8 @@ fn core(plural: &str) -> ResourceName {
 mod tests {
     use serde_json::Value;
 
-    use super::{super::print::documents, *};
+    use super::*;
+    use crate::cluster::rights::print::documents;
 
     const SHOP: &str = "namespaces: {include: [shop]}";
     const NOWHERE: [&str; 0] = [];

@@ -1,8 +1,6 @@
 //! `watchkeeper rbac`: the least RBAC for some FollowSets and QuotaRules.
 
 mod derive;
-mod grants;
-mod print;
 mod survey;
 
 use std::{
@@ -10,12 +8,15 @@ use std::{
     path::PathBuf,
 };
 
-use self::{print::Account, survey::Survey};
+use self::survey::Survey;
 use super::{connect::Connect, manifests::Manifests};
 use crate::{
     BoxError,
     cache::{self, Query, Scope},
-    cluster::Cluster,
+    cluster::{
+        Cluster,
+        rights::print::{self, Account, Empty},
+    },
     connection::ResourceName,
     crds::{FollowSet, QuotaRule},
 };
@@ -57,7 +58,9 @@ pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
         name: &arguments.service_account,
     };
     let grants = derive::grants(&manifests, &survey, account.namespace)?;
-    print::write(&grants, &account, &mut BufWriter::new(io::stdout().lock()))
+    let role = format!("{}.{}.follow", account.name, account.namespace);
+    let mut out = BufWriter::new(io::stdout().lock());
+    print::write(&grants, &role, &account, Empty::Keep, &mut out)
 }
 
 async fn stored_manifests(cluster: &Cluster) -> Result<Manifests, cache::Error> {

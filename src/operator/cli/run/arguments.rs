@@ -7,6 +7,7 @@ use clap::{ArgAction, builder::BoolishValueParser};
 use crate::{
     cache::LabelSelector,
     operator::cli::{connect::Connect, logging::Logging},
+    webhook::serving::Address,
 };
 
 const MAX_LABEL_BYTES: usize = 63;
@@ -111,8 +112,5 @@ fn dns_label(text: &str) -> Result<String, InvalidValue> {
 }
 
 fn https_url(text: &str) -> Result<http::Uri, InvalidValue> {
-    match text.parse::<http::Uri>() {
-        Ok(url) if url.scheme_str() == Some("https") && url.query().is_none() => Ok(url),
-        _ => Err(InvalidValue::Url),
-    }
+    Address::parse_url(text).ok_or(InvalidValue::Url)
 }

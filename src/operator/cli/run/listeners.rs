@@ -5,22 +5,20 @@ use std::{path::Path, sync::Arc, time::Duration};
 use axum::Router;
 use kube::Api;
 use tokio::{net::TcpListener, task::JoinSet, time};
-use tokio_util::sync::CancellationToken;
 
 use super::arguments::Arguments;
 use crate::{
     BoxError,
     controller::{self, Runtime, listen},
     operator::{
-        admission::{Address, Registration, Webhook},
+        admission::{Registration, Webhook},
         read_api,
         state::OperatorState,
     },
-    server::tls::{self, Identity},
+    server::tls::{self, Identity, Servers},
+    webhook::serving::Address,
 };
 
-/// A Service goes on sending requests for a moment after its pod is told to stop.
-const ENDPOINT_LAG: Duration = Duration::from_secs(2);
 const LAST_REQUESTS: Duration = Duration::from_secs(3);
 const LAST_RESERVATIONS: Duration = Duration::from_secs(2);
 
@@ -35,8 +33,7 @@ pub(super) struct Listeners {
     /// There while the webhook is on.
     pub registration: Option<Arc<Registration>>,
     webhook: Option<Webhook>,
-    servers: JoinSet<()>,
-    stop: CancellationToken,
+    servers: Servers,
     /// The tasks that keep the certificate and the webhook's configuration up to date.
     upkeep: JoinSet<()>,
 }
@@ -82,8 +79,12 @@ impl Listeners {
         }
         if let Some(socket) = sockets.webhook {
             let address = match &arguments.webhook_url {
-                Some(url) => Address::Url(url.to_string()),
-                None => Address::Service,
+                Some(url) => Address::Url(url.clone()),
+                // The chart makes it.
+                None => Address::Service {
+                    namespace: namespace.into(),
+                    name: arguments.name.clone(),
+                },
             };
             let webhook = Webhook::new(
                 state.clone(),
@@ -111,20 +112,15 @@ impl Listeners {
         routes: Router,
     ) -> Result<(), BoxError> {
         let config = identity.server_config(client_ca)?;
-        self.servers
-            .spawn(tls::serve(socket, config, routes, self.stop.clone()));
+        self.servers.serve(socket, config, routes);
         Ok(())
     }
 
     /// Stops taking connections, and gives the requests under way a moment to be answered.
     pub async fn drain(&mut self) {
-        if self.servers.is_empty() {
-            return;
-        }
-        time::sleep(ENDPOINT_LAG).await;
-        self.stop.cancel();
-        let servers = std::mem::take(&mut self.servers);
-        let _ = time::timeout(LAST_REQUESTS, servers.join_all()).await;
+        self.servers
+            .drain(time::Instant::now(), LAST_REQUESTS)
+            .await;
         if let Some(webhook) = &self.webhook {
             let _ = time::timeout(LAST_RESERVATIONS, webhook.close()).await;
         }

@@ -10,7 +10,7 @@ type Verbs = BTreeSet<&'static str>;
 
 /// What a permission is about.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Target {
+pub(crate) struct Target {
     group: String,
     /// The one object, if it is not about all.
     name: Option<String>,
@@ -20,11 +20,11 @@ pub(super) struct Target {
 
 /// What may be done in one place.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Permissions(BTreeMap<Target, Verbs>);
+pub(crate) struct Permissions(BTreeMap<Target, Verbs>);
 
 /// Permissions by place. A set gives the same to each of its namespaces, so these hold only a number for them.
 #[derive(Default)]
-pub(super) struct Grants {
+pub(crate) struct Grants {
     everywhere: Permissions,
     /// Counted from 0.
     numbers: BTreeMap<Permissions, usize>,
@@ -34,7 +34,7 @@ pub(super) struct Grants {
 
 /// A Role for each of some namespaces, many of which have the same rules.
 #[derive(Default)]
-pub(super) struct Roles<'a> {
+pub(crate) struct Roles<'a> {
     pub rules: Vec<Vec<Value>>,
     /// In order of name, each with a position in `rules`.
     pub namespaces: Vec<(&'a str, usize)>,
@@ -49,26 +49,31 @@ struct Shared<'a> {
 }
 
 impl Target {
-    pub fn all(resource: &ResourceName) -> Self {
+    pub fn new(resource: &ResourceName, subresource: Option<&str>, name: Option<&str>) -> Self {
+        let plural = resource.plural();
         Self {
             group: resource.group().into(),
-            name: None,
-            resource: resource.plural().into(),
+            name: name.map(String::from),
+            resource: match subresource {
+                Some(subresource) => format!("{plural}/{subresource}"),
+                None => plural.into(),
+            },
         }
+    }
+}
+
+#[cfg(feature = "operator")]
+impl Target {
+    pub fn all(resource: &ResourceName) -> Self {
+        Self::new(resource, None, None)
     }
 
     pub fn status(resource: &ResourceName) -> Self {
-        Self {
-            resource: format!("{}/status", resource.plural()),
-            ..Self::all(resource)
-        }
+        Self::new(resource, Some("status"), None)
     }
 
     pub fn one(resource: &ResourceName, name: &str) -> Self {
-        Self {
-            name: Some(name.into()),
-            ..Self::all(resource)
-        }
+        Self::new(resource, None, Some(name))
     }
 }
 
@@ -115,6 +120,7 @@ impl Permissions {
 
 impl Grants {
     /// Grants something in all namespaces, and outside them.
+    #[cfg(feature = "operator")]
     pub fn add_everywhere(&mut self, target: Target, verbs: &[&'static str]) {
         self.everywhere.add(target, verbs);
     }

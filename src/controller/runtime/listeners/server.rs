@@ -22,11 +22,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    error::Error,
     probes::Probe,
     routes::{self, Routes},
 };
-use crate::controller::metrics::scrape::Metrics;
+use crate::controller::{metrics::scrape::Metrics, runtime::error::Error};
 
 /// Each scrape takes a thread. Further ones wait.
 const MAX_SCRAPES: usize = 4;
@@ -65,7 +64,7 @@ async fn bind_every_interface(port: &str) -> io::Result<TcpListener> {
 }
 
 /// `/metrics`, and the author's routes.
-pub(super) fn metrics_routes(metrics: Arc<Metrics>, own: Routes) -> Router {
+pub(in crate::controller::runtime) fn metrics_routes(metrics: Arc<Metrics>, own: Routes) -> Router {
     let scrapes = Scrapes {
         metrics,
         permits: Arc::new(Semaphore::new(MAX_SCRAPES)),
@@ -75,7 +74,7 @@ pub(super) fn metrics_routes(metrics: Arc<Metrics>, own: Routes) -> Router {
         .fallback(any(routes::answer).with_state(own))
 }
 
-pub(super) fn probe_routes(health: Probe, readiness: Probe) -> Router {
+pub(in crate::controller::runtime) fn probe_routes(health: Probe, readiness: Probe) -> Router {
     Router::new()
         .route("/healthz", get(answer_probe).with_state(health))
         .route("/readyz", get(answer_probe).with_state(readiness))

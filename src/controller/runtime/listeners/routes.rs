@@ -18,7 +18,7 @@ type Handler =
 
 /// By path. Clones share them, and no handler runs under the lock.
 #[derive(Clone, Default)]
-pub(super) struct Routes(Arc<Mutex<BTreeMap<String, Arc<Handler>>>>);
+pub(in crate::controller::runtime) struct Routes(Arc<Mutex<BTreeMap<String, Arc<Handler>>>>);
 
 impl Routes {
     pub fn set(&self, path: &str, handler: Arc<Handler>) {

@@ -1,6 +1,6 @@
 //! `/metrics` and the author's routes behind TLS, for callers whom the cluster's RBAC allows.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Router,
@@ -8,59 +8,26 @@ use axum::{
     middleware::{self, Next},
     response::{IntoResponse, Response},
 };
-use kube::{Api, Client};
+use k8s_openapi::api::{authentication::v1::TokenReview, authorization::v1::SubjectAccessReview};
+use kube::Client;
 use tokio_util::sync::CancellationToken;
 
-use super::{error::Error, server::listen};
-use crate::server::{
-    access::{Action, Refusal, Reviewer},
-    tls::{self, Identity, Shared, Source},
+use super::server::listen;
+use crate::{
+    cluster::Right,
+    controller::runtime::error::Error,
+    server::{
+        access::{Action, Refusal, Reviewer},
+        tls::{self, Certificate, Identity},
+    },
 };
 
-/// Where the certificate of [`serve_securely`](super::handle::RuntimeBuilder::serve_securely) comes from.
-#[derive(Debug, Clone)]
-pub struct Certificate(Origin);
-
-#[derive(Debug, Clone)]
-enum Origin {
-    Directory(PathBuf),
-    Secret { name: String, hosts: Vec<String> },
-}
-
-impl Certificate {
-    /// `tls.crt` and `tls.key` in a directory, such as a mounted Secret of cert-manager's. They are
-    /// read again every 5 s.
-    pub fn in_directory(directory: impl Into<PathBuf>) -> Self {
-        Self(Origin::Directory(directory.into()))
-    }
-
-    /// One for these DNS names or addresses, which is made and renewed here. Replicas share it
-    /// through this Secret in the client's default namespace, whose `ca.crt` is the one to trust.
-    /// That takes the rights to get, create and update the Secret.
-    pub fn kept_in_secret(name: &str, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self(Origin::Secret {
-            name: name.into(),
-            hosts: hosts.into_iter().map(Into::into).collect(),
-        })
-    }
-
-    fn source(self, client: Client) -> Source {
-        match self.0 {
-            Origin::Directory(directory) => Source {
-                shared: None,
-                names: Vec::new(),
-                directory: Some(directory),
-            },
-            Origin::Secret { name, hosts } => Source {
-                shared: Some(Shared {
-                    secrets: Api::default_namespaced(client),
-                    name,
-                }),
-                names: hosts,
-                directory: None,
-            },
-        }
-    }
+/// What the listener takes beside its certificate.
+pub(super) fn rights() -> [Right; 2] {
+    [
+        Right::to::<TokenReview>(&["create"]),
+        Right::to::<SubjectAccessReview>(&["create"]),
+    ]
 }
 
 /// Serves until `stop`, and returns the address.

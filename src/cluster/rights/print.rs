@@ -14,9 +14,19 @@ use crate::BoxError;
 const GROUP: &str = "rbac.authorization.k8s.io";
 
 /// The ServiceAccount that the roles are bound to.
-pub(super) struct Account<'a> {
+pub(crate) struct Account<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
+}
+
+/// What becomes of a ClusterRole with no rules.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Empty {
+    /// Applying it takes away what an earlier one gave.
+    #[cfg_attr(not(feature = "operator"), expect(dead_code))]
+    Keep,
+    /// So whoever administers the namespaces can apply the rest.
+    Omit,
 }
 
 #[derive(Serialize)]
@@ -39,16 +49,20 @@ struct Template {
     binding: String,
 }
 
-/// A ClusterRole and Roles named after the account, each followed by its binding.
-pub(super) fn write(
+/// A ClusterRole and Roles named `role`, each followed by its binding.
+pub(crate) fn write(
     grants: &Grants,
+    role: &str,
     account: &Account<'_>,
+    empty: Empty,
     out: &mut impl Write,
 ) -> Result<(), BoxError> {
     let rules = serde_saphyr::to_string(&json!({"rules": grants.cluster_rules()}))?;
-    Template::new("ClusterRole", account)?.write(None, &rules, out)?;
+    if !grants.cluster_rules().is_empty() || empty == Empty::Keep {
+        Template::new("ClusterRole", role, account)?.write(None, &rules, out)?;
+    }
 
-    let template = Template::new("Role", account)?;
+    let template = Template::new("Role", role, account)?;
     let roles = grants.roles();
     let mut texts = Vec::new();
     for rules in roles.rules {
@@ -61,15 +75,14 @@ pub(super) fn write(
 }
 
 impl Template {
-    fn new(kind: &'static str, account: &Account<'_>) -> Result<Self, BoxError> {
-        let name = format!("{}.{}.follow", account.name, account.namespace);
+    fn new(kind: &'static str, name: &str, account: &Account<'_>) -> Result<Self, BoxError> {
         let binding = serde_saphyr::to_string(&json!({
             "roleRef": {"apiGroup": GROUP, "kind": kind, "name": name},
             "subjects": [{"kind": "ServiceAccount", "name": account.name, "namespace": account.namespace}],
         }))?;
         Ok(Self {
             kind,
-            name,
+            name: name.into(),
             binding,
         })
     }
@@ -102,13 +115,20 @@ impl Template {
 
 /// The documents for the account `account` in the namespace `home`.
 #[cfg(test)]
-pub(super) fn documents(grants: &Grants) -> Vec<serde_json::Value> {
+pub(crate) fn documents(grants: &Grants) -> Vec<serde_json::Value> {
     let account = Account {
         namespace: "home",
         name: "account",
     };
     let mut text = Vec::new();
-    write(grants, &account, &mut text).unwrap();
+    write(
+        grants,
+        "account.home.follow",
+        &account,
+        Empty::Keep,
+        &mut text,
+    )
+    .unwrap();
     serde_saphyr::from_multiple(str::from_utf8(&text).unwrap()).unwrap()
 }
 

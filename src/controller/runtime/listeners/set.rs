@@ -6,13 +6,18 @@ use axum::Router;
 use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "tls")]
-use super::secure::{self, Certificate};
-use super::{debug, error::Error, server};
-use crate::{cluster::Cluster, controller::reconcile::debug::Inspectors};
+use super::secure;
+use super::{debug, server};
+#[cfg(feature = "tls")]
+use crate::server::tls::Certificate;
+use crate::{
+    cluster::{Cluster, Right},
+    controller::{reconcile::debug::Inspectors, runtime::error::Error},
+};
 
 /// The addresses that were asked for.
 #[derive(Debug, Default)]
-pub(super) struct Listeners {
+pub(in crate::controller::runtime) struct Listeners {
     pub plain: Option<String>,
     #[cfg(feature = "tls")]
     pub secure: Option<(String, Certificate)>,
@@ -21,13 +26,23 @@ pub(super) struct Listeners {
 
 /// Those that were bound.
 #[derive(Default)]
-pub(super) struct Addresses {
+pub(in crate::controller::runtime) struct Addresses {
     pub plain: Option<SocketAddr>,
     pub secure: Option<SocketAddr>,
     pub debug: Option<SocketAddr>,
 }
 
 impl Listeners {
+    /// `home` is the client's default namespace.
+    #[cfg_attr(not(feature = "tls"), allow(unused_variables))]
+    pub fn rights(&self, home: &str) -> Vec<Right> {
+        #[cfg(feature = "tls")]
+        if let Some((_, certificate)) = &self.secure {
+            return [certificate.rights(home), secure::rights().into()].concat();
+        }
+        Vec::new()
+    }
+
     /// `guarded` are the routes that go behind TLS if there is such a listener.
     #[cfg_attr(not(feature = "tls"), allow(unused_variables))]
     pub async fn start(

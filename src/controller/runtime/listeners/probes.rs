@@ -9,7 +9,7 @@ type Check = dyn Fn() -> Result<(), String> + Send + Sync;
 
 /// The checks of one probe. Clones share them. The lock is never held while a check runs.
 #[derive(Clone, Default)]
-pub(super) struct Probe(Arc<Mutex<BTreeMap<String, Arc<Check>>>>);
+pub(in crate::controller::runtime) struct Probe(Arc<Mutex<BTreeMap<String, Arc<Check>>>>);
 
 impl Probe {
     /// Adds a check, or replaces the one of that name.
