@@ -7,6 +7,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
+    core::Status,
 };
 use serde_json::json;
 
@@ -53,7 +54,7 @@ impl From<kube::Error> for MigrationError {
 impl Cluster {
     /// Has every object of a CRD stored in the storage version, and then takes the other versions
     /// out of its `status.storedVersions`. Returns how many objects it went through, which is none
-    /// if there is no other version. No field of an object changes.
+    /// if there is no other version. Each gets an empty update, to which defaults and webhooks apply.
     ///
     /// # Errors
     /// When an object cannot be rewritten, or the CRD changes meanwhile. Nothing is trimmed then.
@@ -152,6 +153,12 @@ async fn list_places(client: &Client, resource: &ApiResource) -> kube::Result<Ve
     }
 }
 
+/// For an object that has outlived its namespace, it is the namespace that is not found.
+fn is_deleted(refusal: &Status, resource: &ApiResource) -> bool {
+    let subject = refusal.details.as_ref().map(|details| &details.kind);
+    refusal.is_not_found() && subject == Some(&resource.plural)
+}
+
 /// The server encodes the result of any patch in the storage version, and writes it if the bytes differ.
 async fn rewrite(
     client: &Client,
@@ -168,7 +175,7 @@ async fn rewrite(
         .await
     {
         Ok(_) => Ok(()),
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        Err(kube::Error::Api(status)) if is_deleted(&status, resource) => Ok(()),
         Err(error) => {
             let prefix = namespace.map(|namespace| namespace + "/");
             Err((prefix.unwrap_or_default() + &name, error.into()))

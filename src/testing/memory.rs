@@ -47,3 +47,42 @@ impl Memory {
         &self.0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use k8s_openapi::api::core::v1::Pod;
+    use serde_json::json;
+
+    use super::*;
+    use crate::cache::{Query, Scope};
+
+    fn pod(name: &str, app: &str, node: &str) -> Pod {
+        let metadata = json!({"name": name, "namespace": "shop", "labels": {"app": app}});
+        let spec = json!({"containers": [], "nodeName": node});
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+    }
+
+    async fn names(view: &View<Pod>) -> Vec<String> {
+        view.synced(Duration::from_secs(1)).await.unwrap();
+        let entries = view.entries(&Query::all()).unwrap();
+        entries.iter().map(|entry| entry.name().into()).collect()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_view_with_a_selector_has_what_it_selects() {
+        let memory = Memory::new();
+        let cache = memory.cluster().cache();
+        let earlier = cache.follow(Scope::all().labels("app=web".parse().unwrap()));
+        let _all = memory.view(&[pod("a", "web", "one"), pod("b", "db", "two")]);
+        let on_two = Scope::namespace("shop").fields("spec.nodeName=two".parse().unwrap());
+        let later = cache.follow(on_two);
+        assert_eq!(names(&earlier).await, ["a"]);
+        assert_eq!(names(&later).await, ["b"]);
+
+        let _all = memory.view(&[pod("a", "db", "two"), pod("b", "web", "one")]);
+        assert_eq!(names(&earlier).await, ["b"]);
+        assert_eq!(names(&later).await, ["a"]);
+    }
+}

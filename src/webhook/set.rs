@@ -227,8 +227,10 @@ impl Webhooks {
                 name: format!("{}-webhook", self.name),
             });
         };
-        let url = Address::parse_url(url).ok_or_else(|| SetupError::Url(url.clone()))?;
-        Ok(Address::Url(url))
+        match Address::parse_url(url) {
+            Some(parsed) if parsed.path() == "/" => Ok(Address::Url(parsed)),
+            _ => Err(SetupError::Url(url.clone())),
+        }
     }
 
     fn certificate_at(&self, address: &Address) -> Certificate {

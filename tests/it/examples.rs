@@ -1,6 +1,6 @@
 //! The examples as child processes, and the test control plane's own promise to leave nothing.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use tokio::sync::{Mutex, MutexGuard};
@@ -8,27 +8,8 @@ use watchkeeper::testing::{Process, free_port};
 
 use crate::support::*;
 
-/// `scripts/test` builds the examples beside the binary.
-fn example(name: &str) -> PathBuf {
-    let path = Path::new(BINARY).with_file_name("examples").join(name);
-    assert!(
-        path.is_file(),
-        "{} is missing; run `cargo build --examples`",
-        path.display()
-    );
-    path
-}
-
 fn start(plane: &ControlPlane, name: &str, argument: &str) -> Process {
-    let arguments = [
-        format!("KUBECONFIG={}", plane.kubeconfig().display()),
-        example(name).display().to_string(),
-        argument.into(),
-    ];
-    let log = plane
-        .directory()
-        .join(format!("{name}-{}.log", fastrand::u64(..)));
-    Process::spawn("env".as_ref(), arguments, &log).unwrap()
+    start_example(name, &plane.kubeconfig(), &[argument])
 }
 
 /// The minimal operator, and an object that it has reconciled.

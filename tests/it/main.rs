@@ -1,5 +1,6 @@
 //! Tests against a real control plane. They share one binary, as each would take long to link.
 
+mod authoring;
 mod cache;
 mod chart;
 mod cli;

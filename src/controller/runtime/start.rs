@@ -34,19 +34,21 @@ impl RuntimeBuilder {
     /// When an address cannot be listened on, there is no certificate, a CRD cannot be installed,
     /// two controllers have one name, or the election's timing is out of order.
     pub async fn start(mut self) -> Result<Runtime, Error> {
-        let runtime = Runtime::listening(&self).await?;
+        // The probes answer while the rights are checked.
+        let listening = Runtime::listening(&self).await;
         let missing = self.missing_rights().await?;
         if !missing.is_empty() {
             tracing::error!("the operator lacks the rights to {}", missing.join("; "));
         }
-        match self.install(&runtime).await {
-            Ok(()) => {}
-            Err(error) if missing.is_empty() => return Err(error),
-            Err(error) => {
-                let cause = error.into();
-                return Err(Error::Rights { cause, missing });
-            }
-        }
+        let with_rights = |error: Error| match missing.is_empty() {
+            true => error,
+            false => Error::Rights {
+                cause: error.into(),
+                missing: missing.clone(),
+            },
+        };
+        let runtime = listening.map_err(with_rights)?;
+        self.install(&runtime).await.map_err(with_rights)?;
         if self.migrates_storage {
             self.add_migrations(&runtime)?;
         }

@@ -26,7 +26,7 @@ impl Webhook {
     /// runs on a thread that may block.
     ///
     /// A new object that does not decode is denied. A stored one that does not counts as none, with
-    /// a warning, so that it can still be mended or deleted.
+    /// a warning, so that it can still be mended, lose its finalizers, or be deleted.
     pub fn validating<K>(
         validate: impl Fn(Option<&K>, &K, &Request) -> Verdict + Send + Sync + 'static,
     ) -> Self
@@ -140,7 +140,7 @@ impl<K: DeserializeOwned> Subjects<K> {
         let old = review.old_object.as_ref().map(|old| old.decode().ok());
         let notice = matches!(old, Some(None)).then_some(OLD_IS_UNREADABLE);
         let new = match (&review.object, &review.old_object) {
-            (Some(new), _) => new.decode().map_err(|error| unreadable(&error))?,
+            (Some(new), _) => new.decode().map_err(|error| unreadable(review, &error))?,
             (None, Some(doomed)) => doomed.decode().map_err(|_| Verdict::allow())?,
             (None, None) => return Err(Verdict::allow()),
         };
@@ -169,18 +169,20 @@ impl Mutation {
         };
         let (object, sent) = match (raw.decode::<K>(), raw.decode()) {
             (Ok(object), Ok(sent)) => (object, sent),
-            (Err(error), _) | (_, Err(error)) => return Ok(Err(unreadable(&error))),
+            (Err(error), _) | (_, Err(error)) => return Ok(Err(unreadable(review, &error))),
         };
         let known = serde_json::to_value(&object)?;
         Ok(Ok((Self { sent, known }, object)))
     }
 
-    fn finish(
+    fn finish<K: DeserializeOwned + Serialize>(
         self,
         review: &review::Request,
-        object: &impl Serialize,
+        object: &K,
     ) -> Result<AdmissionResponse, BoxError> {
-        let patch = patch_of(&self.sent, &self.known, &serde_json::to_value(object)?);
+        let after = serde_json::to_value(object)?;
+        let as_known = |object: &Value| serde_json::to_value(K::deserialize(object).ok()?).ok();
+        let patch = patch_of(&self.sent, &self.known, &after, as_known);
         let response = AdmissionResponse::from(review);
         if patch.is_empty() {
             return Ok(response);
@@ -190,12 +192,27 @@ impl Mutation {
 }
 
 /// The error may quote a value. It goes only to the writer, and is not logged.
-fn unreadable(error: &serde_json::Error) -> Verdict {
+fn unreadable(review: &review::Request, error: &serde_json::Error) -> Verdict {
+    let message = format!("the object does not have its kind's shape: {error}");
     let mut verdict = Verdict::allow();
-    verdict.deny(format!(
-        "the object does not have its kind's shape: {error}"
-    ));
+    if changes_only_finalizers(review) {
+        verdict.warn(message);
+    } else {
+        verdict.deny(message);
+    }
     verdict
+}
+
+/// That is also true of an update that changes nothing, as in a migration of the storage.
+fn changes_only_finalizers(review: &review::Request) -> bool {
+    let rest = |object: &Option<review::RawObject>| {
+        let mut object: Value = object.as_ref()?.decode().ok()?;
+        let metadata = object.get_mut("metadata")?.as_object_mut()?;
+        metadata.remove("finalizers");
+        metadata.remove("managedFields");
+        Some(object)
+    };
+    rest(&review.old_object).is_some_and(|old| Some(old) == rest(&review.object))
 }
 
 fn noted(mut verdict: Verdict, notice: Option<&str>) -> Verdict {

@@ -98,9 +98,9 @@ impl Webhook {
         self
     }
 
-    /// Only writes in the namespaces with these labels. Default: all of them. But behind a Service,
-    /// a webhook on a built-in kind leaves out `kube-system` and the operator's own namespace, where
-    /// it could keep its own pods from starting.
+    /// Only writes in the namespaces with these labels. Default: all of them. But a webhook on a
+    /// built-in kind leaves out `kube-system`, and behind a Service also the operator's own namespace,
+    /// where it could keep its own pods from starting.
     pub fn namespaces(mut self, selector: LabelSelector) -> Self {
         self.namespaces = Some(selector);
         self
@@ -154,8 +154,11 @@ impl Webhook {
         };
         let namespaces = match (&self.namespaces, address) {
             (Some(selector), _) => structured(selector)?,
-            (None, Address::Service { namespace, .. }) if self.resource.is_builtin() => {
-                let spared = ["kube-system", namespace];
+            (None, _) if self.resource.is_builtin() => {
+                let mut spared = vec!["kube-system"];
+                if let Address::Service { namespace, .. } = address {
+                    spared.push(namespace);
+                }
                 json!({"matchExpressions": [{"key": NAMESPACE_NAME, "operator": "NotIn", "values": spared}]})
             }
             (None, _) => json!({}),

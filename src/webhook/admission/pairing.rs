@@ -11,7 +11,8 @@ const MAX_COMPARISONS: usize = 10_000;
 ///
 /// Items are paired when they are equal, then when they have the same `name`, then by the most
 /// fields in common, and last in their order, if as many are left on both sides. Failing that, one
-/// that has no name and has kept its place is taken to have been edited.
+/// that has no name and has kept its place is taken to have been edited. Two with different names
+/// are paired only if most of their other fields are the same.
 pub(super) fn origins(original: &[Value], edited: &[Value]) -> Vec<Option<usize>> {
     let mut pairing = Pairing {
         original,
@@ -46,9 +47,10 @@ impl<'a> Pairing<'a> {
             .collect()
     }
 
-    /// It does nothing if either has a partner already.
+    /// It does nothing if either has a partner already, or they are two different things.
     fn pair(&mut self, item: usize, origin: usize) {
-        if self.origins[item].is_none() && !self.is_taken[origin] {
+        let are_free = self.origins[item].is_none() && !self.is_taken[origin];
+        if are_free && may_be_one(&self.original[origin], &self.edited[item]) {
             self.origins[item] = Some(origin);
             self.is_taken[origin] = true;
         }
@@ -119,6 +121,18 @@ impl<'a> Pairing<'a> {
             }
         }
     }
+}
+
+fn may_be_one(one: &Value, other: &Value) -> bool {
+    let (Some(name), Some(other_name)) = (one["name"].as_str(), other["name"].as_str()) else {
+        return true;
+    };
+    if name == other_name {
+        return true;
+    }
+    let shared = fields_in_common(one, other);
+    let beside_name = fields_in_common(one, one).max(fields_in_common(other, other)) - 1;
+    shared == beside_name || 2 * shared > beside_name
 }
 
 /// At any depth.

@@ -14,61 +14,93 @@ use serde_json::{Map, Value};
 use super::pairing::origins;
 use crate::cluster::{items, without_nulls};
 
-pub(super) fn patch_of(sent: &Value, before: &Value, after: &Value) -> Patch {
-    json_patch::diff(sent, &merge(sent, before, after))
-}
-
-fn merge(sent: &Value, before: &Value, after: &Value) -> Value {
-    match (sent, after) {
-        _ if before == after => sent.clone(),
-        (Value::Object(sent), Value::Object(after)) => merge_fields(sent, before, after).into(),
-        (Value::Array(sent), Value::Array(after)) => merge_items(sent, items(before), after).into(),
-        // A `None` that serde writes as null is a field that is left out.
-        _ => without_nulls(after),
-    }
-}
-
-fn merge_fields(
-    sent: &Map<String, Value>,
+/// `as_known` gives an object as the Rust type would write it, if that takes it.
+pub(super) fn patch_of(
+    sent: &Value,
     before: &Value,
-    after: &Map<String, Value>,
-) -> Map<String, Value> {
-    let mut merged = sent.clone();
-    for (name, value) in before.as_object().into_iter().flatten() {
-        if !value.is_null() && after.get(name).is_none_or(Value::is_null) {
-            merged.remove(name);
-        }
-    }
-    for (name, value) in after {
-        if !value.is_null() && before[name] != *value {
-            let sent = sent.get(name).unwrap_or(&Value::Null);
-            merged.insert(name.clone(), merge(sent, &before[name], value));
-        }
-    }
-    merged
+    after: &Value,
+    as_known: impl Fn(&Value) -> Option<Value>,
+) -> Patch {
+    let removed = Vanished::IsRemoved.merge(sent, before, after);
+    let emptied = Vanished::IsEmptied.merge(sent, before, after);
+    let keeps_more = emptied != removed && as_known(&emptied).as_ref() == Some(after);
+    json_patch::diff(sent, if keeps_more { &emptied } else { &removed })
 }
 
-fn merge_items(sent: &[Value], before: &[Value], after: &[Value]) -> Vec<Value> {
-    // A Rust type may hold a list as a set, in another order.
-    let keeps_order =
-        sent.len() == before.len() && sent.iter().zip(before).all(|(a, b)| agrees(a, b));
-    let in_sent = if keeps_order {
-        (0..before.len()).map(Some).collect()
-    } else {
-        origins(sent, before)
-    };
-    let merged = |(item, origin): (&Value, Option<usize>)| match origin {
-        Some(origin) => match in_sent[origin] {
-            Some(place) => merge(&sent[place], &before[origin], item),
+/// What it means that a struct is no longer written. Only the Rust type can tell.
+#[derive(Clone, Copy)]
+enum Vanished {
+    /// The mutator has set it to `None`.
+    IsRemoved,
+    /// It is skipped as empty, so its unknown fields should stay.
+    IsEmptied,
+}
+
+impl Vanished {
+    fn merge(self, sent: &Value, before: &Value, after: &Value) -> Value {
+        match (sent, after) {
+            _ if before == after => sent.clone(),
+            (Value::Object(sent), Value::Object(after)) => {
+                self.merge_fields(sent, before, after).into()
+            }
+            (Value::Array(sent), Value::Array(after)) => {
+                self.merge_items(sent, items(before), after).into()
+            }
+            // A `None` that serde writes as null is a field that is left out.
+            _ => without_nulls(after),
+        }
+    }
+
+    fn merge_fields(
+        self,
+        sent: &Map<String, Value>,
+        before: &Value,
+        after: &Map<String, Value>,
+    ) -> Map<String, Value> {
+        let mut merged = sent.clone();
+        for (name, value) in before.as_object().into_iter().flatten() {
+            let has_vanished = !value.is_null() && after.get(name).is_none_or(Value::is_null);
+            if !has_vanished {
+                continue;
+            }
+            if let (Self::IsEmptied, Some(Value::Object(fields))) = (self, merged.remove(name)) {
+                let unknown = self.merge_fields(&fields, value, &Map::new());
+                if !unknown.is_empty() {
+                    merged.insert(name.clone(), unknown.into());
+                }
+            }
+        }
+        for (name, value) in after {
+            if !value.is_null() && before[name] != *value {
+                let sent = sent.get(name).unwrap_or(&Value::Null);
+                merged.insert(name.clone(), self.merge(sent, &before[name], value));
+            }
+        }
+        merged
+    }
+
+    fn merge_items(self, sent: &[Value], before: &[Value], after: &[Value]) -> Vec<Value> {
+        // A Rust type may hold a list as a set, in another order.
+        let keeps_order =
+            sent.len() == before.len() && sent.iter().zip(before).all(|(a, b)| agrees(a, b));
+        let in_sent = if keeps_order {
+            (0..before.len()).map(Some).collect()
+        } else {
+            origins(sent, before)
+        };
+        let merged = |(item, origin): (&Value, Option<usize>)| match origin {
+            Some(origin) => match in_sent[origin] {
+                Some(place) => self.merge(&sent[place], &before[origin], item),
+                None => without_nulls(item),
+            },
             None => without_nulls(item),
-        },
-        None => without_nulls(item),
-    };
-    after
-        .iter()
-        .zip(origins(before, after))
-        .map(merged)
-        .collect()
+        };
+        after
+            .iter()
+            .zip(origins(before, after))
+            .map(merged)
+            .collect()
+    }
 }
 
 /// Whether no field that both have differs.
@@ -97,6 +129,7 @@ mod tests {
         note: Option<String>,
         #[serde(skip_serializing_if = "Item::is_empty")]
         main: Item,
+        spare: Option<Item>,
         items: Vec<Item>,
         set: BTreeSet<Item>,
     }
@@ -127,7 +160,9 @@ mod tests {
         let before = json!(spec);
         mutate(&mut spec);
         let mut result = sent.clone();
-        json_patch::patch(&mut result, &patch_of(&sent, &before, &json!(spec))).unwrap();
+        let as_known = |object: &Value| Some(json!(Spec::deserialize(object).ok()?));
+        let patch = patch_of(&sent, &before, &json!(spec), as_known);
+        json_patch::patch(&mut result, &patch).unwrap();
         result
     }
 
@@ -205,9 +240,45 @@ mod tests {
     }
 
     #[test]
+    fn a_struct_that_loses_its_last_known_field_keeps_the_others() {
+        let sent = json!({"main": {"port": 80, "newer": 1}});
+        let result = mutated(sent, |spec| spec.main.port = None);
+        assert_eq!(result, json!({"main": {"newer": 1}}));
+    }
+
+    #[test]
+    fn a_struct_that_is_removed_goes_as_a_whole() {
+        let sent = json!({"spare": {"port": 80, "newer": 1}});
+        assert_eq!(mutated(sent, |spec| spec.spare = None), json!({}));
+    }
+
+    #[test]
+    fn an_item_that_replaces_another_gets_nothing_of_it() {
+        let sent = json!({"items": [{"name": "debug", "port": 1, "size": 1, "newer": 1}]});
+        let result = mutated(sent, |spec| {
+            spec.items[0].name = Some("proxy".into());
+            spec.items[0].port = Some(2);
+        });
+        assert_eq!(
+            result["items"],
+            json!([{"name": "proxy", "port": 2, "size": 1}])
+        );
+    }
+
+    #[test]
+    fn an_item_that_is_renamed_keeps_its_fields() {
+        let sent = json!({"items": [{"name": "a", "port": 1, "newer": 1}]});
+        let result = mutated(sent, |spec| spec.items[0].name = Some("b".into()));
+        assert_eq!(
+            result["items"],
+            json!([{"name": "b", "port": 1, "newer": 1}])
+        );
+    }
+
+    #[test]
     fn a_set_may_reorder_its_items() {
         let sent = json!({"set": [{"name": "c", "newer": 3}, {"name": "a", "newer": 1}]});
-        let result = mutated(sent, |spec| drop(spec.set.insert(Item::named("b"))));
+        let result = mutated(sent, |spec| spec.set.extend([Item::named("b")]));
         let expected = json!([{"name": "a", "newer": 1}, {"name": "b"}, {"name": "c", "newer": 3}]);
         assert_eq!(result["set"], expected);
     }

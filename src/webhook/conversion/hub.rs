@@ -5,8 +5,9 @@ use std::{convert::Infallible, fmt, marker::PhantomData, sync::Arc};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, Resource, core::crd::merge_crds};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::partial::{self, Filler};
 use crate::{BoxError, webhook::error::SetupError};
 
 /// A function's result has it exactly if the function has carried the whole metadata over.
@@ -27,6 +28,9 @@ impl<K> Version for K where
 ///
 /// A function need not copy the metadata, which is kept. It may add labels and annotations, as for
 /// a field that its version has no place for. One that copies the metadata may also remove them.
+///
+/// For a server-side apply, the API server also sends objects that lack required fields. A function
+/// gets stand-ins for those, such as `1` or `"2"`, and what it makes of them is left out.
 ///
 /// ```
 /// # use watchkeeper::kube::CustomResource;
@@ -67,6 +71,8 @@ type Step = Arc<dyn Fn(Value) -> Result<Value, ConversionError> + Send + Sync>;
 pub(super) struct Spoke {
     pub api_version: String,
     pub definition: CustomResourceDefinition,
+    /// The definition's one schema.
+    pub schema: Value,
     /// Into its Rust type and back.
     pub normalize: Step,
     /// `None` for the hub itself.
@@ -143,9 +149,12 @@ impl<H: Version> Conversion<H> {
 
 impl Spoke {
     fn of<V: Version>(steps: Option<Steps>) -> Self {
+        let definition = V::crd();
+        let version = json!(definition.spec.versions.first());
         Self {
             api_version: V::api_version(&()).into(),
-            definition: V::crd(),
+            schema: version["schema"]["openAPIV3Schema"].clone(),
+            definition,
             normalize: step(Ok::<V, Infallible>),
             steps,
         }
@@ -168,23 +177,28 @@ impl Versions {
     }
 
     /// An object that is in `desired` already is left as it is.
-    pub(super) fn convert(
-        &self,
-        mut object: Value,
-        desired: &str,
-    ) -> Result<Value, ConversionError> {
+    pub(super) fn convert(&self, object: Value, desired: &str) -> Result<Value, ConversionError> {
         let from = self.spoke(object["apiVersion"].as_str().unwrap_or_default())?;
         let to = self.spoke(desired)?;
         if from.api_version == to.api_version {
             return Ok(object);
         }
-        if let Some(steps) = &from.steps {
-            object = (steps.to_hub)(object)?;
+        let through_hub = |mut object: Value| {
+            if let Some(steps) = &from.steps {
+                object = (steps.to_hub)(object)?;
+            }
+            if let Some(steps) = &to.steps {
+                object = (steps.from_hub)(object)?;
+            }
+            partial::drop_nulls(&to.schema, &mut object);
+            Ok(object)
+        };
+        if partial::is_whole(&from.schema, &object) {
+            return through_hub(object);
         }
-        if let Some(steps) = &to.steps {
-            object = (steps.from_hub)(object)?;
-        }
-        Ok(object)
+        let one = through_hub(Filler::One.fill(&from.schema, object.clone()))?;
+        let other = through_hub(Filler::Other.fill(&from.schema, object))?;
+        Ok(partial::common(one, &other).unwrap_or_default())
     }
 
     fn spoke(&self, api_version: &str) -> Result<&Spoke, ConversionError> {
@@ -217,7 +231,7 @@ fn step<A: Version, B: Version, E: Into<BoxError>>(
 /// Labels and annotations are all that the API server lets a conversion change.
 fn kept_metadata(mut kept: Value, given: &Value) -> Value {
     let Some(fields) = kept.as_object_mut() else {
-        return kept;
+        return json!({});
     };
     let is_carried = given[MARK.0] == MARK.1;
     for name in ["labels", "annotations"] {

@@ -1,6 +1,7 @@
 //! The versions of a CRD, converted through one of them.
 
 mod hub;
+mod partial;
 mod review;
 mod round_trip;
 mod samples;

@@ -90,12 +90,10 @@ impl<H: Version> Conversion<H> {
 
 /// A random object as its Rust type writes it. `None` if that is stricter than the schema.
 fn make(spoke: &Spoke, random: &mut Rng) -> Option<Value> {
-    let spec = &spoke.definition.spec;
-    let schema = &spec.versions.first()?.schema.as_ref()?.open_api_v3_schema;
-    let mut object = sample(&json!(schema), random);
+    let mut object = sample(&spoke.schema, random);
     let fields = object.as_object_mut()?;
     fields.insert("apiVersion".into(), json!(spoke.api_version));
-    fields.insert("kind".into(), json!(spec.names.kind));
+    fields.insert("kind".into(), json!(spoke.definition.spec.names.kind));
     fields.insert("metadata".into(), json!({"name": "sample"}));
     (spoke.normalize)(object).ok()
 }

@@ -162,10 +162,22 @@ async fn a_function_that_carries_the_metadata_can_remove_an_annotation() {
 }
 
 #[tokio::test]
+async fn a_required_field_that_is_lacking_is_lacking_in_the_other_version() {
+    let reply = convert(&[pool("v3", json!({"zone": "z"}))], "v2").await;
+    assert_eq!(reply["convertedObjects"][0]["spec"], json!({"zone": "z"}));
+}
+
+#[tokio::test]
+async fn a_none_is_left_out() {
+    let reply = convert(&[pool("v1", json!({"size": 1}))], "v2").await;
+    assert_eq!(reply["convertedObjects"][0]["spec"], json!({"members": 1}));
+}
+
+#[tokio::test]
 async fn a_failure_names_its_object_and_its_cause() {
     for (object, version, expected) in [
         (
-            pool("v1", json!({})),
+            pool("v1", json!({"size": "large"})),
             "v2",
             "n/p to example.com/v2: it does not have the shape of example.com/v1",
         ),

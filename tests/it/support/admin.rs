@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
 use watchkeeper::{
     cache::{Cache, Scope},
     cluster::Cluster,
@@ -91,6 +91,22 @@ impl Admin {
         let api = self.api(resource).await;
         let object = self.object(resource, name, body).await;
         outcome(api.create(&Default::default(), &object).await)
+    }
+
+    /// A dry run of a create.
+    pub async fn dry_create(
+        &self,
+        resource: &str,
+        name: &str,
+        body: impl Display,
+    ) -> Result<Value, String> {
+        let api = self.api(resource).await;
+        let object = self.object(resource, name, body).await;
+        let params = PostParams {
+            dry_run: true,
+            ..PostParams::default()
+        };
+        outcome(api.create(&params, &object).await)
     }
 
     pub async fn try_put(

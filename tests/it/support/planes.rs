@@ -1,6 +1,12 @@
 //! Control planes. One takes about ten seconds of CPU to start, so most tests share one.
 
+use std::path::PathBuf;
+
 use tokio::sync::OnceCell;
+use watchkeeper::{
+    cluster::Cluster,
+    connection::{Credentials, Endpoint},
+};
 
 use super::*;
 
@@ -44,4 +50,21 @@ pub async fn own(controllers: Option<&str>) -> ControlPlane {
 /// The certificate of a control plane, which is its own authority.
 pub fn certificate_of(plane: &ControlPlane) -> Vec<u8> {
     std::fs::read(plane.directory().join("tls.crt")).unwrap()
+}
+
+/// Writes a kubeconfig whose context has this namespace.
+pub fn kubeconfig_in(plane: &ControlPlane, endpoint: Endpoint, namespace: &str) -> PathBuf {
+    let name = format!("{namespace}-{}", fastrand::u64(..));
+    let path = plane.write_kubeconfig(&name, endpoint).unwrap();
+    let mut kubeconfig = yaml(&std::fs::read_to_string(&path).unwrap());
+    kubeconfig["contexts"][0]["context"]["namespace"] = namespace.into();
+    std::fs::write(&path, kubeconfig.to_string()).unwrap();
+    path
+}
+
+/// A cluster whose client has this default namespace.
+pub async fn cluster_in(plane: &ControlPlane, endpoint: Endpoint, namespace: &str) -> Cluster {
+    let kubeconfig = kubeconfig_in(plane, endpoint, namespace);
+    let credentials = Credentials::kubeconfig(Some(&kubeconfig), None);
+    Cluster::connect(credentials).await.unwrap()
 }

@@ -1,9 +1,9 @@
 //! The project's files, and programs that run to their end.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
-use watchkeeper::testing::find_binary;
+use watchkeeper::testing::{Process, find_binary};
 
 use super::*;
 
@@ -57,6 +57,26 @@ pub async fn run(tool: &str, kubeconfig: impl AsRef<Path>, arguments: &[&str]) -
         out: String::from_utf8_lossy(&output.stdout).into(),
         err: String::from_utf8_lossy(&output.stderr).into(),
     }
+}
+
+/// `scripts/test` builds the examples beside the binary.
+pub fn example(name: &str) -> PathBuf {
+    let path = Path::new(BINARY).with_file_name("examples").join(name);
+    assert!(
+        path.is_file(),
+        "{} is missing; run `cargo build --examples`",
+        path.display()
+    );
+    path
+}
+
+/// Its log goes beside the kubeconfig.
+pub fn start_example(name: &str, kubeconfig: &Path, arguments: &[&str]) -> Process {
+    let variable = format!("KUBECONFIG={}", kubeconfig.display());
+    let program = example(name).display().to_string();
+    let line = [&[&*variable, &*program], arguments].concat();
+    let log = kubeconfig.with_file_name(format!("{name}-{}.log", fastrand::u64(..)));
+    Process::spawn("env".as_ref(), line, &log).unwrap()
 }
 
 /// The output of a tool that needs no cluster.
