@@ -21,9 +21,12 @@ const LAYERS: [(&str, &str); 5] = [
     ("controller", "leader metrics reconcile runtime"),
     (
         "quota",
-        "values evaluators workers census replenish enforce accountant",
+        "values evaluators workers census replenish shared enforce accountant",
     ),
-    ("operator", "rules state admission controllers read_api cli"),
+    (
+        "operator",
+        "rules blocked state admission controllers read_api cli",
+    ),
 ];
 const MAX_FOLDER_ENTRIES: usize = 13;
 

@@ -6,16 +6,16 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 use serde_json::json;
 
-use super::{follow_set::FollowSet, quota_rule::QuotaRule};
+use super::{follow_set::FollowSet, quota_rule::QuotaRule, shared_quota::SharedQuota};
 
-/// The CRDs of [`FollowSet`] and [`QuotaRule`], as `watchkeeper crds` prints them.
+/// The CRDs of [`FollowSet`], [`QuotaRule`] and [`SharedQuota`], as `watchkeeper crds` prints them.
 ///
 /// ```
 /// let definitions = watchkeeper::operator::definitions();
 /// assert_eq!(definitions[0].spec.names.kind, "FollowSet");
 /// ```
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    let mut definitions = vec![FollowSet::crd(), QuotaRule::crd()];
+    let mut definitions = vec![FollowSet::crd(), QuotaRule::crd(), SharedQuota::crd()];
     let versions = definitions
         .iter_mut()
         .flat_map(|definition| &mut definition.spec.versions);

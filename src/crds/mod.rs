@@ -7,6 +7,8 @@ mod follow_set;
 mod quota_mode;
 #[cfg(feature = "operator")]
 mod quota_rule;
+#[cfg(feature = "operator")]
+mod shared_quota;
 
 #[cfg(feature = "operator")]
 pub(crate) use self::follow_set::InvalidGrace;
@@ -21,4 +23,5 @@ pub use self::{
         Enforcement, Exempt, FailurePolicy, InvalidObject, QuotaRule, QuotaRuleSpec,
         QuotaRuleStatus,
     },
+    shared_quota::{NamespaceUsage, SharedQuota, SharedQuotaSpec, SharedQuotaStatus},
 };

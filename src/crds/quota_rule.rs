@@ -1,6 +1,8 @@
 //! QuotaRule: what a quota key counts. Its doc comments become the CRD's descriptions.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::{
+    api::authentication::v1::UserInfo, apimachinery::pkg::apis::meta::v1::Condition,
+};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -76,11 +78,26 @@ pub struct QuotaRuleSpec {
 
 impl QuotaRuleSpec {
     pub(crate) fn failure_policy(&self) -> FailurePolicy {
-        match (self.failure_policy, self.enforcement) {
-            (Some(policy), _) => policy,
-            (None, Enforcement::Deny) => FailurePolicy::Fail,
-            (None, _) => FailurePolicy::Ignore,
+        let by_default = self.enforcement.default_failure_policy();
+        self.failure_policy.unwrap_or(by_default)
+    }
+}
+
+impl Enforcement {
+    pub(super) fn default_failure_policy(self) -> FailurePolicy {
+        match self {
+            Self::Deny => FailurePolicy::Fail,
+            Self::Warn | Self::Report => FailurePolicy::Ignore,
         }
+    }
+}
+
+impl Exempt {
+    pub(crate) fn includes(&self, writer: &UserInfo) -> bool {
+        let mut names = writer.username.iter();
+        let mut groups = writer.groups.iter().flatten();
+        names.any(|name| self.users.contains(name))
+            || groups.any(|group| self.groups.contains(group))
     }
 }
 

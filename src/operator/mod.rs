@@ -9,8 +9,9 @@
 //! let set = FollowSet::new("teams", spec);
 //! ```
 
-// Each of these uses only those before it: rules, state, admission, controllers, read_api, cli.
+// Each of these uses only those before it: rules, blocked, state, admission, controllers, read_api, cli.
 mod admission;
+mod blocked;
 mod cli;
 mod controllers;
 mod read_api;
@@ -20,8 +21,8 @@ mod state;
 pub use self::cli::main;
 pub use crate::crds::{
     ClusterRef, Enforcement, Exempt, FailurePolicy, FollowSet, FollowSetSpec, FollowSetStatus,
-    InvalidObject, OwnersSpec, QuotaRule, QuotaRuleSpec, QuotaRuleStatus, QuotaSpec, SecretKeyRef,
-    definitions,
+    InvalidObject, NamespaceUsage, OwnersSpec, QuotaRule, QuotaRuleSpec, QuotaRuleStatus,
+    QuotaSpec, SecretKeyRef, SharedQuota, SharedQuotaSpec, SharedQuotaStatus, definitions,
 };
 
 /// The field manager of the operator's writes.

@@ -23,7 +23,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    census::{Census, Counter},
+    census::{Census, Counter, Watchlist},
     evaluators::{Charge, Evaluator, EvaluatorId, Registry},
     replenish::{Doubt, FollowedZone, QuotaTable, Replenisher, Zone, Zones},
     values::Limits,
@@ -79,6 +79,7 @@ struct Parts {
     zones: Arc<Zones>,
     table: Arc<QuotaTable>,
     counter: Arc<Counter>,
+    watchlist: Arc<Watchlist>,
     /// Held from reading what is needed until the counter follows it, so that the last to do so
     /// has read the latest.
     following: Mutex<()>,
@@ -273,10 +274,23 @@ impl Accountant {
         self.0.parts.counter.workers()
     }
 
-    /// Reserves against this accountant's counts.
-    pub(crate) fn reserver(&self, settings: super::enforce::Settings) -> super::enforce::Reserver {
-        let cluster = &self.0.replenisher.cluster;
-        super::enforce::Reserver::new(cluster, self.0.parts.counter.clone(), settings)
+    /// SharedQuotas that go by this accountant's counts. Call it once.
+    pub(crate) fn shared_table(&self) -> super::shared::SharedTable {
+        let parts = &self.0.parts;
+        super::shared::SharedTable::new(
+            self.0.replenisher.cluster.cache(),
+            parts.counter.clone(),
+            parts.zones.clone(),
+            parts.watchlist.clone(),
+        )
+    }
+
+    /// Has these keys counted in these namespaces too, and their resources followed in every zone.
+    pub(crate) fn set_reported(&self, namespaces: &[String], keys: &[&str]) {
+        let keys = std::collections::BTreeSet::from_iter(keys.iter().map(ToString::to_string));
+        let namespaces = namespaces.iter().cloned().chain([String::new()]);
+        let reported = namespaces.map(|namespace| (namespace, keys.clone()));
+        self.0.parts.watchlist.set_reported(reported.collect());
     }
 }
 
@@ -306,9 +320,11 @@ impl Parts {
         let needs_changed = Arc::new(Notify::new());
         let connection = cluster.connection().clone();
         let table = Arc::new(QuotaTable::new(connection, recounts, needs_changed.clone()));
+        let watchlist = Arc::new(Watchlist::new(table.clone(), needs_changed.clone()));
         Self {
             zones: Arc::new(Zones::new(cluster)),
-            counter: Arc::new(Counter::new(cluster, table.clone())),
+            counter: Arc::new(Counter::new(cluster, watchlist.clone())),
+            watchlist,
             table,
             following: Mutex::default(),
             needs_changed,
@@ -319,7 +335,7 @@ impl Parts {
     /// Has the counter follow what the quotas need, as far as the zones reach.
     fn follow(&self) {
         let _following = self.following.lock();
-        let keys = self.table.keys_by_namespace();
+        let keys = self.watchlist.added_to(self.table.keys_by_namespace());
         self.counter.follow(&keys, self.zones.reach());
     }
 

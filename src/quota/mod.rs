@@ -24,6 +24,7 @@
 //   workers     threads for costly work, for which namespaces take turns
 //   census      what the objects of a namespace add up to
 //   replenish   charges in flight, and corrections
+//   shared      limits over many namespaces
 //   enforce     reservations against accounts
 //   accountant  puts them together
 
@@ -33,17 +34,22 @@ mod census;
 pub(crate) mod enforce;
 mod evaluators;
 mod replenish;
+#[cfg(feature = "operator")]
+pub(crate) mod shared;
 mod values;
 pub(crate) mod workers;
 
-#[cfg(feature = "operator")]
-pub(crate) use self::accountant::ZoneShare;
 pub use self::{
     accountant::Accountant,
     census::{Balance, Census},
     evaluators::{Charge, Evaluator, NoEvaluator, OutOfTime, Registry},
     replenish::{Doubt, Zone},
     values::{Limits, Quantity, QuantityError, Total, Unknown, Usage, is_kubernetes_key},
+};
+#[cfg(feature = "operator")]
+pub(crate) use self::{
+    accountant::ZoneShare,
+    evaluators::{Demand, Obstacle, refusal},
 };
 pub use crate::crds::Mode;
 

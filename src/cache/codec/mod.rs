@@ -7,6 +7,8 @@
 
 mod boundary;
 mod choice;
+#[cfg(feature = "operator")]
+mod detached;
 #[cfg(test)]
 pub(super) mod fixtures;
 mod json;

@@ -141,6 +141,12 @@ impl Namespaces {
         Some(names)
     }
 
+    /// Whether a Namespace object is among these.
+    #[cfg(feature = "operator")]
+    pub(crate) fn selects(&self, namespace: &impl ExistingNamespace) -> bool {
+        self.0.iter().any(|filter| filter.selects(namespace))
+    }
+
     /// What it is the union of.
     pub(in crate::cache) fn filters(&self) -> &BTreeSet<Arc<Filter>> {
         &self.0

@@ -9,19 +9,23 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
-    measure::{NamedRule, measure},
+    measure::NamedRule,
+    measuring::{Measured, Measuring},
     scale,
+    shared::applying,
 };
 use crate::{
     cache::{self, Query},
-    connection::ResourceName,
+    connection::{DiscoveryError, ResourceName},
     operator::{
         Enforcement,
+        rules::Compiled,
         state::{NotStarted, OperatorState},
     },
     quota::{
-        Limits, Usage,
-        enforce::{self, Account, ChargeRequest, DEADLINE, Decision, Ground, Reserver, Write},
+        Demand, Limits, Usage,
+        enforce::{DEADLINE, Decision, Ground, Reserver},
+        refusal,
         workers::Crowded,
     },
     webhook::serving::review::{self, Request, decode},
@@ -45,7 +49,7 @@ enum Error {
     #[error(transparent)]
     Scale(#[from] scale::Error),
     #[error(transparent)]
-    Reserve(#[from] Arc<enforce::Error>),
+    Discovery(#[from] DiscoveryError),
     #[error(transparent)]
     Crowded(#[from] Crowded),
     #[error("it took too long")]
@@ -59,25 +63,17 @@ struct Check<'a> {
     request: &'a Arc<Request>,
     resource: ResourceName,
     namespace: &'a str,
+    /// The SharedQuota whose webhook has been called, if it is one's.
+    called_for: Option<&'a str>,
     /// How a failure counts: as under the strictest rule that may apply, for all that is known so far.
     on_failure: Enforcement,
-}
-
-/// The part of a check whose cost the writer decides. It runs on a worker.
-struct Measuring {
-    request: Arc<Request>,
-    resource: ResourceName,
-    rules: Vec<NamedRule>,
-    quotas: Vec<Limits>,
-    /// For a request to the scale subresource, the whole object before and after.
-    scaled: Option<(Value, Value)>,
-    deadline: Instant,
 }
 
 pub(super) async fn decide(
     state: &OperatorState,
     reserver: &Arc<Reserver>,
     request: &Arc<Request>,
+    called_for: Option<&str>,
 ) -> Decision {
     let mut check = Check {
         state,
@@ -85,7 +81,11 @@ pub(super) async fn decide(
         request,
         resource: ResourceName::new(&request.resource.group, &request.resource.resource),
         namespace: request.namespace.as_deref().unwrap_or_default(),
-        on_failure: Enforcement::Deny,
+        called_for,
+        on_failure: match called_for.and_then(|name| state.shared.table.get(name)) {
+            Some(shared) => shared.enforcement_for(&request.user_info),
+            None => Enforcement::Deny,
+        },
     };
     let outcome = timeout(DEADLINE, check.run()).await;
     match outcome.unwrap_or(Err(Error::TooSlow)) {
@@ -100,54 +100,110 @@ pub(super) async fn decide(
 }
 
 impl Check<'_> {
+    /// Every call checks all that applies to its write, whichever webhook it came through. The API
+    /// server makes those calls at once, and one alone could not take back what another has reserved.
     async fn run(&mut self) -> Result<Decision, Error> {
         let deadline = Instant::now() + MEASURING;
         let compiled = self.state.rules()?;
-        let mut rules = Vec::new();
-        for (name, rule) in compiled.enforcing_for(&self.request.user_info) {
-            if rule.resource == self.resource {
-                rules.push(NamedRule {
-                    name: name.into(),
-                    rule: rule.clone(),
-                });
-            }
+        let shared = applying(
+            self.state,
+            &compiled,
+            self.request,
+            &self.resource,
+            self.called_for,
+        );
+        let shared = shared.await?;
+        let of_shared = shared.iter().map(|applying| applying.enforcement).max();
+        let of_shared = of_shared.unwrap_or_default();
+
+        let mut rules = self.enforced_rules(&compiled);
+        self.on_failure = strictest(&rules).max(of_shared);
+        let mut quotas = Vec::new();
+        if !rules.is_empty() {
+            quotas = self.quotas().await?;
         }
-        self.on_failure = strictest(&rules);
-        let quotas = self.quotas().await?;
         rules.retain(|NamedRule { rule, .. }| {
             quotas
                 .iter()
                 .any(|quota| quota.hard.contains_key(&rule.key))
         });
-        self.on_failure = strictest(&rules);
-        if rules.is_empty() {
+        self.on_failure = strictest(&rules).max(of_shared);
+        if rules.is_empty() && shared.is_empty() {
             return Ok(Decision::default());
         }
 
         let mut scaled = None;
+        let mut served = None;
         if self.request.sub_resource.as_deref() == Some("scale") {
             scaled = self.scaled().await?;
             if scaled.is_none() {
                 return Ok(Decision::default());
             }
+        } else if !shared.is_empty() {
+            let discovery = self.state.local.cluster.connection().discovery();
+            let version = &self.request.resource.version;
+            served = Some(discovery.version(&self.resource, version).await?);
         }
         let measuring = Measuring {
             request: self.request.clone(),
             resource: self.resource.clone(),
             rules,
             quotas,
+            shared,
+            table: self.state.shared.table.clone(),
+            registry: self.state.local.accountant.registry(),
+            served,
             scaled,
             deadline,
         };
         let workers = self.state.local.accountant.workers();
         let bytes = review::size(self.request);
         let measured = workers.run_holding(self.namespace, bytes, || measuring.run());
-        let (mut decision, request) = measured.await??;
-        if decision.refusal.is_none() && !request.is_free() {
-            let account = Account::Namespace(self.namespace.into());
-            decision.merge(self.reserver.reserve(account, request).await?);
+        let Measured {
+            mut decision,
+            requests,
+            draining,
+        } = measured.await??;
+        if decision.refusal.is_none()
+            && let Some(demand) = draining
+            && let Some(message) = self.refusal_by_kubernetes(&demand).await
+        {
+            decision.add_objection(Enforcement::Deny, Ground::Shared, message);
+        }
+        if decision.refusal.is_none() {
+            decision.merge(self.reserver.reserve(requests).await);
         }
         Ok(decision)
+    }
+
+    fn enforced_rules(&self, compiled: &Compiled) -> Vec<NamedRule> {
+        let mut rules = Vec::new();
+        for (name, rule) in compiled.enforcing_for(&self.request.user_info) {
+            if rule.resource == self.resource {
+                rules.push(NamedRule {
+                    name: name.into(),
+                    rule: rule.clone(),
+                    enforcement: rule.enforcement,
+                });
+            }
+        }
+        rules
+    }
+
+    /// What Kubernetes is about to answer, if one of the namespace's ResourceQuotas has no room.
+    ///
+    /// It judges after all webhooks. Each retry of such a write would leave a reservation behind, and
+    /// soon those would be all of a SharedQuota.
+    async fn refusal_by_kubernetes(&self, demand: &Demand) -> Option<String> {
+        let refusal_by = |quota: &Limits| refusal(&quota.name, &demand.obstacles(quota));
+        let accountant = &self.state.local.accountant;
+        let cached = accountant.limits(self.namespace);
+        cached.iter().find_map(|quota| refusal_by(quota))?;
+        // The room may have come back a moment ago. If that cannot be told, Kubernetes will.
+        let query = Query::namespace(self.namespace);
+        let stored = accountant.quotas().live().list(&query).await.ok()?;
+        let mut stored = stored.iter().map(|quota| Limits::from(&**quota));
+        stored.find_map(|quota| refusal_by(&quota))
     }
 
     /// The quotas of the namespace that a rule's key can count in: those without scopes.
@@ -210,41 +266,7 @@ impl Check<'_> {
     }
 }
 
-impl Measuring {
-    /// What is wrong with the object itself, and what the write asks for.
-    fn run(self) -> Result<(Decision, ChargeRequest), Error> {
-        let old = decode(self.request.old_object.as_ref())?;
-        let new = decode(self.request.object.as_ref())?;
-        // A Scale has the UID and the resourceVersion of its object, as the write found it.
-        let write = self.write(&old, &new);
-        let (old, new) = self.scaled.unwrap_or((old, new));
-        let mut decision = Decision::default();
-        let measurements = measure(&self.rules, &old, new, self.deadline, &mut decision);
-        let request = ChargeRequest::new(write, &measurements, self.quotas);
-        Ok((decision, request))
-    }
-
-    fn write(&self, old: &Value, new: &Value) -> Write {
-        let object = if old.is_null() { new } else { old };
-        let replaced_version = old["metadata"]["resourceVersion"].as_str();
-        Write {
-            resource: self.resource.clone(),
-            uid: object["metadata"]["uid"]
-                .as_str()
-                .unwrap_or_default()
-                .into(),
-            replaces: replaced_version
-                .and_then(|version| version.parse().ok())
-                .unwrap_or(0),
-            dry_run: self.request.dry_run,
-        }
-    }
-}
-
 fn strictest(rules: &[NamedRule]) -> Enforcement {
-    rules
-        .iter()
-        .map(|named| named.rule.enforcement)
-        .max()
-        .unwrap_or_default()
+    let all = rules.iter().map(|named| named.enforcement);
+    all.max().unwrap_or_default()
 }

@@ -66,7 +66,7 @@ impl Denials {
                 self.quota_of(namespace, key)?,
                 format!("the QuotaRule {rule} cannot tell its usage of {key}"),
             ),
-            Ground::Unchecked => return None,
+            Ground::Shared | Ground::Unchecked => return None,
         };
         if !self.raised.lock().take_turn(quota.uid(), Instant::now()) {
             return None;

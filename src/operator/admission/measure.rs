@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Instant};
 use serde_json::Value;
 
 use crate::{
+    crds::Enforcement,
     operator::rules::Rule,
     quota::{
         Usage,
@@ -16,6 +17,8 @@ use crate::{
 pub(super) struct NamedRule {
     pub name: String,
     pub rule: Arc<Rule>,
+    /// The rule's own, or that of a SharedQuota which limits its key.
+    pub enforcement: Enforcement,
 }
 
 /// Measures a write from `old`, which is null for a create, to `new`. What is wrong with the object
@@ -23,11 +26,15 @@ pub(super) struct NamedRule {
 pub(super) fn measure(
     rules: &[NamedRule],
     old: &Value,
-    mut new: Value,
+    new: &Value,
     deadline: Instant,
     decision: &mut Decision,
 ) -> Vec<Measurement> {
+    if rules.is_empty() {
+        return Vec::new();
+    }
     // What comes from the status is reported and never denied.
+    let mut new = new.clone();
     if let Some(fields) = new.as_object_mut() {
         match old.get("status") {
             Some(status) => fields.insert("status".into(), status.clone()),
@@ -35,7 +42,8 @@ pub(super) fn measure(
         };
     }
     let mut measurements = Vec::new();
-    for NamedRule { name, rule } in rules {
+    for named in rules {
+        let NamedRule { name, rule, .. } = named;
         let before = if old.is_null() {
             Ok(Usage::default())
         } else {
@@ -48,13 +56,13 @@ pub(super) fn measure(
         {
             let message =
                 format!("cannot check quota: the QuotaRule {name} ran out of time; try again");
-            decision.add_objection(rule.enforcement, Ground::Unchecked, message);
+            decision.add_objection(named.enforcement, Ground::Unchecked, message);
             continue;
         }
         match after {
             Ok(after) => measurements.push(Measurement {
                 key: rule.key.clone(),
-                enforcement: rule.enforcement,
+                enforcement: named.enforcement,
                 // An object that could not be evaluated is in no total, so all that it uses is new.
                 before: before.unwrap_or_default(),
                 after,
@@ -72,7 +80,7 @@ pub(super) fn measure(
                         key: rule.key.clone(),
                         rule: name.clone(),
                     };
-                    decision.add_objection(rule.enforcement, ground, message);
+                    decision.add_objection(named.enforcement, ground, message);
                 }
             }
         }
@@ -95,9 +103,10 @@ mod tests {
         let rules = [NamedRule {
             name: "things".into(),
             rule,
+            enforcement: Enforcement::Deny,
         }];
         let mut decision = Decision::default();
-        let measured = measure(&rules, &old, new, Instant::now() + time, &mut decision);
+        let measured = measure(&rules, &old, &new, Instant::now() + time, &mut decision);
         (decision, measured)
     }
 

@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use axum::response::{IntoResponse, Response};
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -24,9 +24,9 @@ const MAX_REMEMBERED: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Behind {
-    #[error("this replica has not compiled the latest QuotaRules yet")]
+    #[error("this replica does not have the latest QuotaRules and SharedQuotas yet")]
     NotCompiled,
-    #[error("this replica cannot tell whether it has the latest QuotaRules: {0}")]
+    #[error("this replica cannot tell whether it has the latest QuotaRules and SharedQuotas: {0}")]
     Unreadable(#[from] cache::Error),
     #[error(
         "the leader is of another release, and enforces a QuotaRule that does not compile here"
@@ -50,8 +50,16 @@ impl IntoResponse for Behind {
     }
 }
 
-#[derive(Default)]
+/// What a revision is of.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Subject {
+    Rules,
+    /// And of the rules, which may feed their keys.
+    SharedQuotas,
+}
+
 pub(super) struct Revisions {
+    subject: Subject,
     /// Those that this replica is known to be ahead of. Nothing else is locked while this is.
     passed: Mutex<BTreeSet<String>>,
     /// Held while the server is asked, so that a burst of calls costs one list.
@@ -59,6 +67,14 @@ pub(super) struct Revisions {
 }
 
 impl Revisions {
+    pub fn of(subject: Subject) -> Self {
+        Self {
+            subject,
+            passed: Mutex::default(),
+            asking: tokio::sync::Mutex::default(),
+        }
+    }
+
     /// Waits a moment until this replica has a revision of the rules, or a later one.
     pub async fn reach(&self, state: &OperatorState, revision: &str) -> Result<(), Behind> {
         if self.has_reached(state, revision) {
@@ -69,9 +85,13 @@ impl Revisions {
     }
 
     fn has_reached(&self, state: &OperatorState, revision: &str) -> bool {
-        let is_own = state
-            .rules()
-            .is_ok_and(|rules| rules.revisions().values().any(|own| own == revision));
+        let is_own = state.rules().is_ok_and(|rules| match self.subject {
+            Subject::Rules => rules.revisions().values().any(|own| own == revision),
+            Subject::SharedQuotas => {
+                let shared = state.shared.checked();
+                shared.is_ok_and(|shared| shared.revision(&rules) == revision)
+            }
+        });
         is_own || self.passed.lock().contains(revision)
     }
 
@@ -80,12 +100,18 @@ impl Revisions {
         if self.has_reached(state, revision) {
             return Ok(());
         }
-        let mut changes = state.rule_changes();
+        let mut changes = stream::select(state.rule_changes(), state.shared.changes());
         // The revision was registered before this call was made, so these are at least as new.
         let stored = state.quota_rules.live().read(&Query::all()).await?;
+        let mut shared = Vec::new();
+        if self.subject == Subject::SharedQuotas {
+            shared = state.shared.stored.live().read(&Query::all()).await?;
+        }
         let has_all = || {
             let rules = state.rules();
+            let checked = state.shared.checked().unwrap_or_default();
             rules.is_ok_and(|rules| stored.iter().all(|entry| rules.has_reached(entry)))
+                && shared.iter().all(|entry| checked.has_reached(entry))
         };
         while !has_all() {
             changes.next().await.ok_or(Behind::NotCompiled)?;

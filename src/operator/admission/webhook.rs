@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use prometheus::Registry;
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -19,8 +19,10 @@ use super::{
     check::decide,
     denials::Denials,
     metrics::{Metrics, Place},
-    registration::{FIRST_ROUTE, Installation, RULES_ROUTE, Registration, WRITES_ROUTE},
-    revision::{self, Revisions},
+    registration::{
+        FIRST_ROUTE, Installation, RULES_ROUTE, Registration, SHARED_ROUTE, WRITES_ROUTE,
+    },
+    revision::{self, Revisions, Subject},
     spec_check,
 };
 use crate::{
@@ -46,7 +48,9 @@ pub(in crate::operator) struct Webhook {
     denials: Arc<Denials>,
     registration: Arc<Registration>,
     revisions: Arc<Revisions>,
+    shared_revisions: Arc<Revisions>,
     of_writes: Arc<Endpoint>,
+    of_shared: Arc<Endpoint>,
     of_rules: Arc<Endpoint>,
 }
 
@@ -66,14 +70,15 @@ impl Webhook {
         let writer = state.local.cluster.writer(MANAGER);
         let denials = Denials::new(writer, state.local.accountant.quotas().clone());
         let rules_of = state.clone();
-        let reserver = state.local.accountant.reserver(Settings {
+        let settings = Settings {
             instance: instance.into(),
             namespace: namespace.into(),
             check_evaluators: Box::new(move || {
                 rules_of.rules()?;
                 Ok(())
             }),
-        });
+        };
+        let reserver = Reserver::new(&state.local.cluster, state.shared.table.clone(), settings);
         let installation = Installation {
             instance: instance.into(),
             namespace: namespace.into(),
@@ -86,10 +91,12 @@ impl Webhook {
             identity,
             reserver: reserver.into(),
             registration: registration.into(),
-            revisions: Arc::default(),
+            revisions: Revisions::of(Subject::Rules).into(),
+            shared_revisions: Revisions::of(Subject::SharedQuotas).into(),
             metrics: metrics.into(),
             denials: denials.into(),
             of_writes: endpoint("/validate"),
+            of_shared: endpoint("/shared/validate"),
             of_rules: endpoint("/quotarules/validate"),
         })
     }
@@ -98,6 +105,7 @@ impl Webhook {
         Router::new()
             .route(WRITES_ROUTE, post(validate))
             .route(FIRST_ROUTE, post(validate))
+            .route(SHARED_ROUTE, post(validate))
             .route(RULES_ROUTE, post(validate_rule))
             .route_layer(from_fn_with_state(self.clone(), guard))
             .with_state(self.clone())
@@ -126,18 +134,29 @@ impl Webhook {
         );
     }
 
-    async fn answer(&self, request: Arc<review::Request>, arrived: Instant) -> Response {
+    /// `shared` is the SharedQuota whose webhook has been called, if it is one's.
+    async fn answer(
+        &self,
+        request: Arc<review::Request>,
+        shared: Option<&str>,
+        arrived: Instant,
+    ) -> Response {
         if let Err(behind) = revision::check_release(&self.state, &request) {
             self.metrics.record_unanswered(arrived.elapsed());
             return behind.into_response();
         }
-        let verdict = verdict_of(self.decide(&request, arrived).await);
+        let verdict = verdict_of(self.decide(&request, shared, arrived).await);
         json_reply(&verdict.into_response(&request).into_review())
     }
 
     /// Decides a write that arrived at this time, and leaves its traces.
-    async fn decide(&self, request: &Arc<review::Request>, arrived: Instant) -> Decision {
-        let decision = decide(&self.state, &self.reserver, request).await;
+    async fn decide(
+        &self,
+        request: &Arc<review::Request>,
+        shared: Option<&str>,
+        arrived: Instant,
+    ) -> Decision {
+        let decision = decide(&self.state, &self.reserver, request, shared).await;
         let resource = ResourceName::new(&request.resource.group, &request.resource.resource);
         let mut place = Place {
             namespace: request.namespace.clone().unwrap_or_default(),
@@ -154,34 +173,54 @@ impl Webhook {
         decision
     }
 
-    /// Whether a quota there limits the key of a rule that is enforced on the resource. So the
-    /// number of series goes by quotas and rules, whatever requests say.
+    /// Whether a quota there limits the key of a rule that is enforced on the resource, or a
+    /// SharedQuota is enforced on it. So the number of series goes by those, whatever requests say.
     fn has_series(&self, place: &Place) -> bool {
         let Ok(rules) = self.state.rules() else {
             return false;
         };
-        let quotas = self.state.local.accountant.limits(&place.namespace);
-        rules.enforcing().any(|rule| {
+        let accountant = &self.state.local.accountant;
+        let quotas = accountant.limits(&place.namespace);
+        let is_limited = rules.enforcing().any(|rule| {
             rule.resource.as_str() == place.resource
                 && quotas
                     .iter()
                     .any(|quota| quota.hard.contains_key(&rule.key))
-        })
+        });
+        let mut over = self.state.shared.table.over(&place.namespace).into_iter();
+        is_limited
+            || over.any(|shared| {
+                let resources = shared.enforced_resources(&accountant.registry());
+                resources.iter().any(|name| name.as_str() == place.resource)
+            })
+    }
+
+    /// Yields when what is enforced may have changed, or where, or from which views.
+    fn changes(&self) -> impl Stream<Item = ()> + use<> {
+        stream::select_all([
+            self.state.local.accountant.coverage_changes(),
+            self.state.rule_changes(),
+            self.state.shared.changes(),
+        ])
     }
 
     async fn drop_unused_series(&self) {
-        let coverage = self.state.local.accountant.coverage_changes();
-        let mut changes = stream::select(coverage, self.state.rule_changes());
+        let mut changes = self.changes();
         while changes.next().await.is_some() {
             self.metrics.retain(|place| self.has_series(place));
         }
     }
 
     async fn tell_reserver_of_rules(&self) {
-        let mut changes = self.state.rule_changes();
+        let mut changes = self.changes();
         loop {
             if let Ok(rules) = self.state.rules() {
-                let evaluators: Vec<_> = rules.enforcing().map(Rule::evaluator).collect();
+                let mut evaluators: Vec<_> = rules.enforcing().map(Rule::evaluator).collect();
+                let registry = self.state.local.accountant.registry();
+                for shared in self.state.shared.checked().unwrap_or_default().enforced() {
+                    let keys = shared.keys().into_iter();
+                    evaluators.extend(keys.flat_map(|key| registry.for_key(key)));
+                }
                 self.reserver.set_enforced(&evaluators);
             }
             if changes.next().await.is_none() {
@@ -196,6 +235,8 @@ impl Webhook {
 struct Parameters {
     token: String,
     revision: Option<String>,
+    /// That of a SharedQuota.
+    name: Option<String>,
 }
 
 /// Lets a call through if it has a good token, and this replica has the rules that it is for.
@@ -210,8 +251,12 @@ async fn guard(
     }
     let arrived = Instant::now();
     let call = webhook.identity.begin_call();
+    let revisions = match path.name {
+        Some(_) => &webhook.shared_revisions,
+        None => &webhook.revisions,
+    };
     let reached = match &path.revision {
-        Some(revision) => webhook.revisions.reach(&webhook.state, revision).await,
+        Some(revision) => revisions.reach(&webhook.state, revision).await,
         None => Ok(()),
     };
     let response = match reached {
@@ -236,10 +281,18 @@ async fn validate_rule(State(webhook): State<Webhook>, request: Request) -> Resp
     webhook.of_rules.admit(request, check).await
 }
 
-async fn validate(State(webhook): State<Webhook>, request: Request) -> Response {
+async fn validate(
+    State(webhook): State<Webhook>,
+    Path(path): Path<Parameters>,
+    request: Request,
+) -> Response {
     let arrived = Instant::now();
-    let answer = |request| webhook.answer(Arc::new(request), arrived);
-    webhook.of_writes.admit(request, answer).await
+    let endpoint = match path.name {
+        Some(_) => &webhook.of_shared,
+        None => &webhook.of_writes,
+    };
+    let answer = |request| webhook.answer(Arc::new(request), path.name.as_deref(), arrived);
+    endpoint.admit(request, answer).await
 }
 
 fn verdict_of(decision: Decision) -> Verdict {

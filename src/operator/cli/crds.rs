@@ -18,7 +18,7 @@ use crate::{
 };
 
 const SERVED_LIMIT: Duration = Duration::from_secs(60);
-/// The chart's Job may get these two CRDs but not watch any, so it has to ask again.
+/// The chart's Job may get these CRDs but not watch any, so it has to ask again.
 const BETWEEN_GETS: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]

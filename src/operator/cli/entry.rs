@@ -31,11 +31,13 @@ enum Command {
     )]
     Owner(owner::Arguments),
     /// Show hard, recorded and actual quota usage
-    Quota(quota::Arguments),
+    Quota(quota::usage::Arguments),
+    /// Show the workloads whose next pod does not fit in a quota
+    Blocked(quota::blocked::Arguments),
     /// Work with QuotaRules
     #[command(subcommand)]
     Rule(rule::Command),
-    /// Print the least RBAC for FollowSets and QuotaRules
+    /// Print the least RBAC for FollowSets, QuotaRules and SharedQuotas
     Rbac(rbac::Arguments),
     /// Print the CRDs, or apply them
     Crds(crds::Arguments),
@@ -85,7 +87,8 @@ fn execute(command: Command) -> Result<ExitCode, BoxError> {
 async fn dispatch(command: Command) -> Result<ExitCode, BoxError> {
     match command {
         Command::Owner(arguments) => return owner::run(arguments).await,
-        Command::Quota(arguments) => return quota::run(arguments).await,
+        Command::Quota(arguments) => return quota::usage::run(arguments).await,
+        Command::Blocked(arguments) => return quota::blocked::run(arguments).await,
         Command::Rule(command) => return rule::run(command),
         Command::Rbac(arguments) => rbac::run(arguments).await?,
         Command::Crds(arguments) => crds::run(arguments).await?,

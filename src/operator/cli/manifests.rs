@@ -1,4 +1,4 @@
-//! FollowSets and QuotaRules from files.
+//! FollowSets, QuotaRules and SharedQuotas from files.
 
 use std::path::{Path, PathBuf};
 
@@ -8,8 +8,9 @@ use serde_json::Value;
 use super::documents::{self, Documents, Limits};
 use crate::{
     cache::InvalidScope,
-    crds::{FollowSetSpec, QuotaRuleSpec},
+    crds::{FollowSetSpec, QuotaRuleSpec, SharedQuotaSpec},
     operator::rules::{CompileError, Rule},
+    quota::shared::{InvalidSpec, SharedLimits},
 };
 
 /// Specs that are known to be valid.
@@ -17,6 +18,7 @@ use crate::{
 pub(super) struct Manifests {
     pub sets: Vec<FollowSetSpec>,
     pub rules: Vec<QuotaRuleSpec>,
+    pub shared: Vec<SharedQuotaSpec>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +34,7 @@ enum FileFault {
     Unreadable(#[from] documents::FileFault),
     #[error(transparent)]
     Object(#[from] ObjectError),
-    #[error("it holds no FollowSet and no QuotaRule")]
+    #[error("it holds no FollowSet, QuotaRule or SharedQuota")]
     Empty,
 }
 
@@ -47,7 +49,7 @@ pub(super) struct ObjectError {
 
 #[derive(Debug, thiserror::Error)]
 enum ObjectFault {
-    #[error("that kind is neither FollowSet nor QuotaRule")]
+    #[error("that kind is not FollowSet, QuotaRule or SharedQuota")]
     UnknownKind,
     #[error("it has no spec")]
     NoSpec,
@@ -62,6 +64,8 @@ enum ObjectFault {
     Refused(String),
     #[error(transparent)]
     Rule(#[from] CompileError),
+    #[error(transparent)]
+    Shared(#[from] InvalidSpec),
 }
 
 impl Manifests {
@@ -89,7 +93,7 @@ impl Manifests {
     }
 
     fn len(&self) -> usize {
-        self.sets.len() + self.rules.len()
+        self.sets.len() + self.rules.len() + self.shared.len()
     }
 
     /// Adds an object, or the items of a list. Other kinds are passed over, so that the output of
@@ -130,6 +134,10 @@ impl Manifests {
                 let rule = parse_strictly(&object["spec"])?;
                 Rule::compile(&rule)?;
                 self.rules.push(rule);
+            }
+            "sharedquota" => {
+                let shared = SharedLimits::new("", parse_strictly(&object["spec"])?)?;
+                self.shared.push(shared.spec);
             }
             _ if api_version.starts_with("watchkeeper.dev/") => {
                 return Err(ObjectFault::UnknownKind);

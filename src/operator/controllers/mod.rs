@@ -6,4 +6,5 @@ pub(super) mod follow_sets;
 pub(super) mod quota_rules;
 pub(super) mod rule_compiler;
 mod rule_triggers;
+pub(super) mod shared_quotas;
 mod status;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     rule_triggers,
-    status::{Error, all_keys, readiness_of, write_status},
+    status::{Answer, Error, all_keys, no, readiness_of, write_status, yes},
 };
 use crate::{
     cache::State,
@@ -98,46 +98,12 @@ fn status_of(context: &Context, outcome: &Outcome) -> StatusUpdate {
         status.set_field("active", json!(active.spec));
     }
     status.readiness(&verdict);
-    let enforced = enforced(context, outcome);
-    status.condition(
-        "Enforced",
-        enforced.holds,
-        enforced.reason,
-        &enforced.message,
-    );
+    enforced(context, outcome).set("Enforced", &mut status);
     let is_counting = active.is_some_and(|active| is_counting(state, &active.rule));
-    let counted = all_counted(invalid.len(), is_counting);
-    status.condition(
-        "AllCounted",
-        counted.holds,
-        counted.reason,
-        &counted.message,
-    );
+    all_counted(invalid.len(), is_counting).set("AllCounted", &mut status);
     invalid.truncate(MAX_NAMED);
     status.set_field("invalidObjects", json!(invalid));
     status
-}
-
-/// What a condition says.
-struct Answer {
-    holds: bool,
-    reason: &'static str,
-    message: String,
-}
-
-fn yes(reason: &'static str, message: &str) -> Answer {
-    Answer {
-        holds: true,
-        ..no(reason, message)
-    }
-}
-
-fn no(reason: &'static str, message: &str) -> Answer {
-    Answer {
-        holds: false,
-        reason,
-        message: message.into(),
-    }
 }
 
 /// A rule that only reports tells no writer of its failures, and its total of 0 looks like an answer.
@@ -214,10 +180,7 @@ fn enforced(context: &Context, outcome: &Outcome) -> Answer {
         return no("ReportOnly", "");
     }
     let Some(webhook) = &context.webhook else {
-        return no(
-            "WebhookOff",
-            "the operator runs without its webhook; set webhook.enabled in the chart",
-        );
+        return Answer::webhook_off();
     };
     if let Some((reason, message)) = obstacle(&context.state.local, active) {
         return no(reason, &message);

@@ -1,4 +1,4 @@
-//! What the statuses of both custom resources have in common.
+//! What the statuses of the custom resources have in common.
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -17,6 +17,39 @@ pub(super) enum Error {
     Read(#[from] cache::Error),
     #[error(transparent)]
     Write(#[from] StatusError),
+}
+
+/// What a condition says.
+pub(super) struct Answer {
+    holds: bool,
+    reason: &'static str,
+    message: String,
+}
+
+pub(super) fn yes(reason: &'static str, message: &str) -> Answer {
+    Answer {
+        holds: true,
+        ..no(reason, message)
+    }
+}
+
+pub(super) fn no(reason: &'static str, message: &str) -> Answer {
+    Answer {
+        holds: false,
+        reason,
+        message: message.into(),
+    }
+}
+
+impl Answer {
+    pub fn webhook_off() -> Self {
+        let message = "the operator runs without its webhook; set webhook.enabled in the chart";
+        no("WebhookOff", message)
+    }
+
+    pub fn set(&self, condition: &str, status: &mut StatusUpdate) {
+        status.condition(condition, self.holds, self.reason, &self.message);
+    }
 }
 
 /// An object's spec, read so that one which does not fit can still be given a status that says so.
@@ -47,7 +80,7 @@ pub(super) fn readiness_of(state: State, message: String) -> Readiness {
     }
 }
 
-/// Writes the status of a FollowSet or a QuotaRule, if this replica leads.
+/// Writes the status of one of them, if this replica leads.
 pub(super) async fn write_status<K>(
     state: &OperatorState,
     entry: &Entry<K>,

@@ -96,6 +96,12 @@ impl Compiled {
         outcomes.map(|(name, outcome)| (name.as_str(), outcome))
     }
 
+    /// The UID and the generation of every QuotaRule.
+    pub fn generations(&self) -> impl Iterator<Item = (&str, i64)> {
+        let outcomes = self.0.outcomes.values();
+        outcomes.map(|outcome| (outcome.uid.as_str(), outcome.generation))
+    }
+
     /// The rules in force, with their names.
     pub fn by_name(&self) -> impl Iterator<Item = (&str, &Arc<Rule>)> {
         self.outcomes()
@@ -283,17 +289,9 @@ impl Active {
     }
 
     fn rule_for(&self, writer: &UserInfo) -> &Arc<Rule> {
-        let Some(exempt) = &self.spec.exempt else {
-            return &self.rule;
-        };
-        let mut names = writer.username.iter();
-        let mut groups = writer.groups.iter().flatten();
-        if names.any(|name| exempt.users.contains(name))
-            || groups.any(|group| exempt.groups.contains(group))
-        {
-            &self.lenient
-        } else {
-            &self.rule
+        match &self.spec.exempt {
+            Some(exempt) if exempt.includes(writer) => &self.lenient,
+            _ => &self.rule,
         }
     }
 }

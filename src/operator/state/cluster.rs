@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{
+    blocked::Wanting,
     members::{Member, Members},
     notices::Notices,
     valid_set::{InvalidSet, ValidSet},
@@ -22,6 +23,8 @@ use crate::{
 };
 
 const MAX_READS_IN_PROGRESS: usize = 64;
+/// These are reported by workload also where no quota names them, as a team picks its limits by them.
+pub(super) const ALWAYS_REPORTED: [&str; 2] = ["requests.cpu", "requests.memory"];
 
 /// The FollowSets of one cluster, and what they share.
 ///
@@ -38,6 +41,9 @@ pub(in crate::operator) struct ClusterState {
     with_owners: JointReach,
     /// Where quota usage is reported by workload, when that is on.
     by_workload: Option<JointReach>,
+    /// The pods there, and the workloads that want more of them.
+    reported_pods: Option<View>,
+    pub(super) wanting: Option<Wanting>,
     pub accountant: Accountant,
     pub reviewer: Reviewer,
     /// One for each request to the read API, so that those for a dead cluster hold up no others.
@@ -66,12 +72,14 @@ impl ClusterState {
         let with_owners = JointReach::default();
         let pods = resolved_pods(&with_owners);
         let by_workload = by_workload.then(JointReach::default);
-        if let Some(reach) = &by_workload {
-            // The resolver holds this view.
-            resolved_pods(reach);
-        }
+        let reported_pods = by_workload.as_ref().map(resolved_pods);
         let (accountant, quota_controller) = Accountant::new(cluster, leadership, MANAGER);
+        if by_workload.is_some() {
+            accountant.set_reported(&[], &ALWAYS_REPORTED);
+        }
         Self {
+            wanting: by_workload.as_ref().map(|reach| Wanting::new(cache, reach)),
+            reported_pods,
             cluster: cluster.clone(),
             pods,
             with_owners,
@@ -89,6 +97,16 @@ impl ClusterState {
     /// The accountant's controller, for the first who asks.
     pub fn take_quota_controller(&self) -> Option<Runnable> {
         self.quota_controller.lock().take()
+    }
+
+    /// The namespaces whose pods are reported by workload. Their totals are kept until the next call.
+    pub(super) fn reported_namespaces(&self) -> Vec<String> {
+        let Some(pods) = &self.reported_pods else {
+            return Vec::new();
+        };
+        let namespaces = pods.namespaces();
+        self.accountant.set_reported(&namespaces, &ALWAYS_REPORTED);
+        namespaces
     }
 
     /// Adds or changes a FollowSet.

@@ -1,16 +1,20 @@
 //! Owner and quota series, written from the cache while a scrape is answered.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::{cluster::ClusterState, operator::OperatorState, rule_metrics};
+use super::{
+    chains::{Chain, Chains},
+    cluster::{ALWAYS_REPORTED, ClusterState},
+    operator::OperatorState,
+    rule_metrics, workload_metrics,
+};
 use crate::{
-    cache::{Entry, Query, State, View},
+    cache::{Query, State, View},
     controller::Exposition,
-    owners::{self, ObjectId, Resolver, capped},
-    quota::{Balance, Census, Limits, Quantity},
+    quota::{
+        Balance, Limits, Quantity,
+        shared::{SharedCensus, SharedLimits},
+    },
 };
 
 /// Which of the families that grow with the cluster are written.
@@ -41,24 +45,48 @@ pub(in crate::operator) fn write(state: &OperatorState, series: Series, out: &mu
     if series.workloads {
         out.gauge(
             "watchkeeper_workload_usage",
-            "What each workload's pods use of a quota key.",
+            "What each workload's objects use of a quota key.",
         );
+    }
+    let checked = state.shared.checked().unwrap_or_default();
+    let mut shared = Vec::new();
+    for one in checked.in_force() {
+        shared.push((&**one, state.shared.table.census_so_far(one).ok()));
     }
     // A family's series have to stay together, and the few of each quota are cheap to hold back.
     let mut quotas = Vec::new();
     for cluster in &clusters {
-        for namespace in readable_namespaces(cluster.accountant.quotas()) {
-            let all_limits = cluster.accountant.limits(&namespace);
-            let keys: BTreeSet<&str> = all_limits
-                .iter()
-                .flat_map(|limits| limits.hard.keys())
-                .map(String::as_str)
-                .collect();
+        let with_quotas = BTreeSet::from_iter(readable_namespaces(cluster.accountant.quotas()));
+        let mut namespaces = with_quotas.clone();
+        if series.workloads {
+            namespaces.extend(cluster.reported_namespaces());
+            if state.is_local(cluster) {
+                let members = shared.iter().flat_map(|(_, census)| census);
+                namespaces.extend(members.flat_map(|census| census.namespaces.keys().cloned()));
+            }
+        }
+        for namespace in namespaces {
+            let mut all_limits = Vec::new();
+            if with_quotas.contains(&namespace) {
+                all_limits = cluster.accountant.limits(&namespace);
+            }
+            let named = all_limits.iter().flat_map(|limits| limits.hard.keys());
+            let mut keys = BTreeSet::from_iter(named.map(String::as_str));
+            if series.workloads {
+                keys.extend(ALWAYS_REPORTED);
+                for (shared, census) in &shared {
+                    let is_member =
+                        |census: &SharedCensus| census.namespaces.contains_key(&namespace);
+                    if state.is_local(cluster) && census.as_ref().is_some_and(is_member) {
+                        keys.extend(shared.keys());
+                    }
+                }
+            }
             let census = cluster
                 .accountant
                 .census_so_far(&namespace, keys.iter().copied());
             if series.workloads {
-                write_workloads(cluster, &namespace, &keys, &census, out);
+                workload_metrics::write_usage(cluster, &namespace, &keys, &census, out);
             }
             for limits in all_limits {
                 let balances = census.balances(&limits);
@@ -71,6 +99,16 @@ pub(in crate::operator) fn write(state: &OperatorState, series: Series, out: &mu
         }
     }
     write_quotas(&quotas, out);
+    write_shared(state.local.cluster.name(), &shared, out);
+    if series.workloads {
+        out.gauge(
+            "watchkeeper_workload_blocked",
+            "A workload that wants a pod which does not fit in a quota's key.",
+        );
+        for cluster in &clusters {
+            workload_metrics::write_blocked(state, cluster, &shared, out);
+        }
+    }
     rule_metrics::write(state, out);
 }
 
@@ -115,6 +153,44 @@ fn write_quotas(quotas: &[Quota<'_>], out: &mut Exposition<'_>) {
         let accountant = &quota.cluster.accountant;
         Some(accountant.replenishments(&quota.limits, &balance.key) as f64)
     });
+}
+
+fn write_shared(
+    cluster: &str,
+    all: &[(&SharedLimits, Option<SharedCensus>)],
+    out: &mut Exposition<'_>,
+) {
+    let sample = |out: &mut Exposition<'_>, name: &str, key: &str, value: Quantity| {
+        let labels = [
+            ("cluster", cluster),
+            ("sharedquota", name),
+            ("resource", key),
+        ];
+        out.sample(&labels, value.to_f64());
+    };
+    out.gauge(
+        "watchkeeper_shared_quota_hard",
+        "The limit of a SharedQuota's key.",
+    );
+    for (shared, _) in all {
+        for (key, hard) in &shared.limits.hard {
+            sample(out, shared.name(), key, *hard);
+        }
+    }
+    out.gauge(
+        "watchkeeper_shared_quota_used",
+        "The usage of all of its namespaces. Absent while unknown.",
+    );
+    for (shared, census) in all {
+        for key in shared.keys() {
+            if let Some(Ok(used)) = census
+                .as_ref()
+                .map(|census| census.used(&shared.limits, key))
+            {
+                sample(out, shared.name(), key, used);
+            }
+        }
+    }
 }
 
 fn write_each_key(
@@ -164,150 +240,6 @@ fn write_owners(cluster: &ClusterState, out: &mut Exposition<'_>) {
                 ("workload_name", &workload.name),
             ];
             out.sample(&labels, 1);
-        }
-    }
-}
-
-fn write_workloads(
-    cluster: &ClusterState,
-    namespace: &str,
-    keys: &BTreeSet<&str>,
-    census: &Census,
-    out: &mut Exposition<'_>,
-) {
-    let mut workloads = Workloads::new(&cluster.resolver);
-    for key in keys {
-        // A key whose usage is unknown has no series.
-        let Ok(charges) = census.charges(key) else {
-            continue;
-        };
-        let mut totals = BTreeMap::<usize, Quantity>::new();
-        for charge in charges {
-            if let Ok(usage) = &charge.usage
-                && charge.object.served().name.as_str() == "pods"
-            {
-                *totals
-                    .entry(workloads.number_of(&charge.object))
-                    .or_default() += usage.amount(key);
-            }
-        }
-        totals.retain(|_, total| *total != Quantity::ZERO);
-        for (workload, number) in &workloads.numbers {
-            let Some(total) = totals.get(number) else {
-                continue;
-            };
-            let labels = [
-                ("cluster", cluster.cluster.name()),
-                ("namespace", namespace),
-                ("workload_group", &workload.group),
-                ("workload_kind", &workload.kind),
-                ("workload_name", &workload.name),
-                ("resource", key),
-            ];
-            out.sample(&labels, total.to_f64());
-        }
-    }
-}
-
-/// The workloads of one namespace, numbered as they are met. A pod is placed once, however many
-/// keys count it.
-struct Workloads<'a> {
-    chains: Chains<'a>,
-    numbers: BTreeMap<Labels, usize>,
-    /// By the pod's UID.
-    placed: HashMap<&'a str, usize>,
-}
-
-impl<'a> Workloads<'a> {
-    fn new(resolver: &'a Resolver) -> Self {
-        Self {
-            chains: Chains::new(resolver),
-            numbers: BTreeMap::new(),
-            placed: HashMap::new(),
-        }
-    }
-
-    fn number_of(&mut self, pod: &'a Entry) -> usize {
-        if let Some(number) = self.placed.get(pod.uid()) {
-            return *number;
-        }
-        let workload = &self.chains.of(pod).workload;
-        if !self.numbers.contains_key(workload) {
-            self.numbers.insert(workload.clone(), self.numbers.len());
-        }
-        let number = self.numbers[workload];
-        self.placed.insert(pod.uid(), number);
-        number
-    }
-}
-
-/// An object as label values.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Labels {
-    group: String,
-    kind: String,
-    name: String,
-}
-
-impl From<&ObjectId> for Labels {
-    fn from(id: &ObjectId) -> Self {
-        Self {
-            group: capped(id.group()).into(),
-            kind: capped(&id.kind).into(),
-            name: capped(&id.name).into(),
-        }
-    }
-}
-
-/// What the metrics say of the chain above a pod.
-struct Chain {
-    state: owners::State,
-    owner: Labels,
-    workload: Labels,
-}
-
-/// Resolves the pods of one namespace. Siblings are neighbours, and share one walk.
-struct Chains<'a> {
-    resolver: &'a Resolver,
-    last: Option<Chain>,
-    /// The pod that `last` came from, if its siblings would get the same.
-    sibling: Option<Entry>,
-}
-
-impl<'a> Chains<'a> {
-    fn new(resolver: &'a Resolver) -> Self {
-        Self {
-            resolver,
-            last: None,
-            sibling: None,
-        }
-    }
-
-    fn of(&mut self, pod: &Entry) -> &Chain {
-        let is_sibling = self
-            .sibling
-            .as_ref()
-            .is_some_and(|sibling| sibling.owners() == pod.owners());
-        let chain = match self.last.take() {
-            Some(last) if is_sibling => last,
-            _ => self.walk(pod),
-        };
-        self.last.insert(chain)
-    }
-
-    fn walk(&mut self, pod: &Entry) -> Chain {
-        let found = self.resolver.resolve_cached(pod);
-        let depends_on_pod =
-            found.workload == found.chain[0] || found.state == owners::State::Cycle;
-        self.sibling = if depends_on_pod {
-            None
-        } else {
-            Some(pod.clone())
-        };
-        Chain {
-            state: found.state,
-            owner: Labels::from(&found.owner),
-            workload: Labels::from(&found.workload),
         }
     }
 }

@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use super::{
     cluster::ClusterState,
     notices::Notices,
+    shared::SharedQuotas,
     valid_set::{InvalidSet, ValidSet},
 };
 use crate::{
@@ -51,8 +52,11 @@ pub(in crate::operator) struct OperatorState {
     pub leadership: Leadership,
     pub follow_sets: View<FollowSet>,
     pub quota_rules: View<QuotaRule>,
-    /// The labels by which those two views choose.
+    pub shared: SharedQuotas,
+    /// The labels by which the views of those three choose.
     pub selector: LabelSelector,
+    /// The operator's own namespace.
+    home: String,
     /// The FollowSets that this replica has tried to apply at least once.
     applied: Mutex<BTreeSet<String>>,
     /// The FollowSets that are in force. Nothing else is locked while this is.
@@ -109,18 +113,17 @@ impl OperatorState {
             resource: ResourceName::of::<QuotaRule>(),
             cause: "starting".into(),
         };
+        let state = ClusterState::new(local, leadership.clone(), by_workload, notices.clone());
+        let shared = local.cache().follow(own.clone());
         Self {
+            shared: SharedQuotas::new(shared, state.accountant.shared_table()),
+            home: namespace.into(),
             clusters: Clusters::builder()
                 .local(local)
                 .factory(Secrets::new(local, namespace))
                 .policy(move |_| policy.clone())
                 .build(),
-            local: Arc::new(ClusterState::new(
-                local,
-                leadership.clone(),
-                by_workload,
-                notices.clone(),
-            )),
+            local: state.into(),
             leadership,
             follow_sets: local.cache().follow(own.clone()),
             quota_rules: local.cache().follow(own),
@@ -163,6 +166,12 @@ impl OperatorState {
             .map(|state| (state.cluster.name(), state))
             .collect();
         by_name.into_values().cloned().collect()
+    }
+
+    /// Whether no write in a namespace is ever checked. A webhook that is down must not keep itself
+    /// or the cluster from coming back.
+    pub fn is_spared(&self, namespace: &str) -> bool {
+        namespace == self.home || namespace == "kube-system"
     }
 
     pub fn is_local(&self, state: &ClusterState) -> bool {
@@ -261,9 +270,12 @@ impl OperatorState {
         self.rules.send_modify(|current| *current = rules);
     }
 
-    /// Fails until the rules are compiled and every FollowSet has been dealt with.
+    /// Fails until the rules are compiled, the SharedQuotas have been asked for, and every FollowSet has been dealt with.
     pub fn check_started(&self) -> Result<(), NotStarted> {
         self.rules()?;
+        if let Err(error @ cache::Error::NotSynced { .. }) = self.shared.checked() {
+            return Err(error.into());
+        }
         let sets = self.follow_sets.accept_stale().entries(&Query::all())?;
         let applied = self.applied.lock();
         match sets.iter().find(|set| !applied.contains(set.name())) {

@@ -44,6 +44,13 @@ pub(super) fn write(state: &OperatorState, out: &mut Exposition<'_>) {
     );
     let mut absent = absent_for_rules(state, &rules);
     absent.extend(absent_for_sets(state));
+    let shared = &state.shared.stored;
+    if shared.status().state == State::NotFound {
+        absent.insert((
+            state.local.cluster.name().into(),
+            shared.resource().to_string(),
+        ));
+    }
     for (cluster, resource) in &absent {
         out.sample(&[("cluster", cluster), ("resource", resource)], 1);
     }

@@ -243,7 +243,7 @@ impl Counter {
         Some(followed.as_ref()?.view.clone())
     }
 
-    fn read_device_classes(&self) -> Result<Arc<DeviceClasses>, cache::Error> {
+    pub fn read_device_classes(&self) -> Result<Arc<DeviceClasses>, cache::Error> {
         let view = self
             .device_classes_view()
             .ok_or_else(|| starting(DeviceClasses::resource()))?;

@@ -12,6 +12,7 @@
 //! | `slot.rs` | one namespace's tally, and the update of it that is under way |
 //! | `usage_cache.rs` | one evaluator's tallies, kept equal to its view |
 //! | `counter.rs` | a usage cache for each evaluator in use |
+//! | `watchlist.rs` | the keys that are counted although no ResourceQuota names them |
 
 mod backlog;
 mod counter;
@@ -26,10 +27,12 @@ mod tally;
 mod tests;
 mod totals;
 mod usage_cache;
+mod watchlist;
 
 pub use self::totals::{Balance, Census};
 pub(super) use self::{
     counter::{Counter, KeysByNamespace},
     live::LiveRead,
     observer::{Observer, UsageChange},
+    watchlist::Watchlist,
 };

@@ -53,6 +53,8 @@ struct Part {
     count: Count,
     /// Whether this is what device claims add to an extended key.
     is_share_of_claims: bool,
+    /// Its namespace, in a census of several.
+    namespace: Option<Arc<str>>,
 }
 
 /// The charges behind some keys in one namespace. Each key stands alone.
@@ -100,6 +102,7 @@ impl Census {
                 parts.push(Part {
                     count,
                     is_share_of_claims,
+                    namespace: None,
                 });
             }
             census.0.insert(key.into(), parts);
@@ -238,10 +241,75 @@ impl Census {
                 // A resource that is not installed has no objects, and must not stop a key that
                 // others feed too.
                 Err(cache::Error::NotServed { .. }) if is_any_readable => {}
-                Err(error) => return Err(Unknown::because(error)),
+                Err(error) => return Err(part.unknown(error)),
             }
         }
         Ok(tallies)
+    }
+}
+
+#[cfg(feature = "operator")]
+impl Census {
+    /// One over all of these namespaces. With none, a key that anything counts is at zero.
+    pub(in crate::quota) fn joined(
+        registry: &Registry,
+        keys: &[&str],
+        namespaces: &BTreeMap<String, Self>,
+    ) -> Self {
+        if namespaces.is_empty() {
+            let nothing = |_: &Arc<dyn Evaluator>| Ok(Tally::default());
+            return Self::take(registry, keys.iter().copied(), nothing, || {
+                Ok(Arc::default())
+            });
+        }
+        let mut joined = Self(
+            keys.iter()
+                .map(|key| (key.to_string(), Vec::new()))
+                .collect(),
+        );
+        for (namespace, census) in namespaces {
+            let namespace = Arc::<str>::from(&**namespace);
+            for (key, parts) in &mut joined.0 {
+                for part in census.0.get(key).into_iter().flatten() {
+                    parts.push(Part {
+                        namespace: Some(namespace.clone()),
+                        ..part.clone()
+                    });
+                }
+            }
+        }
+        joined
+    }
+
+    pub(in crate::quota) fn set_unknown(&mut self, key: &str, cause: cache::Error) {
+        let part = Part {
+            count: Err(cause),
+            is_share_of_claims: false,
+            namespace: None,
+        };
+        self.0.insert(key.into(), vec![part]);
+    }
+
+    /// The total of one of a quota's keys, in the notation of its limit.
+    pub(crate) fn amount(&self, quota: &Limits, key: &str) -> Result<Quantity, Unknown> {
+        let total = self.sum(quota, key)?.quantity();
+        Ok(quota.hard.get(key).map_or(total, |hard| total.like(*hard)))
+    }
+}
+
+impl Part {
+    fn unknown(&self, error: &cache::Error) -> Unknown {
+        match (&self.namespace, error) {
+            (None, _) => Unknown::because(error),
+            (Some(namespace), cache::Error::NotFollowed { resource, .. }) => {
+                Unknown::because(format_args!(
+                    "no FollowSet with quota covers {resource} in the namespace {namespace}"
+                ))
+            }
+            (Some(namespace), _) => {
+                Unknown::because(format_args!("in the namespace {namespace}, {error}"))
+            }
+        }
     }
 }
 

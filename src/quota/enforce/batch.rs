@@ -1,6 +1,6 @@
 //! The decision on a batch of requests of one account. Nothing here does I/O.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
@@ -10,7 +10,7 @@ use super::{
     decision::Decision,
     request::ChargeRequest,
     reservations::{Reservation, Reservations},
-    snapshot::UsageSnapshot,
+    snapshot::{Source, UsageSnapshot},
 };
 
 /// What is decided together.
@@ -47,7 +47,12 @@ impl Batch {
         // In this order, the allowance is not spent after the end that its reservation states.
         let planned_at = Instant::now();
         let now = Timestamp::now();
-        settle(&mut reservations, snapshot, is_deleted);
+        match &snapshot.source {
+            Source::Namespaces { members, .. } => {
+                settle_shared(&mut reservations, snapshot, members, is_deleted, now);
+            }
+            _ => settle(&mut reservations, snapshot, is_deleted),
+        }
 
         let mut recent = self.recent;
         let mut is_busy = self.has_spent;
@@ -110,6 +115,29 @@ fn settle(
             for (resource, version) in snapshot.sufficient_versions() {
                 reservations.raise_watermark(resource.into(), version);
             }
+        }
+    }
+}
+
+/// The same for a SharedQuota. `members` has the version of each Namespace object that was counted.
+fn settle_shared(
+    reservations: &mut Reservations,
+    snapshot: &UsageSnapshot,
+    members: &BTreeMap<String, u64>,
+    is_deleted: impl Fn(&str) -> bool,
+    now: Timestamp,
+) {
+    reservations.drop_old_marks(now);
+    for open in std::mem::take(&mut reservations.open) {
+        let is_gone = is_deleted(&open.uid) && !snapshot.holds(&open.uid);
+        if let Some(version) = snapshot.shows_whole(&open)
+            && let Some(member) = members.get(&open.namespace)
+        {
+            // Another replica may not have seen the object yet, nor that its namespace has joined.
+            reservations.raise_mark(&open.resource, &open.namespace, version, now);
+            reservations.raise_mark("namespaces", "", *member, now);
+        } else if !is_gone && !snapshot.proves_lost(&open) && !snapshot.outlasts(&open) {
+            reservations.open.push(open);
         }
     }
 }

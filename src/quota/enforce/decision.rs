@@ -19,6 +19,8 @@ pub(crate) enum Ground {
     Exceeded { quota: String },
     /// The QuotaRule of this name cannot tell what the object uses of a key.
     Untold { key: String, rule: String },
+    /// It does not fit in a SharedQuota, or Kubernetes is about to refuse it.
+    Shared,
     /// It could not be checked, through no fault of the object.
     Unchecked,
 }
@@ -36,6 +38,21 @@ impl Decision {
             objection.warnings.push(message);
         }
         self.merge(objection);
+    }
+
+    /// Says that its objections are those of a SharedQuota.
+    pub fn of_shared_quota(mut self, name: &str) -> Self {
+        for message in self.refusal.iter_mut().chain(&mut self.warnings) {
+            *message = format!("SharedQuota {name}: {message}");
+        }
+        if self
+            .ground
+            .as_ref()
+            .is_some_and(|ground| *ground != Ground::Unchecked)
+        {
+            self.ground = Some(Ground::Shared);
+        }
+        self
     }
 
     /// Adds the objections of a later part of the same check.

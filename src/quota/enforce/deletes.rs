@@ -45,6 +45,9 @@ impl RecentDeletes {
         let mut before = std::mem::take(&mut *listeners);
         for evaluator in evaluators {
             let id = EvaluatorId::of(evaluator);
+            if listeners.contains_key(&id) {
+                continue;
+            }
             if let Some(listener) = before.remove(&id) {
                 listeners.insert(id, listener);
             } else if let Some(view) = counter.view(evaluator) {

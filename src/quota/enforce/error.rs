@@ -8,6 +8,9 @@ pub(crate) enum Error {
     /// The evaluators are not all there, so a count could leave objects out.
     #[error(transparent)]
     Evaluators(cache::Error),
+    /// It is not known which namespaces a SharedQuota selects.
+    #[error(transparent)]
+    Members(cache::Error),
     #[error("{}", explain(.0))]
     Read(#[source] kube::Error),
     #[error("cannot read the ConfigMap {name}: {source}")]

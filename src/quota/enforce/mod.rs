@@ -8,7 +8,7 @@
 //! | --- | --- |
 //! | `request.rs` | what one write asks for, and whether it fits |
 //! | `reservations.rs`, `records.rs` | the stored format, and the ConfigMaps that hold it |
-//! | `snapshot.rs` | what an account holds, and which reserved writes that includes |
+//! | `snapshot/` | what an account holds, and which reserved writes that includes |
 //! | `allowance.rs` | room that is reserved ahead for a busy account |
 //! | `batch.rs` | one decision: settle what is over, then judge each request |
 //! | `reserver.rs` | the queue of each account, and the I/O around a decision |
@@ -30,7 +30,6 @@ mod tidier;
 pub(crate) use self::{
     account::Account,
     decision::{Decision, Ground},
-    error::Error,
     request::{ChargeRequest, Measurement, Write},
     reserver::{DEADLINE, Reserver, Settings},
 };

@@ -17,6 +17,8 @@ use crate::{
 const DATA_KEY: &str = "reservations.json";
 const INSTANCE_LABEL: &str = "watchkeeper.dev/instance";
 const NAMESPACE_LABEL: &str = "watchkeeper.dev/namespace";
+/// The first release passes over a record that has this in place of a namespace.
+const SHARED_LABEL: &str = "watchkeeper.dev/sharedquota";
 
 /// The records of one installation.
 pub(super) struct Records {
@@ -78,11 +80,12 @@ impl Records {
         let mut map = before.stored.unwrap_or_default();
         map.metadata.name = Some(name.clone());
         map.data = Some([(DATA_KEY.into(), text)].into());
-        let Account::Namespace(namespace) = account;
-        map.labels_mut()
-            .insert(INSTANCE_LABEL.into(), self.instance.clone());
-        map.labels_mut()
-            .insert(NAMESPACE_LABEL.into(), namespace.clone());
+        let labels = map.labels_mut();
+        labels.insert(INSTANCE_LABEL.into(), self.instance.clone());
+        match account {
+            Account::Namespace(name) => labels.insert(NAMESPACE_LABEL.into(), name.clone()),
+            Account::Shared(name) => labels.insert(SHARED_LABEL.into(), name.clone()),
+        };
 
         let written = if exists {
             self.api()
@@ -119,8 +122,11 @@ impl Records {
     }
 
     fn name(&self, account: &Account) -> String {
-        let Account::Namespace(namespace) = account;
-        format!("{}-reservations-{namespace}", self.instance)
+        match account {
+            Account::Namespace(namespace) => format!("{}-reservations-{namespace}", self.instance),
+            // Neither an instance nor a namespace has a dot, so no two accounts have one name.
+            Account::Shared(name) => format!("{}.shared.{name}", self.instance),
+        }
     }
 
     fn api(&self) -> Api<ConfigMap> {
@@ -130,10 +136,9 @@ impl Records {
 
 /// `None` for a ConfigMap that is no record.
 pub(super) fn account_of(map: &ConfigMap) -> Option<Account> {
-    map.labels()
-        .get(NAMESPACE_LABEL)
-        .cloned()
-        .map(Account::Namespace)
+    let label = |name| map.labels().get(name).cloned();
+    let of_namespace = label(NAMESPACE_LABEL).map(Account::Namespace);
+    of_namespace.or(label(SHARED_LABEL).map(Account::Shared))
 }
 
 pub(super) fn reservations_in(map: &ConfigMap) -> Result<Reservations, Error> {

@@ -9,12 +9,14 @@ use super::{
     reservations::{Increase, Reservation},
 };
 use crate::{
+    cache::Entry,
     connection::ResourceName,
     crds::Enforcement,
     quota::values::{Limits, Quantity, Total, Unknown, Usage, in_unit_of},
 };
 
 /// A create or an update that waits to be admitted.
+#[derive(Clone)]
 pub(crate) struct Write {
     pub resource: ResourceName,
     pub uid: String,
@@ -40,6 +42,8 @@ pub(crate) struct ChargeRequest {
     /// For each key, the distinct values that the object gives up.
     dropped: BTreeMap<String, BTreeSet<String>>,
     quotas: Vec<Limits>,
+    /// For a SharedQuota, the Namespace object by which it was found to apply.
+    pub(super) member: Option<Entry>,
 }
 
 /// A key as one request finds it.
@@ -95,6 +99,7 @@ impl ChargeRequest {
             after: write.replaces,
             made: Timestamp::now(),
             charges,
+            ..Reservation::default()
         };
         Self {
             reservation,
@@ -102,7 +107,24 @@ impl ChargeRequest {
             enforcement,
             dropped: dropped_values(measurements),
             quotas,
+            member: None,
         }
+    }
+
+    /// Makes it a request to a SharedQuota, which selects this Namespace object.
+    pub fn in_member(mut self, namespace: &Entry) -> Self {
+        self.reservation.namespace = namespace.name().into();
+        self.member = Some(namespace.clone());
+        self
+    }
+
+    /// The answer when it cannot be judged.
+    pub(super) fn unchecked(&self, cause: impl std::fmt::Display) -> Decision {
+        let strictest = self.enforcement.values().max().copied();
+        let mut decision = Decision::default();
+        let message = format!("cannot check quota: {cause}");
+        decision.add_objection(strictest.unwrap_or_default(), Ground::Unchecked, message);
+        decision
     }
 
     /// Whether the write adds to no key, and so needs no reservation.

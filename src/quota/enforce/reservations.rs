@@ -8,6 +8,9 @@
 //! | --- | --- | --- |
 //! | `allowance-HOLDER` | amounts | a replica admits writes from this, and will replace it by theirs |
 //! | `recall` | nothing | a write waits for the allowances to be given back, so take no new one |
+//!
+//! The record of a SharedQuota has three more fields, which that of a namespace never has: `marks`,
+//! and each reservation's `namespace` and `sharers`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,6 +27,8 @@ const RECALL: &str = "recall";
 /// An allowance is dated this long after its end. A replica that does not know it drops it without
 /// raising a watermark, and may only do so once every synced cache shows its writes.
 const POSTDATED: SignedDuration = SignedDuration::from_secs(30);
+/// How long a mark is kept. No cache that counts as synced is a quarter as far behind.
+const MARK_LIFE: SignedDuration = SignedDuration::from_secs(120);
 /// A replica that is alive gives an allowance back within this time of its end, or of a recall.
 const GIVE_BACK: SignedDuration = SignedDuration::from_secs(2);
 
@@ -36,9 +41,16 @@ pub(super) struct Reservations {
     /// By resource: the resourceVersion that a cache has to have reached to show every object
     /// whose reservation is no longer here.
     pub watermarks: BTreeMap<String, u64>,
+    /// The same by `RESOURCE/NAMESPACE`, as a quiet namespace may have a watch of its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    marks: BTreeMap<String, Mark>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// A resourceVersion, and the second in which it was set.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Mark(u64, i64);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Reservation {
     pub resource: String,
     pub uid: String,
@@ -48,6 +60,15 @@ pub(super) struct Reservation {
     pub made: Timestamp,
     /// By key.
     pub charges: BTreeMap<String, Increase>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    /// How many calls rely on it beside the first. It can be released only by all of them.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub sharers: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -77,9 +98,9 @@ impl Reservation {
         Self {
             resource,
             uid: format!("{ALLOWANCE}{holder}"),
-            after: 0,
             made: ends + POSTDATED,
             charges,
+            ..Self::default()
         }
     }
 
@@ -112,6 +133,11 @@ impl Reservation {
         !self.time_left(now).is_positive()
     }
 
+    /// Whether every cache that counts as synced shows its write, if that has landed.
+    pub fn has_lapsed(&self, now: Timestamp) -> bool {
+        self.is_expired(now - POSTDATED)
+    }
+
     /// Whether at most one of the two writes can land.
     pub fn competes_with(&self, other: &Self) -> bool {
         self.uid == other.uid && self.after == other.after
@@ -125,6 +151,7 @@ impl Default for Reservations {
             written: Timestamp::UNIX_EPOCH,
             open: Vec::new(),
             watermarks: BTreeMap::new(),
+            marks: BTreeMap::new(),
         }
     }
 }
@@ -149,11 +176,26 @@ impl Reservations {
             return;
         };
         known.made = new.made.max(known.made);
+        if !known.namespace.is_empty() {
+            known.sharers = known.sharers.saturating_add(1);
+        }
         for (key, increase) in new.charges {
             let held = known.charges.entry(key).or_default();
             held.amount = held.amount.max(increase.amount);
             held.added.extend(increase.added);
         }
+    }
+
+    /// Undoes one [`add`](Self::add) to the record of a SharedQuota, for a write that is refused after all.
+    pub fn release(&mut self, refused: &Reservation) {
+        self.open.retain_mut(|open| {
+            if !open.competes_with(refused) {
+                return true;
+            }
+            let is_shared = open.sharers > 0;
+            open.sharers = open.sharers.saturating_sub(1);
+            is_shared
+        });
     }
 
     /// Replaces a holder's allowance by the writes that were admitted from it.
@@ -169,11 +211,9 @@ impl Reservations {
     pub fn recall(&mut self, now: Timestamp) {
         if !self.is_recalled() {
             self.open.push(Reservation {
-                resource: String::new(),
                 uid: RECALL.into(),
-                after: 0,
                 made: now,
-                charges: BTreeMap::new(),
+                ..Reservation::default()
             });
         }
     }
@@ -192,6 +232,24 @@ impl Reservations {
     pub fn raise_watermark(&mut self, resource: String, version: u64) {
         let watermark = self.watermarks.entry(resource).or_default();
         *watermark = version.max(*watermark);
+    }
+
+    /// The version that a cache has to have reached in one namespace.
+    pub fn mark(&self, resource: &str, namespace: &str) -> Option<u64> {
+        let Mark(version, _) = self.marks.get(&format!("{resource}/{namespace}"))?;
+        Some(*version)
+    }
+
+    pub fn raise_mark(&mut self, resource: &str, namespace: &str, version: u64, now: Timestamp) {
+        if self.mark(resource, namespace) < Some(version) {
+            let mark = Mark(version, now.as_second());
+            self.marks.insert(format!("{resource}/{namespace}"), mark);
+        }
+    }
+
+    pub fn drop_old_marks(&mut self, now: Timestamp) {
+        let oldest = (now - MARK_LIFE).as_second();
+        self.marks.retain(|_, Mark(_, set_at)| *set_at >= oldest);
     }
 
     /// Notes that the server has no object of this resource in a later version.

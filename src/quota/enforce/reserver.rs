@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
@@ -25,7 +26,7 @@ use super::{
     records::{Record, Records, Swap},
     request::ChargeRequest,
     reservations::Reservations,
-    snapshot::UsageSnapshot,
+    snapshot::{Source, UsageSnapshot},
 };
 use crate::{
     cache,
@@ -33,6 +34,7 @@ use crate::{
     quota::{
         census::Counter,
         evaluators::{Evaluator, EvaluatorId},
+        shared::SharedTable,
     },
 };
 
@@ -64,6 +66,7 @@ pub(crate) struct Settings {
 pub(crate) struct Reserver {
     pub(super) records: Records,
     counter: Arc<Counter>,
+    shared: Arc<SharedTable>,
     check_evaluators: Box<dyn Fn() -> Result<(), cache::Error> + Send + Sync>,
     deletes: RecentDeletes,
     /// An account is here exactly while one task works on it. Nothing else is locked while this is held.
@@ -82,15 +85,40 @@ struct Queue {
     grant: Option<Grant>,
 }
 
-/// An allowance, with the evaluators whose count it was taken from.
+/// An allowance, with what its count was taken from.
 struct Grant {
     allowance: Allowance,
+    basis: Basis,
+    /// For a SharedQuota, the namespaces that were counted.
+    members: Option<BTreeSet<String>>,
+}
+
+/// Under another, an account may have less room than an allowance took.
+struct Basis {
     evaluators: Vec<Arc<dyn Evaluator>>,
+    /// That of the SharedQuotas and their namespaces.
+    revision: u64,
+}
+
+enum Errand {
+    Reserve(Arc<ChargeRequest>),
+    /// Takes back what was reserved for this.
+    Release(Arc<ChargeRequest>),
+    /// Only drops the reservations that are settled.
+    Settle,
+}
+
+impl Errand {
+    fn request(&self) -> Option<&Arc<ChargeRequest>> {
+        match self {
+            Self::Reserve(request) => Some(request),
+            Self::Release(_) | Self::Settle => None,
+        }
+    }
 }
 
 struct Caller {
-    /// `None` only asks to drop the reservations that are settled.
-    request: Option<Arc<ChargeRequest>>,
+    errand: Errand,
     answer: oneshot::Sender<Result<Decision, Arc<Error>>>,
 }
 
@@ -131,18 +159,15 @@ enum Attempt {
 }
 
 impl Reserver {
-    pub(in crate::quota) fn new(
-        cluster: &Cluster,
-        counter: Arc<Counter>,
-        settings: Settings,
-    ) -> Self {
+    pub fn new(cluster: &Cluster, shared: Arc<SharedTable>, settings: Settings) -> Self {
         Self {
             records: Records {
                 cluster: cluster.clone(),
                 instance: settings.instance,
                 namespace: settings.namespace,
             },
-            counter,
+            counter: shared.counter.clone(),
+            shared,
             check_evaluators: settings.check_evaluators,
             deletes: RecentDeletes::default(),
             queues: Mutex::default(),
@@ -151,17 +176,46 @@ impl Reserver {
         }
     }
 
-    /// Decides a write, and reserves it if it is admitted. An error is shared by the whole batch.
+    /// Decides a write in each of its accounts, and has it reserved in all of them or in none.
+    ///
+    /// SharedQuotas go first, in the order of their names. So two writes never each hold the room that
+    /// the other needs, and the record of a namespace, whose format is fixed, needs no release.
     pub async fn reserve(
         self: &Arc<Self>,
-        account: Account,
-        request: ChargeRequest,
-    ) -> Result<Decision, Arc<Error>> {
-        let request = Arc::new(request);
-        if self.spend(&account, &request) {
-            return Ok(Decision::default());
+        mut requests: Vec<(Account, ChargeRequest)>,
+    ) -> Decision {
+        requests.sort_by(|(one, _), (other, _)| one.cmp(other));
+        let mut decision = Decision::default();
+        let mut held = Vec::new();
+        for (account, request) in requests {
+            let request = Arc::new(request);
+            let outcome = match self.spend(&account, &request) {
+                true => Ok(Decision::default()),
+                false => {
+                    self.submit(&account, Errand::Reserve(request.clone()))
+                        .await
+                }
+            };
+            let is_held =
+                !request.dry_run && outcome.as_ref().is_ok_and(|own| own.refusal.is_none());
+            let mut own = outcome.unwrap_or_else(|error| request.unchecked(error));
+            if let Account::Shared(name) = &account {
+                own = own.of_shared_quota(name);
+            }
+            decision.merge(own);
+            if decision.refusal.is_some() {
+                // A release that fails leaves a reservation, which expires.
+                let release = async |(account, request)| {
+                    self.submit(&account, Errand::Release(request)).await
+                };
+                join_all(held.into_iter().map(release)).await;
+                break;
+            }
+            if is_held {
+                held.push((account, request));
+            }
         }
-        self.submit(account, Some(request)).await
+        decision
     }
 
     /// Gives all allowances back and takes no more. Others would else have to wait until they expire.
@@ -178,29 +232,37 @@ impl Reserver {
 
     /// Drops the reservations that are settled.
     pub(super) async fn settle(self: &Arc<Self>, account: Account) -> Result<(), Arc<Error>> {
-        self.submit(account, None).await?;
+        self.submit(&account, Errand::Settle).await?;
         Ok(())
     }
 
     /// Admits a write from the account's allowance, if that covers it.
     fn spend(&self, account: &Account, request: &Arc<ChargeRequest>) -> bool {
-        let evaluators = self.counter.registry().added;
+        let basis = self.basis();
         let mut queues = self.queues.lock();
         let grant = queues
             .get_mut(account)
             .and_then(|queue| queue.grant.as_mut());
-        grant.is_some_and(|grant| grant.spend(request, &evaluators))
+        grant.is_some_and(|grant| grant.spend(request, &basis))
     }
 
+    fn basis(&self) -> Basis {
+        Basis {
+            evaluators: self.counter.registry().added,
+            revision: self.shared.revision(),
+        }
+    }
+
+    /// An error is shared by the whole batch.
     async fn submit(
         self: &Arc<Self>,
-        account: Account,
-        request: Option<Arc<ChargeRequest>>,
+        account: &Account,
+        errand: Errand,
     ) -> Result<Decision, Arc<Error>> {
         let (answer, answered) = oneshot::channel();
-        if let Some(arrived) = self.enqueue(&account, Caller { request, answer }) {
+        if let Some(arrived) = self.enqueue(account, Caller { errand, answer }) {
             self.tasks
-                .spawn(self.clone().work(Task::new(account), arrived));
+                .spawn(self.clone().work(Task::new(account.clone()), arrived));
         }
         answered.await.map_err(|_| Error::ShuttingDown)?
     }
@@ -232,7 +294,7 @@ impl Reserver {
 
     /// Takes over the new callers. Before a batch it also ends the allowance.
     fn next_step(&self, task: &mut Task) -> Step {
-        let evaluators = self.counter.registry().added;
+        let basis = self.basis();
         let is_closing = self.closing.is_cancelled();
         let now = Instant::now();
         let mut queues = self.queues.lock();
@@ -243,8 +305,8 @@ impl Reserver {
 
         if let Some(mut grant) = queue.grant.take() {
             // These came while it was being stored.
-            let is_covered = |caller: &mut Caller| match &caller.request {
-                Some(request) => grant.spend(request, &evaluators),
+            let is_covered = |caller: &mut Caller| match caller.errand.request() {
+                Some(request) => grant.spend(request, &basis),
                 None => false,
             };
             for caller in task.callers.extract_if(.., is_covered) {
@@ -313,8 +375,8 @@ impl Reserver {
             None => self.records.read(&task.account).await?,
         };
         (self.check_evaluators)().map_err(Error::Evaluators)?;
-        let evaluators = self.counter.registry().added;
-        let outcome = self.judge(task, record.reservations.clone()).await;
+        let basis = self.basis();
+        let (outcome, members) = self.judge(task, record.reservations.clone()).await?;
 
         if outcome.reservations != record.reservations {
             if outcome.allowance.is_some() {
@@ -339,7 +401,8 @@ impl Reserver {
             Some(allowance) => {
                 let grant = Grant {
                     allowance,
-                    evaluators,
+                    basis,
+                    members,
                 };
                 let mut queues = self.queues.lock();
                 queues.entry(task.account.clone()).or_default().grant = Some(grant);
@@ -349,17 +412,27 @@ impl Reserver {
         Ok(Attempt::Decided(outcome.decisions))
     }
 
-    /// Counts the account, and decides the task's batch against these stored reservations.
-    async fn judge(self: &Arc<Self>, task: &Task, mut reservations: Reservations) -> Outcome {
+    /// Counts the account, and decides the task's batch against these stored reservations. For a
+    /// SharedQuota it also returns the namespaces that it has counted.
+    async fn judge(
+        self: &Arc<Self>,
+        task: &Task,
+        mut reservations: Reservations,
+    ) -> Result<(Outcome, Option<BTreeSet<String>>), Error> {
         let now = Timestamp::now();
         let spent = task.spent.iter().map(|request| &request.reservation);
         reservations.give_back(&task.holder, spent);
         reservations.end_recall(now);
+        for caller in &task.callers {
+            if let Errand::Release(request) = &caller.errand {
+                reservations.release(&request.reservation);
+            }
+        }
         let batch = Batch {
             requests: task
                 .callers
                 .iter()
-                .map(|caller| caller.request.clone())
+                .map(|caller| caller.errand.request().cloned())
                 .collect(),
             holder: (!self.closing.is_cancelled()).then(|| task.holder.clone()),
             recent: task.recent_at(now),
@@ -373,8 +446,30 @@ impl Reserver {
             .map(String::as_str)
             .collect();
         let keys = Vec::from_iter(keys);
-        let snapshot =
-            UsageSnapshot::take(&self.counter, &task.account, &reservations, &keys).await;
+        let (snapshot, tenant) = match &task.account {
+            Account::Namespace(name) => {
+                let snapshot =
+                    UsageSnapshot::of_namespace(&self.counter, name, &reservations, &keys);
+                (snapshot.await, name.clone())
+            }
+            Account::Shared(name) => {
+                let requests = batch.requests.iter().flatten();
+                let asking = requests
+                    .filter_map(|request| request.member.clone())
+                    .collect();
+                let snapshot =
+                    UsageSnapshot::of_shared(&self.shared, name, asking, &reservations, &keys);
+                // No namespace has such a name, so it has turns of its own on the workers.
+                (
+                    snapshot.await.map_err(Error::Members)?,
+                    format!("shared.{name}"),
+                )
+            }
+        };
+        let members = match &snapshot.source {
+            Source::Namespaces { members, .. } => Some(members.keys().cloned().collect()),
+            _ => None,
+        };
 
         // A request may have any number of distinct values. The snapshot is dropped here too, as
         // the first change of an object while it is held copies the account's tally.
@@ -384,16 +479,19 @@ impl Reserver {
                 reserver.deletes.contains(uid)
             })
         };
-        let Account::Namespace(namespace) = &task.account;
-        self.counter.workers().run(namespace, decide).await
+        Ok((self.counter.workers().run(&tenant, decide).await, members))
     }
 }
 
 impl Grant {
-    /// Under other evaluators, the account may have less room than the allowance took.
-    fn spend(&mut self, request: &Arc<ChargeRequest>, evaluators: &[Arc<dyn Evaluator>]) -> bool {
-        let counted_by = self.evaluators.iter().map(EvaluatorId::of);
-        counted_by.eq(evaluators.iter().map(EvaluatorId::of))
+    fn spend(&mut self, request: &Arc<ChargeRequest>, basis: &Basis) -> bool {
+        let counted_by = self.basis.evaluators.iter().map(EvaluatorId::of);
+        let has_its_members = self.members.as_ref().is_none_or(|members| {
+            self.basis.revision == basis.revision
+                && members.contains(&request.reservation.namespace)
+        });
+        counted_by.eq(basis.evaluators.iter().map(EvaluatorId::of))
+            && has_its_members
             && self.allowance.spend(request, Instant::now())
     }
 }

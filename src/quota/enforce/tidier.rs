@@ -99,9 +99,8 @@ mod tests {
             reservations.open.push(Reservation {
                 resource: "things".into(),
                 uid: second.to_string(),
-                after: 0,
                 made: at(*second),
-                charges: Default::default(),
+                ..Reservation::default()
             });
         }
         next_step(&reservations, at(now))

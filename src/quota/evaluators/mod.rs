@@ -5,6 +5,8 @@
 //! new built-in one is a file here, and a line in `Builtin::new` in `registry.rs`. `CONTRIBUTING.md`
 //! lists what else has to know of it.
 
+#[cfg(feature = "operator")]
+mod demand;
 mod devices;
 mod evaluator;
 mod extended;
@@ -15,6 +17,8 @@ mod services;
 mod versions;
 mod volume_claims;
 
+#[cfg(feature = "operator")]
+pub(crate) use self::demand::{Demand, Obstacle, refusal};
 pub use self::{
     evaluator::{Charge, Evaluator, OutOfTime},
     registry::{NoEvaluator, Registry},

@@ -109,6 +109,16 @@ impl Registry {
         found
     }
 
+    /// The one by which Kubernetes counts a resource.
+    #[cfg(feature = "operator")]
+    pub(super) fn builtin_of(&self, resource: &ResourceName) -> Arc<dyn Evaluator> {
+        let mut all = self.builtin.all();
+        match all.find(|evaluator| evaluator.resource() == *resource) {
+            Some(evaluator) => evaluator.clone(),
+            None => self.object_count(resource.clone()),
+        }
+    }
+
     fn object_count(&self, resource: ResourceName) -> Arc<ObjectCount> {
         let mut known = self.object_counts.lock();
         known.retain(|_, evaluator| evaluator.strong_count() > 0);

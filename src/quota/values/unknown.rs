@@ -16,7 +16,7 @@ struct Cause {
 }
 
 impl Unknown {
-    pub(in crate::quota) fn because(cause: impl ToString) -> Self {
+    pub(crate) fn because(cause: impl ToString) -> Self {
         Self(Arc::new(Cause {
             text: cause.to_string(),
             retry_at: None,

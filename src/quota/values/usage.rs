@@ -76,6 +76,12 @@ impl Usage {
             .map(String::as_str)
     }
 
+    /// The keys that it has an amount of.
+    #[cfg(feature = "operator")]
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.amounts.keys().map(String::as_str)
+    }
+
     /// Whether it is the same as `other` for this key.
     pub(in crate::quota) fn agrees_on(&self, other: &Self, key: &str) -> bool {
         self.amount(key) == other.amount(key) && self.distinct.get(key) == other.distinct.get(key)

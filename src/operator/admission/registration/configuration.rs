@@ -9,7 +9,7 @@ use super::targets::{ANY_VERSION, Target, Targets, Terms};
 use crate::{
     cache::LabelSelector,
     connection::ResourceName,
-    crds::{Enforcement, FailurePolicy, QuotaRule, QuotaRuleSpec},
+    crds::{Enforcement, Exempt, FailurePolicy, QuotaRule, QuotaRuleSpec},
     operator::rules::{Active, Compiled},
     webhook::serving::Address,
 };
@@ -25,7 +25,7 @@ pub(in crate::operator::admission) const RULES_ROUTE: &str = "/quotarules/valida
 /// A webhook's name is at most 253 bytes, with its suffix.
 const MAX_LABEL_BYTES: usize = 200;
 /// The API server refuses a whole configuration for one expression of more than 100,000 characters.
-const MAX_CONDITION_BYTES: usize = 90_000;
+pub(super) const MAX_CONDITION_BYTES: usize = 90_000;
 
 /// A resource has a webhook for each of these that some namespace has, named by the suffix.
 const ALL_TERMS: [(Enforcement, FailurePolicy, &str); 4] = [
@@ -78,7 +78,7 @@ impl Installation {
         targets: &Targets,
         rules: &Compiled,
         credentials: &Credentials,
-    ) -> Value {
+    ) -> Vec<Value> {
         let mut webhooks = Vec::new();
         for (resource, revision) in rules.revisions() {
             let Some(target) = targets.get(resource) else {
@@ -103,7 +103,7 @@ impl Installation {
             }
         }
         webhooks.extend(self.webhook_of_rules(credentials));
-        webhooks.into()
+        webhooks
     }
 
     /// It fails open, so that a rule can be mended or installed while the operator is down. `None`
@@ -133,7 +133,7 @@ impl Installation {
         }))
     }
 
-    fn client_config(&self, route: &str, credentials: &Credentials) -> Value {
+    pub(super) fn client_config(&self, route: &str, credentials: &Credentials) -> Value {
         let path = route.replace("{token}", &credentials.token);
         self.address.client_config(&path, &credentials.authorities)
     }
@@ -161,7 +161,7 @@ fn webhooks_of(
             continue;
         }
         webhooks.push(json!({
-            "name": format!("{}{suffix}", label(resource)),
+            "name": format!("{}{suffix}", label(resource, MAX_LABEL_BYTES)),
             "clientConfig": client,
             "rules": operations(resource, &target.version),
             "matchPolicy": "Equivalent",
@@ -188,16 +188,21 @@ fn exemption<'a>(specs: impl Iterator<Item = &'a QuotaRuleSpec>) -> Option<Strin
         common.users.retain(|user| exempt.users.contains(user));
         common.groups.retain(|group| exempt.groups.contains(group));
     }
+    exemption_of(&common)
+}
+
+/// CEL that is true for these writers. `None` if there are none, or too many.
+pub(super) fn exemption_of(exempt: &Exempt) -> Option<String> {
     // A list of strings in JSON is one in CEL.
     let mut tests = Vec::new();
-    if !common.users.is_empty() {
-        let users = json!(common.users);
+    if !exempt.users.is_empty() {
+        let users = json!(exempt.users);
         tests.push(format!(
             "has(request.userInfo.username) && request.userInfo.username in {users}"
         ));
     }
-    if !common.groups.is_empty() {
-        let groups = json!(common.groups);
+    if !exempt.groups.is_empty() {
+        let groups = json!(exempt.groups);
         tests.push(format!(
             "has(request.userInfo.groups) && {groups}.exists(g, g in request.userInfo.groups)"
         ));
@@ -211,7 +216,7 @@ fn exemption<'a>(specs: impl Iterator<Item = &'a QuotaRuleSpec>) -> Option<Strin
 
 /// Takes the exempt writers out of a webhook that fails closed, and returns one for them that fails
 /// open. They are still counted, and an outage does not stop them.
-fn split_off_exempt(webhook: &mut Value, is_exempt: &str) -> Option<Value> {
+pub(super) fn split_off_exempt(webhook: &mut Value, is_exempt: &str) -> Option<Value> {
     if webhook["failurePolicy"] != json!(FailurePolicy::Fail) {
         return None;
     }
@@ -226,9 +231,10 @@ fn split_off_exempt(webhook: &mut Value, is_exempt: &str) -> Option<Value> {
     Some(open)
 }
 
-fn label(resource: &ResourceName) -> String {
+/// A resource in a webhook's name.
+pub(super) fn label(resource: &ResourceName, most_bytes: usize) -> String {
     let name = resource.as_str();
-    if name.len() <= MAX_LABEL_BYTES {
+    if name.len() <= most_bytes {
         name.into()
     } else {
         format!("{:.32x}", Sha256::digest(name))
@@ -236,7 +242,7 @@ fn label(resource: &ResourceName) -> String {
 }
 
 /// The writes of the resource, and of those of its subresources that can change a spec.
-fn operations(resource: &ResourceName, version: &str) -> Value {
+pub(super) fn operations(resource: &ResourceName, version: &str) -> Value {
     let rule = |version: &str, resources: &[&str]| {
         json!({
             "operations": ["CREATE", "UPDATE"],
@@ -260,7 +266,7 @@ fn operations(resource: &ResourceName, version: &str) -> Value {
 
 /// CEL that is true when a write changes something that a rule may read. One that only touches
 /// finalizers never reaches the webhook, and so passes while that is down.
-fn changes_content(reads_owners: bool) -> String {
+pub(super) fn changes_content(reads_owners: bool) -> String {
     let mut fields = vec!["labels", "annotations"];
     if reads_owners {
         fields.push("ownerReferences");

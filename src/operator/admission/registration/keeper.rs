@@ -16,17 +16,19 @@ use tokio::{
 
 use super::{
     configuration::{Credentials, Installation, targets_of},
+    shared,
     targets::Plan,
 };
 use crate::{
     cache::Status,
-    cluster::Singleton,
+    cluster::{Singleton, items},
     connection::explain,
     operator::{
         MANAGER,
         rules::{Compiled, Rule},
-        state::OperatorState,
+        state::{Checked, OperatorState},
     },
+    quota::shared::SharedLimits,
     server::tls::Identity,
 };
 
@@ -71,6 +73,8 @@ pub(in crate::operator) struct Registration {
     identity: Arc<Identity>,
     installation: Installation,
     outcome: watch::Sender<Outcome>,
+    /// The SharedQuotas that it enforces.
+    shared: watch::Sender<Vec<Arc<SharedLimits>>>,
 }
 
 impl Registration {
@@ -84,6 +88,7 @@ impl Registration {
             identity,
             installation,
             outcome: watch::Sender::new(Ok(Vec::new())),
+            shared: watch::Sender::default(),
         }
     }
 
@@ -95,9 +100,18 @@ impl Registration {
         }
     }
 
-    /// Yields after an answer of [`covers`](Self::covers) may have changed.
+    /// Whether it enforces this very spec of a SharedQuota.
+    pub fn covers_shared(&self, shared: &Arc<SharedLimits>) -> Result<bool, Failure> {
+        if let Err(failure @ Failure::Write(_)) = &*self.outcome.borrow() {
+            return Err(failure.clone());
+        }
+        let covered = self.shared.borrow();
+        Ok(covered.iter().any(|known| Arc::ptr_eq(known, shared)))
+    }
+
+    /// Yields after one of those answers may have changed.
     pub fn changes(&self) -> BoxStream<'static, ()> {
-        crate::ticks(&self.outcome).boxed()
+        stream::select(crate::ticks(&self.outcome), crate::ticks(&self.shared)).boxed()
     }
 
     pub(in crate::operator::admission) async fn run(&self) {
@@ -111,6 +125,7 @@ impl Registration {
             leadership.while_leading(self.keep_registered()).await;
             // The next leader writes its own configuration, and may be of another release.
             self.set_outcome(Ok(Vec::new()));
+            self.set_shared(Vec::new());
         }
     }
 
@@ -118,6 +133,7 @@ impl Registration {
         // Each merges the changes since it was last read, so a burst costs one look.
         let mut changes = stream::select_all([
             self.state.rule_changes(),
+            self.state.shared.changes(),
             self.state.follow_set_changes(),
             self.state.local.accountant.coverage_changes(),
             self.identity.changes(),
@@ -159,9 +175,15 @@ impl Registration {
             token: self.identity.token(),
             authorities: self.identity.authorities(),
         };
-        let webhooks = self
+        let mut webhooks = self
             .installation
             .webhooks(&plan.targets, &rules, &credentials);
+        let checked = self.state.shared.checked();
+        webhooks.extend(match &checked {
+            Ok(checked) => self.shared_webhooks(checked, &rules, &credentials),
+            Err(_) => self.kept_shared_webhooks(&stored.webhooks, &credentials),
+        });
+        let webhooks = Value::from(webhooks);
         if stored.webhooks != webhooks || stored.due <= Instant::now() {
             // A write that fails may still have landed, so the next look writes in any case.
             stored.due = Instant::now();
@@ -171,11 +193,56 @@ impl Registration {
         }
         self.identity.mark_registered(credentials.token);
         self.note_registered(&rules, &plan);
+        self.set_shared(checked.unwrap_or_default().enforced().cloned().collect());
         Ok(if plan.unsure.is_empty() {
             stored.due
         } else {
             soon
         })
+    }
+
+    fn shared_webhooks(
+        &self,
+        checked: &Checked,
+        rules: &Compiled,
+        credentials: &Credentials,
+    ) -> Vec<Value> {
+        let revision = checked.revision(rules);
+        let accountant = &self.state.local.accountant;
+        let home = &self.installation.namespace;
+        let mut webhooks = Vec::new();
+        for one in checked.enforced() {
+            let route = shared::route(one.name(), &revision);
+            let client = self.installation.client_config(&route, credentials);
+            webhooks.extend(shared::webhooks_of(one, accountant, rules, home, &client));
+        }
+        webhooks
+    }
+
+    /// Only knowledge takes a SharedQuota out. While they cannot be read, their webhooks stay, with a
+    /// revision that each replica has to check with the server.
+    fn kept_shared_webhooks(&self, stored: &Value, credentials: &Credentials) -> Vec<Value> {
+        let mut webhooks = Vec::new();
+        for webhook in items(stored) {
+            if let Some(name) = shared::name_in(webhook) {
+                let route = shared::route(name, "unknown");
+                let mut kept = webhook.clone();
+                kept["clientConfig"] = self.installation.client_config(&route, credentials);
+                webhooks.push(kept);
+            }
+        }
+        webhooks
+    }
+
+    fn set_shared(&self, new: Vec<Arc<SharedLimits>>) {
+        self.shared.send_if_modified(|shared| {
+            let is_same = shared
+                .iter()
+                .map(Arc::as_ptr)
+                .eq(new.iter().map(Arc::as_ptr));
+            *shared = new;
+            !is_same
+        });
     }
 
     fn note_registered(&self, rules: &Compiled, plan: &Plan) {

@@ -1,4 +1,4 @@
-//! From FollowSets and QuotaRules to the permissions that they need. Nothing here does I/O.
+//! From FollowSets, QuotaRules and SharedQuotas to the permissions that they need. Nothing here does I/O.
 
 use std::collections::BTreeSet;
 
@@ -7,11 +7,15 @@ use crate::{
     cache::{InvalidScope, Namespaces, Preset, Reach},
     cluster::rights::{Grants, Permissions, Target},
     connection::ResourceName,
-    crds::{Enforcement, FollowSet, FollowSetSpec, Mode, QuotaRule, QuotaSpec},
+    crds::{
+        Enforcement, FollowSet, FollowSetSpec, Mode, QuotaRule, QuotaSpec, SharedQuota,
+        SharedQuotaSpec,
+    },
     operator::{
         cli::manifests::Manifests,
         rules::{CompileError, Rule},
     },
+    quota::Registry,
 };
 
 const READ: &[&str] = &["get", "list", "watch"];
@@ -44,16 +48,22 @@ pub(super) fn grants(
         grants: Grants::default(),
         in_set: Vec::new(),
         rules: &rules,
+        shared: &manifests.shared,
         survey,
     };
     for own in [
         ResourceName::of::<FollowSet>(),
         ResourceName::of::<QuotaRule>(),
+        ResourceName::of::<SharedQuota>(),
     ] {
         needs.grants.add_everywhere(Target::all(&own), READ);
         needs
             .grants
             .add_everywhere(Target::status(&own), &["patch"]);
+    }
+    if !manifests.shared.is_empty() {
+        let namespaces = Target::all(&core("namespaces"));
+        needs.grants.add_everywhere(namespaces, READ);
     }
     for set in &manifests.sets {
         match &set.cluster {
@@ -77,6 +87,7 @@ struct Needs<'a> {
     /// then gone through only once.
     in_set: Vec<(Namespaces, Permissions)>,
     rules: &'a [Rule],
+    shared: &'a [SharedQuotaSpec],
     survey: &'a Survey,
 }
 
@@ -127,6 +138,12 @@ impl Needs<'_> {
             ),
         };
         resources.extend(self.rules.iter().map(|rule| rule.resource.clone()));
+        let registry = Registry::builtin(Registry::NEWEST_MINOR);
+        for key in self.shared.iter().flat_map(|shared| shared.hard.keys()) {
+            resources.extend(registry.resources_for_key(key));
+        }
+        // Their defaults decide whether a workload's next pod fits.
+        resources.insert(core("limitranges"));
         resources.insert(core("resourcequotas"));
         for resource in &resources {
             self.add_read(resource, &reach.namespaces_for(resource));
@@ -150,7 +167,12 @@ impl Needs<'_> {
     fn add_enforcement(&mut self) {
         let definitions = ResourceName::new("apiextensions.k8s.io", "customresourcedefinitions");
         for rule in self.rules {
-            if rule.enforcement != Enforcement::Report && !rule.resource.is_builtin() {
+            let mut shared = self.shared.iter();
+            let is_enforced = rule.enforcement != Enforcement::Report
+                || shared.any(|one| {
+                    one.enforcement != Enforcement::Report && one.hard.contains_key(&rule.key)
+                });
+            if is_enforced && !rule.resource.is_builtin() {
                 let definition = Target::one(&definitions, rule.resource.as_str());
                 self.grants.add_everywhere(definition, &["get"]);
             }

@@ -1,4 +1,4 @@
-//! `watchkeeper rbac`: the least RBAC for some FollowSets and QuotaRules.
+//! `watchkeeper rbac`: the least RBAC for some FollowSets, QuotaRules and SharedQuotas.
 
 mod derive;
 mod survey;
@@ -18,16 +18,16 @@ use crate::{
         rights::print::{self, Account, Empty},
     },
     connection::ResourceName,
-    crds::{FollowSet, QuotaRule},
+    crds::{FollowSet, QuotaRule, SharedQuota},
 };
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").required(true).multiple(true))]
 pub(super) struct Arguments {
-    /// A file of FollowSets and QuotaRules, or - for standard input; may be repeated
+    /// A file of FollowSets, QuotaRules and SharedQuotas, or - for standard input; may be repeated
     #[arg(long, short, group = "input", value_name = "FILE")]
     filename: Vec<PathBuf>,
-    /// Also cover the owner kinds and quota keys that the cluster has; without -f, read its FollowSets and QuotaRules
+    /// Also cover the owner kinds and quota keys that the cluster has; without -f, read those three from it
     #[arg(long, group = "input")]
     from_cluster: bool,
     /// The operator's namespace
@@ -68,9 +68,15 @@ async fn stored_manifests(cluster: &Cluster) -> Result<Manifests, cache::Error> 
     for resource in [
         ResourceName::of::<FollowSet>(),
         ResourceName::of::<QuotaRule>(),
+        ResourceName::of::<SharedQuota>(),
     ] {
+        let is_optional = resource == ResourceName::of::<SharedQuota>();
         let view = cluster.cache().live_resource(resource, Scope::all());
-        for entry in view.read(&Query::all()).await? {
+        let entries = match view.read(&Query::all()).await {
+            Err(cache::Error::NotServed { .. }) if is_optional => Vec::new(),
+            entries => entries?,
+        };
+        for entry in entries {
             let mut object: serde_json::Value = entry.decode()?;
             let Err(error) = manifests.add(&object) else {
                 continue;

@@ -7,7 +7,7 @@ use crate::{
     cluster::Cluster,
     connection::ResourceName,
     crds::FollowSetSpec,
-    operator::cli::quota::{read_quotas, read_registry},
+    operator::cli::quota::Reader,
     owners::Resolver,
 };
 
@@ -71,12 +71,12 @@ async fn owner_kinds(
 }
 
 async fn counted(cluster: &Cluster) -> Result<BTreeSet<ResourceName>, cache::Error> {
-    let registry = read_registry(cluster).await?;
-    let quotas = read_quotas(cluster, Scope::all()).await?;
+    let reader = Reader::new(cluster).await?;
+    let quotas = reader.quotas(None).await?;
     let keys: BTreeSet<&String> = quotas.iter().flat_map(|quota| quota.hard.keys()).collect();
     Ok(keys
         .into_iter()
-        .flat_map(|key| registry.resources_for_key(key))
+        .flat_map(|key| reader.registry.resources_for_key(key))
         .collect())
 }
 

@@ -26,7 +26,7 @@ use crate::{
     controller::{self, Election, Runtime, shutdown_signal},
     crds::{FollowSet, QuotaRule},
     operator::{
-        controllers::{follow_sets, quota_rules, rule_compiler},
+        controllers::{follow_sets, quota_rules, rule_compiler, shared_quotas},
         state::{
             OperatorState, Options,
             metrics::{self, Series},
@@ -44,7 +44,8 @@ struct MissingCrd(ResourceName);
 struct Operator {
     runtime: Runtime,
     listeners: Listeners,
-    _rule_compiler: AbortOnDropHandle<()>,
+    /// They put the rules and the SharedQuotas in force.
+    _compilers: AbortOnDropHandle<()>,
 }
 
 pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
@@ -86,12 +87,15 @@ async fn start(arguments: &Arguments) -> Result<Operator, BoxError> {
         options,
         report_status,
     ));
-    let compiler =
-        AbortOnDropHandle::new(tokio::spawn(rule_compiler::keep_compiled(state.clone())));
+    let compilers = AbortOnDropHandle::new(tokio::spawn(keep_in_force(state.clone())));
     let listeners = Listeners::start(sockets, arguments, &namespace, &state, &runtime).await?;
 
     runtime.add(follow_sets::controller(&state, statuses))?;
     runtime.add(quota_rules::controller(
+        &state,
+        listeners.registration.clone(),
+    ))?;
+    runtime.add(shared_quotas::controller(
         &state,
         listeners.registration.clone(),
     ))?;
@@ -107,10 +111,16 @@ async fn start(arguments: &Arguments) -> Result<Operator, BoxError> {
     Ok(Operator {
         runtime,
         listeners,
-        _rule_compiler: compiler,
+        _compilers: compilers,
     })
 }
 
+async fn keep_in_force(state: Arc<OperatorState>) {
+    let rules = rule_compiler::keep_compiled(state.clone());
+    tokio::join!(rules, state.shared.keep_in_force());
+}
+
+/// That of SharedQuotas may come later, as an earlier release did not have it.
 async fn require_crds(cluster: &Cluster) -> Result<(), BoxError> {
     for resource in [
         ResourceName::of::<FollowSet>(),

@@ -4,5 +4,9 @@ mod compute;
 mod evaluator;
 mod fields;
 mod scopes;
+#[cfg(feature = "operator")]
+mod unstated;
 
 pub(super) use self::evaluator::Pods;
+#[cfg(feature = "operator")]
+pub(super) use self::unstated::{Unstated, unstated};

@@ -1,0 +1,178 @@
+//! Which spec of each SharedQuota is in force.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use serde::Deserialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
+
+use crate::{
+    cache::{self, Entry, Query, View},
+    crds::{Enforcement, SharedQuota, SharedQuotaSpec},
+    operator::rules::Compiled,
+    quota::shared::{InvalidSpec, SharedLimits, SharedTable},
+};
+
+/// One look at the SharedQuotas covers up to this many changes that are waiting.
+const BURST: usize = 1024;
+
+/// They are all about the operator's own cluster.
+pub(in crate::operator) struct SharedQuotas {
+    pub stored: View<SharedQuota>,
+    /// It gets each spec before `checked` shows it.
+    pub table: Arc<SharedTable>,
+    checked: watch::Sender<Result<Checked, cache::Error>>,
+}
+
+/// Every SharedQuota by name. A clone is cheap, and never changes.
+#[derive(Clone, Default)]
+pub(in crate::operator) struct Checked(Arc<BTreeMap<String, Arc<Outcome>>>);
+
+/// What one generation of a SharedQuota comes to.
+pub(in crate::operator) struct Outcome {
+    uid: String,
+    generation: i64,
+    pub error: Option<InvalidSpec>,
+    /// Its spec, or with an `error` the last one that was valid.
+    pub active: Option<Arc<SharedLimits>>,
+}
+
+impl SharedQuotas {
+    pub(super) fn new(stored: View<SharedQuota>, table: SharedTable) -> Self {
+        let starting = cache::Error::NotSynced {
+            resource: stored.resource().clone(),
+            cause: "starting".into(),
+        };
+        Self {
+            stored,
+            table: table.into(),
+            checked: watch::Sender::new(Err(starting)),
+        }
+    }
+
+    /// There are none while the CRD is not installed.
+    ///
+    /// # Errors
+    /// While they cannot be read, so that nobody takes that for there being none.
+    pub fn checked(&self) -> Result<Checked, cache::Error> {
+        self.checked.borrow().clone()
+    }
+
+    /// Yields after the answer of [`checked`](Self::checked) has changed.
+    pub fn changes(&self) -> BoxStream<'static, ()> {
+        crate::ticks(&self.checked).boxed()
+    }
+
+    /// Checks each version of each once, and puts it in force.
+    pub async fn keep_in_force(&self) {
+        let stored = self.stored.accept_stale();
+        let changes = stream::select(stored.changes().map(drop), stored.status_changes());
+        let mut bursts = changes.ready_chunks(BURST);
+        let mut last = Checked::default();
+        loop {
+            match stored.entries(&Query::all()) {
+                Ok(entries) => self.update(&mut last, &entries),
+                Err(cache::Error::NotServed { .. }) => self.update(&mut last, &[]),
+                Err(error) => self.checked.send_modify(|checked| *checked = Err(error)),
+            }
+            if bursts.next().await.is_none() {
+                return;
+            }
+        }
+    }
+
+    fn update(&self, last: &mut Checked, entries: &[Entry<SharedQuota>]) {
+        let is_same =
+            entries.len() == last.0.len() && entries.iter().all(|entry| last.of(entry).is_some());
+        if is_same && self.checked.borrow().is_ok() {
+            return;
+        }
+        let outcome = |entry: &Entry<SharedQuota>| match last.of(entry) {
+            Some(known) => known.clone(),
+            None => Outcome::of(entry, last.0.get(entry.name())).into(),
+        };
+        let outcomes = entries
+            .iter()
+            .map(|entry| (entry.name().into(), outcome(entry)));
+        *last = Checked(Arc::new(outcomes.collect()));
+        self.table.set(last.in_force().cloned());
+        self.checked
+            .send_modify(|checked| *checked = Ok(last.clone()));
+    }
+}
+
+impl Checked {
+    /// What this very generation comes to.
+    pub fn of(&self, entry: &Entry<SharedQuota>) -> Option<&Arc<Outcome>> {
+        let known = self.0.get(entry.name())?;
+        (known.uid == entry.uid() && known.generation == entry.generation()).then_some(known)
+    }
+
+    /// Whether it has this generation, or a later one.
+    pub fn has_reached(&self, entry: &Entry<SharedQuota>) -> bool {
+        let known = self.0.get(entry.name());
+        known
+            .is_some_and(|known| known.uid == entry.uid() && known.generation >= entry.generation())
+    }
+
+    /// In the order of their names.
+    pub fn in_force(&self) -> impl Iterator<Item = &Arc<SharedLimits>> {
+        self.0
+            .values()
+            .filter_map(|outcome| outcome.active.as_ref())
+    }
+
+    /// Those that the webhook acts on.
+    pub fn enforced(&self) -> impl Iterator<Item = &Arc<SharedLimits>> {
+        let all = self.in_force();
+        all.filter(|shared| shared.spec.enforcement != Enforcement::Report)
+    }
+
+    /// A digest that is the same on all replicas with the same generations of these and of the rules.
+    pub fn revision(&self, rules: &Compiled) -> String {
+        let own = self.0.values().map(|known| (&*known.uid, known.generation));
+        let mut digest = Sha256::new();
+        for (uid, generation) in own.chain(rules.generations()) {
+            digest.update(format!("{uid} {generation}\n"));
+        }
+        format!("{:.16x}", digest.finalize())
+    }
+}
+
+impl Outcome {
+    /// An edit that is not valid lifts no limit: the spec before it stays in force.
+    fn of(entry: &Entry<SharedQuota>, before: Option<&Arc<Self>>) -> Self {
+        let object = entry.to_value().unwrap_or_default();
+        let (error, active) = match limits_of(entry.name(), &object["spec"]) {
+            Ok(limits) => (None, Some(limits.into())),
+            Err(error) => {
+                let before = before.filter(|before| before.uid == entry.uid());
+                let remembered = before.and_then(|before| before.active.clone());
+                let recorded = limits_of(entry.name(), &object["status"]["active"]);
+                (Some(error), remembered.or(recorded.ok().map(Arc::new)))
+            }
+        };
+        Self {
+            uid: entry.uid().into(),
+            generation: entry.generation(),
+            error,
+            active,
+        }
+    }
+}
+
+pub(in crate::operator) fn limits_of(
+    name: &str,
+    spec: &Value,
+) -> Result<SharedLimits, InvalidSpec> {
+    let spec = SharedQuotaSpec::deserialize(spec);
+    SharedLimits::new(
+        name,
+        spec.map_err(|error| InvalidSpec::Shape(error.to_string()))?,
+    )
+}
