@@ -26,6 +26,13 @@ followSets: {}
 #     optional: true        # --wait does not wait for the CRD of buckets
 quotaRules: {}
 
+# SharedQuotas as name: spec. A FollowSet with quota has to cover their namespaces.
+#   data:
+#     namespaces: {selector: {matchLabels: {team: data}}}
+#     hard: {requests.cpu: 40, example.com/bucket-storage: 2Ti}
+#     enforcement: Deny
+sharedQuotas: {}
+
 # Ready-made QuotaRules. Each enforcement is Report, Warn or Deny. docs/shipped-rules.md says what they count.
 shippedRules:
   # The storage of CloudNativePG Clusters, as watchkeeper.dev/cnpg-storage.
@@ -48,7 +55,7 @@ openshift:
     # Report, Warn or Deny, for streams and tags. Images come from a stream's status, so they are only reported.
     enforcement: Report
 
-# Labels that mark FollowSets and QuotaRules as this release's. Empty: all are. Give each of several releases its own.
+# Labels that mark FollowSets, QuotaRules and SharedQuotas as this release's. Empty: all are. Give each of several releases its own.
 selector: {}
 
 # The `cluster` label on this cluster's series. Empty leaves it to Prometheus's external label.
@@ -57,7 +64,7 @@ clusterName: ""
 # Listeners
 
 webhook:
-  # Serve the admission webhook, which enforces QuotaRules set to Warn or Deny.
+  # Serve the admission webhook, which enforces QuotaRules and SharedQuotas set to Warn or Deny.
   enabled: false
   # A ConfigMap whose ca.crt signs the API server's client certificate. Empty: a random path token identifies it.
   clientCAConfigMap: ""
@@ -75,7 +82,7 @@ tls:
 metrics:
   # Export watchkeeper_pod_owner_info, one series a pod.
   pods: true
-  # Export watchkeeper_workload_usage, one series a workload and quota key.
+  # Export watchkeeper_workload_usage and watchkeeper_workload_blocked, one series a workload and quota key.
   workloads: true
 
 log:
@@ -91,6 +98,8 @@ rbac:
   namespaced: false
   # More policy rules: cluster-wide, or in each followed namespace when namespaced is true.
   extraRules: []
+  # Groups that may read QuotaRules and SharedQuotas, as `watchkeeper quota` and `blocked` do for a tenant.
+  quotaReaders: []
   # Custom resources that may be read wherever owners or quota is on. They need not exist in the cluster.
   ownerResources:
     - alertmanagers.monitoring.coreos.com

@@ -14,4 +14,5 @@ mod owners;
 mod parsers;
 mod quota;
 mod release;
+mod shared;
 mod support;

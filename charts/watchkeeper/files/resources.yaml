@@ -84,6 +84,7 @@ standard:
 # What quota reads besides workloads.
 quota:
   - deviceclasses.resource.k8s.io
+  - limitranges
   - persistentvolumeclaims
   - resourceclaims.resource.k8s.io
   - resourcequotas

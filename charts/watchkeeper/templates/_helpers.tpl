@@ -111,7 +111,44 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- toYaml $rules -}}
 {{- end -}}
 
-{{/* The name of a FollowSet or QuotaRule. Takes the root and its key. A selector means that there are other releases. */}}
+{{/* The release's SharedQuotas, as YAML of name: spec. */}}
+{{- define "watchkeeper.sharedQuotas" -}}
+{{- $quotas := dict -}}
+{{- range $name, $spec := .Values.sharedQuotas -}}
+{{- if $spec -}}
+{{- /* The CRD takes a whole number or a text, and not 0.5. */ -}}
+{{- $hard := dict -}}
+{{- range $key, $limit := $spec.hard }}{{ $_ := set $hard $key (toJson $limit | trimAll "\"") }}{{ end -}}
+{{- $_ := set $quotas $name (set (deepCopy $spec) "hard" $hard) -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $quotas -}}
+{{- end -}}
+
+{{/* The same as a YAML list of objects. They are marked as Helm would, so that it takes over those of the Job. */}}
+{{- define "watchkeeper.sharedQuotaObjects" -}}
+{{- $objects := list -}}
+{{- range $name, $spec := include "watchkeeper.sharedQuotas" . | fromYaml -}}
+{{- $metadata := dict
+  "name" (include "watchkeeper.customName" (list $ $name))
+  "labels" (include "watchkeeper.customLabels" $ | fromYaml)
+  "annotations" (dict "meta.helm.sh/release-name" $.Release.Name "meta.helm.sh/release-namespace" $.Release.Namespace) -}}
+{{- $objects = append $objects (dict "apiVersion" "watchkeeper.dev/v1" "kind" "SharedQuota" "metadata" $metadata "spec" $spec) -}}
+{{- end -}}
+{{- toYaml $objects -}}
+{{- end -}}
+
+{{/*
+Not empty in the upgrade that adds their CRD. Helm looks up every kind before it runs a hook, so there the Job that adds
+the CRD has to apply the SharedQuotas too.
+*/}}
+{{- define "watchkeeper.jobAppliesSharedQuotas" -}}
+{{- $isServed := .Capabilities.APIVersions.Has "watchkeeper.dev/v1/SharedQuota" -}}
+{{- $areAny := include "watchkeeper.sharedQuotas" . | fromYaml -}}
+{{- if and $areAny .Release.IsUpgrade .Values.crds.upgradeJob.enabled (not $isServed) }}true{{ end -}}
+{{- end -}}
+
+{{/* The name of a FollowSet, QuotaRule or SharedQuota. Takes the root and its key. A selector means that there are other releases. */}}
 {{- define "watchkeeper.customName" -}}
 {{- $ := first . -}}
 {{ last . }}{{ if $.Values.selector }}.{{ include "watchkeeper.globalName" $ }}{{ end }}

@@ -32,7 +32,7 @@ names: {{ toJson $names }}
 {{- end -}}
 
 {{/*
-The rights that the release's FollowSets and QuotaRules need, as YAML of namespace: resource: verbs, with "*" for
+The rights that the release's FollowSets, QuotaRules and SharedQuotas need, as YAML of namespace: resource: verbs, with "*" for
 cluster-wide.
 */}}
 {{- define "watchkeeper.grants" -}}
@@ -53,6 +53,17 @@ cluster-wide.
     {{- fail (printf "quotaRules.%s: a QuotaRule may not evaluate Secrets; use the quota key count/secrets" $name) -}}
   {{- end -}}
   {{- $ruleResources = append $ruleResources $resource -}}
+{{- end -}}
+
+{{- /* No key of a SharedQuota grants anything on Secrets. */ -}}
+{{- $shared := include "watchkeeper.sharedQuotas" . | fromYaml -}}
+{{- $counted := list -}}
+{{- range $shared -}}
+  {{- range $key, $_ := .hard -}}
+    {{- if and (or (hasPrefix "count/" $key) (eq $key "configmaps")) (ne $key "count/secrets") -}}
+      {{- $counted = append $counted (trimPrefix "count/" $key) -}}
+    {{- end -}}
+  {{- end -}}
 {{- end -}}
 
 {{- $grants := dict "*" dict -}}
@@ -78,7 +89,9 @@ cluster-wide.
     {{- if not $namespaced }}{{ $followed = append $followed "nodes" }}{{ end -}}
   {{- end -}}
   {{- if kindIs "map" $set.quota -}}
-    {{- $followed = concat $followed $table.quota $ruleResources -}}
+    {{- $followed = concat $followed $table.quota $ruleResources $counted -}}
+    {{- /* SharedQuotas select from these, also those that do not come with the release. */ -}}
+    {{- if or $shared (not $namespaced) }}{{ $needs = append $needs (list "namespaces" $read $scope) }}{{ end -}}
     {{- if not (has "resourcequotas" $excluded) -}}
       {{- $needs = append $needs (list "events.events.k8s.io" (list "create" "patch") $scope) -}}
       {{- if or $ruleResources (eq (toString $set.quota.mode) "Replenish") -}}

@@ -6,6 +6,10 @@ helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- if .Values.crds.upgradeJob.enabled }}
 {{- $name := printf "%s-crds" (include "watchkeeper.fullname" .) }}
 {{- $global := printf "%s.crds" (include "watchkeeper.globalName" .) }}
+{{- $shared := list }}
+{{- if include "watchkeeper.jobAppliesSharedQuotas" . }}
+{{- $shared = include "watchkeeper.sharedQuotaObjects" . | fromYamlArray }}
+{{- end }}
 {{- /* Another component keeps the Job's pod out of the Service and the disruption budget. */}}
 {{- $component := dict "app.kubernetes.io/component" "crd-upgrade" }}
 {{- $labels := include "watchkeeper.labels" (list .) | fromYaml | merge (deepCopy $component) | toYaml }}
@@ -32,8 +36,17 @@ rules:
   {{- /* Server-side apply names the object even when it creates it, so `create` can be bound to names too. */}}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [followsets.watchkeeper.dev, quotarules.watchkeeper.dev]
+    resourceNames: [followsets.watchkeeper.dev, quotarules.watchkeeper.dev, sharedquotas.watchkeeper.dev]
     verbs: [get, create, patch]
+  {{- with $shared }}
+  - apiGroups: [watchkeeper.dev]
+    resources: [sharedquotas]
+    resourceNames:
+      {{- range . }}
+      - {{ quote .metadata.name }}
+      {{- end }}
+    verbs: [create, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -80,5 +93,11 @@ spec:
       containers:
         - name: crds
           {{- include "watchkeeper.containerFields" . | nindent 10 }}
-          args: [crds, --apply]
+          args:
+            - crds
+            - --apply
+            {{- /* The kubelet would take $(NAME) in an argument for a variable. */}}
+            {{- range $shared }}
+            - {{ toJson . | replace "$" "\\u0024" | printf "--shared-quota=%s" | toJson }}
+            {{- end }}
 {{- end }}

@@ -56,10 +56,10 @@ metadata:
     {{- $labels | nindent 4 }}
 rules:
   - apiGroups: [watchkeeper.dev]
-    resources: [followsets, quotarules]
+    resources: [followsets, quotarules, sharedquotas]
     verbs: [get, list, watch]
   - apiGroups: [watchkeeper.dev]
-    resources: [followsets/status, quotarules/status]
+    resources: [followsets/status, quotarules/status, sharedquotas/status]
     verbs: [patch]
   {{- if .Values.api.enabled }}
   - apiGroups: [authentication.k8s.io]

@@ -13,7 +13,7 @@ use crate::{
     BoxError,
     cluster::Cluster,
     connection::{ResourceName, explain},
-    crds::definitions,
+    crds::{SharedQuota, definitions},
     operator::MANAGER,
 };
 
@@ -30,6 +30,8 @@ enum Error {
     },
     #[error("the CRD {0} is not served after a minute; see its conditions")]
     NotServed(ResourceName),
+    #[error("cannot apply the SharedQuota {0}: {cause}", cause = explain(.1))]
+    SharedQuota(String, #[source] Box<kube::Error>),
 }
 
 #[derive(clap::Args)]
@@ -37,8 +39,15 @@ pub(super) struct Arguments {
     /// Apply them to the cluster, and wait until they are served
     #[arg(long)]
     apply: bool,
+    /// Then apply this SharedQuota, given as JSON, as Helm would; for the chart's upgrade Job
+    #[arg(long, requires = "apply", value_name = "JSON", value_parser = shared_quota)]
+    shared_quota: Vec<SharedQuota>,
     #[command(flatten)]
     connect: Connect,
+}
+
+fn shared_quota(json: &str) -> serde_json::Result<SharedQuota> {
+    serde_json::from_str(json)
 }
 
 pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
@@ -64,6 +73,14 @@ pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
             return Err(Error::NotServed(name).into());
         }
         writeln!(std::io::stdout(), "{name} applied")?;
+    }
+    for shared in arguments.shared_quota {
+        let name = shared.name_any();
+        // Under another name, Helm's own apply would later conflict with these fields.
+        if let Err(error) = cluster.writer("helm").apply(&shared).await {
+            return Err(Error::SharedQuota(name, error.into()).into());
+        }
+        writeln!(std::io::stdout(), "sharedquota/{name} applied")?;
     }
     Ok(())
 }

@@ -20,7 +20,7 @@ fn assert_generated(path: &str, expected: &str) {
 async fn the_crds_are_up_to_date() {
     let printed = offline(BINARY, "crds").await;
     let documents: Vec<_> = printed.split("---\n").skip(1).collect();
-    assert_eq!(documents.len(), 2);
+    assert_eq!(documents.len(), 3);
     for document in documents {
         let definition = yaml(document);
         let plural = definition["spec"]["names"]["plural"].as_str().unwrap();
@@ -38,7 +38,7 @@ async fn the_command_line_reference_is_up_to_date() {
     let mut page = String::from(
         "# Command line\n\nThis page is the output of `--help`. Only `run` needs the CRDs.\n",
     );
-    for command in "run,owner,quota,rule test,rbac,crds,completions".split(',') {
+    for command in "run,owner,quota,blocked,rule test,rbac,crds,completions".split(',') {
         page += &format!("\n## watchkeeper {command}\n\n```text\n");
         for line in offline(BINARY, &format!("{command} --help")).await.lines() {
             page += line.trim_end();

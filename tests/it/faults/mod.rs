@@ -5,6 +5,7 @@ mod footprint;
 mod observers;
 mod rounds;
 mod run;
+mod shared;
 
 /// The owners of the pods in the run of faults.
 const GROUPS: &str = "groups.faults.test";

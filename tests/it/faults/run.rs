@@ -21,36 +21,41 @@ use super::{
 use crate::support::*;
 
 /// The first four are what a replica needs to stay the leader. The Lease is allowed by name, as in the chart.
-const RIGHTS: [&str; 6] = [
+const RIGHTS: [&str; 9] = [
     "*:*.watchkeeper.dev",
     "create:leases.coordination.k8s.io",
     "*:leases.coordination.k8s.io=watchkeeper",
     "*:events.events.k8s.io",
     "*:*",
     "*:*.faults.test",
+    "*:*.apps",
+    "*:*.batch",
+    "*:*.admissionregistration.k8s.io",
 ];
 const TARGETS: [&str; 6] = ["pods", "groups", "resourcequotas", "leases", "/apis", ""];
 const SLOW_FAULTS: u64 = 6;
 const LEADS: &str = "leader_election_master_status";
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
 /// Two replicas and a library's cache, all behind one proxy and under one account.
-struct Scene {
-    home: Admin,
+pub struct Scene {
+    pub home: Admin,
+    /// With one, the replicas serve their webhook behind it.
+    service: Option<Service>,
     proxy: Proxy,
     endpoint: Endpoint,
     replicas: Vec<Operator>,
     cache: Cache,
     /// How many watches of pods the API server has for itself.
     own_watches: u32,
-    plane: ControlPlane,
+    pub plane: ControlPlane,
 }
 
 impl Scene {
-    async fn new() -> Self {
+    pub async fn new(service: Option<Service>) -> Self {
         let plane = own(None).await;
         let home = Admin::new(&plane, "faults").await;
         let proxy = Proxy::start(&plane).await;
@@ -64,6 +69,7 @@ impl Scene {
         let cache = Cache::with_patience(connection, seconds(10));
         let mut scene = Self {
             home,
+            service,
             proxy,
             endpoint,
             replicas: Vec::new(),
@@ -79,13 +85,16 @@ impl Scene {
     }
 
     async fn start_replica(&self) -> Operator {
-        Operator::through(
-            &self.plane,
-            self.endpoint.clone(),
-            &self.home,
-            "--leader-elect",
-        )
-        .await
+        let endpoint = self.endpoint.clone();
+        let flags = "--leader-elect";
+        match &self.service {
+            Some(service) => {
+                service
+                    .replica(&self.plane, endpoint, &self.home, flags)
+                    .await
+            }
+            None => Operator::through(&self.plane, endpoint, &self.home, flags).await,
+        }
     }
 
     fn start_replays(&self) -> [Replay; 4] {
@@ -106,7 +115,7 @@ impl Scene {
         self.home.grant(true, &RIGHTS).await;
     }
 
-    async fn inject_faults(&mut self, count: u64, rng: &mut Rng) {
+    pub async fn inject_faults(&mut self, count: u64, rng: &mut Rng) {
         // The slow faults each come once in a short run, and once in every 250 of a long one.
         let period = count.clamp(SLOW_FAULTS, 250) / SLOW_FAULTS;
         for number in 1..=count {
@@ -293,7 +302,7 @@ fn expected_labels(pod: &Value, groups: &[Value]) -> [String; 2] {
 async fn everything_is_true_again_after_a_run_of_faults() {
     let count = setting("FAULTS", 60);
     let mut rng = Rng::with_seed(setting("SEED", 1));
-    let mut scene = Scene::new().await;
+    let mut scene = Scene::new(None).await;
     let baseline = Footprint::of(&scene.replicas[0]).await;
     let replays = scene.start_replays();
     let overlaps = Overlaps::start(&scene.home.cluster, &replays[0].view).await;

@@ -1,53 +1,11 @@
 //! The scene of the tests of enforcement: replicas of the webhook behind a stand-in for a Service.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream};
-use tokio_util::task::AbortOnDropHandle;
-use watchkeeper::{connection::Endpoint, testing::free_port};
+use watchkeeper::connection::Endpoint;
 
 use crate::support::*;
 
 pub const FIVE: &str = "x.test/instances: 5";
 const CONFIGURATIONS: &str = "validatingwebhookconfigurations";
-
-/// Passes each connection to the next of some ports on loopback.
-pub struct Service {
-    pub port: u16,
-    pub backends: Arc<Mutex<Vec<u16>>>,
-    _task: AbortOnDropHandle<()>,
-}
-
-impl Service {
-    async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let port = listener.local_addr().unwrap().port();
-        let backends = Arc::<Mutex<Vec<u16>>>::default();
-        let known = backends.clone();
-        let task = tokio::spawn(async move {
-            for turn in 0.. {
-                let (caller, _) = listener.accept().await.unwrap();
-                let backends = known.lock();
-                if !backends.is_empty() {
-                    tokio::spawn(splice(caller, backends[turn % backends.len()]));
-                }
-            }
-        });
-        Self {
-            port,
-            backends,
-            _task: AbortOnDropHandle::new(task),
-        }
-    }
-}
-
-/// A failure closes the caller's connection, as a Service would.
-async fn splice(mut caller: TcpStream, port: u16) -> std::io::Result<()> {
-    let mut backend = TcpStream::connect(("127.0.0.1", port)).await?;
-    tokio::io::copy_bidirectional(&mut caller, &mut backend).await?;
-    Ok(())
-}
 
 /// An operator's home and a tenant's namespace, both under a quota, and a resource of their own.
 pub struct Scene<'a> {
@@ -91,12 +49,9 @@ impl<'a> Scene<'a> {
     }
 
     pub async fn replica(&self, endpoint: Endpoint, more: &str) -> Operator {
-        let port = free_port().unwrap();
-        let url = format!("https://127.0.0.1:{}", self.service.port);
-        let flags = format!("--webhook-addr=127.0.0.1:{port} --webhook-url={url} {more}");
-        let operator = Operator::through(self.plane, endpoint, &self.home, &flags).await;
-        self.service.backends.lock().push(port);
-        operator
+        self.service
+            .replica(self.plane, endpoint, &self.home, more)
+            .await
     }
 
     /// Declares a rule for `x.test/KEY`, and waits until it is enforced.

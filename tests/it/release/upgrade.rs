@@ -413,3 +413,42 @@ async fn an_upgrade_from_each_release_takes_over_all_that_it_stored() {
         assert_reservation_still_holds(&installation, &stored).await;
     }
 }
+
+#[tokio::test]
+async fn shared_quotas_can_be_set_in_the_upgrade_that_adds_their_crd() {
+    let first = releases::all()
+        .into_iter()
+        .find(|release| release.ends_with("979148b"));
+    let installation = Installation::of(&first.unwrap()).await;
+    let Installation {
+        plane,
+        home,
+        tenant,
+    } = &installation;
+    assert!(home.get("crds", SHARED).await.is_null());
+    let upgrade = async |flags: &str| {
+        let line = format!("upgrade watchkeeper {CHART} --reuse-values {flags}");
+        tokio::join!(
+            installation.helm(&line),
+            kubelet::run_job(plane, home, "watchkeeper-crds")
+        );
+    };
+
+    let spec = "{namespaces: {include: [tenant]}, hard: {cpu: 0.5}, enforcement: Deny, exempt: {users: [$(A)]}}";
+    upgrade(&format!("--set-json sharedQuotas.team={}", yaml(spec))).await;
+    let _operator = kubelet::run_deployment_with_webhook(plane, home, "watchkeeper").await;
+    let status = home.condition(SHARED, "team", "Ready", "Synced").await;
+    assert_eq!(status["hard"], json!({"cpu": "500m"}));
+    assert_eq!(status["active"]["exempt"]["users"], json!(["$(A)"]));
+    eventually("it is enforced", async || {
+        let outcome = tenant.dry_create("pods", "p", POD).await;
+        containing(format!("{outcome:?}"), "SharedQuota team")
+    })
+    .await;
+
+    upgrade("--set sharedQuotas.team.hard.cpu=2").await;
+    home.comes_to_have(SHARED, "team", "/status/hard/cpu", "2")
+        .await;
+    installation.helm("uninstall watchkeeper").await;
+    assert!(home.get(SHARED, "team").await.is_null());
+}

@@ -6,6 +6,7 @@ use super::*;
 
 pub const SETS: &str = "followsets.watchkeeper.dev";
 pub const RULES: &str = "quotarules.watchkeeper.dev";
+pub const SHARED: &str = "sharedquotas.watchkeeper.dev";
 
 pub const POD: &str = "spec: {containers: [{name: c, image: i}]}";
 pub const SIZED_POD: &str =
@@ -157,7 +158,7 @@ impl Admin {
         .await;
     }
 
-    /// A FollowSet or QuotaRule for the operator that lives in this namespace.
+    /// A FollowSet, QuotaRule or SharedQuota for the operator that lives in this namespace.
     pub async fn declare(&self, resource: &str, name: &str, spec: impl Display) {
         let body = json!({
             "metadata": {"labels": {"test": self.namespace}},

@@ -14,6 +14,7 @@ mod proxy;
 mod reconciles;
 pub mod releases;
 mod requests;
+mod service;
 mod tools;
 
 pub use admin::*;
@@ -25,5 +26,6 @@ pub use proxy::*;
 pub use reconciles::*;
 pub use requests::*;
 pub use serde_json::{Value, json};
+pub use service::*;
 pub use tools::*;
 pub use watchkeeper::testing::{ControlPlane, eventually, within};

@@ -1,0 +1,6 @@
+{{- if not (include "watchkeeper.jobAppliesSharedQuotas" .) }}
+{{- range include "watchkeeper.sharedQuotaObjects" . | fromYamlArray }}
+---
+{{ toYaml . }}
+{{- end }}
+{{- end }}

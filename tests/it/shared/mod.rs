@@ -1,0 +1,8 @@
+//! SharedQuotas, and the workloads that a quota blocks.
+
+mod blocked;
+mod enforcement;
+mod membership;
+mod outages;
+mod scene;
+mod totals;
