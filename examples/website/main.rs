@@ -34,6 +34,9 @@ struct Flags {
     /// Print the YAML that installs the operator in this namespace, and exit.
     #[arg(long, value_name = "NAMESPACE")]
     manifests: Option<String>,
+    /// Share the namespaces among the replicas in so many shards, in place of electing a leader.
+    #[arg(long)]
+    shards: Option<u32>,
 }
 
 fn operator(cluster: &Cluster) -> RuntimeBuilder {
@@ -56,6 +59,9 @@ fn with_flags(mut builder: RuntimeBuilder, flags: &Flags) -> RuntimeBuilder {
         (None, Some(url)) => Some(webhooks::all().url(url)),
         (Some(address), Some(url)) => Some(webhooks::all().listen(address).url(url)),
     });
+    if let Some(count) = flags.shards {
+        builder = builder.shards("website", count);
+    }
     builder.serve(flags.address.as_ref().unwrap_or(&flags.metrics_addr))
 }
 

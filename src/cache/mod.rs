@@ -41,10 +41,10 @@ mod store;
 mod view;
 mod watch;
 
-pub(crate) use self::view::{Arrival, Directory, JointReach, Share};
+pub(crate) use self::view::{Arrival, Directory, JointReach, ShardFilter, Share};
 pub use self::{
     record::{Entry, Object, Objects, OwnerRef},
-    scope::{FieldSelector, LabelSelector, Mode, Namespaces, Policy, Reach, Scope},
+    scope::{FieldSelector, LabelSelector, Mode, Namespaces, Policy, Reach, Scope, shard_of},
     sets::{Expanded, NamespaceFilter, Preset, ResourceRule, ResourceStatus, Selection, Sets},
     status::{Error, InvalidScope, State, Status},
     store::{Index, Query},

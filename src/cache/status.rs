@@ -102,6 +102,17 @@ pub enum Error {
         resource: ResourceName,
         namespace: String,
     },
+    /// The view keeps only this replica's shards, and the read goes beyond them. An empty namespace
+    /// stands for all of them.
+    #[error(
+        "this replica has only its own shards of {resource}, and cannot read it {}; read it live, or follow it with Scope::sharded(false)",
+        place(namespace)
+    )]
+    #[non_exhaustive]
+    OtherShard {
+        resource: ResourceName,
+        namespace: String,
+    },
     /// The first list has not finished.
     #[error("{resource} is not synced yet: {cause}")]
     NotSynced {

@@ -99,6 +99,8 @@ impl Transport {
     async fn send_patiently(&self, head: &Parts, mut body: Body) -> kube::Result<Response<Body>> {
         let mut tries = 1;
         loop {
+            writes::require_leave(&head.method)
+                .map_err(|error| kube::Error::Service(error.into()))?;
             let spare_body = body.try_clone();
             let response = self
                 .send_once(Request::from_parts(head.clone(), body))

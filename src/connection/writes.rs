@@ -85,6 +85,14 @@ pub(crate) enum Outcome {
 #[derive(Clone, Default)]
 pub(crate) struct Journal(Arc<Mutex<Notes>>);
 
+/// Whether a task may still write.
+type Leave = dyn Fn() -> bool + Send + Sync;
+
+/// A write was not sent.
+#[derive(Debug, thiserror::Error)]
+#[error("this replica is no longer responsible for the key, so the write was not sent")]
+pub(super) struct Deposed;
+
 #[derive(Default)]
 struct Notes {
     writes: Vec<Write>,
@@ -92,6 +100,7 @@ struct Notes {
     refused: Vec<String>,
     /// The method and path of each request that has no answer yet.
     unanswered: Vec<String>,
+    may_write: Option<Arc<Leave>>,
 }
 
 /// Takes a request off its journal's unanswered ones when it is dropped.
@@ -117,6 +126,13 @@ impl Drop for Unanswered {
 }
 
 impl Journal {
+    /// One whose task sends writes only while `may_write` holds.
+    pub fn guarded(may_write: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        let journal = Self::default();
+        journal.0.lock().may_write = Some(Arc::new(may_write));
+        journal
+    }
+
     /// Notes every write that `work` makes through a connection's client.
     pub fn recording<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         JOURNAL.scope(self.clone(), work)
@@ -148,6 +164,16 @@ pub(crate) fn so_far(wanted: impl Fn(&Write) -> bool) -> Vec<Write> {
         writes.cloned().collect()
     };
     JOURNAL.try_with(select).unwrap_or_default()
+}
+
+/// Fails if this task has lost the right to write. A process may be paused anywhere, also between
+/// two `await`s, so this is asked right before each request.
+pub(super) fn require_leave(method: &Method) -> Result<(), Deposed> {
+    let may_write = JOURNAL.try_with(|journal| journal.0.lock().may_write.clone());
+    match may_write {
+        Ok(Some(may_write)) if method != Method::GET && !may_write() => Err(Deposed),
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn note_unanswered(head: &Parts) -> Option<Unanswered> {

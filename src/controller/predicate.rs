@@ -16,6 +16,8 @@ type Test<K> = dyn Fn(&Entry<K>, &Entry<K>) -> bool + Send + Sync;
 pub struct Watched<K> {
     pub(super) view: View<K>,
     pub(super) is_optional: bool,
+    /// Whether its objects bear only on keys in their own namespace.
+    pub(super) is_local: bool,
     test: Option<Box<Test<K>>>,
 }
 
@@ -47,6 +49,7 @@ impl<K> From<&View<K>> for Watched<K> {
         Self {
             view: view.clone(),
             is_optional: false,
+            is_local: false,
             test: None,
         }
     }
@@ -66,6 +69,7 @@ pub fn when<K>(
     Watched {
         view: view.clone(),
         is_optional: false,
+        is_local: false,
         test: Some(Box::new(test)),
     }
 }

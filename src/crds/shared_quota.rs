@@ -48,7 +48,7 @@ pub struct SharedQuotaSpec {
     /// The limit of each key, as in a ResourceQuota.
     #[schemars(schema_with = "limits")]
     pub hard: BTreeMap<String, Quantity>,
-    /// Only objects within all of these scopes count, as in a ResourceQuota.
+    /// Only pods within all of these scopes count, as in a ResourceQuota. Other kinds and the keys of QuotaRules count in full.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), inner(length(max = 64)))]
     pub scopes: Vec<String>,
@@ -108,6 +108,13 @@ pub struct SharedQuotaStatus {
     /// The last spec that was valid, which is the one in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active: Option<SharedQuotaSpec>,
+}
+
+impl SharedQuotaStatus {
+    pub(crate) fn is_enforced(&self) -> bool {
+        let mut conditions = self.conditions.iter();
+        conditions.any(|found| found.type_ == "Enforced" && found.status == "True")
+    }
 }
 
 /// What one namespace uses of a SharedQuota.

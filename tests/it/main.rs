@@ -14,5 +14,6 @@ mod owners;
 mod parsers;
 mod quota;
 mod release;
+mod shards;
 mod shared;
 mod support;

@@ -2,32 +2,52 @@
 
 use std::collections::BTreeSet;
 
-use super::{Tally, glob::any_matches};
+use super::{ShardSet, Tally, glob::any_matches};
 
 /// A set of namespaces that a name alone can be tested against.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Coverage {
-    /// Each element is every namespace but those that match its patterns.
-    pub all_except: BTreeSet<BTreeSet<String>>,
+    pub all_except: BTreeSet<AllExcept>,
     /// Given by name, whether or not they exist.
     pub named: BTreeSet<String>,
     /// Found by a glob or a label selector.
     pub matched: BTreeSet<String>,
 }
 
+/// Every namespace but those that match a pattern, or are in other shards.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct AllExcept {
+    patterns: BTreeSet<String>,
+    shards: Option<ShardSet>,
+}
+
+impl AllExcept {
+    pub fn matching(patterns: BTreeSet<String>) -> Self {
+        Self {
+            patterns,
+            shards: None,
+        }
+    }
+
+    pub fn contains(&self, namespace: &str) -> bool {
+        !any_matches(&self.patterns, namespace)
+            && self
+                .shards
+                .as_ref()
+                .is_none_or(|shards| shards.contains(namespace))
+    }
+}
+
 impl Coverage {
     pub fn all() -> Self {
         Self {
-            all_except: [BTreeSet::new()].into(),
+            all_except: [AllExcept::default()].into(),
             ..Self::default()
         }
     }
 
     pub fn contains(&self, namespace: &str) -> bool {
-        self.all_except
-            .iter()
-            .any(|exclude| !any_matches(exclude, namespace))
-            || self.has_name(namespace)
+        self.all_except.iter().any(|all| all.contains(namespace)) || self.has_name(namespace)
     }
 
     /// Whether a namespace is among its [`names`](Self::names).
@@ -36,7 +56,7 @@ impl Coverage {
     }
 
     pub fn is_all(&self) -> bool {
-        self.all_except.contains(&BTreeSet::new())
+        self.all_except.contains(&AllExcept::default())
     }
 
     /// Whether it has no end, and so takes a cluster-wide watch.
@@ -56,6 +76,28 @@ impl Coverage {
                 .cloned()
                 .collect(),
             ..Self::default()
+        }
+    }
+
+    /// The part of it that is in these shards. With none, it takes no watch.
+    pub fn within(&self, shards: &ShardSet) -> Self {
+        if shards.shards.is_empty() {
+            return Self::default();
+        }
+        let names = |all: &BTreeSet<String>| {
+            all.iter()
+                .filter(|name| shards.contains(name))
+                .cloned()
+                .collect()
+        };
+        let narrowed = |all: &AllExcept| AllExcept {
+            patterns: all.patterns.clone(),
+            shards: Some(shards.clone()),
+        };
+        Self {
+            all_except: self.all_except.iter().map(narrowed).collect(),
+            named: names(&self.named),
+            matched: names(&self.matched),
         }
     }
 
@@ -124,7 +166,7 @@ impl CoverageChange {
 /// The union of coverages that come and go. A change costs as much as the coverages in it.
 #[derive(Default)]
 pub(crate) struct CoverageUnion {
-    all_except: Tally<BTreeSet<String>>,
+    all_except: Tally<AllExcept>,
     named: Tally<String>,
     matched: Tally<String>,
 }

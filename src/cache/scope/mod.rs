@@ -12,12 +12,15 @@ pub(super) mod plan;
 mod policy;
 mod reach;
 mod request;
+mod shard;
 mod tally;
 
+pub use self::shard::shard_of;
 pub(super) use self::{
-    coverage::{Coverage, CoverageChange, CoverageUnion},
+    coverage::{AllExcept, Coverage, CoverageChange, CoverageUnion},
     detail::Detail,
     namespaces::{ExistingNamespace, Filter},
+    shard::ShardSet,
     tally::Tally,
 };
 pub use self::{

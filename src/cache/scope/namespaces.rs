@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Coverage, LabelSelector,
+    AllExcept, Coverage, LabelSelector,
     glob::{any_matches, is_glob},
     label_grammar::Term,
     labels::all_hold,
@@ -191,7 +191,7 @@ impl Filter {
         let mut coverage = Coverage::default();
         match &self.include {
             _ if !self.selector.is_empty() => {}
-            None => coverage.all_except = [self.exclude.clone()].into(),
+            None => coverage.all_except = [AllExcept::matching(self.exclude.clone())].into(),
             Some(include) => {
                 let names = include
                     .iter()

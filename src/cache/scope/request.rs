@@ -39,6 +39,7 @@ pub struct Scope {
     pub(in crate::cache) mode: Option<Mode>,
     pub(in crate::cache) managed_fields: bool,
     pub(in crate::cache) keep_decoded: bool,
+    pub(in crate::cache) sharded: Option<bool>,
 }
 
 impl Scope {
@@ -61,6 +62,7 @@ impl Scope {
             mode: None,
             managed_fields: false,
             keep_decoded: false,
+            sharded: None,
         }
     }
 
@@ -92,6 +94,16 @@ impl Scope {
     pub fn keep_managed_fields(self) -> Self {
         Self {
             managed_fields: true,
+            ..self
+        }
+    }
+
+    /// Whether the view keeps only this replica's [shards](crate::controller::RuntimeBuilder::shards),
+    /// once it is given to a sharded controller. Default: yes, unless some controller may need it
+    /// in other namespaces than those of its keys.
+    pub fn sharded(self, sharded: bool) -> Self {
+        Self {
+            sharded: Some(sharded),
             ..self
         }
     }

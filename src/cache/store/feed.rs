@@ -3,6 +3,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
+use parking_lot::RwLockReadGuard;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -145,13 +146,25 @@ impl Feed {
         self.store.progressed.notify_waiters();
     }
 
+    /// The state, in which an unwanted namespace is passed over before any of its objects is packed.
+    fn state_for(&self, namespace: &str) -> RwLockReadGuard<'_, StoreState> {
+        let state = self.store.state.read();
+        if !state.meets_unwanted(&self.watch, namespace) {
+            return state;
+        }
+        drop(state);
+        self.store
+            .state
+            .write()
+            .pass_over_if_unwanted(&self.watch, namespace);
+        self.store.state.read()
+    }
+
     /// Moves on past an event that the store has no use for. Returns false if it has.
     fn passes_over(&self, object: &dyn RawObject) -> bool {
         let identity = object.identity();
         let is_dropped = self
-            .store
-            .state
-            .read()
+            .state_for(&identity.namespace)
             .drops(&self.watch, &identity.namespace);
         if is_dropped {
             self.apply_event(identity.version, |_| ());
@@ -190,7 +203,7 @@ impl Sink for Feed {
         if !self.store.has_name(&identity.name) {
             return;
         }
-        let is_wanted = self.store.state.read().wants_listed(
+        let is_wanted = self.state_for(&identity.namespace).wants_listed(
             &self.watch,
             self.list,
             &identity,

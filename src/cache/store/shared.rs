@@ -45,7 +45,7 @@ impl StoreKey {
 ///
 /// The cache's locks are taken in this order, and none is held across an `await`:
 ///
-/// 1. a joint reach
+/// 1. a joint reach, or a filter of shards
 /// 2. a view's namespaces
 /// 3. the cache's place for its matcher
 /// 4. the cache's list of stores

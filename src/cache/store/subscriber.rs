@@ -14,7 +14,7 @@ use super::{
 use crate::cache::{
     State, Status,
     record::{Format, Record},
-    scope::{Coverage, CoverageChange, CoverageUnion, Detail},
+    scope::{Coverage, CoverageChange, CoverageUnion, Detail, ShardSet},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,6 +62,25 @@ pub(super) struct Standings {
     pub revision: Option<u64>,
 }
 
+/// Whether a subscriber keeps to some shards.
+#[derive(Default)]
+pub(crate) struct Sharding {
+    /// What its scope says, which wins.
+    pub wish: Option<bool>,
+    pub is_needed_whole: bool,
+    /// Those of its replica, once a sharded controller has it.
+    pub shards: Option<ShardSet>,
+    /// What it would cover without them, while they narrow its coverage.
+    pub whole_coverage: Option<Coverage>,
+}
+
+impl Sharding {
+    pub fn in_force(&self) -> Option<&ShardSet> {
+        let is_allowed = self.wish.unwrap_or(!self.is_needed_whole);
+        self.shards.as_ref().filter(|_| is_allowed)
+    }
+}
+
 /// How a subscriber is doing.
 #[derive(PartialEq)]
 pub(crate) struct Assessment {
@@ -84,8 +103,9 @@ pub(crate) struct Subscriber {
     pub active: bool,
     /// Why `asked` may be incomplete, while the namespaces to match against are not known.
     pub unresolved: Option<Status>,
-    /// The namespaces that it gets, after the policy and the resource's own scope.
+    /// The namespaces that it gets, after the policy, the resource's own scope and the shards.
     pub coverage: Coverage,
+    pub sharding: Sharding,
     /// Whether it is cached, after the policy.
     pub cached: bool,
     pub(super) standings: Standings,
@@ -128,6 +148,7 @@ impl Subscriber {
             active: false,
             unresolved: None,
             coverage: Coverage::default(),
+            sharding: Sharding::default(),
             cached: false,
             standings: Standings::default(),
             assessment: Assessment {
@@ -140,6 +161,22 @@ impl Subscriber {
             members_changed: OnceLock::new(),
             listeners: Vec::new(),
         }
+    }
+
+    /// The namespaces in which it may ask the server.
+    pub fn whole_coverage(&self) -> &Coverage {
+        self.sharding
+            .whole_coverage
+            .as_ref()
+            .unwrap_or(&self.coverage)
+    }
+
+    /// Whether its shards keep it from answering for a namespace, or without one for all.
+    pub fn is_sharded_off(&self, namespace: Option<&str>) -> bool {
+        let Some(whole) = &self.sharding.whole_coverage else {
+            return false;
+        };
+        namespace.is_none_or(|name| whole.contains(name) && !self.coverage.contains(name))
     }
 
     /// What its watches have to fetch.

@@ -347,7 +347,10 @@ mod tests {
             query,
             query.namespace.as_deref(),
             &Coverage {
-                all_except: [["c".into()].into()].into(),
+                all_except: [crate::cache::scope::AllExcept::matching(
+                    ["c".into()].into(),
+                )]
+                .into(),
                 ..Coverage::default()
             },
             |record| names += record.name(),

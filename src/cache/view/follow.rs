@@ -131,6 +131,9 @@ impl Cache {
             },
             asked: Mutex::default(),
         });
+        if scope.sharded.is_some() {
+            handle.change_subscriber(|subscriber| subscriber.sharding.wish = scope.sharded);
+        }
         set_namespaces(&handle, &scope.namespaces);
         #[cfg(feature = "testing")]
         if !subject.is_live {

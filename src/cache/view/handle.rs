@@ -28,6 +28,12 @@ impl Handle {
         let state = self.store.state.read();
         look(&state, &state.subscribers[&self.id])
     }
+
+    /// Changes the subscriber, and brings the store's watches into line.
+    pub fn change_subscriber(&self, change: impl FnOnce(&mut Subscriber)) {
+        self.store
+            .reconfigure(|state| state.subscribers.get_mut(&self.id).map(change));
+    }
 }
 
 impl Drop for Handle {

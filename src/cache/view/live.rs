@@ -70,7 +70,7 @@ impl<K> View<K> {
         }
         let coverage = self
             .handle
-            .inspect(|_, subscriber| subscriber.coverage.clone());
+            .inspect(|_, subscriber| subscriber.whole_coverage().clone());
         records.retain(|record| {
             coverage.contains(&record.namespace) && query.labels.matches(|key| record.label(key))
         });
@@ -161,7 +161,7 @@ impl<K> View<K> {
     /// The namespaces to send a request to; `""` is the whole cluster.
     fn places(&self, namespace: Option<&str>) -> Result<Vec<String>, Error> {
         self.handle.inspect(|state, subscriber| {
-            let coverage = &subscriber.coverage;
+            let coverage = subscriber.whole_coverage();
             let namespace = namespace.map(|namespace| state.locate(namespace));
             let is_namespaced = state.served.as_ref().is_ok_and(|served| served.namespaced);
             match (namespace, &subscriber.unresolved) {

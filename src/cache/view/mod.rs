@@ -11,11 +11,13 @@ mod memory;
 mod own_writes;
 mod reads;
 mod scoping;
+mod sharding;
 mod watcher_events;
 mod window;
 
 pub(crate) use self::changes::Arrival;
 pub(crate) use self::groups::{Directory, JointReach, Share};
+pub(crate) use self::sharding::ShardFilter;
 pub use self::{
     cache::{Cache, Stats},
     changes::{Change, Changes},

@@ -161,6 +161,16 @@ impl<K> View<K> {
         subscriber: &Subscriber,
         namespace: Option<&str>,
     ) -> Result<(), Error> {
+        if subscriber.is_sharded_off(namespace) {
+            return Err(match &state.served {
+                Ok(_) => Error::OtherShard {
+                    resource: self.resource().clone(),
+                    namespace: namespace.unwrap_or_default().into(),
+                },
+                // A resource that turns out to be cluster-scoped is not divided.
+                Err(status) => Error::unready(self.resource(), status),
+            });
+        }
         let status = match namespace {
             Some(namespace) => &state
                 .status_in(subscriber, namespace)

@@ -281,11 +281,8 @@ impl<K> View<K> {
 
     /// Has its objects come with `managedFields` from now on. That takes a list, unless they do.
     pub(crate) fn fetch_managed_fields(&self) {
-        self.handle.store.reconfigure(|state| {
-            if let Some(subscriber) = state.subscribers.get_mut(&self.handle.id) {
-                subscriber.wants_managed_fields = true;
-            }
-        });
+        self.handle
+            .change_subscriber(|subscriber| subscriber.wants_managed_fields = true);
     }
 
     /// Whether it is synced but for joining namespaces whose lists keep failing.

@@ -1,6 +1,7 @@
 //! Talks to the server: lists and watches, and the reflector that keeps a [`Sink`] equal to one
 //! collection. Nothing here knows of stores or views.
 
+mod backlog;
 mod backoff;
 mod context;
 mod failure;

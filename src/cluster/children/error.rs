@@ -37,6 +37,12 @@ pub enum ChildError {
     #[error("no view that was given to `children` would show {child}, or its kind is not served")]
     #[non_exhaustive]
     NotFollowed { child: String },
+    /// Its view keeps to this replica's shards, and it may be in another.
+    #[error(
+        "{child} is not in its owner's namespace, so its view has to be followed with Scope::sharded(false)"
+    )]
+    #[non_exhaustive]
+    OtherShard { child: String },
     /// A view of children cannot be read.
     #[error(transparent)]
     Cache(#[from] cache::Error),

@@ -186,6 +186,11 @@ impl Keeper {
             let (labels, _) = view.selectors();
             let is_selected =
                 labels.matches(|key| manifest.json["metadata"]["labels"][key].as_str());
+            // It fails also while both namespaces happen to be in this replica's shards.
+            if is_selected && view.is_sharded() && manifest.namespace != owner.entry.namespace() {
+                let child = describe(child);
+                return Err(ChildError::OtherShard { child });
+            }
             if is_selected && view.status_in(&manifest.namespace).is_some() {
                 let view = number;
                 return Ok(Placed {
@@ -270,7 +275,11 @@ impl Keeper {
         for view in self.served_views() {
             let mut found = self.near_children(view, owner).await?;
             if has_distant {
-                let distant = Query::all().index(&BY_DISTANT_OWNER, owner.entry.uid());
+                let place = match view.is_sharded() {
+                    true => Query::namespace(owner.entry.namespace()),
+                    false => Query::all(),
+                };
+                let distant = place.index(&BY_DISTANT_OWNER, owner.entry.uid());
                 found.extend(read_cached(view, &distant).await?);
             }
             for entry in found {

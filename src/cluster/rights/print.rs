@@ -23,7 +23,7 @@ pub(crate) struct Account<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Empty {
     /// Applying it takes away what an earlier one gave.
-    #[cfg_attr(not(feature = "operator"), expect(dead_code))]
+    #[cfg_attr(not(feature = "operator"), allow(dead_code))]
     Keep,
     /// So whoever administers the namespaces can apply the rest.
     Omit,

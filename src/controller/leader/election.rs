@@ -27,6 +27,13 @@ pub struct Election {
     pub(super) retry: Duration,
 }
 
+/// An election of this name with the default settings.
+impl From<&str> for Election {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
 impl Election {
     /// An election on the Lease of this name. It needs `create`, `get` and `update` on it, and
     /// takes over faster with `list` and `watch`.

@@ -1,69 +1,144 @@
 //! Tells a worker which of its keys may run on this replica, and when that changes.
 
 use futures::{StreamExt, stream::BoxStream};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::leadership::Leadership;
+use super::{leadership::Leadership, shards::Holdings};
 
 /// Where a controller's keys run.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(in crate::controller) enum RunsOn {
+    /// The holder of each key's shard, which without shards is the leader.
+    Holder,
     Leader,
     EveryReplica,
 }
 
-/// What a worker has to know of the election.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::controller) enum GateChange {
-    /// This replica has become responsible for the keys. Whoever was before may have left any of
-    /// them half done, so all are due, also behind a gate that was open all along.
-    TookOver,
-    /// It is no longer responsible for them.
-    StoodDown,
+/// What this replica is responsible for.
+#[derive(Clone)]
+pub(in crate::controller) struct Duties {
+    /// With shards, that of shard 0.
+    pub leadership: Leadership,
+    pub holdings: Option<Holdings>,
 }
 
-/// Lets all keys run or none: it is always open, or open while this replica leads.
+impl Duties {
+    pub fn unsharded(leadership: Leadership) -> Self {
+        Self {
+            leadership,
+            holdings: None,
+        }
+    }
+
+    pub fn sharded(count: u32) -> Self {
+        let holdings = Holdings::new(count);
+        Self {
+            leadership: holdings.leadership(0).clone(),
+            holdings: Some(holdings),
+        }
+    }
+}
+
+/// Lets all keys run, or none, or those of some shards.
 #[derive(Clone)]
 pub(in crate::controller) struct Gate {
     runs_on: RunsOn,
-    leadership: Leadership,
+    duties: Duties,
+}
+
+/// The leave for one turn. Its shard is not handed on until it is dropped.
+pub(in crate::controller) struct Pass {
+    pub tenure: Tenure,
+    _turn: Option<TaskTrackerToken>,
+}
+
+/// One term of one leadership, or else all time.
+#[derive(Clone)]
+pub(in crate::controller) struct Tenure(Option<(Leadership, u64)>);
+
+impl Tenure {
+    pub fn term(&self) -> Option<u64> {
+        Some(self.0.as_ref()?.1)
+    }
+
+    pub fn lasts(&self) -> bool {
+        let term = self.0.as_ref();
+        term.is_none_or(|(leadership, number)| leadership.term_numbered(*number).is_some())
+    }
+
+    /// Runs `work` for as long as it lasts. If it ends first, the result is `None`.
+    pub async fn run<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        match &self.0 {
+            Some((leadership, number)) => leadership.during_term(*number, work).await,
+            None => Some(work.await),
+        }
+    }
 }
 
 impl Gate {
-    pub fn new(runs_on: RunsOn, leadership: Leadership) -> Self {
-        Self {
-            runs_on,
-            leadership,
-        }
+    pub fn new(runs_on: RunsOn, duties: Duties) -> Self {
+        Self { runs_on, duties }
     }
 
-    /// Whether keys may start at this moment.
+    /// The replica's shards, if the keys go by them.
+    pub fn holdings(&self) -> Option<&Holdings> {
+        let holdings = self.duties.holdings.as_ref();
+        holdings.filter(|_| self.runs_on == RunsOn::Holder)
+    }
+
+    /// Whether any keys may start at this moment. With shards, each key has to be asked about.
     pub fn is_open(&self) -> bool {
-        match self.runs_on {
-            RunsOn::Leader => self.leadership.is_leader(),
-            RunsOn::EveryReplica => true,
-        }
+        self.runs_on == RunsOn::EveryReplica
+            || self.holdings().is_some()
+            || self.duties.leadership.is_leader()
     }
 
-    /// Runs `work` unless the gate is closed, or until it closes. The result is then `None`.
-    pub async fn while_open<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        match self.runs_on {
-            RunsOn::Leader => self.leadership.while_leading(work).await,
-            RunsOn::EveryReplica => Some(work.await),
-        }
+    /// Whether this replica is responsible for the keys of a namespace, now or when it comes to lead.
+    pub fn concerns(&self, namespace: &str) -> bool {
+        self.holdings().is_none_or(|holdings| {
+            holdings
+                .leadership(holdings.shard_of(namespace))
+                .is_leader()
+        })
     }
 
-    /// The changes from now on; of a burst, only the last. The gate never opens without one, but
-    /// it closes by the clock, before the change comes.
-    pub fn changes(&self) -> BoxStream<'static, GateChange> {
-        let leadership = self.leadership.clone();
-        let changes = self.leadership.changes().map(move |()| {
-            if leadership.is_leader() {
-                GateChange::TookOver
-            } else {
-                GateChange::StoodDown
+    /// `None` if no turn may start in this namespace.
+    pub fn pass(&self, namespace: &str) -> Option<Pass> {
+        let (leadership, turn) = match self.holdings() {
+            _ if self.runs_on == RunsOn::EveryReplica => {
+                return Some(Pass {
+                    tenure: Tenure(None),
+                    _turn: None,
+                });
             }
-        });
-        changes.boxed()
+            Some(holdings) => {
+                let shard = holdings.shard_of(namespace);
+                (
+                    holdings.leadership(shard),
+                    Some(holdings.begin_turn(shard)?),
+                )
+            }
+            None => (&self.duties.leadership, None),
+        };
+        let number = leadership.term()?.number;
+        Some(Pass {
+            tenure: Tenure(Some((leadership.clone(), number))),
+            _turn: turn,
+        })
+    }
+
+    /// Whether this replica leads, also behind a gate that is open all along.
+    pub fn is_leader(&self) -> bool {
+        self.duties.leadership.is_leader()
+    }
+
+    /// Yields after a term has begun or ended; of a burst, only once. The gate never opens without
+    /// that, but it closes by the clock, before it comes.
+    pub fn changes(&self) -> BoxStream<'static, ()> {
+        match self.holdings() {
+            Some(holdings) => holdings.changes().boxed(),
+            None => self.duties.leadership.changes().boxed(),
+        }
     }
 }
 
@@ -76,61 +151,66 @@ mod tests {
     use super::*;
     use crate::controller::leader::leadership::Term;
 
-    const TERM: Option<Term> = Some(Term {
-        number: 1,
-        until: None,
-    });
+    fn term(number: u64) -> Option<Term> {
+        Some(Term {
+            number,
+            until: None,
+        })
+    }
 
-    fn standby(runs_on: RunsOn) -> Gate {
-        Gate::new(runs_on, Leadership::standby())
+    fn standby(runs_on: RunsOn) -> (Gate, Leadership) {
+        let leadership = Leadership::standby();
+        (
+            Gate::new(runs_on, Duties::unsharded(leadership.clone())),
+            leadership,
+        )
     }
 
     #[test]
     fn a_leaders_gate_is_open_only_during_a_term() {
-        let gate = standby(RunsOn::Leader);
-        assert!(!gate.is_open());
-        gate.leadership.set_term(TERM);
-        assert!(gate.is_open());
-        gate.leadership.set_term(None);
+        let (gate, leadership) = standby(RunsOn::Holder);
+        assert!(!gate.is_open() && gate.pass("shop").is_none());
+        leadership.set_term(term(1));
+        assert!(gate.is_open() && gate.pass("shop").is_some());
+        leadership.set_term(None);
         assert!(!gate.is_open());
     }
 
     #[tokio::test]
     async fn a_gate_for_every_replica_lets_work_run_on_a_standby() {
-        let gate = standby(RunsOn::EveryReplica);
+        let (gate, _) = standby(RunsOn::EveryReplica);
         assert!(gate.is_open());
-        assert_eq!(gate.while_open(async { 1 }).await, Some(1));
+        assert_eq!(
+            gate.pass("").unwrap().tenure.run(async { 1 }).await,
+            Some(1)
+        );
     }
 
     #[tokio::test]
-    async fn work_is_dropped_when_the_gate_closes() {
-        let gate = standby(RunsOn::Leader);
-        gate.leadership.set_term(TERM);
-        let mut work = pin!(gate.while_open(pending::<()>()));
+    async fn work_is_dropped_when_its_term_ends_and_does_not_start_in_the_next() {
+        let (gate, leadership) = standby(RunsOn::Holder);
+        leadership.set_term(term(1));
+        let pass = gate.pass("").unwrap();
+        let mut work = pin!(pass.tenure.run(pending::<()>()));
         assert_eq!(work.as_mut().now_or_never(), None);
-        gate.leadership.set_term(None);
+        leadership.set_term(term(2));
         assert_eq!(work.now_or_never(), Some(None));
+        assert_eq!(pass.tenure.run(async {}).await, None);
+        assert!(!pass.tenure.lasts());
     }
 
     #[tokio::test]
-    async fn every_gate_tells_of_a_change_of_leader() {
-        for runs_on in [RunsOn::Leader, RunsOn::EveryReplica] {
-            let gate = standby(runs_on);
+    async fn every_gate_tells_of_a_change_of_leader_and_not_of_a_renewal() {
+        for runs_on in [RunsOn::Holder, RunsOn::EveryReplica] {
+            let (gate, leadership) = standby(runs_on);
             let mut changes = gate.changes();
-            let mut next = || changes.next().now_or_never().flatten();
-            gate.leadership.set_term(TERM);
-            assert_eq!(next(), Some(GateChange::TookOver));
-            gate.leadership.set_term(None);
-            assert_eq!(next(), Some(GateChange::StoodDown));
+            let mut is_news_after = |term| {
+                leadership.set_term(term);
+                changes.next().now_or_never().is_some()
+            };
+            assert!(is_news_after(term(1)));
+            assert!(!is_news_after(term(1)));
+            assert!(is_news_after(None));
         }
-    }
-
-    #[tokio::test]
-    async fn a_renewal_is_no_change() {
-        let gate = standby(RunsOn::Leader);
-        gate.leadership.set_term(TERM);
-        let mut changes = gate.changes();
-        gate.leadership.set_term(TERM);
-        assert_eq!(changes.next().now_or_never(), None);
     }
 }

@@ -23,7 +23,8 @@ impl Term {
     }
 }
 
-/// This replica's standing in the election. Without an election it always leads.
+/// This replica's standing in the election. Without an election it always leads, and with
+/// shards it leads while it holds shard 0.
 ///
 /// A term lapses by the clock, so a process that was paused finds out before it does anything else.
 ///
@@ -63,7 +64,15 @@ impl Leadership {
     /// Runs `work` for as long as the present term lasts. On a standby, or when the term ends
     /// first, `work` is dropped and the result is `None`.
     pub async fn while_leading<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let number = self.term()?.number;
+        self.during_term(self.term()?.number, work).await
+    }
+
+    /// The same for the term of this number.
+    pub(super) async fn during_term<T>(
+        &self,
+        number: u64,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
         let mut work = pin!(work);
         // The term is checked before each poll, as `work` may be woken before the timer is.
         let guarded = poll_fn(|context| match self.term_numbered(number) {
@@ -87,7 +96,7 @@ impl Leadership {
     }
 
     /// The present term, unless it has lapsed.
-    pub(super) fn term(&self) -> Option<Term> {
+    pub(in crate::controller::leader) fn term(&self) -> Option<Term> {
         let latest = *self.0.borrow();
         latest.filter(|term| !term.has_lapsed())
     }
@@ -107,7 +116,7 @@ impl Leadership {
         crate::ticks(&self.0)
     }
 
-    fn term_numbered(&self, number: u64) -> Option<Term> {
+    pub(super) fn term_numbered(&self, number: u64) -> Option<Term> {
         self.term().filter(|term| term.number == number)
     }
 

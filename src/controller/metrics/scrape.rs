@@ -22,7 +22,7 @@ use tokio::runtime::Handle;
 use super::{clusters, exposition::Exposition};
 use crate::{
     cluster::{Cluster, Clusters},
-    controller::leader::leadership::Leadership,
+    controller::leader::gate::Duties,
 };
 
 const TASKS: &str = "watchkeeper_tasks";
@@ -53,7 +53,7 @@ pub(in crate::controller) struct Metrics {
     cluster: Cluster,
     /// The name of the Lease, if there is an election.
     lease: Option<String>,
-    leadership: Leadership,
+    duties: Duties,
     /// Kept because a `gather` may come from any thread.
     tokio: Option<Handle>,
     /// By the controller that runs across them.
@@ -62,12 +62,12 @@ pub(in crate::controller) struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(cluster: Cluster, lease: Option<String>, leadership: Leadership) -> Arc<Self> {
+    pub fn new(cluster: Cluster, lease: Option<String>, duties: Duties) -> Arc<Self> {
         let metrics = Arc::new(Self {
             registry: Registry::new(),
             cluster,
             lease,
-            leadership,
+            duties,
             tokio: Handle::try_current().ok(),
             cluster_maps: Mutex::default(),
             exposed: Mutex::default(),
@@ -132,7 +132,19 @@ impl Metrics {
                 "leader_election_master_status",
                 "Whether this replica is the leader.",
             );
-            out.sample(&[("name", lease)], u8::from(self.leadership.is_leader()));
+            out.sample(
+                &[("name", lease)],
+                u8::from(self.duties.leadership.is_leader()),
+            );
+            if let Some(holdings) = &self.duties.holdings {
+                out.gauge("watchkeeper_shards_held", "Shards that this replica holds.");
+                out.sample(&[("name", lease)], holdings.terms().len());
+                out.gauge(
+                    "watchkeeper_shards_configured",
+                    "Shards that this replica takes there to be.",
+                );
+                out.sample(&[("name", lease)], holdings.count());
+            }
         }
         if let Some(tokio) = &self.tokio {
             out.gauge(TASKS, TASKS_HELP);
@@ -232,7 +244,11 @@ mod tests {
 
     fn metrics_of(memory: &Memory) -> Arc<Metrics> {
         let lease = Some("lease".into());
-        let metrics = Metrics::new(memory.cluster().clone(), lease, Leadership::always());
+        let metrics = Metrics::new(
+            memory.cluster().clone(),
+            lease,
+            Duties::unsharded(crate::controller::Leadership::always()),
+        );
         metrics.expose(Readers::ScrapesAndRegistry, |out| {
             out.gauge("watchkeeper_exposed", "The author's.");
             out.sample(&[("a", "b")], 7);

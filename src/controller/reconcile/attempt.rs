@@ -19,7 +19,7 @@ use crate::{
     BoxError,
     connection::writes::{Journal, Write},
     controller::{
-        leader::gate::Gate,
+        leader::gate::Pass,
         metrics::controller::{ActiveReconcile, ReconcileResult},
     },
 };
@@ -30,7 +30,7 @@ pub(super) struct Attempt {
     pub reconcile: Arc<Reconcile>,
     pub on_error: Option<Arc<ErrorHook>>,
     pub timeout: Option<Duration>,
-    pub gate: Gate,
+    pub pass: Pass,
     pub journal: Journal,
     pub metrics: ActiveReconcile,
 }
@@ -74,14 +74,16 @@ impl Attempt {
     pub async fn run(self) -> Finished {
         let began = Instant::now();
         let mut error = None;
-        let outcome = match self.gate.while_open(self.call_in_time()).await {
+        let outcome = match self.pass.tenure.run(self.call_in_time()).await {
             Some(Ok(action)) => self.succeed(action),
+            // Its write was refused for that reason, most likely.
+            Some(Err(_)) if !self.pass.tenure.lasts() => Outcome::Held,
             Some(Err(failure)) => {
                 let cause = error.insert(explain_failure(&*failure));
                 tracing::warn!(cause, "the reconcile failed");
                 self.fail(&failure)
             }
-            // The gate closed, and the reconciler was dropped at an `await`.
+            // Its term ended, and the reconciler was dropped at an `await`.
             None => Outcome::Held,
         };
         Finished {

@@ -10,7 +10,7 @@ use super::{
     plan::{Plan, Runnable, Writing},
     queue::{Backoff, Cause, Priority, RateLimit},
     sources::{self, Wake, descendants, follow_set},
-    views::Need,
+    views::{Need, Span},
 };
 use crate::{
     BoxError,
@@ -72,7 +72,8 @@ impl<K: 'static> Controller<K> {
     /// The [derived role](crate::controller::RuntimeBuilder::manifests) may get, create, patch and
     /// delete them.
     pub fn owns<C: 'static>(mut self, children: impl Into<Watched<C>>) -> Self {
-        let children = children.into();
+        let mut children = children.into();
+        children.is_local = true;
         self.plan
             .writings
             .push(Writing::of_children(&children.view));
@@ -91,7 +92,8 @@ impl<K: 'static> Controller<K> {
     /// takes the right to list and watch them: at most 16 kinds at a time, and never Secrets or
     /// Events. An object of the primary kind is passed through only if the primary view holds it.
     pub fn descendants<C: 'static>(mut self, descendants: impl Into<Watched<C>>) -> Self {
-        let descendants = descendants.into();
+        let mut descendants = descendants.into();
+        descendants.is_local = true;
         self.wait_for(&descendants);
         self.plan
             .sources
@@ -146,12 +148,19 @@ impl<K: 'static> Controller<K> {
         } else {
             Need::Required
         };
-        self.plan.views.add(watched.view.cast(), need);
+        let span = if watched.is_local {
+            Span::KeysNamespace
+        } else {
+            Span::AnyNamespace
+        };
+        self.plan.views.add(watched.view.cast(), need, span);
     }
 
     /// Waits for a view that the reconciler reads, without being woken by it.
     pub fn reads<R>(mut self, view: &View<R>) -> Self {
-        self.plan.views.add(view.cast(), Need::Required);
+        self.plan
+            .views
+            .add(view.cast(), Need::Required, Span::AnyNamespace);
         self
     }
 
@@ -233,6 +242,13 @@ impl<K: 'static> Controller<K> {
         self
     }
 
+    /// In a runtime with [shards](crate::controller::RuntimeBuilder::shards), runs every key on the
+    /// leader, with whole views. Without shards that is the default.
+    pub fn on_leader(mut self) -> Self {
+        self.plan.runs_on = RunsOn::Leader;
+        self
+    }
+
     /// Finishes with a reconciler that gets keys, also those of objects that are gone.
     pub fn reconcile_keys<C, F, E>(
         mut self,
@@ -247,7 +263,9 @@ impl<K: 'static> Controller<K> {
         if let Some(name) = &self.follow_set {
             let (source, view) = follow_set::take_namespaces_from(name, self.plan.views.clone());
             self.plan.sources.push(source);
-            self.plan.views.add(view, Need::Required);
+            self.plan
+                .views
+                .add(view, Need::Required, Span::AnyNamespace);
         }
         let reconcile = move |key| reconcile(key, context.clone()).err_into().boxed();
         Runnable {

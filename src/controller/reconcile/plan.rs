@@ -15,7 +15,7 @@ use crate::{
     BoxError,
     cache::{Cache, View},
     cluster::Right,
-    controller::leader::gate::RunsOn,
+    controller::leader::gate::{Duties, RunsOn},
 };
 
 /// The author's reconciler, with its context.
@@ -51,6 +51,17 @@ impl Runnable {
             });
         }
         rights
+    }
+
+    /// Has its views keep to the replica's shards, as far as they can.
+    pub(in crate::controller) fn divide_views(&self, duties: &Duties) {
+        match &duties.holdings {
+            Some(holdings) if self.plan.runs_on == RunsOn::Holder => {
+                self.plan.views.divide(holdings.filter())
+            }
+            Some(_) => self.plan.views.need_whole(),
+            None => {}
+        }
     }
 
     pub(in crate::controller) fn rename(&mut self, name: &str) {
@@ -121,7 +132,7 @@ impl Plan {
             rate_limit: None,
             on_error: None,
             hang_after: Duration::from_secs(60),
-            runs_on: RunsOn::Leader,
+            runs_on: RunsOn::Holder,
         }
     }
 }

@@ -2,23 +2,30 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
-use futures::{Stream, stream};
+use futures::{Stream, StreamExt, future::join_all, stream};
 
 use super::key::Key;
 use crate::{
-    cache::{State, Status, View},
+    cache::{ShardFilter, State, Status, View},
     connection::{ResourceName, writes::Write},
 };
 
 /// Every view that was given to the builder. The primary one is first, so there is at least one.
 #[derive(Clone)]
-pub(super) struct Views(Vec<(View, Need)>);
+pub(super) struct Views(Vec<(View, Need, Span)>);
 
 /// Whether a controller can do without a view while its resource is not served.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Need {
     Required,
     Optional,
+}
+
+/// Where the objects of a view may be that bear on a key.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Span {
+    KeysNamespace,
+    AnyNamespace,
 }
 
 /// A view that cannot be read.
@@ -36,11 +43,11 @@ impl fmt::Display for Unready {
 
 impl Views {
     pub fn new(primary: View) -> Self {
-        Self(vec![(primary, Need::Required)])
+        Self(vec![(primary, Need::Required, Span::KeysNamespace)])
     }
 
-    pub fn add(&mut self, view: View, need: Need) {
-        self.0.push((view, need));
+    pub fn add(&mut self, view: View, need: Need, span: Span) {
+        self.0.push((view, need, span));
     }
 
     pub fn primary(&self) -> &View {
@@ -48,15 +55,16 @@ impl Views {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &View> {
-        self.0.iter().map(|(view, _)| view)
+        self.0.iter().map(|(view, ..)| view)
     }
 
     /// All but the optional ones whose resource is not served.
     pub fn present(&self) -> impl Iterator<Item = &View> {
         let is_absent = |view: &View| view.status().state == State::NotFound;
         let views = self.0.iter();
-        let present = views.filter(move |(view, need)| *need == Need::Required || !is_absent(view));
-        present.map(|(view, _)| view)
+        let present =
+            views.filter(move |(view, need, _)| *need == Need::Required || !is_absent(view));
+        present.map(|(view, ..)| view)
     }
 
     /// Yields after the status or the scope of one of them has changed.
@@ -77,11 +85,16 @@ impl Views {
     }
 
     /// Whether no key may start. A view that is forbidden somewhere, or cannot list a namespace that
-    /// has joined it, holds back only the keys there.
+    /// has joined it, or is listing a shard, holds back only the keys there.
     pub fn pause_every_key(&self) -> bool {
         self.present().any(|view| {
             let state = view.status().state;
-            !state.is_ready() && state != State::Forbidden && !view.lacks_only_failing_lists()
+            let is_local = match state {
+                State::Forbidden => true,
+                State::Syncing if view.is_sharded() => true,
+                _ => view.lacks_only_failing_lists(),
+            };
+            !state.is_ready() && !is_local
         })
     }
 
@@ -109,6 +122,39 @@ impl Views {
         }
         let asked = view.asked_namespaces();
         asked.needs_namespace_list() && asked == self.primary().asked_namespaces()
+    }
+
+    /// Has those that bear only on a key's own namespace keep to the replica's shards.
+    pub fn divide(&self, filter: &ShardFilter) {
+        for (view, _, span) in &self.0 {
+            if *span == Span::AnyNamespace {
+                view.need_whole();
+            }
+        }
+        for view in self.iter() {
+            filter.lead(view);
+        }
+    }
+
+    pub fn need_whole(&self) {
+        for view in self.iter() {
+            view.need_whole();
+        }
+    }
+
+    /// Resolves once they are fit to take a shard over: they show what anybody has written so far.
+    pub async fn show_present(&self) {
+        let mut changes = self.primary().status_changes();
+        while self.primary().served().is_none() && changes.next().await.is_some() {}
+        // Only discovery tells that the children of a key may be in any namespace.
+        if self
+            .primary()
+            .served()
+            .is_some_and(|served| !served.namespaced)
+        {
+            self.need_whole();
+        }
+        join_all(Vec::from_iter(self.iter().map(View::shows_present))).await;
     }
 
     /// Resolves once the caches of these views show every one of `writes` that they ever will.

@@ -9,7 +9,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::{
     cluster::{Cluster, Clusters},
     controller::{
-        leader::leadership::Leadership,
+        leader::gate::Duties,
         metrics::controller::ControllerMetrics,
         reconcile::{debug::Inspectors, plan::Runnable, worker::Worker},
     },
@@ -21,7 +21,7 @@ pub(super) struct Across<B> {
     pub clusters: Clusters,
     /// Makes the controller for a cluster, or leaves that cluster out.
     pub build: B,
-    pub leadership: Leadership,
+    pub duties: Duties,
     pub metrics: Arc<ControllerMetrics>,
     pub inspectors: Option<Inspectors>,
 }
@@ -63,11 +63,10 @@ impl<B: Fn(&Cluster) -> Option<Runnable>> Across<B> {
     ) -> Member {
         if let Some(mut controller) = (self.build)(&cluster) {
             controller.rename(&self.name);
-            let leadership = self.leadership.clone();
             let worker = Worker::new(
                 controller,
                 cluster.name(),
-                leadership,
+                self.duties.clone(),
                 self.metrics.clone(),
                 self.inspectors.as_ref(),
             );

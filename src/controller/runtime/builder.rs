@@ -48,6 +48,8 @@ use crate::{
 pub struct RuntimeBuilder {
     pub(super) cluster: Cluster,
     pub(super) election: Option<Election>,
+    /// With this, `election` has the settings of the shards.
+    pub(super) shards: Option<u32>,
     pub(super) listeners: Listeners,
     pub(super) deadline: Duration,
     /// The lock only keeps the builder `Sync`.
@@ -65,6 +67,7 @@ impl RuntimeBuilder {
         Self {
             cluster: cluster.clone(),
             election: None,
+            shards: None,
             listeners: Listeners::default(),
             deadline: Duration::from_secs(15),
             controllers: Mutex::default(),
@@ -123,6 +126,28 @@ impl RuntimeBuilder {
     pub fn election(self, election: Election) -> Self {
         Self {
             election: Some(election),
+            shards: None,
+            ..self
+        }
+    }
+
+    /// In place of an election, shares the namespaces among all replicas of this name, in `count`
+    /// shards from 1 to 1,024. Each replica reconciles and caches only its own, and the holder of
+    /// shard 0 is the leader. An [`Election`] in place of the name sets the namespace and the timing.
+    ///
+    /// ```no_run
+    /// # use watchkeeper::{cluster::Cluster, controller::{Runnable, Runtime}};
+    /// # async fn demo(cluster: Cluster, controller: Runnable) -> Result<(), watchkeeper::BoxError> {
+    /// let runtime = Runtime::builder(&cluster).controller(controller).shards("website", 8).start().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// The primary view and those of children keep only the replica's shards, and a read beyond
+    /// them fails. [`Scope::sharded`](crate::cache::Scope::sharded) decides otherwise.
+    pub fn shards(self, name: impl Into<Election>, count: u32) -> Self {
+        Self {
+            election: Some(name.into()),
+            shards: Some(count),
             ..self
         }
     }
@@ -151,7 +176,8 @@ impl RuntimeBuilder {
         self
     }
 
-    /// How long reconciles may go on after a shutdown or a removal begins. Default: 15 s.
+    /// How long reconciles may go on after a shutdown, a removal or the handover of their shard
+    /// begins. Default: 15 s.
     pub fn shutdown_deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }

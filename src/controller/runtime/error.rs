@@ -14,6 +14,12 @@ pub enum Error {
     /// The durations of the election are out of order.
     #[error("an election needs lease > renew deadline > retry > 0")]
     Timing,
+    /// The number of shards is out of range.
+    #[error("there can be 1 to 1024 shards, not {0}")]
+    ShardCount(u32),
+    /// The name of the shards does not fit a label.
+    #[error("{0:?} cannot name shards; use up to 63 lower-case letters, digits, dashes and dots")]
+    ShardName(String),
     /// The name of the controller, or one of its metrics, is taken.
     #[error("cannot add the controller {0:?}: its name or its metrics are taken")]
     NameTaken(String),

@@ -31,7 +31,7 @@ use crate::{
     BoxError,
     cluster::{Cluster, Clusters},
     controller::{
-        leader::{elector, leadership::Leadership},
+        leader::{elector, gate::Duties, leadership::Leadership, shards},
         metrics::{
             controller::ControllerMetrics,
             exposition::Exposition,
@@ -66,7 +66,7 @@ struct Inner {
     controllers: Mutex<BTreeMap<String, Running>>,
     tasks: Mutex<BTreeMap<String, AbortOnDropHandle<()>>>,
     cluster: Cluster,
-    leadership: Leadership,
+    duties: Duties,
     metrics: Arc<Metrics>,
     health: Probe,
     readiness: Probe,
@@ -93,17 +93,17 @@ impl Runtime {
 
     /// Starts the builder's listeners, with `/readyz` failing until [`begin`](Self::begin).
     pub(super) async fn listening(builder: &RuntimeBuilder) -> Result<Self, Error> {
-        let leadership = match &builder.election {
-            None => Leadership::always(),
-            Some(election) if election.has_safe_timing() => Leadership::standby(),
-            Some(_) => return Err(Error::Timing),
-        };
+        let duties = builder.first_duties()?;
+        // Before the first `await`, so that the views do not list what they would have to drop.
+        for controller in builder.controllers.lock().iter() {
+            controller.divide_views(&duties);
+        }
         let cluster = builder.cluster.clone();
         let lease = builder
             .election
             .as_ref()
             .map(|election| election.name.clone());
-        let metrics = Metrics::new(cluster.clone(), lease, leadership.clone());
+        let metrics = Metrics::new(cluster.clone(), lease, duties.clone());
         let health = Probe::default();
         let readiness = Probe::default();
         readiness.set(RUNTIME_CHECK, || Err("starting".into()));
@@ -113,7 +113,10 @@ impl Runtime {
         let stop_on_drop = stop.clone().drop_guard();
         let routes = Routes::default();
         let listeners = &builder.listeners;
-        let inspectors = listeners.debug.as_ref().map(|_| Inspectors::default());
+        let inspectors = listeners
+            .debug
+            .as_ref()
+            .map(|_| Inspectors::new(duties.holdings.clone()));
         let guarded = metrics_routes(metrics.clone(), routes.clone());
         let probes = probe_routes(health.clone(), readiness.clone());
         let addresses = listeners
@@ -124,7 +127,7 @@ impl Runtime {
             controllers: Mutex::default(),
             tasks: Mutex::default(),
             cluster,
-            leadership,
+            duties,
             metrics,
             health,
             readiness,
@@ -151,8 +154,18 @@ impl Runtime {
         self.0.missing_rights.get_or_init(|| missing_rights);
         if let Some(election) = builder.election {
             let stop = self.0.stop.clone();
-            let campaign = elector::run(election, builder.cluster, self.leadership(), stop);
-            *self.0.elector.lock() = Some(tokio::spawn(campaign));
+            let cluster = builder.cluster;
+            let campaign = match self.0.duties.holdings.clone() {
+                Some(holdings) => tokio::spawn(shards::run(
+                    election,
+                    cluster,
+                    holdings,
+                    self.0.deadline,
+                    stop,
+                )),
+                None => tokio::spawn(elector::run(election, cluster, self.leadership(), stop)),
+            };
+            *self.0.elector.lock() = Some(campaign);
         }
         self.0.readiness.set(RUNTIME_CHECK, || Ok(()));
     }
@@ -168,7 +181,7 @@ impl Runtime {
             Worker::new(
                 job,
                 self.0.cluster.name(),
-                self.leadership(),
+                self.0.duties.clone(),
                 metrics,
                 inspectors,
             )
@@ -193,7 +206,7 @@ impl Runtime {
                 name: name.into(),
                 clusters: clusters.clone(),
                 build: move |cluster: &Cluster| build(cluster).into(),
-                leadership: self.leadership(),
+                duties: self.0.duties.clone(),
                 metrics,
                 inspectors: self.0.inspectors.clone(),
             };
@@ -281,7 +294,15 @@ impl Runtime {
 
     /// This replica's standing in the election.
     pub fn leadership(&self) -> Leadership {
-        self.0.leadership.clone()
+        self.0.duties.leadership.clone()
+    }
+
+    /// The [shards](RuntimeBuilder::shards) that this replica holds at this moment, in order.
+    pub fn shards_held(&self) -> Vec<u32> {
+        let holdings = self.0.duties.holdings.iter();
+        holdings
+            .flat_map(|holdings| holdings.terms().into_keys())
+            .collect()
     }
 
     /// The registry behind `/metrics`. Register your own metrics here.
@@ -354,7 +375,7 @@ impl Runtime {
     }
 
     /// Starts no more reconciles, waits for those under way until the deadline, cancels the rest,
-    /// and only then hands the Lease on. Webhooks answer until then, and for at least 2 s.
+    /// and only then hands the Lease or the shards on. Webhooks answer until then, and for at least 2 s.
     pub async fn shutdown(&self) {
         #[cfg(feature = "webhook")]
         let began = tokio::time::Instant::now();

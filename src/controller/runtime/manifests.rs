@@ -14,6 +14,7 @@ use crate::{
         rights_to_migrate,
     },
     connection::ResourceName,
+    controller::leader::shards,
 };
 
 impl RuntimeBuilder {
@@ -81,8 +82,10 @@ impl RuntimeBuilder {
         let home = self.home();
         let mut rights = self.rights_of_controllers();
         rights.extend(self.listeners.rights(&home));
-        if let Some(election) = &self.election {
-            rights.extend(election.rights(&home));
+        match &self.election {
+            Some(election) if self.shards.is_some() => rights.push(shards::rights(election, &home)),
+            Some(election) => rights.extend(election.rights(&home)),
+            None => {}
         }
         #[cfg(feature = "webhook")]
         if let Some(webhooks) = &self.webhooks {

@@ -17,6 +17,7 @@ use crate::webhook::Registrar;
 use crate::{
     cluster::{Cluster, MigrationError, Singleton, rights},
     connection::explain,
+    controller::leader::{gate::Duties, leadership::Leadership, shards},
 };
 
 /// The field manager of the CRDs.
@@ -32,7 +33,7 @@ impl RuntimeBuilder {
     ///
     /// # Errors
     /// When an address cannot be listened on, there is no certificate, a CRD cannot be installed,
-    /// two controllers have one name, or the election's timing is out of order.
+    /// two controllers have one name, or the settings of the election or the shards are unusable.
     pub async fn start(mut self) -> Result<Runtime, Error> {
         // The probes answer while the rights are checked.
         let listening = Runtime::listening(&self).await;
@@ -57,6 +58,22 @@ impl RuntimeBuilder {
         }
         runtime.begin(self, missing);
         Ok(runtime)
+    }
+
+    /// What a replica is responsible for before it has met the others.
+    pub(super) fn first_duties(&self) -> Result<Duties, Error> {
+        let Some(election) = &self.election else {
+            return Ok(Duties::unsharded(Leadership::always()));
+        };
+        match self.shards {
+            _ if !election.has_safe_timing() => Err(Error::Timing),
+            None => Ok(Duties::unsharded(Leadership::standby())),
+            Some(_) if !shards::is_group_name(&election.name) => {
+                Err(Error::ShardName(election.name.clone()))
+            }
+            Some(count @ 1..=shards::MAX_SHARDS) => Ok(Duties::sharded(count)),
+            Some(count) => Err(Error::ShardCount(count)),
+        }
     }
 
     /// None, if the server does not tell.

@@ -82,8 +82,7 @@ pub(super) async fn applying(
         let enforcement = shared.enforcement_for(&request.user_info);
         let mut own = Vec::new();
         for (name, rule) in rules.by_name() {
-            let is_limited = shared.limits.hard.contains_key(&rule.key) && !shared.has_scopes();
-            if rule.resource == *resource && is_limited {
+            if rule.resource == *resource && shared.limits.hard.contains_key(&rule.key) {
                 own.push(NamedRule {
                     name: name.into(),
                     rule: rule.clone(),

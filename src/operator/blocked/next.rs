@@ -51,8 +51,11 @@ impl Wish {
             _ => {}
         }
         let (served, mut pod) = self.object("", "Pod", &self.spec["template"]);
-        let newest = around.pods.iter().filter(|pod| self.controls(pod));
-        let sibling = newest.max_by_key(|pod| pod.created());
+        let related = around
+            .pods
+            .iter()
+            .filter(|pod| self.controls(pod) || self.succeeds(pod));
+        let sibling = related.max_by_key(|pod| (self.controls(pod), pod.created()));
         let sibling = sibling
             .and_then(|pod| pod.to_value().ok())
             .unwrap_or_default();
@@ -65,6 +68,15 @@ impl Wish {
     fn controls(&self, pod: &Entry) -> bool {
         let controller = pod.controller();
         controller.is_some_and(|owner| owner.uid == self.workload.uid())
+    }
+
+    /// Whether a pod is of an earlier ReplicaSet of the same Deployment, as its name tells.
+    fn succeeds(&self, pod: &Entry) -> bool {
+        let (Some(deployment), Some(set)) = (self.workload.controller(), pod.controller()) else {
+            return false;
+        };
+        let hash = pod.label("pod-template-hash").unwrap_or_default();
+        set.name == format!("{}-{hash}", deployment.name)
     }
 
     /// The claims of a StatefulSet's first missing pod that do not exist yet.
@@ -125,10 +137,19 @@ fn complete(pod: &mut Value, sibling: &Value, limit_ranges: &[Value]) {
     for field in CONTAINERS {
         let mut containers = items(&spec[field]).to_vec();
         let is_own = |name: &Value| items(&spec[field]).iter().any(|own| own["name"] == *name);
-        let injected = items(&sibling[field])
+        let stored = items(&sibling[field]);
+        // If the sibling lacks one of ours, its others may be no more than that one's old name.
+        if containers
             .iter()
-            .filter(|other| !is_own(&other["name"]));
-        containers.extend(injected.cloned());
+            .all(|own| stored.iter().any(|other| other["name"] == own["name"]))
+        {
+            containers.extend(
+                stored
+                    .iter()
+                    .filter(|other| !is_own(&other["name"]))
+                    .cloned(),
+            );
+        }
         for container in containers.iter_mut().filter_map(Value::as_object_mut) {
             let resources = with_defaults(container.get("resources"), limit_ranges);
             is_best_effort &= !has_compute(&resources);

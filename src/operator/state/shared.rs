@@ -37,6 +37,10 @@ pub(in crate::operator) struct Checked(Arc<BTreeMap<String, Arc<Outcome>>>);
 pub(in crate::operator) struct Outcome {
     uid: String,
     generation: i64,
+    /// The resourceVersion that it was made from, as with an `error` it depends on the status too.
+    version: u64,
+    /// The generation of the last valid spec that this replica has seen, or 0.
+    last_valid: i64,
     pub error: Option<InvalidSpec>,
     /// Its spec, or with an `error` the last one that was valid.
     pub active: Option<Arc<SharedLimits>>,
@@ -63,6 +67,20 @@ impl SharedQuotas {
         self.checked.borrow().clone()
     }
 
+    /// Whether the leader has its webhook registered.
+    pub fn is_enforced(&self, name: &str) -> bool {
+        let stored = self
+            .stored
+            .peek("", name)
+            .and_then(|entry| entry.object().ok());
+        stored.is_some_and(|stored| {
+            stored
+                .status
+                .as_ref()
+                .is_some_and(|status| status.is_enforced())
+        })
+    }
+
     /// Yields after the answer of [`checked`](Self::checked) has changed.
     pub fn changes(&self) -> BoxStream<'static, ()> {
         crate::ticks(&self.checked).boxed()
@@ -87,13 +105,18 @@ impl SharedQuotas {
     }
 
     fn update(&self, last: &mut Checked, entries: &[Entry<SharedQuota>]) {
+        let current = |entry: &Entry<SharedQuota>| {
+            let known = last.of(entry)?;
+            (known.error.is_none() || known.version == entry.resource_version())
+                .then(|| known.clone())
+        };
         let is_same =
-            entries.len() == last.0.len() && entries.iter().all(|entry| last.of(entry).is_some());
+            entries.len() == last.0.len() && entries.iter().all(|entry| current(entry).is_some());
         if is_same && self.checked.borrow().is_ok() {
             return;
         }
-        let outcome = |entry: &Entry<SharedQuota>| match last.of(entry) {
-            Some(known) => known.clone(),
+        let outcome = |entry: &Entry<SharedQuota>| match current(entry) {
+            Some(known) => known,
             None => Outcome::of(entry, last.0.get(entry.name())).into(),
         };
         let outcomes = entries
@@ -145,23 +168,41 @@ impl Checked {
 }
 
 impl Outcome {
-    /// An edit that is not valid lifts no limit: the spec before it stays in force.
     fn of(entry: &Entry<SharedQuota>, before: Option<&Arc<Self>>) -> Self {
         let object = entry.to_value().unwrap_or_default();
-        let (error, active) = match limits_of(entry.name(), &object["spec"]) {
-            Ok(limits) => (None, Some(limits.into())),
-            Err(error) => {
-                let before = before.filter(|before| before.uid == entry.uid());
-                let remembered = before.and_then(|before| before.active.clone());
-                let recorded = limits_of(entry.name(), &object["status"]["active"]);
-                (Some(error), remembered.or(recorded.ok().map(Arc::new)))
-            }
-        };
-        Self {
+        let before = before.filter(|before| before.uid == entry.uid());
+        let mut outcome = Self {
             uid: entry.uid().into(),
             generation: entry.generation(),
-            error,
-            active,
+            version: entry.resource_version(),
+            last_valid: before.map_or(0, |before| before.last_valid),
+            error: None,
+            active: before.and_then(|before| before.active.clone()),
+        };
+        match limits_of(entry.name(), &object["spec"]) {
+            Ok(limits) => {
+                outcome.active = Some(limits.into());
+                outcome.last_valid = entry.generation();
+            }
+            Err(error) => {
+                outcome.error = Some(error);
+                outcome.fall_back(entry.name(), &object["status"]);
+            }
+        }
+        outcome
+    }
+
+    /// An edit that is not valid lifts no limit. The status is the same for every replica, so its
+    /// spec wins over the one in memory, unless it was written before that one was.
+    fn fall_back(&mut self, name: &str, status: &Value) {
+        let is_status_behind = status["observedGeneration"].as_i64() < Some(self.last_valid);
+        if let Ok(recorded) = limits_of(name, &status["active"])
+            && self
+                .active
+                .as_ref()
+                .is_none_or(|own| !is_status_behind && own.spec != recorded.spec)
+        {
+            self.active = Some(recorded.into());
         }
     }
 }
@@ -175,4 +216,36 @@ pub(in crate::operator) fn limits_of(
         name,
         spec.map_err(|error| InvalidSpec::Shape(error.to_string()))?,
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::Memory;
+
+    fn outcome(
+        generation: i64,
+        spec: &Value,
+        status: Value,
+        before: Option<&Arc<Outcome>>,
+    ) -> Arc<Outcome> {
+        let metadata = json!({"name": "team", "uid": "u", "generation": generation});
+        let object = json!({"metadata": metadata, "spec": spec, "status": status});
+        let view = Memory::new().view::<SharedQuota>(&[serde_json::from_value(object).unwrap()]);
+        Outcome::of(&view.entry("", "team").unwrap().unwrap(), before).into()
+    }
+
+    #[tokio::test]
+    async fn after_an_invalid_edit_the_later_of_the_remembered_and_the_recorded_spec_is_in_force() {
+        let spec = |pods: &str| json!({"namespaces": {"include": ["a"]}, "hard": {"pods": pods}});
+        let invalid = json!({"namespaces": {}, "hard": {"pods": "1"}, "scopes": ["Typo"]});
+        let remembered = outcome(2, &spec("100"), json!({}), None);
+        for (observed, limit) in [(1, "100"), (3, "10")] {
+            let status = json!({"observedGeneration": observed, "active": spec("10")});
+            let outcome = outcome(4, &invalid, status, Some(&remembered));
+            assert_eq!(outcome.active.as_ref().unwrap().spec.hard["pods"].0, limit);
+        }
+    }
 }

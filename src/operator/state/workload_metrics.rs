@@ -90,7 +90,9 @@ pub(super) fn write_blocked(
     if state.is_local(cluster) {
         rules.extend(state.rules().unwrap_or_default().working().cloned());
         for (shared, census) in shared {
-            if let (Enforcement::Deny, Some(census)) = (shared.spec.enforcement, census) {
+            if let (Enforcement::Deny, Some(census)) = (shared.spec.enforcement, census)
+                && state.shared.is_enforced(shared.name())
+            {
                 denying.push((&shared.limits, census));
             }
         }

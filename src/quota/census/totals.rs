@@ -220,9 +220,9 @@ impl Census {
     }
 
     fn tallies_for(&self, quota: &Limits, key: &str) -> Result<Vec<&Tally>, Unknown> {
-        // No scope applies to device claims, so nothing about them matters to a quota with scopes.
+        // No scope applies to device claims, so nothing about them matters to a ResourceQuota with scopes.
         self.tallies(key, |part| {
-            !part.is_share_of_claims || quota.scopes.is_empty()
+            !part.is_share_of_claims || quota.scopes.is_empty() || quota.spares_other_kinds
         })
     }
 
@@ -279,6 +279,11 @@ impl Census {
             }
         }
         joined
+    }
+
+    /// Takes the keys of another in place of its own.
+    pub(in crate::quota) fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
     }
 
     pub(in crate::quota) fn set_unknown(&mut self, key: &str, cause: cache::Error) {

@@ -150,6 +150,10 @@ fn admit(
     request: &ChargeRequest,
     now: Timestamp,
 ) -> Option<Decision> {
+    if let Some(member) = request.member.as_ref().filter(|_| !request.dry_run) {
+        // The cache may not have seen this namespace join, and no later count may leave it out.
+        reservations.raise_mark("namespaces", "", member.resource_version(), now);
+    }
     let open = &reservations.open;
     let mut decision = request.judge(|quota, key| snapshot.used(quota, key, open, request));
     if decision != Decision::default() && open.iter().any(|open| open.is_due_back(now)) {

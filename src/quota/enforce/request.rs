@@ -127,6 +127,12 @@ impl ChargeRequest {
         decision
     }
 
+    pub(super) fn may_be_denied(&self) -> bool {
+        self.enforcement
+            .values()
+            .any(|enforcement| *enforcement == Enforcement::Deny)
+    }
+
     /// Whether the write adds to no key, and so needs no reservation.
     pub fn is_free(&self) -> bool {
         self.reservation.charges.is_empty()

@@ -12,7 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot},
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -41,6 +41,8 @@ use crate::{
 /// How long a decision may take. The API server waits ten seconds for a webhook, and a reason is
 /// better than its timeout.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(8);
+/// How much of that the SharedQuotas may take that only warn. They must not get a write refused.
+const WARNING_DEADLINE: Duration = Duration::from_secs(3);
 /// Replicas that have lost a race pause for a random part of this, so that they do not meet again.
 const MAX_PAUSE_MILLIS: u64 = 20;
 /// How often a write that waits for other replicas' allowances looks at the record.
@@ -187,14 +189,18 @@ impl Reserver {
         requests.sort_by(|(one, _), (other, _)| one.cmp(other));
         let mut decision = Decision::default();
         let mut held = Vec::new();
+        let warn_by = Instant::now() + WARNING_DEADLINE;
         for (account, request) in requests {
             let request = Arc::new(request);
-            let outcome = match self.spend(&account, &request) {
-                true => Ok(Decision::default()),
-                false => {
-                    self.submit(&account, Errand::Reserve(request.clone()))
-                        .await
-                }
+            let submit = || self.submit(&account, Errand::Reserve(request.clone()));
+            let outcome = if self.spend(&account, &request) {
+                Ok(Decision::default())
+            } else if request.member.is_some() && !request.may_be_denied() {
+                timeout_at(warn_by, submit())
+                    .await
+                    .unwrap_or(Err(Error::TooSlow.into()))
+            } else {
+                submit().await
             };
             let is_held =
                 !request.dry_run && outcome.as_ref().is_ok_and(|own| own.refusal.is_none());

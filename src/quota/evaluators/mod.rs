@@ -19,6 +19,8 @@ mod volume_claims;
 
 #[cfg(feature = "operator")]
 pub(crate) use self::demand::{Demand, Obstacle, refusal};
+#[cfg(feature = "operator")]
+pub(super) use self::pods::is_infeasible;
 pub use self::{
     evaluator::{Charge, Evaluator, OutOfTime},
     registry::{NoEvaluator, Registry},

@@ -58,7 +58,8 @@ impl SharedLimits {
             scopes: Some(spec.scopes.clone()),
             scope_selector: spec.scope_selector.clone(),
         });
-        let limits = Limits::from(&quota);
+        let mut limits = Limits::from(&quota);
+        limits.spares_other_kinds = true;
         if let Some(scope) = limits.unknown_scope() {
             return Err(InvalidSpec::Scope(scope.into()));
         }

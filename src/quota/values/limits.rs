@@ -48,6 +48,8 @@ pub struct Limits {
     pub recorded: BTreeMap<String, Quantity>,
     /// `spec.scopes` and `spec.scopeSelector`, in the form of the second.
     pub(in crate::quota) scopes: Vec<ScopedResourceSelectorRequirement>,
+    /// Whether a scope leaves the kinds that it does not apply to alone, as in a SharedQuota.
+    pub(in crate::quota) spares_other_kinds: bool,
 }
 
 impl From<&ResourceQuota> for Limits {
@@ -61,6 +63,7 @@ impl From<&ResourceQuota> for Limits {
             enforced: parse(status.and_then(|status| status.hard.as_ref())),
             recorded: parse(status.and_then(|status| status.used.as_ref())),
             scopes: spec.map(scopes).unwrap_or_default(),
+            spares_other_kinds: false,
         }
     }
 }
@@ -103,7 +106,12 @@ impl Limits {
     }
 
     pub(in crate::quota) fn is_in_scope(&self, usage: &Usage) -> bool {
-        self.scopes.iter().all(|scope| meets(usage, scope))
+        self.scopes
+            .iter()
+            .all(|scope| match usage.scopes.get(&*scope.scope_name) {
+                Some(values) => meets(values, scope),
+                None => self.spares_other_kinds,
+            })
     }
 
     /// A scope of a newer Kubernetes, of which we cannot tell what is within it.
@@ -115,10 +123,7 @@ impl Limits {
     }
 }
 
-fn meets(usage: &Usage, scope: &ScopedResourceSelectorRequirement) -> bool {
-    let Some(values) = usage.scopes.get(&*scope.scope_name) else {
-        return false;
-    };
+fn meets(values: &[String], scope: &ScopedResourceSelectorRequirement) -> bool {
     let listed = scope.values.as_deref().unwrap_or_default();
     let is_listed = |value: &String| listed.contains(value);
     match &*scope.operator {

@@ -91,6 +91,45 @@ async fn on_a_laptop_it_does_all_of_its_work_under_that_role() {
     assert_has_every_right(&process);
 }
 
+#[tokio::test]
+async fn with_shards_two_replicas_share_the_work_under_that_role_and_both_answer_webhooks() {
+    let plane = own(None).await;
+    let admin = Admin::new(&plane, "sites").await;
+    let ports = [(); 2].map(|()| free_port().unwrap());
+    let mut replicas = Vec::new();
+    for port in ports {
+        let flags = format!("--shards 8 --webhook-url https://127.0.0.1:{port}");
+        replicas.push(install(&plane, &admin, &flags).await);
+    }
+    eventually("each has four shards", async || {
+        let leases = admin.list("leases").await;
+        let claims = leases.iter().filter_map(|lease| {
+            lease["metadata"]["annotations"]["watchkeeper.dev/shards"].as_str()
+        });
+        equal(
+            Vec::from_iter(claims.map(|claims| claims.split(',').count())),
+            [4, 4],
+        )
+    })
+    .await;
+    for number in 0..8 {
+        let team = admin.within(&format!("team-{number}")).await;
+        team.put("configmaps", "pages", "{}").await;
+        let site = "spec: {content: pages, replicas: 1}";
+        eventually("it is stored", async || {
+            team.try_put(WEBSITES, "blog", site).await
+        })
+        .await;
+        team.condition(WEBSITES, "blog", "Ready", "ChildNotReady")
+            .await;
+    }
+    let secret = admin.get("secrets", "website-webhook-tls").await;
+    for (port, replica) in ports.into_iter().zip(&replicas) {
+        assert_answers(port, secret["data"]["ca.crt"].as_str().unwrap()).await;
+        assert_has_every_right(replica);
+    }
+}
+
 /// No Service leads anywhere here, so this test calls as the API server would.
 #[tokio::test]
 async fn behind_its_service_it_registers_an_authority_for_that_name() {
@@ -117,6 +156,11 @@ async fn behind_its_service_it_registers_an_authority_for_that_name() {
             .await;
     }
 
+    assert_answers(port, &bundle).await;
+    assert_has_every_right(&process);
+}
+
+async fn assert_answers(port: u16, bundle: &str) {
     let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().unwrap());
     config.tls_server_name = Some("website-webhook.sites.svc".into());
     let authority = pem::parse(STANDARD.decode(bundle).unwrap()).unwrap();
@@ -125,5 +169,4 @@ async fn behind_its_service_it_registers_an_authority_for_that_name() {
     let call = || http::Request::post("/validate.websites.example.com");
     let reply = fetch(&client, call(), "{}").await.unwrap();
     assert_eq!(reply, (400, b"not an AdmissionReview".to_vec()));
-    assert_has_every_right(&process);
 }

@@ -101,6 +101,35 @@ async fn the_surge_of_a_rollout_is_blocked_although_every_replica_exists() {
 }
 
 #[tokio::test]
+async fn the_first_pod_of_a_rollout_is_taken_to_get_the_sidecar_of_the_old_ones() {
+    let admin = Admin::shared("injected").await;
+    admin.limit("cpu: 1300m").await;
+    let status = "status: {hard: {cpu: 1300m}, used: {cpu: 700m}}";
+    admin.merge("resourcequotas", "q/status", status).await;
+    let web = admin
+        .put("deployments", "web", sized("web", "500m", ""))
+        .await;
+    let set = |replicas| child_of(&web, &sized("web", "500m", replicas).to_string());
+    let old = admin
+        .put("replicasets", "web-old", set("replicas: 0"))
+        .await;
+    admin
+        .put("replicasets", "web-new", set("replicas: 1"))
+        .await;
+    let container =
+        |name, cpu| json!({"name": name, "image": "i", "resources": {"requests": {"cpu": cpu}}});
+    let mut pod = child_of(&old, POD);
+    pod["metadata"]["labels"] = json!({"pod-template-hash": "old"});
+    pod["spec"]["containers"] = json!([container("c", "500m"), container("proxy", "200m")]);
+    admin.put("pods", "web-old-1", pod).await;
+
+    let printed = blocked(&shared().await.kubeconfig(), "-n injected")
+        .await
+        .ok();
+    assert_contains(words(&printed).join(" "), "cpu 700m 600m shortage");
+}
+
+#[tokio::test]
 async fn a_stateful_set_is_blocked_by_its_next_claims() {
     let admin = tenant("claiming", "requests.storage: 5Gi").await;
     let claim = |name| {

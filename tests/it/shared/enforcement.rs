@@ -237,6 +237,45 @@ async fn scopes_choose_the_pods_and_entering_one_is_an_increase() {
 }
 
 #[tokio::test]
+async fn a_scope_of_pods_leaves_the_limits_on_other_kinds_in_force() {
+    const BUCKETS: &str = "buckets.beside.test";
+    let team = Team::new("beside").await;
+    let member = team.member("a").await;
+    team.home.crd(BUCKETS, "").await;
+    let _operator = team.replica("").await;
+    let rule = json!({"key": "x.test/buckets", "resource": BUCKETS});
+    team.home.declare("quotarules", "beside", rule).await;
+    // The last key names no resource that could exist, and keeps no other from being registered.
+    let hard = "{pods: 0, configmaps: 0, x.test/buckets: 0, count/typo-.beside.test: 1}";
+    team.limit(&format!("hard: {hard}, scopes: [NotBestEffort]"))
+        .await;
+    comes_to_refuse(&member, BUCKETS, "{}", "limited: x.test/buckets=0").await;
+    comes_to_refuse(&member, "configmaps", "{}", "limited: configmaps=0").await;
+    member.put("pods", "best-effort", POD).await;
+}
+
+#[tokio::test]
+async fn a_resize_after_an_infeasible_one_holds_its_room_until_the_kubelet_has_seen_it() {
+    let team = Team::new("infeasible").await;
+    let member = team.member("a").await;
+    let _operator = team.replica("").await;
+    team.limit("hard: {cpu: 4}").await;
+    comes_to_limit_cpu(&member).await;
+    member.put("pods", "p", pod_of("1")).await;
+    let running = "{name: c, image: i, imageID: i, ready: true, restartCount: 0, resources: {requests: {cpu: '1'}}}";
+    let turned_down = "{type: PodResizePending, status: 'True', reason: Infeasible}";
+    let status = format!("status: {{containerStatuses: [{running}], conditions: [{turned_down}]}}");
+    member.merge("pods", "p/status", status).await;
+    team.reservations_settle().await;
+
+    member.merge("pods", "p/resize", pod_of("4")).await;
+    for name in ["q", "r", "s"] {
+        let refusal = member.create("pods", name, pod_of("1")).await;
+        assert_contains(refusal.unwrap_err(), "used: cpu=4,");
+    }
+}
+
+#[tokio::test]
 async fn a_rules_key_is_held_also_against_a_scale() {
     const CACHES: &str = "caches.scaled.test";
     let team = Team::new("scaled").await;

@@ -25,6 +25,27 @@ async fn a_new_namespace_is_covered_from_its_first_pod_while_the_cache_lags() {
 }
 
 #[tokio::test]
+async fn a_namespace_that_has_been_counted_once_stays_counted_while_the_cache_lags() {
+    let team = Team::new("recounted").await;
+    let first = team.member("first").await;
+    let large = team.home.within("recounted-large").await;
+    large.put("pods", "p", pod_of("8")).await;
+    let late = Proxy::shared().await;
+    let _operator = team.replica_through(late.endpoint(), "").await;
+    team.limit("hard: {cpu: 10}").await;
+    comes_to_limit_cpu(&first).await;
+    late.delay("namespaces", seconds(20));
+
+    team.member("large").await;
+    comes_to_refuse(&large, "pods", &pod_of("3"), "used: cpu=8,").await;
+    large.put("pods", "q", pod_of("1")).await;
+    assert_contains(
+        first.create("pods", "p", pod_of("9")).await.unwrap_err(),
+        "used: cpu=9,",
+    );
+}
+
+#[tokio::test]
 async fn a_namespace_that_joins_over_the_limit_blocks_growth_until_it_leaves() {
     let team = Team::new("joining").await;
     let member = team.member("a").await;

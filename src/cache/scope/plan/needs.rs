@@ -1,8 +1,8 @@
 //! What the subscribers of a store need, added up so that a plan never has to look at them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use crate::cache::scope::{Coverage, CoverageChange, Detail, Tally, glob::any_matches};
+use crate::cache::scope::{AllExcept, Coverage, CoverageChange, Detail, Tally};
 
 /// The sum of some coverages, each with the detail that it is needed in. `totals` is always the sum
 /// of what each entry of `by_namespace` counts for.
@@ -10,8 +10,7 @@ use crate::cache::scope::{Coverage, CoverageChange, Detail, Tally, glob::any_mat
 pub(crate) struct Needs {
     /// No entry is all zeros.
     by_namespace: BTreeMap<String, InNamespace>,
-    /// Every namespace but those that match the patterns.
-    open: Tally<(BTreeSet<String>, Detail)>,
+    open: Tally<(AllExcept, Detail)>,
     totals: Totals,
 }
 
@@ -86,7 +85,7 @@ impl Needs {
     pub fn open_in(&self, namespace: &str) -> impl Iterator<Item = Detail> {
         self.open
             .items()
-            .filter(move |(except, _)| !any_matches(except, namespace))
+            .filter(move |(all, _)| all.contains(namespace))
             .map(|(_, detail)| *detail)
     }
 

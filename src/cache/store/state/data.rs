@@ -94,6 +94,11 @@ pub(crate) struct Confirmed {
 }
 
 impl WatchSlot {
+    /// A number that is another after any doubt, list or change of status.
+    pub fn run(&self) -> u64 {
+        self.revision.max(self.doubted)
+    }
+
     /// Whether its versions, and those of its records, can be compared with the server's.
     pub fn is_confirmed(&self) -> bool {
         self.status.state == State::Synced && !self.is_in_doubt
@@ -195,7 +200,7 @@ impl StoreState {
         let mut confirmed = Confirmed {
             progress: watch.progress,
             listed_at: watch.listed_at,
-            serial: watch.revision.max(watch.doubted),
+            serial: watch.run(),
         };
         if let Some(joined) = self.intake.joined(namespace) {
             confirmed.progress = confirmed.progress.max(joined.version);

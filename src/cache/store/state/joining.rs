@@ -159,7 +159,9 @@ impl StoreState {
                 joining.catch_up = Some(catch_up.clone());
             }
         }
-        if self.intake.note_catch_up(Instant::now()) {
+        // A rush would bring in the other replicas' shards.
+        let is_sharded = |subscriber: &Subscriber| subscriber.sharding.whole_coverage.is_some();
+        if !self.subscribers.values().any(is_sharded) && self.intake.note_catch_up(Instant::now()) {
             self.update_intake();
         }
     }

@@ -56,14 +56,19 @@ enum CoverageRule<'a> {
 }
 
 impl CoverageRule<'_> {
-    fn change_for(self, subscriber: &Subscriber) -> CoverageChange {
-        let wanted = match self {
+    fn change_for(self, subscriber: &mut Subscriber) -> CoverageChange {
+        let mut wanted = match self {
             Self::AsAsked => subscriber.asked.coverage(),
             Self::ConfinedTo(allowed) => subscriber.asked.coverage().confined_to(allowed),
             Self::AllOrNothing if subscriber.active => Coverage::all(),
             Self::AllOrNothing => Coverage::default(),
             Self::AsBefore => return CoverageChange::default(),
         };
+        let is_divisible = subscriber.cached && !matches!(self, Self::AllOrNothing);
+        let shards = subscriber.sharding.in_force().filter(|_| is_divisible);
+        let own_part = shards.map(|shards| wanted.within(shards));
+        subscriber.sharding.whole_coverage =
+            own_part.map(|part| std::mem::replace(&mut wanted, part));
         subscriber.coverage.change_to(&wanted)
     }
 }
@@ -88,7 +93,7 @@ impl StoreState {
         }
         let asked = subscriber.ask(rescope);
         let change = match rule {
-            CoverageRule::AsAsked => asked,
+            CoverageRule::AsAsked if subscriber.sharding.in_force().is_none() => asked,
             _ => rule.change_for(subscriber),
         };
         let change = self.move_coverage(id, change);

@@ -172,6 +172,21 @@ impl StoreState {
         !self.writes(watch, namespace) || (watch.namespace == WIDE && is_unwanted())
     }
 
+    /// Whether the wide watch has met the first object of a namespace that nobody wants.
+    pub fn meets_unwanted(&self, watch: &WatchId, namespace: &str) -> bool {
+        watch.namespace == WIDE
+            && !self.is_wanted(namespace)
+            && !self.intake.passes_over(namespace)
+            && self.writes(watch, namespace)
+    }
+
+    /// If so, it [drops](Self::drops) that object and those that follow.
+    pub fn pass_over_if_unwanted(&mut self, watch: &WatchId, namespace: &str) {
+        if self.meets_unwanted(watch, namespace) {
+            self.intake.pass_over(namespace);
+        }
+    }
+
     pub fn put(&mut self, watch: &WatchId, new: &Arc<Record>, origin: Origin) {
         if let Origin::List(number) = origin {
             new.listed.store(number, Relaxed);

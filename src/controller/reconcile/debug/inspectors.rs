@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::controller::reconcile::key::Key;
+use crate::controller::{leader::shards::Holdings, reconcile::key::Key};
 
 /// A worker takes longer only while a predicate or a mapping blocks it.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -28,9 +28,13 @@ pub(in crate::controller::reconcile) struct Question {
     pub answer: oneshot::Sender<Option<Value>>,
 }
 
-/// Every worker of a runtime. No other lock is taken under its own.
-#[derive(Clone, Default)]
-pub(in crate::controller) struct Inspectors(Arc<Mutex<Vec<Inspector>>>);
+/// Every worker of a runtime, and its shards.
+#[derive(Clone)]
+pub(in crate::controller) struct Inspectors {
+    /// No other lock is taken under it.
+    workers: Arc<Mutex<Vec<Inspector>>>,
+    holdings: Option<Holdings>,
+}
 
 #[derive(Clone)]
 struct Inspector {
@@ -40,6 +44,22 @@ struct Inspector {
 }
 
 impl Inspectors {
+    pub fn new(holdings: Option<Holdings>) -> Self {
+        Self {
+            workers: Arc::default(),
+            holdings,
+        }
+    }
+
+    /// Who holds which shards, if there are any.
+    pub fn shards(&self) -> Option<Value> {
+        let holdings = self.holdings.as_ref()?;
+        let mut report = holdings.report();
+        report["count"] = holdings.count().into();
+        report["held"] = holdings.terms().into_keys().collect();
+        Some(report)
+    }
+
     /// The worker is left out again once it drops the receiver.
     pub(in crate::controller::reconcile) fn join(
         &self,
@@ -47,7 +67,7 @@ impl Inspectors {
         cluster: &str,
     ) -> mpsc::Receiver<Question> {
         let (questions, receiver) = mpsc::channel(1);
-        let mut all = self.0.lock();
+        let mut all = self.workers.lock();
         all.retain(|inspector| !inspector.questions.is_closed());
         all.push(Inspector {
             controller: controller.into(),
@@ -59,7 +79,7 @@ impl Inspectors {
 
     /// The answer of each worker of one controller, or of all.
     pub async fn ask(&self, controller: Option<&str>, topic: &Topic) -> Vec<Value> {
-        let mut asked = self.0.lock().clone();
+        let mut asked = self.workers.lock().clone();
         asked.retain(|inspector| controller.is_none_or(|name| name == inspector.controller));
         asked.sort_by_key(|inspector| (inspector.controller.clone(), inspector.cluster.clone()));
         let answers = join_all(asked.iter().map(|inspector| inspector.ask(topic))).await;

@@ -87,10 +87,11 @@ impl<K: Object> Declaring<K> {
     ///
     /// It takes the rights to get, list, watch, create, patch and delete them.
     pub fn children<C: 'static>(mut self, children: impl Into<Watched<C>>) -> Self {
-        let children = children.into();
+        let mut children = children.into();
         let view = self.keeper.add_view(&children.view.cast());
         let primary = self.controller.primary.cast();
         let is_at_home = children.view.cache().server() == primary.cache().server();
+        children.is_local = is_at_home;
         let writings = &mut self.controller.plan.writings;
         writings.push(Writing::of_children(&children.view));
         let is_above_owner = children.view.resource().is_cluster_scoped_builtin();

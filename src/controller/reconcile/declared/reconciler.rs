@@ -216,9 +216,9 @@ fn of_failure(error: &(dyn std::error::Error + 'static)) -> Readiness {
         Some(ChildError::Request { source, .. }) if is_invalid(source) => {
             Readiness::stalled("InvalidChild", message)
         }
-        Some(ChildError::Invalid { .. } | ChildError::Encode(_)) => {
-            Readiness::stalled("InvalidChild", message)
-        }
+        Some(
+            ChildError::Invalid { .. } | ChildError::Encode(_) | ChildError::OtherShard { .. },
+        ) => Readiness::stalled("InvalidChild", message),
         _ => Readiness::reconciling("Retrying", message),
     }
 }

@@ -34,8 +34,13 @@ impl Worker {
                 "objects": view.count(),
             })
         });
+        let shards = self
+            .gate
+            .holdings()
+            .map(|holdings| Vec::from_iter(holdings.terms().into_keys()));
         json!({
-            "active": self.gate.is_open(),
+            "active": self.gate.is_open() && shards.as_ref().is_none_or(|held| !held.is_empty()),
+            "shards": shards,
             "waitingFor": self.waiting_for.as_ref().map(Unready::to_string),
             "queue": {
                 "depth": self.queue.depth(),
@@ -70,7 +75,8 @@ impl Worker {
         let retry_at = self.queue.retry_at(&packed);
         json!({
             "key": key.to_string(),
-            "state": self.queue.state_of(&packed),
+            "state": if self.gate.concerns(&key.namespace) { self.queue.state_of(&packed) } else { "OtherShard" },
+            "shard": self.gate.holdings().map(|holdings| holdings.shard_of(&key.namespace)),
             "failures": self.queue.failures_of(&packed),
             "nextRetrySeconds": retry_at.map(|at| (at - Instant::now()).as_secs_f64()),
             "awaitedRequest": self.hangs.request_of(key),

@@ -7,6 +7,7 @@ mod answers;
 mod hangs;
 #[cfg(feature = "testing")]
 pub(in crate::controller) mod stepper;
+mod takeovers;
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,7 +24,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use self::hangs::{Hang, Hangs};
+use self::{
+    hangs::{Hang, Hangs},
+    takeovers::Takeovers,
+};
 use super::{
     attempt::{Attempt, Finished},
     debug::{History, Inspectors, Question},
@@ -37,8 +41,8 @@ use super::{
 use crate::connection::writes::{Journal, Write};
 use crate::controller::{
     leader::{
-        gate::{Gate, GateChange},
-        leadership::Leadership,
+        gate::{Duties, Gate, Pass},
+        shards::Terms,
     },
     metrics::controller::{ControllerMetrics, WorkerMetrics},
 };
@@ -60,6 +64,7 @@ pub(in crate::controller) struct Worker {
     reconcile: Arc<Reconcile>,
     cluster: String,
     gate: Gate,
+    takeovers: Takeovers,
     metrics: WorkerMetrics,
     queue: Queue<PackedKey>,
     running: JoinSet<Finished>,
@@ -86,15 +91,17 @@ impl Worker {
     pub fn new(
         controller: Runnable,
         cluster: &str,
-        leadership: Leadership,
+        duties: Duties,
         metrics: Arc<ControllerMetrics>,
         inspectors: Option<&Inspectors>,
     ) -> Self {
+        controller.divide_views(&duties);
         let Runnable { plan, reconcile } = controller;
         Self {
             reconcile,
             cluster: cluster.into(),
-            gate: Gate::new(plan.runs_on, leadership),
+            gate: Gate::new(plan.runs_on, duties),
+            takeovers: Takeovers::default(),
             metrics: WorkerMetrics::new(metrics, plan.concurrency),
             queue: Queue::new(plan.backoff, plan.debounce),
             running: JoinSet::new(),
@@ -123,6 +130,7 @@ impl Worker {
         let mut questions = self.questions.take();
         self.schedule_resync();
         self.on_status_change();
+        self.notice_shards();
         loop {
             self.dispatch();
             let alarm = OptionFuture::from(self.next_alarm().map(time::sleep_until));
@@ -133,7 +141,8 @@ impl Worker {
                 Some(Ok(finished)) = self.running.join_next() => self.on_reconciled(finished),
                 Some(finished) = self.awaiting_writes.next() => self.finish(finished),
                 Some(()) = status_changes.next() => self.on_status_change(),
-                Some(change) = gate_changes.next() => self.on_gate_change(change),
+                Some(()) = gate_changes.next() => self.on_gate_change(),
+                Some(shards) = self.takeovers.next() => self.on_taken_over(&shards),
                 Some(Some(question)) = question => self.answer(question),
                 Some(()) = alarm => self.on_alarm(),
             }
@@ -147,6 +156,9 @@ impl Worker {
         }
         let now = Instant::now();
         for wake in batch {
+            if !self.gate.concerns(&wake.key.namespace) {
+                continue;
+            }
             let heard = self.echoes.hear(&wake);
             self.report_loop(&wake.key, &heard);
             if heard.is_held_back {
@@ -254,9 +266,32 @@ impl Worker {
         self.queue.release();
     }
 
-    fn on_gate_change(&mut self, change: GateChange) {
-        if change == GateChange::TookOver {
+    /// Whoever was responsible for a key before may have left it half done, so it is due again.
+    fn on_gate_change(&mut self) {
+        if self.gate.holdings().is_none() && self.gate.is_leader() {
             self.queue_all.get_or_insert(Cause::Listed);
+        }
+        self.notice_shards();
+        self.queue.release();
+    }
+
+    fn notice_shards(&mut self) {
+        if let Some(holdings) = self.gate.holdings() {
+            self.takeovers.notice(holdings.terms(), &self.plan.views);
+        }
+    }
+
+    /// The objects that are still being listed are queued as they come.
+    fn on_taken_over(&mut self, shards: &Terms) {
+        let Some(holdings) = self.gate.holdings() else {
+            return;
+        };
+        let now = Instant::now();
+        for entry in self.plan.views.primary().held() {
+            if shards.contains_key(&holdings.shard_of(entry.namespace())) {
+                self.queue
+                    .add(PackedKey::from(&Key::from(&entry)), Cause::Listed, now);
+            }
         }
         self.queue.release();
     }
@@ -322,8 +357,10 @@ impl Worker {
         let now = Instant::now();
         self.echoes.wake_all();
         for entry in self.plan.views.primary().held() {
-            self.queue
-                .add(PackedKey::from(&Key::from(&entry)), cause, now);
+            if self.gate.concerns(entry.namespace()) {
+                self.queue
+                    .add(PackedKey::from(&Key::from(&entry)), cause, now);
+            }
         }
     }
 
@@ -333,12 +370,27 @@ impl Worker {
             && let Some((packed, turn)) = self.queue.start()
         {
             let key = packed.unpack();
-            if self.plan.views.are_ready_for(&key) {
-                self.spawn(key, turn);
-            } else {
+            if let Some(pass) = self.pass_for(&key) {
+                self.spawn(key, turn, pass);
+            } else if self.gate.concerns(&key.namespace) {
                 self.queue.finish(packed, Outcome::Held, Instant::now());
+            } else {
+                // The next holder of its shard starts with every object.
+                let forgotten = Outcome::Done {
+                    requeue_after: None,
+                };
+                self.queue.finish(packed, forgotten, Instant::now());
             }
         }
+    }
+
+    fn pass_for(&self, key: &Key) -> Option<Pass> {
+        let pass = self.gate.pass(&key.namespace)?;
+        let is_taken_over = self.gate.holdings().is_none_or(|holdings| {
+            self.takeovers
+                .is_complete(holdings.shard_of(&key.namespace), pass.tenure.term())
+        });
+        (is_taken_over && self.plan.views.are_ready_for(key)).then_some(pass)
     }
 
     /// If so, and a key waits, it also sets the alarm.
@@ -351,9 +403,10 @@ impl Worker {
         until.is_some()
     }
 
-    fn spawn(&mut self, key: Key, turn: Turn) {
+    fn spawn(&mut self, key: Key, turn: Turn, pass: Pass) {
         let now = Instant::now();
-        let journal = Journal::default();
+        let tenure = pass.tenure.clone();
+        let journal = Journal::guarded(move || tenure.lasts());
         self.echoes.begin(&key);
         self.hangs.begin(&key, journal.clone(), now);
         if let Some(limit) = &mut self.plan.rate_limit {
@@ -375,7 +428,7 @@ impl Worker {
             on_error: self.plan.on_error.clone(),
             journal,
             timeout: self.plan.timeout,
-            gate: self.gate.clone(),
+            pass,
             metrics: self.metrics.start_reconcile(now - turn.since),
         };
         self.running.spawn(attempt.run().instrument(span));

@@ -17,7 +17,7 @@ use crate::{
     cache::View,
     connection::writes::Write,
     controller::{
-        leader::leadership::Leadership,
+        leader::{gate::Duties, leadership::Leadership},
         metrics::controller::ControllerMetrics,
         reconcile::{
             key::{Key, PackedKey},
@@ -50,7 +50,13 @@ impl Stepper {
         let keys = stream::select_all(std::mem::take(&mut controller.plan.sources));
         let metrics = ControllerMetrics::register(&Registry::new(), controller.name())?;
         Ok(Self {
-            worker: Worker::new(controller, "", Leadership::always(), metrics.into(), None),
+            worker: Worker::new(
+                controller,
+                "",
+                Duties::unsharded(Leadership::always()),
+                metrics.into(),
+                None,
+            ),
             keys,
             namespace: namespace.map(String::from),
         })
@@ -82,7 +88,9 @@ impl Stepper {
     /// `None` if no key is due.
     pub async fn step(&mut self) -> Option<Stepped> {
         let (packed, turn) = self.worker.queue.start()?;
-        self.worker.spawn(packed.unpack(), turn);
+        let key = packed.unpack();
+        let pass = self.worker.gate.pass(&key.namespace)?;
+        self.worker.spawn(key, turn, pass);
         let finished = self.worker.running.join_next().await?.ok()?;
         self.worker.hangs.end(&finished.key);
         let views = self.worker.plan.views.clone();

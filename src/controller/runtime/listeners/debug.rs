@@ -18,6 +18,7 @@ pub(super) fn routes(inspectors: Inspectors) -> Router {
     let controller = "/debug/controllers/{controller}";
     Router::new()
         .route("/debug/controllers", get(all))
+        .route("/debug/shards", get(shards))
         .route(controller, get(one))
         .route(
             &format!("{controller}/keys/{{name}}"),
@@ -33,6 +34,16 @@ pub(super) fn routes(inspectors: Inspectors) -> Router {
 async fn all(State(inspectors): State<Inspectors>) -> Response {
     let controllers = inspectors.ask(None, &Topic::Summary).await;
     reply(StatusCode::OK, &json!({"controllers": controllers}))
+}
+
+async fn shards(State(inspectors): State<Inspectors>) -> Response {
+    match inspectors.shards() {
+        Some(shards) => reply(StatusCode::OK, &shards),
+        None => reply(
+            StatusCode::NOT_FOUND,
+            &json!({"error": "this runtime has no shards"}),
+        ),
+    }
 }
 
 async fn one(State(inspectors): State<Inspectors>, Path(controller): Path<String>) -> Response {

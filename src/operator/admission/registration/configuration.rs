@@ -234,7 +234,9 @@ pub(super) fn split_off_exempt(webhook: &mut Value, is_exempt: &str) -> Option<V
 /// A resource in a webhook's name.
 pub(super) fn label(resource: &ResourceName, most_bytes: usize) -> String {
     let name = resource.as_str();
-    if name.len() <= most_bytes {
+    // The API server would refuse the whole configuration for one name that is no DNS name.
+    let is_label = |part: &str| !part.is_empty() && part.trim_matches('-') == part;
+    if name.len() <= most_bytes && name.split('.').all(is_label) {
         name.into()
     } else {
         format!("{:.32x}", Sha256::digest(name))

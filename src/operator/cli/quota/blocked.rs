@@ -108,8 +108,8 @@ async fn read_rows(
     if wishes.is_empty() {
         return Ok(Vec::new());
     }
-    let shared = reader.shared(namespace, |shared| {
-        shared.spec.enforcement == Enforcement::Deny
+    let shared = reader.shared(namespace, |shared, status| {
+        shared.spec.enforcement == Enforcement::Deny && status.is_enforced()
     });
     let mut search = Search {
         reader,
@@ -170,6 +170,9 @@ impl Search<'_> {
             .into_iter()
             .map(|one| (&one.shared.limits, Some(one)));
         let quotas = Vec::from_iter(own.chain(shared));
+        for (limits, _) in &quotas {
+            reader.note_hidden_rules(limits);
+        }
         for wish in wishes {
             let need = Need::of(wish, &around, &reader.registry);
             for &(limits, shared) in &quotas {
@@ -192,6 +195,12 @@ impl Search<'_> {
                         Some(shared) => shared.census.namespaces.values().collect(),
                         None => vec![&census],
                     };
+                    if shared.is_some_and(|shared| shared.actual(&finding.key).is_err()) {
+                        reader.note(
+                            "the largest users of a SharedQuota are only those that you may see"
+                                .into(),
+                        );
+                    }
                     let mut largest_users =
                         self.workloads.shares(censuses, limits, &finding.key).await;
                     largest_users.truncate(LARGEST_USERS);

@@ -103,6 +103,16 @@ impl<'a> Reader<'a> {
         cause.to_string()
     }
 
+    /// Notes it if a quota has a key whose rule cannot be seen.
+    pub fn note_hidden_rules(&self, quota: &Limits) {
+        let mut keys = quota.hard.keys().filter(|key| !is_kubernetes_key(key));
+        if let Some(key) = keys.next().filter(|_| self.are_rules_hidden) {
+            self.note(format!(
+                "you may not list quotarules.watchkeeper.dev, so keys such as {key} are left out"
+            ));
+        }
+    }
+
     /// `None` if the user may not list them, which is noted with its `consequence`.
     pub async fn list_if_allowed(
         &self,
@@ -133,7 +143,7 @@ impl<'a> Reader<'a> {
     pub(super) async fn shared(
         &self,
         namespace: Option<&str>,
-        wanted: impl Fn(&SharedLimits) -> bool,
+        wanted: impl Fn(&SharedLimits, &SharedQuotaStatus) -> bool,
     ) -> Result<Vec<Shared>, cache::Error> {
         let resource = ResourceName::of::<SharedQuota>();
         let stored = self.list_if_allowed(resource, None, "their limits are left out");
@@ -143,7 +153,8 @@ impl<'a> Reader<'a> {
             let mut choices = [&object["spec"], &object["status"]["active"]].into_iter();
             let shared = choices.find_map(|spec| limits_of(entry.name(), spec).ok());
             let status = SharedQuotaStatus::deserialize(&object["status"]).unwrap_or_default();
-            specs.extend(shared.filter(&wanted).map(|shared| (shared, status)));
+            let shared = shared.filter(|shared| wanted(shared, &status));
+            specs.extend(shared.map(|shared| (shared, status)));
         }
         if specs.is_empty() {
             return Ok(Vec::new());
@@ -156,7 +167,7 @@ impl<'a> Reader<'a> {
             let mut members = BTreeSet::from_iter(members.map(Entry::name));
             if namespaces.is_empty() {
                 let listed = status.namespaces.iter().map(|row| row.namespace.as_str());
-                members.extend(listed.filter(|name| Some(*name) == namespace));
+                members.extend(listed.filter(|name| namespace.is_none_or(|only| only == *name)));
             }
             if namespace.is_some_and(|namespace| !members.contains(namespace)) {
                 continue;

@@ -109,7 +109,7 @@ async fn read_rows(
             }
         }
     }
-    for shared in reader.shared(namespace, |_| true).await? {
+    for shared in reader.shared(namespace, |_, _| true).await? {
         for mut row in rows_of_shared(reader, &shared) {
             if arguments.by_workload {
                 let censuses = shared.census.namespaces.values();

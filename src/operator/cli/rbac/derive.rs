@@ -228,6 +228,7 @@ mod tests {
     impl Roles {
         fn surveyed(set: &str, rules: &[&str], survey: &Survey) -> Self {
             let manifests = Manifests {
+                shared: Vec::new(),
                 sets: vec![serde_saphyr::from_str(&format!("{{{set}}}")).unwrap()],
                 rules: rules
                     .iter()

@@ -1,7 +1,7 @@
-//! Takes the snapshot of a SharedQuota. Each namespace is counted from the cache if that is new
-//! enough there, and else from the server.
+//! Takes the snapshot of a SharedQuota. Each key of each namespace is counted from the cache if that is
+//! new enough there, and else from the server.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
@@ -13,7 +13,7 @@ use crate::{
     quota::{
         census::Census,
         enforce::reservations::Reservations,
-        evaluators::{EvaluatorId, Registry},
+        evaluators::Registry,
         shared::{SharedCensus, SharedTable},
     },
 };
@@ -26,10 +26,9 @@ struct Count<'a> {
     registry: Registry,
     reservations: &'a Reservations,
     keys: &'a [&'a str],
-    /// Those of the keys' evaluators.
-    views: Vec<View>,
-    /// The keys that anything counts. The server would know no more about the others.
-    counted: Vec<&'a str>,
+    /// The keys that anything counts, with the views of their evaluators. The server would know no
+    /// more about the others.
+    counted: Vec<(&'a str, Vec<View>)>,
     /// No view is waited for after this.
     patience: Instant,
 }
@@ -60,27 +59,28 @@ impl UsageSnapshot {
         let mut namespaces = BTreeMap::new();
         let mut uncached = Vec::new();
         for (name, member) in &members {
-            if !in_doubt.contains(name)
-                && let Some(census) = count.cached(name).await
-            {
+            let (census, missing) = match in_doubt.contains(name) {
+                true => (Census::default(), keys.to_vec()),
+                false => count.cached(name).await,
+            };
+            if missing.is_empty() {
                 namespaces.insert(name.clone(), census);
             } else {
-                uncached.push(member.clone());
+                uncached.push(count.complete(member, census, missing));
             }
         }
         let mut read_live = BTreeSet::new();
-        let reads = stream::iter(uncached).map(|member| count.live(member));
-        let mut reads = reads.buffer_unordered(LIVE_READS_AT_ONCE);
+        let mut reads = stream::iter(uncached).buffer_unordered(LIVE_READS_AT_ONCE);
         while let Some((name, census)) = reads.next().await {
-            if count.is_answered(&census) {
+            if in_doubt.contains(&name) && count.is_answered(&census) {
                 read_live.insert(name.clone());
             }
             namespaces.insert(name, census);
         }
 
         let versions = members
-            .into_iter()
-            .map(|(name, member)| (name, member.resource_version()));
+            .iter()
+            .map(|(name, member)| (name.clone(), member.resource_version()));
         let source = Source::Namespaces {
             members: versions.collect(),
             read_live,
@@ -102,15 +102,14 @@ impl UsageSnapshot {
 impl<'a> Count<'a> {
     fn new(table: &'a SharedTable, reservations: &'a Reservations, keys: &'a [&'a str]) -> Self {
         let registry = table.counter.registry();
-        let mut views = HashMap::new();
         let mut counted = Vec::new();
         for key in keys {
             let evaluators = registry.for_key(key);
             if !evaluators.is_empty() {
-                counted.push(*key);
-            }
-            for evaluator in evaluators {
-                views.insert(EvaluatorId::of(&evaluator), table.counter.view(&evaluator));
+                let views = evaluators
+                    .iter()
+                    .filter_map(|evaluator| table.counter.view(evaluator));
+                counted.push((*key, views.collect()));
             }
         }
         Self {
@@ -118,7 +117,6 @@ impl<'a> Count<'a> {
             registry,
             reservations,
             keys,
-            views: views.into_values().flatten().collect(),
             counted,
             patience: Instant::now() + CATCH_UP,
         }
@@ -143,25 +141,51 @@ impl<'a> Count<'a> {
             .collect())
     }
 
-    /// `None` if the cache cannot answer for a namespace.
-    async fn cached(&self, namespace: &str) -> Option<Census> {
-        for view in &self.views {
-            if !self.is_current(view, namespace).await {
-                return None;
+    /// What the cache says of a namespace, and the keys that the server has to be asked for instead.
+    /// One that RBAC forbids stays unknown, as asking in every namespace would hold up the others.
+    async fn cached(&self, namespace: &str) -> (Census, Vec<&'a str>) {
+        let mut missing = BTreeSet::new();
+        let mut forbidden = Vec::new();
+        for (key, views) in &self.counted {
+            for view in views {
+                if let Err(error @ cache::Error::Forbidden { .. }) = view.entry(namespace, "") {
+                    forbidden.push((*key, error));
+                } else if !self.is_current(view, namespace).await {
+                    missing.insert(*key);
+                }
             }
         }
         let counter = &self.table.counter;
-        let census = counter.census_in_turn(&self.registry, namespace, self.keys);
-        Some(census.await).filter(|census| self.is_answered(census))
+        let mut census = counter
+            .census_in_turn(&self.registry, namespace, self.keys)
+            .await;
+        let counted = self.counted.iter().map(|(key, _)| *key);
+        missing.extend(counted.filter(|key| census.charges(key).is_err()));
+        for (key, error) in forbidden {
+            missing.remove(key);
+            census.set_unknown(key, error);
+        }
+        (census, Vec::from_iter(missing))
     }
 
-    async fn live(&self, member: Entry) -> (String, Census) {
-        let census = self.table.live_census(&self.registry, &member, self.keys);
-        (member.name().into(), census.await)
+    async fn complete(
+        &self,
+        member: &Entry,
+        mut census: Census,
+        missing: Vec<&str>,
+    ) -> (String, Census) {
+        census.extend(
+            self.table
+                .live_census(&self.registry, member, &missing)
+                .await,
+        );
+        (member.name().into(), census)
     }
 
     fn is_answered(&self, census: &Census) -> bool {
-        self.counted.iter().all(|key| census.charges(key).is_ok())
+        self.counted
+            .iter()
+            .all(|(key, _)| census.charges(key).is_ok())
     }
 
     /// Whether a view is confirmed in a namespace, and reaches its mark there in good time.

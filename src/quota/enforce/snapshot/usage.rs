@@ -13,9 +13,9 @@ use crate::quota::{
         request::{ChargeRequest, Used},
         reservations::Reservation,
     },
-    evaluators::Registry,
+    evaluators::{Registry, is_infeasible},
     shared::SharedCensus,
-    values::{Limits, Quantity, Unknown},
+    values::{Limits, Quantity, Unknown, is_kubernetes_key},
 };
 
 /// A cache that is further behind a watermark than this is passed over for a live read.
@@ -52,7 +52,7 @@ pub(in crate::quota::enforce) enum Source {
 struct Sightings {
     /// By resource: how many evaluators count there. Each has read the objects at its own moment.
     evaluators: BTreeMap<String, usize>,
-    /// By UID: the resourceVersion that each of those evaluators saw.
+    /// By UID: the resourceVersion that each of those evaluators saw, or 0 if it counts an earlier one.
     versions: BTreeMap<String, Vec<u64>>,
 }
 
@@ -251,7 +251,12 @@ fn sightings(
             let uid = charge.object.uid();
             if reserved.contains(uid) {
                 let versions = sightings.versions.entry(uid.into()).or_default();
-                versions.push(charge.object.resource_version());
+                let is_behind = is_kubernetes_key(key) && is_infeasible(&charge.object);
+                versions.push(if is_behind {
+                    0
+                } else {
+                    charge.object.resource_version()
+                });
             }
         }
         by_key.insert(key.to_string(), sightings);

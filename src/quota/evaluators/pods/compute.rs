@@ -138,12 +138,7 @@ fn status_of<'a>(pod: &'a Pod, container: &Container) -> Option<&'a Container> {
 
 /// A spec that the node can never meet holds nothing.
 fn feasible_spec<'a>(pod: &Pod, container: &'a Container, side: Side) -> &'a Amounts {
-    let pending = pod
-        .status
-        .conditions
-        .iter()
-        .find(|condition| condition.r#type == "PodResizePending");
-    if pending.is_some_and(|pending| pending.reason == "Infeasible") {
+    if pod.is_infeasible() {
         &NOTHING
     } else {
         container.amounts(side)

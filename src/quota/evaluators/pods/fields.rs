@@ -96,3 +96,12 @@ pub(super) struct Resources {
     #[serde(deserialize_with = "saturating")]
     pub limits: Amounts,
 }
+
+impl Pod {
+    /// Whether its node can never meet the last resize that the kubelet has seen.
+    pub fn is_infeasible(&self) -> bool {
+        let mut conditions = self.status.conditions.iter();
+        let pending = conditions.find(|condition| condition.r#type == "PodResizePending");
+        pending.is_some_and(|pending| pending.reason == "Infeasible")
+    }
+}

@@ -98,6 +98,7 @@ pub(super) fn time(origin: Instant, tick: u64) -> Instant {
 fn limits(recorded: i64) -> Limits {
     let amounts = |amount: i64| Amounts::from([(KEY.into(), amount.into())]);
     Limits {
+        spares_other_kinds: false,
         namespace: String::new(),
         name: String::new(),
         hard: Amounts::new(),

@@ -12,7 +12,7 @@ use futures::{
 
 use super::changed::{Changed, changes_of};
 use crate::{
-    cache::{Mode, OwnerRef, Scope, View},
+    cache::{Mode, Namespaces, OwnerRef, Scope, View},
     connection::{ResourceName, Served},
     controller::predicate::Watched,
 };
@@ -101,9 +101,11 @@ impl Kinds {
             Standing::Served(served) if !self.is_full() => served,
             Standing::Served(_) | Standing::Unknown => return false,
         };
-        let scope = Scope::namespaces(self.descendants.asked_namespaces()).mode(Mode::Metadata);
+        let scope = Scope::namespaces(Namespaces::none()).mode(Mode::Metadata);
         let cache = self.descendants.cache();
         let view = cache.follow_resource(served.name.clone(), scope);
+        view.shard_like(&self.descendants);
+        view.set_namespaces(self.descendants.asked_namespaces());
         let (changes, listener) = stream::abortable(changes_of(Watched::from(&view)));
         self.changes.push(changes.boxed());
         self.slots.insert(kind.clone(), Slot { view, listener });
@@ -131,10 +133,11 @@ impl Kinds {
         }
     }
 
-    /// Gives every view the namespaces that the descendants have now.
+    /// Gives every view the namespaces and the shards that the descendants have now.
     pub fn update_namespaces(&self) {
         let namespaces = self.descendants.asked_namespaces();
         for slot in self.slots.values() {
+            slot.view.shard_like(&self.descendants);
             slot.view.set_namespaces(namespaces.clone());
         }
     }
