@@ -47,11 +47,9 @@ for version in 3.4.16 3.5.16; do
   name=etcd-v$version-linux-$arch
   publish_archive "github.com/etcd-io/etcd/releases/download/v$version" "$name.tar.gz" SHA256SUMS "$name" "$version" etcd
 done
-for version in 2.34.0 2.42.0; do
-  name=prometheus-$version.linux-$arch
-  publish_archive "github.com/prometheus/prometheus/releases/download/v$version" "$name.tar.gz" sha256sums.txt \
-    "$name" "$version" prometheus promtool
-done
+name=prometheus-3.5.3.linux-$arch
+publish_archive github.com/prometheus/prometheus/releases/download/v3.5.3 "$name.tar.gz" sha256sums.txt \
+  "$name" 3.5.3 prometheus promtool
 
 mkfifo "$work/port"
 python3 -c '
@@ -103,8 +101,8 @@ test_extra_tools_appear_under_their_own_names() {
   prints "$bin/helm3" "helm v3.19.0"
   prints "$bin/etcd-3.4" "etcd 3.4.16"
   prints "$bin/etcd-3.5" "etcd 3.5.16"
-  prints "$bin/promtool" "promtool 2.42.0"
-  prints "$bin/prometheus" "prometheus 2.34.0"
+  prints "$bin/promtool" "promtool 3.5.3"
+  prints "$bin/prometheus" "prometheus 3.5.3"
 }
 
 test_a_second_run_downloads_nothing() {

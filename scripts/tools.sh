@@ -14,7 +14,7 @@ Other tools:   helm3 etcd-3.4 etcd-3.5 prometheus promtool shellcheck actionlint
 
 Each tool comes from the first of these that has it:
   1. $KUBEBUILDER_ASSETS or PATH, if the version fits the name (helm is Helm 4)
-  2. conda-forge, with micromamba, mamba or conda; for etcd-3.5 and promtool, Debian, with apt-get
+  2. conda-forge, with micromamba, mamba or conda; for etcd-3.5 and Prometheus 3, Debian, with apt-get
   3. its makers' release, verified against its SHA-256 checksum
   4. for Kubernetes, its Go module, if Go is there; this takes about ten minutes on two cores
 
@@ -62,8 +62,7 @@ describe() {
     etcd) version=3.4.16 package=etcd ;;
     etcd-3.4) program=etcd version=3.4.16 package=etcd series=3.4 ;;
     etcd-3.5) program=etcd version=3.5.16 package='' series=3.5 ;;
-    prometheus) version=2.34.0 package=prometheus ;;
-    promtool) version=2.42.0 package='' ;;
+    prometheus | promtool) version=3.5.3 package='' series=3 ;;
     shellcheck) version=0.11.0 package=shellcheck ;;
     actionlint) version=1.7.12 package=actionlint ;;
     *) die "unknown tool '$1'; see scripts/tools.sh --help" ;;
@@ -126,7 +125,7 @@ from_debian() {
   codename=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
   case $tool in
     etcd-3.5) deb=etcd-server suite=trixie ;;
-    promtool) deb=prometheus suite=bookworm ;;
+    prometheus | promtool) deb=$tool suite=forky ;;
     *) return 1 ;;
   esac
   # shellcheck disable=SC2016 # apt-get expands these

@@ -33,6 +33,18 @@ pub const WRITTEN_AT: &str = "bench.watchkeeper.dev/written-at";
 /// The resource of the owners in the case `children`.
 pub const SITES: &str = "sites.bench.watchkeeper.dev";
 
+/// The annotation that makes a ConfigMap a job for the sharded replicas of this name.
+pub const JOB_OF: &str = "bench.watchkeeper.dev/job-of";
+pub const SHARDS: u32 = 16;
+
+/// What one replica of a sharded controller says of itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Replica {
+    pub shards: usize,
+    pub jobs_done: usize,
+    pub cache_bytes: usize,
+}
+
 /// As many reconciles at once as watchkeeper runs by default.
 pub const CONCURRENCY: u16 = 4;
 
@@ -48,6 +60,9 @@ pub struct Options {
     /// Gives the Sites of this namespace their children instead. Only watchkeeper can.
     #[arg(long)]
     pub sites_in: Option<String>,
+    /// Be one of the sharded replicas of this name instead.
+    #[arg(long)]
+    pub shards_of: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -201,7 +201,9 @@ spec:
                     type: array
                 type: object
               scopes:
-                description: Only objects within all of these scopes count, as in a ResourceQuota.
+                description: >-
+                  Only pods within all of these scopes count, as in a ResourceQuota. Other kinds
+                  and the keys of QuotaRules count in full.
                 items:
                   maxLength: 64
                   type: string
@@ -377,7 +379,9 @@ spec:
                         type: array
                     type: object
                   scopes:
-                    description: Only objects within all of these scopes count, as in a ResourceQuota.
+                    description: >-
+                      Only pods within all of these scopes count, as in a ResourceQuota. Other kinds
+                      and the keys of QuotaRules count in full.
                     items:
                       maxLength: 64
                       type: string

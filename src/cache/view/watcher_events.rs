@@ -25,6 +25,8 @@ impl<K: Object> View<K> {
     /// # }
     /// ```
     pub fn watcher_events(&self) -> BoxStream<'static, watcher::Result<Event<K>>> {
+        // Whoever keeps these events would take another replica's objects for absent.
+        self.need_whole();
         let statuses = stream::iter([()]).chain(self.status_changes());
         let view = self.clone();
         // The events from a sync never end, so no later status is looked at.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{
-    Source,
+    Failure, Source,
     freshness::{Ending, Timing},
     request::out_of_place,
 };
@@ -30,8 +30,15 @@ impl Source {
         progress: u64,
     ) -> Result<Option<u64>, RequestError> {
         let ask = async {
+            let latest = match self.latest_version().await {
+                // An aggregated server may refuse the selector of that question.
+                Err(error) if Failure::of(&error).state().is_failed() => {
+                    self.version_of_a_page().await?
+                }
+                latest => latest?,
+            };
             // Versions that are no numbers cannot be waited for.
-            match self.latest_version().await? {
+            match latest {
                 Some(latest) if latest > progress => self.last_change(progress, latest).await,
                 _ => Ok(Some(progress)),
             }

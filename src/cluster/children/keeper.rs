@@ -173,6 +173,7 @@ impl Keeper {
     fn place<'a>(&self, owner: &Owner, child: &'a Child) -> Result<Placed<'a>, ChildError> {
         let object = child.object.as_ref();
         let object = object.map_err(|error| ChildError::Encode(Arc::clone(error)))?;
+        let mut is_sharded_off = false;
         for (number, view) in self.views.iter().enumerate() {
             let Some(served) = view.served() else {
                 continue;
@@ -188,8 +189,8 @@ impl Keeper {
                 labels.matches(|key| manifest.json["metadata"]["labels"][key].as_str());
             // It fails also while both namespaces happen to be in this replica's shards.
             if is_selected && view.is_sharded() && manifest.namespace != owner.entry.namespace() {
-                let child = describe(child);
-                return Err(ChildError::OtherShard { child });
+                is_sharded_off = true;
+                continue;
             }
             if is_selected && view.status_in(&manifest.namespace).is_some() {
                 let view = number;
@@ -201,6 +202,9 @@ impl Keeper {
             }
         }
         let child = describe(child);
+        if is_sharded_off {
+            return Err(ChildError::OtherShard { child });
+        }
         Err(ChildError::NotFollowed { child })
     }
 

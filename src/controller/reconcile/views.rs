@@ -143,7 +143,7 @@ impl Views {
     }
 
     /// Resolves once they are fit to take a shard over: they show what anybody has written so far.
-    pub async fn show_present(&self) {
+    pub async fn show_present(&self, is_gained: impl Fn(&str) -> bool) {
         let mut changes = self.primary().status_changes();
         while self.primary().served().is_none() && changes.next().await.is_some() {}
         // Only discovery tells that the children of a key may be in any namespace.
@@ -154,7 +154,8 @@ impl Views {
         {
             self.need_whole();
         }
-        join_all(Vec::from_iter(self.iter().map(View::shows_present))).await;
+        let shown = Vec::from_iter(self.iter().map(|view| view.shows_present(&is_gained)));
+        join_all(shown).await;
     }
 
     /// Resolves once the caches of these views show every one of `writes` that they ever will.

@@ -380,6 +380,9 @@ impl Runtime {
         #[cfg(feature = "webhook")]
         let began = tokio::time::Instant::now();
         self.readiness_check(RUNTIME_CHECK, || Err("shutting down".into()));
+        if let Some(holdings) = &self.0.duties.holdings {
+            holdings.stop_taking();
+        }
         let tasks = std::mem::take(&mut *self.0.tasks.lock());
         let controllers = std::mem::take(&mut *self.0.controllers.lock());
         tokio::join!(

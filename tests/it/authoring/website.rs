@@ -125,7 +125,12 @@ async fn with_shards_two_replicas_share_the_work_under_that_role_and_both_answer
     }
     let secret = admin.get("secrets", "website-webhook-tls").await;
     for (port, replica) in ports.into_iter().zip(&replicas) {
-        assert_answers(port, secret["data"]["ca.crt"].as_str().unwrap()).await;
+        assert_answers(
+            port,
+            "127.0.0.1",
+            secret["data"]["ca.crt"].as_str().unwrap(),
+        )
+        .await;
         assert_has_every_right(replica);
     }
 }
@@ -156,13 +161,13 @@ async fn behind_its_service_it_registers_an_authority_for_that_name() {
             .await;
     }
 
-    assert_answers(port, &bundle).await;
+    assert_answers(port, "website-webhook.sites.svc", &bundle).await;
     assert_has_every_right(&process);
 }
 
-async fn assert_answers(port: u16, bundle: &str) {
+async fn assert_answers(port: u16, name: &str, bundle: &str) {
     let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().unwrap());
-    config.tls_server_name = Some("website-webhook.sites.svc".into());
+    config.tls_server_name = Some(name.into());
     let authority = pem::parse(STANDARD.decode(bundle).unwrap()).unwrap();
     config.root_cert = Some(vec![authority.into_contents()]);
     let client = kube::Client::try_from(config).unwrap();

@@ -157,40 +157,36 @@ async fn a_gained_shard_is_listed_while_the_others_go_on_and_no_other_comes_in()
         .start(&cluster, "a", log.job(Controller::new("maps", &maps)))
         .await;
     comes_to_hold(&first, &[0, 1, 2]).await;
-    let second = group
-        .builder(&new_cluster().await, "b")
-        .start()
-        .await
-        .unwrap();
-    comes_to_hold(&second, &[2]).await;
-    let third = group
-        .builder(&new_cluster().await, "c")
-        .start()
-        .await
-        .unwrap();
-    comes_to_hold(&third, &[1]).await;
     let held = || cluster.cache().stats()[maps.resource()].clone();
-    eventually("it has one shard", async || {
-        equal(held().objects, maps_in(&[0]))
-    })
-    .await;
-
-    // Either of the two that are left may be due the third shard.
     let stuck = &group.tenants[1].namespace;
-    proxy.fail(
-        &format!("namespaces/{stuck}/configmaps"),
-        Fault::Status(500),
-        usize::MAX,
-    );
-    third.shutdown().await;
-    if within(MINUTE, "it is taken", async || {
-        Some(second.shards_held().len()).filter(|held| held + first.shards_held().len() == 3)
-    })
-    .await
-        == 2
-    {
+    let join = async |identity: &str, shard: u32| {
+        let builder = group.builder(&new_cluster().await, identity);
+        let runtime = builder.start().await.unwrap();
+        comes_to_hold(&runtime, &[shard]).await;
+        runtime
+    };
+    // The Leases' random names decide which of two replicas is due a third one's shard.
+    let _second = loop {
+        let second = join("b", 2).await;
+        let third = join("c", 1).await;
+        eventually("it has one shard", async || {
+            equal(held().objects, maps_in(&[0]))
+        })
+        .await;
+        let lists = format!("namespaces/{stuck}/configmaps");
+        proxy.fail(&lists, Fault::Status(500), usize::MAX);
+        third.shutdown().await;
+        eventually("it is taken", async || {
+            first.shards_held().len() + second.shards_held().len() == 3
+        })
+        .await;
+        if first.shards_held() == [0, 1] {
+            break second;
+        }
+        proxy.heal();
         second.shutdown().await;
-    }
+        comes_to_hold(&first, &[0, 1, 2]).await;
+    };
     eventually("it is being listed", async || {
         maps.status_in(stuck).is_some()
     })
@@ -231,15 +227,12 @@ async fn a_child_in_another_namespace_needs_a_whole_view() {
             log.note(error.to_string());
             None
         });
-        let secrets = cluster.cache().follow::<Secret>(scope);
+        // The first view is sharded in either case.
+        let views = [group.scope(), scope].map(|scope| cluster.cache().follow::<Secret>(scope));
+        let declaring = controller.declaring().without_status();
+        let declaring = declaring.children(&views[0]).children(&views[1]);
         runtime
-            .add(
-                controller
-                    .declaring()
-                    .without_status()
-                    .children(&secrets)
-                    .reconcile(reconcile, Arc::new(())),
-            )
+            .add(declaring.reconcile(reconcile, Arc::new(())))
             .unwrap();
     }
     comes_to_note(

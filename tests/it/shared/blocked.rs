@@ -104,7 +104,7 @@ async fn the_surge_of_a_rollout_is_blocked_although_every_replica_exists() {
 async fn the_first_pod_of_a_rollout_is_taken_to_get_the_sidecar_of_the_old_ones() {
     let admin = Admin::shared("injected").await;
     admin.limit("cpu: 1300m").await;
-    let status = "status: {hard: {cpu: 1300m}, used: {cpu: 700m}}";
+    let status = "status: {hard: {cpu: 1300m}, used: {cpu: 0}}";
     admin.merge("resourcequotas", "q/status", status).await;
     let web = admin
         .put("deployments", "web", sized("web", "500m", ""))

@@ -316,12 +316,12 @@ async fn a_replica_set_that_retries_against_its_own_quota_takes_nothing_from_the
     stuck.put("replicasets", "web", set).await;
     let wording = "exceeded quota: q, requested: pods=1, used: pods=0, limited: pods=0";
     eventually("it has tried many times", async || {
-        let failures = stuck.events("FailedCreate").await;
-        failures
+        let events = stuck.list("events").await;
+        let refusals = events
             .iter()
-            .filter(|event| event.ends_with(wording))
-            .count()
-            >= 6
+            .filter(|event| event["message"].as_str().unwrap().ends_with(wording));
+        let tries: u64 = refusals.filter_map(|event| event["count"].as_u64()).sum();
+        if tries >= 6 { Ok(()) } else { Err(events) }
     })
     .await;
     assert_eq!(wave(&[other], "p", 3).await, [] as [String; 0]);

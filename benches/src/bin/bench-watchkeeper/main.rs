@@ -1,6 +1,7 @@
 //! watchkeeper with its defaults, and an index by owner.
 
 mod children;
+mod shards;
 
 use std::{convert::Infallible, hint::black_box, sync::Arc, time::Duration};
 
@@ -22,6 +23,10 @@ async fn main() -> Result<()> {
     if let Some(namespace) = &options.sites_in {
         let cluster = Cluster::connect(Expiry::default().client(&options).await?).await?;
         return children::run(&cluster, namespace).await;
+    }
+    if let Some(group) = &options.shards_of {
+        let cluster = Cluster::connect(Expiry::default().client(&options).await?).await?;
+        return shards::run(&cluster, group).await;
     }
     match options.resource {
         Resource::Pods => run::<Pod>(&options).await,

@@ -10,6 +10,7 @@ mod operator;
 mod plot;
 mod quotas;
 mod sets;
+mod shards;
 mod trial;
 mod usage;
 mod webhook;
@@ -29,6 +30,7 @@ use self::{
     figures::{Figures, print_columns, print_comparison},
     plot::grouped,
     trial::Trial,
+    webhook::Limit,
 };
 
 /// Measures watchkeeper on a control plane of its own.
@@ -50,6 +52,9 @@ struct Options {
     /// The number of owners in the case `children`.
     #[arg(long, default_value_t = 2000)]
     owners: usize,
+    /// The number of namespaces in the cases `shared` and `shards`.
+    #[arg(long, default_value_t = 1000)]
+    namespaces: usize,
     /// How often to measure. Contenders take turns within each round.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
@@ -80,6 +85,10 @@ enum Case {
     Quotas,
     /// Owners with three children each, beside controller-runtime. It needs no pods.
     Children,
+    /// Creates in many namespaces, with and without one SharedQuota over them. It goes with no other case.
+    Shared,
+    /// One, two and four replicas of a sharded controller. It goes with no other case.
+    Shards,
 }
 
 /// A loaded cluster.
@@ -112,6 +121,15 @@ async fn main() -> Result<()> {
                 options.print_title("Owners with three children");
                 print_columns(&results);
             }
+            Case::Shards => {
+                let results = shards::compare(&stage, options.rounds).await?;
+                options.print_title("Shards");
+                print_columns(&results);
+            }
+            Case::Shared => {
+                let trial = async || webhook::trial(&stage, Limit::SharedQuota).await;
+                options.repeat("A SharedQuota", trial).await?
+            }
             Case::Operator => {
                 options
                     .repeat("The operator", async || operator::trial(&stage).await)
@@ -129,9 +147,8 @@ async fn main() -> Result<()> {
                 options.repeat("Quotas", trial).await?
             }
             Case::Webhook => {
-                options
-                    .repeat("The webhook", async || webhook::trial(&stage).await)
-                    .await?
+                let trial = async || webhook::trial(&stage, Limit::ResourceQuota).await;
+                options.repeat("The webhook", trial).await?
             }
         }
     }
@@ -197,13 +214,26 @@ impl Options {
             format!("--owners={}", self.owners)
         } else if self.cases == [Case::Quotas] {
             format!("--quotas={}", self.quotas)
+        } else if self.has_thin_namespaces() {
+            format!("--namespaces={}", self.namespaces)
         } else {
             format!("--pods={}", self.pods)
         };
         println!("\n## {case}: {size} --rounds={}\n", self.rounds);
     }
 
+    fn has_thin_namespaces(&self) -> bool {
+        self.cases.contains(&Case::Shared) || self.cases.contains(&Case::Shards)
+    }
+
     fn dataset(&self) -> Result<Dataset> {
+        if self.has_thin_namespaces() {
+            ensure!(
+                self.cases.len() == 1,
+                "the cases `shared` and `shards` go with no other"
+            );
+            return Ok(Dataset::thinly_spread(self.namespaces));
+        }
         if self.cases.contains(&Case::Quotas) {
             ensure!(
                 self.cases.len() == 1,
@@ -245,8 +275,12 @@ impl Stage {
             etcd.load((0..data.pods).map(|number| data.config_map(number)))
                 .await?;
         }
-        let has_no_pods =
-            |case| matches!(case, &Case::ConfigMaps | &Case::Custom | &Case::Children);
+        let has_no_pods = |case| {
+            matches!(
+                case,
+                &Case::ConfigMaps | &Case::Custom | &Case::Children | &Case::Shards
+            )
+        };
         if !options.cases.iter().all(has_no_pods) {
             let needs_owners = options.cases != [Case::Pods];
             let objects = data

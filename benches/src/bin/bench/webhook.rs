@@ -1,4 +1,4 @@
-//! What it costs to have a QuotaRule enforced: creates in one namespace, under Report and under Deny.
+//! What it costs to have a limit enforced: creates under Report and under Deny.
 
 use std::time::Duration;
 
@@ -30,23 +30,42 @@ const WARM_UP: usize = 200;
 const IN_A_BURST: usize = 3000;
 const CLIENTS: usize = 16;
 
-pub async fn trial(stage: &Stage) -> Result<Figures> {
+/// What limits the key of the rule.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Limit {
+    /// One in the busy namespace.
+    ResourceQuota,
+    /// One over all namespaces, in which the creates are spread at random.
+    SharedQuota,
+}
+
+/// The ConfigMaps of each namespace that is written to.
+type Maps = [Api<ConfigMap>];
+
+pub async fn trial(stage: &Stage, limit: Limit) -> Result<Figures> {
     let address = format!("127.0.0.1:{}", free_port()?);
     let flags = [
         format!("--webhook-addr={address}"),
         format!("--webhook-url=https://{address}"),
     ];
     let operator = Operator::start(stage, &flags).await?;
-    let hard = json!({KEY: HARD.to_string()});
-    let used = json!({KEY: "0"});
-    let quota = data::quota(BUSY, "size", &hard, &used);
-    stage.etcd.put(&quota).await?;
+    let namespaces = match limit {
+        Limit::SharedQuota => stage.data.namespaces.clone(),
+        Limit::ResourceQuota => {
+            let hard = json!({KEY: HARD.to_string()});
+            let quota = data::quota(BUSY, "size", &hard, &json!({KEY: "0"}));
+            stage.etcd.put(&quota).await?;
+            vec![BUSY.into()]
+        }
+    };
     operator.follow().await?;
 
-    let maps = Api::namespaced(stage.client().await?, BUSY);
-    enforce(stage, &operator, &maps, "Deny").await?;
+    let client = stage.client().await?;
+    let maps_in = |namespace: &String| Api::namespaced(client.clone(), namespace);
+    let maps = Vec::from_iter(namespaces.iter().map(maps_in));
+    enforce(stage, &operator, &maps, limit, "Deny").await?;
     let with = measure(stage, &operator, &maps).await?;
-    enforce(stage, &operator, &maps, "Report").await?;
+    enforce(stage, &operator, &maps, limit, "Report").await?;
     let without = measure(stage, &operator, &maps).await?;
     operator.stop().await?;
 
@@ -88,7 +107,8 @@ pub async fn trial(stage: &Stage) -> Result<Figures> {
 async fn enforce(
     stage: &Stage,
     operator: &Operator,
-    maps: &Api<ConfigMap>,
+    maps: &Maps,
+    limit: Limit,
     enforcement: &str,
 ) -> Result<()> {
     let rule = json!({
@@ -99,10 +119,17 @@ async fn enforce(
         },
     });
     stage.apply(&rule.to_string()).await?;
+    if limit == Limit::SharedQuota {
+        let shared = json!({
+            "apiVersion": "watchkeeper.dev/v1", "kind": "SharedQuota", "metadata": {"name": "size"},
+            "spec": {"namespaces": {"include": ["thin-*"]}, "hard": {KEY: HARD}, "enforcement": enforcement},
+        });
+        stage.apply(&shared.to_string()).await?;
+    }
     let is_in_force = async || {
         Ok(match create(maps, 2 * HARD, true).await {
             Ok(()) => enforcement == "Report",
-            Err(error) => enforcement == "Deny" && error.to_string().contains(KEY),
+            Err(error) => enforcement == "Deny" && error.to_string().contains("exceeded quota"),
         })
     };
     operator
@@ -125,7 +152,7 @@ struct Creates {
     requests: f64,
 }
 
-async fn measure(stage: &Stage, operator: &Operator, maps: &Api<ConfigMap>) -> Result<Creates> {
+async fn measure(stage: &Stage, operator: &Operator, maps: &Maps) -> Result<Creates> {
     let mut times = Vec::new();
     for _ in 0..ONE_BY_ONE {
         let started = Instant::now();
@@ -155,7 +182,7 @@ async fn measure(stage: &Stage, operator: &Operator, maps: &Api<ConfigMap>) -> R
 }
 
 /// Returns how many were created.
-async fn burst(maps: &Api<ConfigMap>, count: usize) -> usize {
+async fn burst(maps: &Maps, count: usize) -> usize {
     stream::iter(0..count)
         .map(|_| create(maps, 1, false))
         .buffer_unordered(CLIENTS)
@@ -164,7 +191,7 @@ async fn burst(maps: &Api<ConfigMap>, count: usize) -> usize {
         .await
 }
 
-async fn create(maps: &Api<ConfigMap>, size: u64, dry_run: bool) -> kube::Result<()> {
+async fn create(maps: &Maps, size: u64, dry_run: bool) -> kube::Result<()> {
     let map = ConfigMap {
         metadata: ObjectMeta {
             generate_name: Some("sized-".into()),
@@ -177,6 +204,8 @@ async fn create(maps: &Api<ConfigMap>, size: u64, dry_run: bool) -> kube::Result
         dry_run,
         field_manager: None,
     };
-    maps.create(&params, &map).await?;
+    maps[fastrand::usize(..maps.len())]
+        .create(&params, &map)
+        .await?;
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::needs::Needs;
-use crate::cache::scope::Detail;
+use crate::cache::scope::{Coverage, Detail};
 
 /// The key of the cluster-wide watch, among keys that are otherwise namespaces.
 pub(crate) const WIDE: &str = "";
@@ -30,6 +30,9 @@ pub(crate) struct Situation<'a, W> {
     pub running_wide: Option<Detail>,
     pub wide_access: WideAccess,
     pub is_secrets: bool,
+    /// What a sharded store would cover with every shard. It counts for crowding, so that a shard
+    /// which comes or goes does not replace the watches of the others.
+    pub unsharded: Option<&'a Coverage>,
 }
 
 impl<W> Situation<'_, W> {
@@ -71,10 +74,13 @@ impl<W> Situation<'_, W> {
         if self.wide_access == WideAccess::Forbidden || (self.is_secrets && detail.body) {
             return false;
         }
+        let (named, matched) = self.unsharded.map_or((0, 0), |all| {
+            (all.named.len() as i32, all.matched.len() as i32)
+        });
         let namespaces = if self.is_secrets {
-            self.needs.matched_in(detail)
+            self.needs.matched_in(detail).max(matched)
         } else {
-            self.needs.namespaces_in(detail)
+            self.needs.namespaces_in(detail).max(named + matched)
         };
         let limit = if self.running_wide.is_some_and(|wide| wide.includes(detail)) {
             MAX_NAMESPACE_WATCHES / 2
@@ -99,7 +105,6 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::{WideAccess::*, *};
-    use crate::cache::scope::Coverage;
 
     const METADATA: Detail = Detail {
         body: false,
@@ -148,8 +153,27 @@ mod tests {
             running_wide: running.contains(&WIDE).then_some(FULL),
             wide_access,
             is_secrets,
+            unsharded: None,
         };
         situation.plan().into_iter().collect()
+    }
+
+    #[test]
+    fn a_sharded_store_is_crowded_by_the_namespaces_of_all_shards() {
+        let mut needs = Needs::default();
+        needs.add(&matched(8), FULL);
+        let watches_of = |whole: &Coverage| {
+            let situation = Situation {
+                needs: &needs,
+                running: &BTreeMap::<String, ()>::new(),
+                running_wide: None,
+                wide_access: Untried,
+                is_secrets: false,
+                unsharded: Some(whole),
+            };
+            situation.plan().len()
+        };
+        assert_eq!([watches_of(&matched(32)), watches_of(&matched(60))], [8, 1]);
     }
 
     fn plan(

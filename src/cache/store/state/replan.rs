@@ -305,7 +305,19 @@ impl StoreState {
             running_wide: self.watches.get(WIDE).map(|slot| slot.format.detail),
             wide_access: self.wide_access,
             is_secrets: served.name.is_secrets(),
+            unsharded: self.widest_unsharded_coverage(),
         }
+    }
+
+    /// `None` unless every subscriber is sharded, which most stores tell at their first.
+    fn widest_unsharded_coverage(&self) -> Option<&Coverage> {
+        let subscribers = self.subscribers.values();
+        let wholes: Option<Vec<_>> = subscribers
+            .map(|subscriber| subscriber.sharding.whole_coverage.as_ref())
+            .collect();
+        wholes?
+            .into_iter()
+            .max_by_key(|whole| whole.named.len() + whole.matched.len())
     }
 
     /// `held` is the format in which an earlier watch has filled the table for this one's objects.

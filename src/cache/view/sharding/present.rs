@@ -10,10 +10,15 @@ use crate::cache::{
 
 impl<K> View<K> {
     /// Resolves once each namespace shows every write from before this call, or cannot be read until
-    /// it does. With no backlog that takes up to a second.
-    pub(crate) async fn shows_present(&self) {
+    /// it does. With no backlog that takes up to a second. A sharded view waits only for the
+    /// namespaces that `is_gained`.
+    pub(crate) async fn shows_present(&self, is_gained: &impl Fn(&str) -> bool) {
         let watches = self.handle.inspect(|state, subscriber| {
-            let serves = |key: &str| key.is_empty() || subscriber.coverage.contains(key);
+            let is_whole = subscriber.sharding.whole_coverage.is_none();
+            let serves = |key: &str| {
+                key.is_empty()
+                    || (subscriber.coverage.contains(key) && (is_whole || is_gained(key)))
+            };
             let own = state
                 .watches
                 .iter()
@@ -51,7 +56,7 @@ async fn catch_up(store: &Store, key: &str, serial: u64) {
             let end = match store.source(format, key).end_of_backlog(progress).await {
                 Ok(Some(end)) => end,
                 unanswered => {
-                    tracing::debug!(resource = %store.key.resource, ?unanswered, "cannot tell whether the view is current");
+                    tracing::warn!(resource = %store.key.resource, ?unanswered, "a gained shard waits, as the server does not tell whether a view is current");
                     tokio::time::sleep(backoff.fail()).await;
                     continue;
                 }

@@ -162,7 +162,14 @@ impl Source {
         if self.fields.required(NAME).is_none() {
             of_one_name.fields = of_one_name.fields.and(NAME, NO_NAME);
         }
-        let end = of_one_name.page("1", "", &mut |_| ()).await?;
+        of_one_name.version_of_a_page().await
+    }
+
+    /// The same by a list of one object, which the server may have to look for among all.
+    pub(in crate::cache::watch) async fn version_of_a_page(
+        &self,
+    ) -> Result<Option<u64>, RequestError> {
+        let end = self.page("1", "", &mut |_| ()).await?;
         Ok(end.version.parse().ok().filter(|version| *version > 0))
     }
 

@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use futures::Stream;
@@ -29,6 +32,8 @@ struct Inner {
     filter: ShardFilter,
     /// The number of the latest term of any shard. Receivers are woken when one begins or ends.
     latest_term: watch::Sender<u64>,
+    /// Set when the runtime begins to shut down.
+    is_stopping: AtomicBool,
     /// For the debug listener. No other lock is taken under it.
     report: Mutex<Value>,
 }
@@ -51,6 +56,7 @@ impl Holdings {
             slots: (0..count).map(slot).collect(),
             filter: ShardFilter::new(count),
             latest_term: watch::Sender::new(0),
+            is_stopping: AtomicBool::new(false),
             report: Mutex::default(),
         }))
     }
@@ -89,6 +95,15 @@ impl Holdings {
         // In this order, either the turn sees the drain or the drain sees the turn.
         let turn = turns.token();
         (!turns.is_closed()).then_some(turn)
+    }
+
+    /// Has the replica take no further shard. It keeps those that it has until it resigns.
+    pub fn stop_taking(&self) {
+        self.0.is_stopping.store(true, Relaxed);
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.0.is_stopping.load(Relaxed)
     }
 
     pub fn report(&self) -> Value {

@@ -17,6 +17,9 @@ const COUNT: &str = "watchkeeper.dev/shard-count";
 /// As in `0,1,5`.
 pub(super) const CLAIMS: &str = "watchkeeper.dev/shards";
 
+/// It is there, with any value, once the replica is shutting down.
+const LEAVING: &str = "watchkeeper.dev/leaving";
+
 pub(in crate::controller) const MAX_SHARDS: u32 = 1024;
 
 /// Whether it can be both a label's value and the start of a Lease's name.
@@ -42,6 +45,8 @@ pub(super) struct Statement {
     /// How many shards it takes there to be. 0 if that or its claims cannot be read.
     pub count: u32,
     pub claims: BTreeSet<u32>,
+    /// It keeps its claims until its turns have ended, and is due no share.
+    pub is_leaving: bool,
     /// How long it counts as alive without another write.
     pub duration: Duration,
     /// Higher in each write.
@@ -63,6 +68,7 @@ impl Statement {
             identity: spec.holder_identity.clone().unwrap_or_default(),
             count,
             claims,
+            is_leaving: lease.annotations().contains_key(LEAVING),
             duration: duration_of(&spec),
             serial: spec.lease_transitions.unwrap_or(0),
         }
@@ -73,6 +79,8 @@ impl Statement {
         let annotations = lease.annotations_mut();
         annotations.insert(COUNT.into(), self.count.to_string());
         annotations.insert(CLAIMS.into(), claims.join(","));
+        annotations.remove(LEAVING);
+        annotations.extend(self.is_leaving.then(|| (LEAVING.into(), "true".into())));
         lease.spec = Some(spec(&self.identity, self.duration, self.serial));
     }
 
@@ -128,6 +136,7 @@ mod tests {
                 identity: "web-0".into(),
                 count: 8,
                 claims: claims.into_iter().collect(),
+                is_leaving: false,
                 duration: Duration::from_secs(15),
                 serial: 7,
             };

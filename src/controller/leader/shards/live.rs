@@ -212,4 +212,8 @@ impl Surroundings for Live {
         }
         turns.is_empty() || now >= deadline
     }
+
+    fn is_stopping(&self) -> bool {
+        self.holdings.is_stopping()
+    }
 }

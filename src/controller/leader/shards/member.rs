@@ -42,6 +42,9 @@ pub(super) trait Surroundings {
 
     /// Lets no more turns of a shard start. Returns whether the last has ended.
     fn drain(&mut self, shard: u32) -> bool;
+
+    /// Whether the replica starts no more turns, as it is shutting down.
+    fn is_stopping(&self) -> bool;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -143,14 +146,18 @@ impl Member {
         self.until = Some(until);
         self.confirm_claims();
         around.hold(&self.holdings(), until);
-        self.move_towards_share(may_claim, around);
+        if !around.is_stopping() {
+            self.move_towards_share(may_claim, around);
+        }
         around.hold(&self.holdings(), until);
 
         if self.claims() != stated {
             return Ok(true);
         }
-        if let Some(forgotten) = self.peers.forgotten(asked) {
-            // Another replica may have been faster.
+        // In either, another replica may have been faster.
+        if let Some(closed) = self.peers.closed(asked) {
+            let _ = around.put(&closed).await;
+        } else if let Some(forgotten) = self.peers.forgotten(asked) {
             let _ = around.delete(forgotten).await;
         }
         Ok(false)
@@ -181,11 +188,14 @@ impl Member {
             self.list(around).await?;
         }
         self.knows_own = false;
-        self.writes = self.writes.saturating_add(1);
+        // The others ignore a serial below one that they have seen, whoever wrote that.
+        let stored = Statement::read(&self.own).serial;
+        self.writes = self.writes.max(stored).saturating_add(1);
         let statement = Statement {
             identity: identity.into(),
             count: self.count,
             claims: self.claims(),
+            is_leaving: around.is_stopping(),
             duration: self.election.lease,
             serial: self.writes,
         };
@@ -286,10 +296,17 @@ impl Member {
         let name = self.lease_name();
         let own = self.claims();
         let agreeing = self.peers().filter(|(_, peer)| peer.count == self.count);
-        let mut claims =
-            share::Claims::from_iter(agreeing.map(|(name, peer)| (name, &peer.claims)));
-        claims.insert(&name, &own);
-        let wanted = share::wanted(&name, &claims, self.count);
+        let mut claims = share::Claims::from([(name.as_str(), &own)]);
+        let mut with_leavers = BTreeSet::<u32>::new();
+        for (name, peer) in agreeing {
+            if peer.is_leaving {
+                with_leavers.extend(&peer.claims);
+            } else {
+                claims.insert(name, &peer.claims);
+            }
+        }
+        let mut wanted = share::wanted(&name, &claims, self.count);
+        wanted.retain(|shard| own.contains(shard) || !with_leavers.contains(shard));
 
         self.stages.retain(|shard, stage| {
             if !wanted.contains(shard) {

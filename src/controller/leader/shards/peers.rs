@@ -34,8 +34,9 @@ impl Peer {
 
     fn observe(&mut self, lease: Lease, list: Span) {
         let statement = Statement::read(&lease);
-        let before = self.stored.as_ref().map(Statement::read);
-        if before.as_ref() != Some(&statement) {
+        let is_same =
+            |before: &Lease| before.spec == lease.spec && Statement::read(before) == statement;
+        if !self.stored.as_ref().is_some_and(is_same) {
             self.since = list.answered;
         }
         // After a restore of etcd the Lease is one of the past, while its replica goes on.
@@ -77,6 +78,16 @@ impl Peers {
         alive.map(|(name, peer)| (name.as_str(), &peer.statement))
     }
 
+    /// A Lease that has expired, changed to say so. A newcomer would else wait it out once more.
+    pub fn closed(&self, asked: Instant) -> Option<Lease> {
+        let mut expired = self.0.values().filter(|peer| !peer.is_alive(asked));
+        expired.find_map(|peer| {
+            let mut lease = peer.stored.clone()?;
+            let holder = lease.spec.as_mut()?.holder_identity.as_mut()?;
+            (!std::mem::take(holder).is_empty()).then_some(lease)
+        })
+    }
+
     /// A Lease that can be deleted, as every replica has had the time to see that it is over.
     pub fn forgotten(&self, asked: Instant) -> Option<&Lease> {
         let is_forgotten = |peer: &&Peer| asked >= peer.since + 2 * peer.statement.duration;
@@ -100,10 +111,12 @@ mod tests {
             identity: "other".into(),
             count: 8,
             claims: claims.iter().copied().collect(),
+            is_leaving: false,
             duration: Duration::from_secs(15),
             serial,
         };
         statement.write(&mut lease);
+        lease.spec.as_mut().unwrap().renew_time = None;
         vec![lease]
     }
 

@@ -47,6 +47,7 @@ struct Replica {
     turns_end: BTreeMap<u32, Instant>,
     paused_until: Instant,
     cut_off_until: Instant,
+    is_stopping: bool,
 }
 
 impl Replica {
@@ -190,6 +191,10 @@ impl Surroundings for Simulated {
         let replica = world.replicas.get_mut(&self.id).unwrap();
         *replica.turns_end.entry(shard).or_insert(end) <= Instant::now()
     }
+
+    fn is_stopping(&self) -> bool {
+        self.world.borrow().replicas[&self.id].is_stopping
+    }
 }
 
 struct Simulation {
@@ -233,6 +238,7 @@ impl Simulation {
             turns_end: BTreeMap::new(),
             paused_until: now,
             cut_off_until: now,
+            is_stopping: false,
         };
         self.world.borrow_mut().replicas.insert(id, replica);
         let mut around = Simulated {
@@ -264,6 +270,16 @@ impl Simulation {
 
     fn leave(&mut self, id: u64) {
         self.running.remove(&id).unwrap().1.cancel();
+    }
+
+    /// It goes on renewing, as a replica does while its last turns run.
+    fn begin_to_stop(&mut self, id: u64) {
+        let mut world = self.world.borrow_mut();
+        world.replicas.get_mut(&id).unwrap().is_stopping = true;
+    }
+
+    fn held_by(&self, id: u64) -> BTreeSet<u32> {
+        self.world.borrow().replicas[&id].held()
     }
 
     /// Its hold stays until it lapses, as that of a replica which only seems dead would.
@@ -430,6 +446,65 @@ async fn a_join_a_leave_and_a_crash_each_move_the_fewest_shards_in_time() {
                 2,
                 "its own and the fence"
             );
+        });
+        assert_eq!(overlaps.await, NONE, "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_restarts_after_its_crash_does_not_wait_out_its_old_lease_again() {
+    for seed in 0..20 {
+        let overlaps = Simulation::run(seed, async |simulation| {
+            let [_, crashing] = [simulation.join(8), simulation.join(8)];
+            simulation.becomes_even(8, 15).await;
+            simulation.crash(crashing);
+            simulation.becomes_even(8, 25).await;
+            simulation.join(8);
+            simulation.becomes_even(8, 11).await;
+        });
+        assert_eq!(overlaps.await, NONE, "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_is_stopping_keeps_its_shards_and_takes_no_more() {
+    for seed in 0..20 {
+        let overlaps = Simulation::run(seed, async |simulation| {
+            let [staying, stopping, leaving] = [(); 3].map(|()| simulation.join(9));
+            simulation.becomes_even(9, 20).await;
+            let kept = simulation.held_by(stopping);
+            simulation.begin_to_stop(stopping);
+            sleep(3 * SECOND).await;
+            simulation.leave(leaving);
+            sleep(6 * SECOND).await;
+            assert_eq!(simulation.held_by(stopping), kept);
+            assert_eq!(simulation.held_by(staying).len(), 6);
+        });
+        assert_eq!(overlaps.await, NONE, "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_counter_that_somebody_has_raised_hides_no_later_claim() {
+    for (seed, raised) in (0..10).zip([1_000_000, i32::MAX].into_iter().cycle()) {
+        let overlaps = Simulation::run(seed, async |simulation| {
+            for _ in 0..3 {
+                simulation.join(6);
+            }
+            simulation.becomes_even(6, 20).await;
+            {
+                let mut world = simulation.world.borrow_mut();
+                for mut lease in Vec::from_iter(world.leases.values().skip(1).cloned()) {
+                    lease.spec.as_mut().unwrap().lease_transitions = Some(raised);
+                    world.put(&lease);
+                }
+            }
+            sleep(40 * SECOND).await;
+            let id = simulation.any();
+            simulation.leave(id);
+            simulation.becomes_even(6, 8).await;
+            simulation.join(6);
+            simulation.becomes_even(6, 15).await;
         });
         assert_eq!(overlaps.await, NONE, "seed {seed}");
     }

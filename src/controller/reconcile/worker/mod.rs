@@ -277,7 +277,7 @@ impl Worker {
 
     fn notice_shards(&mut self) {
         if let Some(holdings) = self.gate.holdings() {
-            self.takeovers.notice(holdings.terms(), &self.plan.views);
+            self.takeovers.notice(holdings, &self.plan.views);
         }
     }
 

@@ -2,7 +2,10 @@
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
-use crate::controller::{leader::shards::Terms, reconcile::views::Views};
+use crate::controller::{
+    leader::shards::{Holdings, Terms},
+    reconcile::views::Views,
+};
 
 /// Each term in `noticed` is in `complete`, or in one of `pending`.
 #[derive(Default)]
@@ -14,7 +17,8 @@ pub(super) struct Takeovers {
 
 impl Takeovers {
     /// Takes the present terms, and begins to wait for the views in those that are new.
-    pub fn notice(&mut self, terms: Terms, views: &Views) {
+    pub fn notice(&mut self, holdings: &Holdings, views: &Views) {
+        let terms = holdings.terms();
         let mut gained = terms.clone();
         gained.retain(|shard, term| self.noticed.get(shard) != Some(term));
         self.complete
@@ -24,9 +28,10 @@ impl Takeovers {
             self.pending.clear();
         }
         if !gained.is_empty() {
-            let views = views.clone();
+            let (views, holdings) = (views.clone(), holdings.clone());
             let shown = async move {
-                views.show_present().await;
+                let is_gained = |name: &str| gained.contains_key(&holdings.shard_of(name));
+                views.show_present(is_gained).await;
                 gained
             };
             self.pending.push(shown.boxed());
