@@ -51,6 +51,36 @@ metadata: {name: small, namespace: team}
 spec: {hard: {pods: 3}}
 ";
 
+/// Two namespaces that share two CPUs.
+const BUDGET: &str = "
+apiVersion: v1
+kind: Namespace
+metadata: {name: api, labels: {team: data}}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: batch, labels: {team: data}}
+---
+apiVersion: watchkeeper.dev/v1
+kind: SharedQuota
+metadata: {name: data}
+spec:
+  namespaces: {selector: {matchLabels: {team: data}}}
+  hard: {requests.cpu: 2}
+  enforcement: Deny
+";
+const HUNGRY: &str = "
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: NAME, namespace: NAME}
+spec:
+  replicas: REPLICAS
+  selector: {matchLabels: {app: NAME}}
+  template:
+    metadata: {labels: {app: NAME}}
+    spec: {containers: [{name: main, image: main, resources: {requests: {cpu: 750m}}}]}
+";
+
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let check = match std::env::args().nth(1).as_deref() {
@@ -85,6 +115,7 @@ async fn run_demo(binary: PathBuf, check: bool) -> Result<(), BoxError> {
     let _operator = demo.start_operator()?;
     demo.create_workloads().await?;
     demo.show_owners().await?;
+    demo.share_budget().await?;
     demo.leak_quota().await?;
     demo.show_release().await?;
 
@@ -108,10 +139,13 @@ struct Demo {
 
 impl Demo {
     fn install_chart(&self) -> Result<(), BoxError> {
-        step("helm install watchkeeper charts/watchkeeper --set quota.mode=Replenish");
+        step(
+            "helm install watchkeeper charts/watchkeeper --set quota.mode=Replenish,webhook.enabled=true",
+        );
         self.run(
             "helm",
-            "install watchkeeper charts/watchkeeper -n watchkeeper --create-namespace --set quota.mode=Replenish",
+            "install watchkeeper charts/watchkeeper -n watchkeeper --create-namespace \
+             --set quota.mode=Replenish,webhook.enabled=true",
         )?;
         Ok(())
     }
@@ -129,7 +163,10 @@ impl Demo {
 
         let arguments = self.pod_template_field("containers[0].args")?;
         let mut arguments: Vec<String> = serde_json::from_str(&arguments)?;
-        arguments.retain(|argument| !argument.starts_with("--metrics-addr"));
+        arguments.retain(|argument| !argument.contains("-addr="));
+        let webhook = format!("127.0.0.1:{}", free_port()?);
+        arguments.push(format!("--webhook-addr={webhook}"));
+        arguments.push(format!("--webhook-url=https://{webhook}"));
         arguments.push(format!("--metrics-addr={}", self.address));
         arguments.push(format!("--kubeconfig={}", kubeconfig.display()));
         Ok(Process::spawn(&self.binary, &arguments, &self.log)?)
@@ -157,6 +194,37 @@ impl Demo {
             owner_series(&scraper.request_text(request).await?)
         });
         println!("{}", owners.await);
+        let table = self.run(&self.binary, "owner pods -n shop")?;
+        print!("$ watchkeeper owner pods -n shop\n{table}");
+        Ok(())
+    }
+
+    async fn share_budget(&self) -> Result<(), BoxError> {
+        step("Sharing 2 CPUs between two namespaces, whose Deployments want three pods of 750m");
+        self.plane.apply(BUDGET).await?;
+        within(PATIENCE, "the budget is enforced", async || {
+            let trial = self.kubectl("run trial --image main -n batch --dry-run=server");
+            trial.is_err_and(|refusal| refusal.to_string().contains("must specify"))
+        })
+        .await;
+        for (name, replicas, used) in [("batch", "1", "750m"), ("api", "2", "1500m")] {
+            self.plane
+                .apply(&HUNGRY.replace("NAME", name).replace("REPLICAS", replicas))
+                .await?;
+            within(PATIENCE, "its pod is counted", async || {
+                let total =
+                    self.kubectl(r"get sharedquota data -o jsonpath={.status.used.requests\.cpu}");
+                total.is_ok_and(|total| total == used)
+            })
+            .await;
+        }
+        let blocked = within(PATIENCE, "the third pod is blocked", async || {
+            let printed = self.run(&self.binary, "blocked -n api");
+            printed
+                .ok()
+                .filter(|printed| printed.contains("750m    500m   shortage"))
+        });
+        print!("$ watchkeeper blocked -n api\n{}", blocked.await);
         Ok(())
     }
 
@@ -175,7 +243,10 @@ impl Demo {
             Ok(_) => return Err("the leak did not block a pod".into()),
             Err(refusal) => println!("A second pod is now refused: {refusal}"),
         }
-        print!("{}", self.run(&self.binary, "quota -n team")?);
+        print!(
+            "$ watchkeeper quota -n team\n{}",
+            self.run(&self.binary, "quota -n team")?
+        );
         Ok(())
     }
 

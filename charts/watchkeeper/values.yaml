@@ -100,31 +100,75 @@ rbac:
   extraRules: []
   # Groups that may read QuotaRules and SharedQuotas, as `watchkeeper quota` and `blocked` do for a tenant.
   quotaReaders: []
-  # Custom resources that may be read wherever owners or quota is on. They need not exist in the cluster.
+  # Kinds of owners that may be read wherever owners or quota is on. They need not exist in the cluster.
   ownerResources:
-    - alertmanagers.monitoring.coreos.com
+    - persistentvolumeclaims
+    - challenges.acme.cert-manager.io
+    - orders.acme.cert-manager.io
     - clonesets.apps.kruise.io
-    - clusters.postgresql.cnpg.io
-    - configurations.serving.knative.dev
-    - cronworkflows.argoproj.io
     - daemonsets.apps.kruise.io
+    - statefulsets.apps.kruise.io
     - deploymentconfigs.apps.openshift.io
+    - cronworkflows.argoproj.io
+    - rollouts.argoproj.io
+    - workflows.argoproj.io
+    - datavolumes.cdi.kubevirt.io
+    - certificaterequests.cert-manager.io
+    - certificates.cert-manager.io
+    - strimzipodsets.core.strimzi.io
+    - elasticsearches.elasticsearch.k8s.elastic.co
+    - flinkbluegreendeployments.flink.apache.org
+    - flinkdeployments.flink.apache.org
+    - gateways.gateway.networking.k8s.io
+    - grafanas.grafana.integreatly.org
     - jobsets.jobset.x-k8s.io
+    - kafkabridges.kafka.strimzi.io
+    - kafkaconnects.kafka.strimzi.io
+    - kafkamirrormaker2s.kafka.strimzi.io
     - kafkanodepools.kafka.strimzi.io
     - kafkas.kafka.strimzi.io
+    - scaledjobs.keda.sh
+    - kibanas.kibana.k8s.elastic.co
+    - pytorchjobs.kubeflow.org
+    - virtualmachineinstancereplicasets.kubevirt.io
+    - virtualmachineinstances.kubevirt.io
+    - virtualmachines.kubevirt.io
     - leaderworkersets.leaderworkerset.x-k8s.io
-    - pipelineruns.tekton.dev
+    - alertmanagers.monitoring.coreos.com
     - prometheusagents.monitoring.coreos.com
     - prometheuses.monitoring.coreos.com
-    - revisions.serving.knative.dev
-    - rollouts.argoproj.io
-    - scaledjobs.keda.sh
-    - services.serving.knative.dev
-    - statefulsets.apps.kruise.io
-    - strimzipodsets.core.strimzi.io
-    - taskruns.tekton.dev
     - thanosrulers.monitoring.coreos.com
-    - workflows.argoproj.io
+    - ingresses.networking.k8s.io
+    - opentelemetrycollectors.opentelemetry.io
+    - catalogsources.operators.coreos.com
+    - virtualmachinepools.pool.kubevirt.io
+    - clusters.postgresql.cnpg.io
+    - poolers.postgresql.cnpg.io
+    - rabbitmqclusters.rabbitmq.com
+    - rayclusters.ray.io
+    - raycronjobs.ray.io
+    - rayjobs.ray.io
+    - rayservices.ray.io
+    - configurations.serving.knative.dev
+    - revisions.serving.knative.dev
+    - services.serving.knative.dev
+    - inferenceservices.serving.kserve.io
+    - scheduledsparkapplications.sparkoperator.k8s.io
+    - sparkapplications.sparkoperator.k8s.io
+    - sparkconnects.sparkoperator.k8s.io
+    - pipelineruns.tekton.dev
+    - taskruns.tekton.dev
+    - trainjobs.trainer.kubeflow.org
+  # More of them, beside that list.
+  extraOwnerResources: []
+
+serviceAccount:
+  # Create the operator's ServiceAccount. Without that, name yours.
+  create: true
+  # Empty: the release's full name.
+  name: ""
+  # Annotations for it.
+  annotations: {}
 
 crds:
   upgradeJob:
@@ -142,6 +186,8 @@ serviceMonitor:
   interval: 30s
   # Time allowed for one scrape, at most the interval. Empty: Prometheus's own setting.
   scrapeTimeout: ""
+  # Relabelling of the targets. The alerts need `job` to stay.
+  relabelings: []
   # Relabelling of scraped series.
   metricRelabelings: []
 
@@ -150,6 +196,10 @@ prometheusRule:
   enabled: false
   # Labels by which Prometheus selects it.
   labels: {}
+  # Changes to single alerts, by name: enabled, for, labels and annotations.
+  #   WatchkeeperQuotaNearlyFull: {enabled: false}
+  #   WatchkeeperWorkloadBlocked: {for: 1h, labels: {severity: critical}}
+  alerts: {}
   # Also record kubernetes-mixin's namespace_workload_pod:kube_pod_owner:relabel. Turn the mixin's own rules for it off.
   recordPodOwners: false
 
@@ -204,10 +254,26 @@ extraArgs: []
 # More environment variables, such as HTTPS_PROXY, as in a container's env.
 extraEnv: []
 
+# Volumes for the operator's pods, and their mounts in its container.
+extraVolumes: []
+extraVolumeMounts: []
+
+# Use the node's network, for a control plane that cannot reach pods. Each replica then needs a node of its own.
+hostNetwork: false
+# The container's ports, which with hostNetwork are the node's. The Service's stay as they are.
+ports:
+  metrics: 8080
+  api: 8443
+  webhook: 9443
+
+# Replaces "watchkeeper" in the release's full name.
+nameOverride: ""
 # Replaces the name from which the release's objects take theirs.
 fullnameOverride: ""
 # Labels for every object and pod.
 commonLabels: {}
+# Annotations for every object and pod.
+commonAnnotations: {}
 # Labels for the pods.
 podLabels: {}
 # Annotations for the pods.

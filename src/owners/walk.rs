@@ -4,6 +4,13 @@ use super::answer::{ObjectId, Ownership, State};
 use crate::cache::{Entry, OwnerRef};
 
 const MAX_CHAIN: usize = 128;
+/// These operators control what they make, and do not mark their references so.
+const UNMARKED_CONTROLLERS: [&str; 4] = [
+    "core.strimzi.io",
+    "flink.apache.org",
+    "kafka.strimzi.io",
+    "sparkoperator.k8s.io",
+];
 
 /// What is known of one object of a chain.
 #[derive(Debug, Clone, PartialEq)]
@@ -29,7 +36,9 @@ impl Link {
     /// The reference that a walk follows from here.
     fn parent(&self, follow_sole_owner: bool) -> Option<&OwnerRef> {
         match &self.owners[..] {
-            [sole] if follow_sole_owner => Some(sole),
+            [sole] if follow_sole_owner || UNMARKED_CONTROLLERS.contains(&sole.group()) => {
+                Some(sole)
+            }
             owners => owners.iter().find(|owner| owner.controller),
         }
     }
@@ -37,7 +46,7 @@ impl Link {
     fn is_named_by(&self, reference: &OwnerRef) -> bool {
         self.id.uid == reference.uid
             && self.id.name == reference.name
-            && self.id.kind == reference.kind
+            && self.id.kind.eq_ignore_ascii_case(&reference.kind)
     }
 }
 

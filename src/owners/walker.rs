@@ -133,6 +133,7 @@ impl Walker {
         let namespace = if served.namespaced { namespace } else { "" };
         let id = || ObjectId {
             api_version: served.api_version(),
+            kind: served.kind.clone(),
             ..ObjectId::of_owner(owner, namespace)
         };
         // A cluster-scoped object cannot have a namespaced owner.

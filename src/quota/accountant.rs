@@ -205,6 +205,12 @@ impl Accountant {
         self.0.parts.counter.view(evaluator)
     }
 
+    /// Every view that it counts from.
+    #[cfg(feature = "operator")]
+    pub(crate) fn views(&self) -> Vec<View> {
+        self.0.parts.counter.views()
+    }
+
     /// The objects that an evaluator fails on, in the namespaces whose quotas name one of its keys.
     pub fn unreadable(&self, evaluator: &Arc<dyn Evaluator>) -> Vec<Charge> {
         let namespaces = self.0.parts.table.namespaces_of(&**evaluator);

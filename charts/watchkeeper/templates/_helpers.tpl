@@ -1,6 +1,7 @@
 {{/* 53 characters, the longest release name, leave room for a suffix within a label's 63. */}}
 {{- define "watchkeeper.fullname" -}}
-{{- $name := ternary .Release.Name (printf "%s-watchkeeper" .Release.Name) (contains "watchkeeper" .Release.Name) -}}
+{{- $chart := default "watchkeeper" .Values.nameOverride -}}
+{{- $name := ternary .Release.Name (printf "%s-%s" .Release.Name $chart) (contains $chart .Release.Name) -}}
 {{- $name = default $name .Values.fullnameOverride | trunc 53 | trimSuffix "-" -}}
 {{- if not (regexMatch "^[a-z]([-a-z0-9]*[a-z0-9])?$" $name) -}}
 {{- fail (printf "%q cannot name a Service: set fullnameOverride to a name that starts with a letter and has no dot" $name) -}}
@@ -33,12 +34,31 @@ app.kubernetes.io/component: operator
 {{- toYaml $labels -}}
 {{- end -}}
 
+{{/* The field `annotations`, if there are any. Takes the root and then any maps of them. Earlier maps win. */}}
+{{- define "watchkeeper.annotations" -}}
+{{- $annotations := dict -}}
+{{- range append (rest .) (first .).Values.commonAnnotations | reverse -}}
+{{- /* `--set` makes a number of 8080, and a values file a float. */ -}}
+{{- range $key, $value := . }}{{ $_ := set $annotations $key (ternary $value (toJson $value) (kindIs "string" $value)) }}{{ end -}}
+{{- end -}}
+{{- with $annotations }}{{ toYaml (dict "annotations" .) }}{{ end -}}
+{{- end -}}
+
+{{- define "watchkeeper.serviceAccountName" -}}
+{{- $account := default dict .Values.serviceAccount -}}
+{{- if and (not (dig "create" true $account)) (not $account.name) -}}
+{{- fail "serviceAccount.create is false: set serviceAccount.name to the account that the operator's roles are for" -}}
+{{- end -}}
+{{- default (include "watchkeeper.fullname" .) $account.name -}}
+{{- end -}}
+
 {{/* The metadata of an object that has the full name. Takes what watchkeeper.labels takes. */}}
 {{- define "watchkeeper.metadata" -}}
 name: {{ include "watchkeeper.fullname" (first .) | quote }}
 namespace: {{ (first .).Release.Namespace | quote }}
 labels:
   {{- include "watchkeeper.labels" . | nindent 2 }}
+{{ include "watchkeeper.annotations" (list (first .)) }}
 {{- end -}}
 
 {{/* The pod fields that the operator and the upgrade Job share. */}}
@@ -62,7 +82,7 @@ enableServiceLinks: false
 {{- if $image.digest -}}
 image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
 {{- else -}}
-image: {{ printf "%s:%s" $image.repository (default .Chart.AppVersion $image.tag) | quote }}
+image: {{ printf "%s:%s" $image.repository (default .Chart.AppVersion $image.tag | toJson | trimAll "\"") | quote }}
 {{- end }}
 imagePullPolicy: {{ $image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
@@ -128,11 +148,12 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{/* The same as a YAML list of objects. They are marked as Helm would, so that it takes over those of the Job. */}}
 {{- define "watchkeeper.sharedQuotaObjects" -}}
 {{- $objects := list -}}
+{{- $marks := dict "meta.helm.sh/release-name" .Release.Name "meta.helm.sh/release-namespace" .Release.Namespace -}}
 {{- range $name, $spec := include "watchkeeper.sharedQuotas" . | fromYaml -}}
 {{- $metadata := dict
   "name" (include "watchkeeper.customName" (list $ $name))
   "labels" (include "watchkeeper.customLabels" $ | fromYaml)
-  "annotations" (dict "meta.helm.sh/release-name" $.Release.Name "meta.helm.sh/release-namespace" $.Release.Namespace) -}}
+  "annotations" (include "watchkeeper.annotations" (list $ $marks) | fromYaml).annotations -}}
 {{- $objects = append $objects (dict "apiVersion" "watchkeeper.dev/v1" "kind" "SharedQuota" "metadata" $metadata "spec" $spec) -}}
 {{- end -}}
 {{- toYaml $objects -}}

@@ -83,7 +83,7 @@ cluster-wide.
   {{- /* Quota usage is told by workload, so quota walks owners too. */ -}}
   {{- if or $owners (kindIs "map" $set.quota) -}}
     {{- $followed = concat $followed $table.workloads -}}
-    {{- range $.Values.rbac.ownerResources -}}
+    {{- range concat (default list $.Values.rbac.ownerResources) (default list $.Values.rbac.extraOwnerResources) -}}
       {{- $followed = append $followed (include "watchkeeper.canonical" (list $table .)) -}}
     {{- end -}}
     {{- if not $namespaced }}{{ $followed = append $followed "nodes" }}{{ end -}}
@@ -164,12 +164,13 @@ metadata:
   {{- end }}
   labels:
     {{- include "watchkeeper.labels" (list $) | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $) | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ index . 1 }}
   name: {{ index . 2 | quote }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "watchkeeper.fullname" $ | quote }}
+    name: {{ include "watchkeeper.serviceAccountName" $ | quote }}
     namespace: {{ $.Release.Namespace | quote }}
 {{- end -}}

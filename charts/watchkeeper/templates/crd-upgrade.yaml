@@ -20,8 +20,7 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels:
     {{- $labels | nindent 4 }}
-  annotations:
-    {{- include "watchkeeper.hookAnnotations" -1 | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $ (include "watchkeeper.hookAnnotations" -1 | fromYaml)) | nindent 2 }}
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -30,8 +29,7 @@ metadata:
   name: {{ $global }}
   labels:
     {{- $labels | nindent 4 }}
-  annotations:
-    {{- include "watchkeeper.hookAnnotations" -1 | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $ (include "watchkeeper.hookAnnotations" -1 | fromYaml)) | nindent 2 }}
 rules:
   {{- /* Server-side apply names the object even when it creates it, so `create` can be bound to names too. */}}
   - apiGroups: [apiextensions.k8s.io]
@@ -54,8 +52,7 @@ metadata:
   name: {{ $global }}
   labels:
     {{- $labels | nindent 4 }}
-  annotations:
-    {{- include "watchkeeper.hookAnnotations" -1 | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $ (include "watchkeeper.hookAnnotations" -1 | fromYaml)) | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -72,8 +69,7 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels:
     {{- $labels | nindent 4 }}
-  annotations:
-    {{- include "watchkeeper.hookAnnotations" 0 | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $ (include "watchkeeper.hookAnnotations" 0 | fromYaml)) | nindent 2 }}
 spec:
   backoffLimit: 2
   activeDeadlineSeconds: 240
@@ -82,10 +78,7 @@ spec:
     metadata:
       labels:
         {{- include "watchkeeper.labels" (list . .Values.podLabels) | fromYaml | merge $component | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
-      annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "watchkeeper.annotations" (list . .Values.podAnnotations) | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}
       restartPolicy: Never

@@ -2,6 +2,10 @@
 {{- $serves := or .Values.api.enabled .Values.webhook.enabled }}
 {{- $certificate := ternary .Values.tls.secretName "" $serves }}
 {{- $clientCA := ternary .Values.webhook.clientCAConfigMap "" .Values.webhook.enabled }}
+{{- $ports := merge (deepCopy (default dict .Values.ports)) (dict "metrics" 8080 "api" 8443 "webhook" 9443) }}
+{{- if not (dig "enabled" true .Values.AsMap) }}
+{{- fail "enabled is false, which only a parent chart can act on: give this dependency `condition: watchkeeper.enabled` in its Chart.yaml" }}
+{{- end }}
 {{- if eq $certificate (printf "%s-tls" $name) }}
 {{- fail (printf "tls.secretName may not be %s, which the operator writes to: give your Secret another name" $certificate) }}
 {{- end }}
@@ -12,7 +16,12 @@ metadata:
 spec:
   replicas: {{ .Values.replicaCount }}
   strategy:
+    {{- if .Values.hostNetwork }}
+    {{- /* A further pod would need a further node, as it takes the same ports. */}}
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "watchkeeper.selectorLabels" . | nindent 6 }}
@@ -20,12 +29,13 @@ spec:
     metadata:
       labels:
         {{- include "watchkeeper.labels" (list . .Values.podLabels) | nindent 8 }}
-      {{- with .Values.podAnnotations }}
-      annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "watchkeeper.annotations" (list . .Values.podAnnotations) | nindent 6 }}
     spec:
-      serviceAccountName: {{ quote $name }}
+      serviceAccountName: {{ include "watchkeeper.serviceAccountName" . | quote }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       terminationGracePeriodSeconds: 30
       {{- include "watchkeeper.podFields" . | nindent 6 }}
       {{- with .Values.topologySpreadConstraints }}
@@ -43,7 +53,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --name={{ $name }}
             - --leader-elect
-            - --metrics-addr=:8080
+            - --metrics-addr=:{{ $ports.metrics }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
             {{- with .Values.clusterName }}
@@ -55,10 +65,10 @@ spec:
             - {{ join "," $pairs | printf "--selector=%s" | quote }}
             {{- end }}
             {{- if .Values.api.enabled }}
-            - --api-addr=:8443
+            - --api-addr=:{{ $ports.api }}
             {{- end }}
             {{- if .Values.webhook.enabled }}
-            - --webhook-addr=:9443
+            - --webhook-addr=:{{ $ports.webhook }}
             {{- end }}
             {{- if not .Values.metrics.pods }}
             - --pod-metrics=false
@@ -80,12 +90,12 @@ spec:
             - {{ quote . }}
             {{- end }}
           ports:
-            - {name: metrics, containerPort: 8080}
+            - {name: metrics, containerPort: {{ $ports.metrics }}}
             {{- if .Values.api.enabled }}
-            - {name: api, containerPort: 8443}
+            - {name: api, containerPort: {{ $ports.api }}}
             {{- end }}
             {{- if .Values.webhook.enabled }}
-            - {name: webhook, containerPort: 9443}
+            - {name: webhook, containerPort: {{ $ports.webhook }}}
             {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -107,7 +117,7 @@ spec:
             preStop:
               sleep: {seconds: 5}
           {{- end }}
-      {{- if or $certificate $clientCA }}
+          {{- if or $certificate $clientCA .Values.extraVolumeMounts }}
           volumeMounts:
             {{- if $certificate }}
             - {name: tls, mountPath: /etc/watchkeeper/tls, readOnly: true}
@@ -115,7 +125,15 @@ spec:
             {{- if $clientCA }}
             - {name: client-ca, mountPath: /etc/watchkeeper/client-ca, readOnly: true}
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+      {{- if or $certificate $clientCA .Values.extraVolumes }}
       volumes:
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
         {{- with $certificate }}
         - name: tls
           secret:

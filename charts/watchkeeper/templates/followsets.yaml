@@ -6,6 +6,7 @@ metadata:
   name: {{ include "watchkeeper.customName" (list $ $name) | quote }}
   labels:
     {{- include "watchkeeper.customLabels" $ | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $) | nindent 2 }}
 spec:
   {{- toYaml $spec | nindent 2 }}
 {{- end }}

@@ -10,6 +10,21 @@
 {{- range $files }}
 {{- $groups = append $groups ($.Files.Get . | replace "__NAME__" (include "watchkeeper.fullname" $) | fromYaml) }}
 {{- end }}
+{{- $alerts := first $groups }}
+{{- $choices := default dict .Values.prometheusRule.alerts }}
+{{- $names := list }}
+{{- $kept := list }}
+{{- range $rule := $alerts.rules }}
+{{- $choice := default dict (get $choices $rule.alert) }}
+{{- $names = append $names $rule.alert }}
+{{- if dig "enabled" true $choice }}
+{{- $kept = append $kept (mergeOverwrite $rule (pick $choice "for" "labels" "annotations")) }}
+{{- end }}
+{{- end }}
+{{- range keys $choices }}
+{{- if not (has . $names) }}{{ fail (printf "prometheusRule.alerts.%s is no alert; they are %s" . (join ", " $names)) }}{{ end }}
+{{- end }}
+{{- $_ := set $alerts "rules" $kept }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:

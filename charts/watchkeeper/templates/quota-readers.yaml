@@ -6,6 +6,7 @@ metadata:
   name: {{ quote $name }}
   labels:
     {{- include "watchkeeper.labels" (list $) | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $) | nindent 2 }}
 rules:
   - apiGroups: [watchkeeper.dev]
     resources: [quotarules, sharedquotas]
@@ -17,6 +18,7 @@ metadata:
   name: {{ quote $name }}
   labels:
     {{- include "watchkeeper.labels" (list $) | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $) | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole

@@ -3,11 +3,18 @@
 {{- $aggregated := printf "%s.aggregated" $global }}
 {{- $labels := include "watchkeeper.labels" (list .) }}
 {{- $grants := include "watchkeeper.grants" . | fromYaml }}
+{{- $account := default dict .Values.serviceAccount }}
+{{- if dig "create" true $account }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "watchkeeper.metadata" (list .) | nindent 2 }}
+  name: {{ include "watchkeeper.serviceAccountName" . | quote }}
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- $labels | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list . $account.annotations) | nindent 2 }}
 automountServiceAccountToken: false
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -21,6 +28,11 @@ rules:
     resources: [leases]
     resourceNames: [{{ quote $name }}]
     verbs: [get, list, watch, update]
+  {{- /* It becomes the owner of the Lease and the TLS Secret. */}}
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [{{ quote $name }}]
+    verbs: [get]
   {{- if or .Values.api.enabled .Values.webhook.enabled }}
   - apiGroups: [""]
     resources: [secrets]
@@ -54,6 +66,7 @@ metadata:
   name: {{ quote $global }}
   labels:
     {{- $labels | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $) | nindent 2 }}
 rules:
   - apiGroups: [watchkeeper.dev]
     resources: [followsets, quotarules, sharedquotas]
@@ -104,6 +117,7 @@ metadata:
   name: {{ quote $aggregated }}
   labels:
     {{- $labels | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $) | nindent 2 }}
 aggregationRule:
   clusterRoleSelectors:
     - matchLabels:
@@ -121,6 +135,7 @@ metadata:
   namespace: {{ quote $namespace }}
   labels:
     {{- $labels | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $) | nindent 2 }}
 rules:
   {{- include "watchkeeper.policyRules" $granted | trim | nindent 2 }}
   {{- if and $.Values.rbac.extraRules $.Values.rbac.namespaced }}

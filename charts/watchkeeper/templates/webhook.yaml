@@ -9,4 +9,5 @@ metadata:
   name: {{ include "watchkeeper.globalName" . | quote }}
   labels:
     {{- include "watchkeeper.labels" (list .) | nindent 4 }}
+  {{- include "watchkeeper.annotations" (list $) | nindent 2 }}
 {{- end }}

@@ -24,7 +24,9 @@ tests:
           - exp_labels: {severity: warning, job: watchkeeper, cluster: eu}
             exp_annotations:
               summary: No watchkeeper replica reaches a cluster's API server.
-              description: Owners and quota in eu are not kept up to date. The conditions of its FollowSets name the cause.
+              description: >-
+                Owners and quota in eu are not kept up to date.
+                `kubectl get followsets -o wide` names the cause: mend the network, or the kubeconfig's Secret.
 
   - name: a resource that no replica has synced alerts once
     interval: 1m
@@ -41,13 +43,18 @@ tests:
           - exp_labels: {severity: warning, job: watchkeeper, resource: secrets}
             exp_annotations:
               summary: A followed resource is not synced.
-              description: No replica has a current view of secrets. The FollowSet's status.resources says why.
+              description: >-
+                No replica has a current view of secrets.
+                `kubectl get followsets,quotarules -o wide` says why: grant the right, or install the CRD.
 
-  - name: an optional resource that is not served raises no alert
+  - name: an optional resource that is not served raises no alert, nor does one that nobody has asked for
     interval: 1m
     input_series:
       - {series: 'watchkeeper_cache_synced{job="watchkeeper",instance="a",resource="things.x.io"}', values: 0+0x30}
       - {series: 'watchkeeper_optional_resource_absent{job="watchkeeper",instance="a",resource="things.x.io"}', values: 1+0x30}
+      - {series: 'watchkeeper_cache_synced{job="watchkeeper",instance="a",resource="secrets"}', values: 0+0x30}
+      - series: watchkeeper_unasked_resource_unreadable{job="watchkeeper",instance="a",resource="secrets",needed_for="quota"}
+        values: 1+0x30
     alert_rule_test:
       - {eval_time: 20m, alertname: WatchkeeperResourceNotSynced}
 
@@ -72,21 +79,23 @@ tests:
           - exp_labels: {severity: critical, job: watchkeeper, rule: never}
             exp_annotations:
               summary: A QuotaRule has never compiled.
-              description: The QuotaRule never counts and enforces nothing. Its Ready condition says why.
+              description: The QuotaRule never counts and enforces nothing. Mend what its Ready condition names.
       - eval_time: 6m
         alertname: WatchkeeperQuotaRuleEditInvalid
         exp_alerts:
           - exp_labels: {severity: warning, job: watchkeeper, rule: edited}
             exp_annotations:
               summary: An edit of a QuotaRule does not compile.
-              description: The QuotaRule edited goes by status.active. Its Ready condition says why.
+              description: The QuotaRule edited goes by status.active. Mend what its Ready condition names.
       - eval_time: 16m
         alertname: WatchkeeperQuotaRuleFailing
         exp_alerts:
           - exp_labels: {severity: warning, job: watchkeeper, rule: failing}
             exp_annotations:
               summary: A QuotaRule fails on stored objects.
-              description: The totals of failing leave out 3 objects. Its status.invalidObjects names them.
+              description: >-
+                The totals of failing leave out 3 objects.
+                Mend those in its status.invalidObjects, or give its expression a default.
 
   - name: a leak is drift, and a rule's total that was rounded up is not
     interval: 1m
@@ -115,14 +124,14 @@ tests:
             exp_annotations:
               summary: A quota's recorded usage differs from its actual usage.
               description: >-
-                pods in shop/q is off by 2. Replenish mode corrects this.
+                pods in shop/q is off by 2. Set quota.mode to Replenish to have it corrected; if it is, read the operator's log.
           - exp_labels: {severity: warning, job: watchkeeper, namespace: shop, resourcequota: q, resource: cpu}
             exp_annotations:
               summary: A quota's recorded usage differs from its actual usage.
               description: >-
-                cpu in shop/q is off by 500m. Replenish mode corrects this.
+                cpu in shop/q is off by 500m. Set quota.mode to Replenish to have it corrected; if it is, read the operator's log.
 
-  - name: unknown and nearly full keys alert once, and a limit of zero is not full
+  - name: keys that become unknown or nearly full alert once, and those that never were known or are just full do not
     interval: 1m
     input_series:
       - series: watchkeeper_quota_hard{job="watchkeeper",instance="a",namespace="shop",resourcequota="q",resource="pods"}
@@ -149,16 +158,24 @@ tests:
         values: 0+0x30
       - series: watchkeeper_quota_actual{job="watchkeeper",instance="a",namespace="shop",resourcequota="q",resource="services"}
         values: 1+0x30
+      - series: watchkeeper_quota_actual{job="watchkeeper",instance="a",namespace="shop",resourcequota="q",resource="secrets"}
+        values: 1 stale
+      - series: watchkeeper_quota_hard{job="watchkeeper",instance="a",namespace="shop",resourcequota="q",resource="configmaps"}
+        values: 5+0x30
+      - series: watchkeeper_quota_hard{job="watchkeeper",instance="a",namespace="shop",resourcequota="q",resource="resourcequotas"}
+        values: 1+0x30
+      - series: watchkeeper_quota_actual{job="watchkeeper",instance="a",namespace="shop",resourcequota="q",resource="resourcequotas"}
+        values: 1+0x30
     alert_rule_test:
       - eval_time: 16m
         alertname: WatchkeeperQuotaUnknown
         exp_alerts:
           - exp_labels: {severity: warning, job: watchkeeper, namespace: shop, resourcequota: q, resource: secrets}
             exp_annotations:
-              summary: A quota key's actual usage is unknown.
+              summary: A quota key's actual usage is no longer known.
               description: >-
                 secrets in shop/q cannot be counted.
-                If its resource is forbidden, `watchkeeper rbac --from-cluster` prints the rules that it needs.
+                If its resource is now forbidden, `watchkeeper rbac --from-cluster` prints the rules that it needs.
       - eval_time: 16m
         alertname: WatchkeeperQuotaNearlyFull
         exp_alerts:
@@ -166,7 +183,44 @@ tests:
             exp_annotations:
               summary: A quota is nearly full.
               description: >-
-                pods in shop/q is at 95%. `watchkeeper quota --by-workload` shows what uses it.
+                pods in shop/q is at 95%. `watchkeeper quota --by-workload -n shop` shows what uses it.
+
+  - name: a blocked workload, a nearly full SharedQuota and an unknown total each alert once
+    interval: 1m
+    input_series:
+      - series: watchkeeper_workload_blocked{job="watchkeeper",instance="a",namespace="shop",workload_kind="Job",workload_name="j",resource="cpu"}
+        values: 1+0x30
+      - series: watchkeeper_workload_blocked{job="watchkeeper",instance="b",namespace="shop",workload_kind="Job",workload_name="j",resource="cpu"}
+        values: 1+0x30
+      - {series: 'watchkeeper_shared_quota_hard{job="watchkeeper",instance="a",sharedquota="data",resource="pods"}', values: 20+0x30}
+      - {series: 'watchkeeper_shared_quota_used{job="watchkeeper",instance="a",sharedquota="data",resource="pods"}', values: 19+0x30}
+      - {series: 'watchkeeper_shared_quota_hard{job="watchkeeper",instance="b",sharedquota="data",resource="pods"}', values: 20+0x30}
+      - {series: 'watchkeeper_shared_quota_hard{job="watchkeeper",instance="a",sharedquota="data",resource="cpu"}', values: 8+0x30}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: WatchkeeperWorkloadBlocked}
+      - eval_time: 16m
+        alertname: WatchkeeperWorkloadBlocked
+        exp_alerts:
+          - exp_labels: {severity: warning, job: watchkeeper, namespace: shop, workload_kind: Job, workload_name: j, resource: cpu}
+            exp_annotations:
+              summary: A quota keeps a workload from its next pod.
+              description: The Job shop/j is stopped by cpu. `watchkeeper blocked -n shop` says what is lacking, and what to do.
+      - eval_time: 16m
+        alertname: WatchkeeperSharedQuotaNearlyFull
+        exp_alerts:
+          - exp_labels: {severity: info, job: watchkeeper, sharedquota: data, resource: pods}
+            exp_annotations:
+              summary: A SharedQuota is nearly full.
+              description: pods in data is at 95%. `watchkeeper quota data --by-workload` shows what uses it.
+      - eval_time: 6m
+        alertname: WatchkeeperSharedQuotaUnknown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: watchkeeper, sharedquota: data, resource: cpu}
+            exp_annotations:
+              summary: A SharedQuota's total is unknown, so under Deny it admits no increase.
+              description: >-
+                cpu in data cannot be counted.
+                `kubectl describe sharedquota data` names the namespace to follow, or the right to grant.
 
   - name: failing reconciles alert for our controllers only
     interval: 1m
@@ -192,7 +246,7 @@ tests:
           - exp_labels: {severity: warning, job: watchkeeper, controller: quota}
             exp_annotations:
               summary: A watchkeeper controller keeps failing.
-              description: 25% of the quota controller's reconciles fail. The operator's log has the errors.
+              description: 25% of the quota controller's reconciles fail. Read the errors in the operator's log.
 
   - name: there is no leader when all replicas stand by, and when all are gone
     interval: 1m
@@ -209,4 +263,5 @@ tests:
               summary: No watchkeeper replica is the leader.
               description: >-
                 No scraped replica holds the Lease watchkeeper, so no status is written and no quota is replenished.
+                Check that the operator's pods run, and that Prometheus scrapes them.
       - {eval_time: 40m, alertname: WatchkeeperNoLeader, exp_alerts: *no-leader}

@@ -72,6 +72,11 @@ impl Target {
         Self::new(resource, Some("status"), None)
     }
 
+    /// As in a rule.
+    pub fn group_and_resource(&self) -> (String, String) {
+        (self.group.clone(), self.resource.clone())
+    }
+
     pub fn one(resource: &ResourceName, name: &str) -> Self {
         Self::new(resource, None, Some(name))
     }

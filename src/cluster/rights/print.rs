@@ -3,10 +3,10 @@
 //! A document is a mapping, so the YAML of its fields can be joined. All but `metadata` are the same
 //! for many namespaces, and are made into text only once.
 
-use std::io::Write;
+use std::{collections::BTreeMap, io::Write};
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::grants::Grants;
 use crate::BoxError;
@@ -29,6 +29,44 @@ pub(crate) enum Empty {
     Omit,
 }
 
+/// What is written beside the rules. The default is nothing.
+#[derive(Default)]
+pub(crate) struct Remarks<'a> {
+    /// For every role and binding.
+    pub labels: BTreeMap<&'a str, &'a str>,
+    /// Why a resource is granted, by its group and its name in a rule.
+    pub reasons: BTreeMap<(String, String), String>,
+}
+
+impl Remarks<'_> {
+    /// The YAML of the field `rules`, with the reasons in comments.
+    fn rules(&self, rules: &[Value]) -> Result<String, BoxError> {
+        if self.reasons.is_empty() || rules.is_empty() {
+            return Ok(serde_saphyr::to_string(&json!({"rules": rules}))?);
+        }
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let mut yaml = String::from("rules:\n");
+        for rule in rules {
+            let mut by_reason = BTreeMap::<&str, Vec<String>>::new();
+            for resource in rule["resources"].as_array().into_iter().flatten() {
+                if let Some(reason) = self
+                    .reasons
+                    .get(&(text(&rule["apiGroups"][0]), text(resource)))
+                {
+                    by_reason.entry(reason).or_default().push(text(resource));
+                }
+            }
+            for (reason, resources) in by_reason {
+                // A reason quotes names from the cluster, which must not end the comment.
+                let line = format!("{}: {reason}", resources.join(", "));
+                yaml += &format!("# {}\n", line.replace(|c: char| !c.is_ascii_graphic(), " "));
+            }
+            yaml += &serde_saphyr::to_string(&[rule])?;
+        }
+        Ok(yaml)
+    }
+}
+
 #[derive(Serialize)]
 struct MetadataField<'a> {
     metadata: Metadata<'a>,
@@ -39,6 +77,8 @@ struct Metadata<'a> {
     name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     namespace: Option<&'a str>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    labels: &'a BTreeMap<&'a str, &'a str>,
 }
 
 /// What the roles of one kind, and their bindings, have in common.
@@ -55,21 +95,22 @@ pub(crate) fn write(
     role: &str,
     account: &Account<'_>,
     empty: Empty,
+    remarks: &Remarks<'_>,
     out: &mut impl Write,
 ) -> Result<(), BoxError> {
-    let rules = serde_saphyr::to_string(&json!({"rules": grants.cluster_rules()}))?;
+    let rules = remarks.rules(&grants.cluster_rules())?;
     if !grants.cluster_rules().is_empty() || empty == Empty::Keep {
-        Template::new("ClusterRole", role, account)?.write(None, &rules, out)?;
+        Template::new("ClusterRole", role, account)?.write(None, remarks, &rules, out)?;
     }
 
     let template = Template::new("Role", role, account)?;
     let roles = grants.roles();
     let mut texts = Vec::new();
     for rules in roles.rules {
-        texts.push(serde_saphyr::to_string(&json!({"rules": rules}))?);
+        texts.push(remarks.rules(&rules)?);
     }
     for (namespace, position) in roles.namespaces {
-        template.write(Some(namespace), &texts[position], out)?;
+        template.write(Some(namespace), remarks, &texts[position], out)?;
     }
     Ok(out.flush()?)
 }
@@ -91,6 +132,7 @@ impl Template {
     fn write(
         &self,
         namespace: Option<&str>,
+        remarks: &Remarks<'_>,
         rules: &str,
         out: &mut impl Write,
     ) -> Result<(), BoxError> {
@@ -99,7 +141,11 @@ impl Template {
             name,
             binding,
         } = self;
-        let metadata = Metadata { name, namespace };
+        let metadata = Metadata {
+            name,
+            namespace,
+            labels: &remarks.labels,
+        };
         let metadata = serde_saphyr::to_string(&MetadataField { metadata })?;
         write!(
             out,
@@ -126,6 +172,7 @@ pub(crate) fn documents(grants: &Grants) -> Vec<serde_json::Value> {
         "account.home.follow",
         &account,
         Empty::Keep,
+        &Remarks::default(),
         &mut text,
     )
     .unwrap();

@@ -33,6 +33,12 @@ enum Source {
         context: Option<String>,
     },
     Inline(Arc<Kubeconfig>),
+    #[cfg(feature = "operator")]
+    Impersonating {
+        source: Box<Self>,
+        user: String,
+        groups: Vec<String>,
+    },
 }
 
 impl Credentials {
@@ -65,6 +71,19 @@ impl Credentials {
         }
         kubeconfig.default_to_only_context();
         Ok(Self::inline(kubeconfig))
+    }
+
+    /// As kubectl's `--as` and `--as-group`, in place of what a kubeconfig says. A client stays as it is.
+    #[cfg(feature = "operator")]
+    pub(crate) fn impersonating(self, user: &str, groups: &[String]) -> Self {
+        let Kind::Source(source) = self.0 else {
+            return self;
+        };
+        Self(Kind::Source(Source::Impersonating {
+            source: source.into(),
+            user: user.into(),
+            groups: groups.into(),
+        }))
     }
 
     pub(super) fn inline(kubeconfig: Kubeconfig) -> Self {
@@ -117,6 +136,20 @@ impl Source {
                 context,
             } => Target::of(&Kubeconfig::from_environment()?, context.as_deref()),
             Self::Inline(kubeconfig) => Target::of(kubeconfig, None),
+            #[cfg(feature = "operator")]
+            Self::Impersonating {
+                source,
+                user,
+                groups,
+            } => {
+                let mut target = source.target()?;
+                let login = &mut target.config.auth_info;
+                login.impersonate = Some(user.clone());
+                login.impersonate_groups = Some(groups.clone());
+                login.impersonate_uid = None;
+                login.impersonate_user_extra = None;
+                Ok(target)
+            }
         }
     }
 }

@@ -102,9 +102,7 @@ impl Discovery {
     /// When there is none, or discovery fails.
     pub async fn kind(&self, group: &str, kind: &str) -> Result<Arc<Served>, DiscoveryError> {
         let found = self
-            .find(group, |served| {
-                served.kind == kind && served.name.group() == group
-            })
+            .find(group, |served| served.is_kind(group, kind))
             .await?;
         found.ok_or_else(|| {
             DiscoveryError::NotServed(format!("no kind {kind:?} is served in the group {group:?}"))
@@ -119,7 +117,7 @@ impl Discovery {
         Some(
             known
                 .resources()
-                .find(|served| served.kind == kind && served.name.group() == group)
+                .find(|served| served.is_kind(group, kind))
                 .cloned(),
         )
     }
@@ -131,7 +129,7 @@ impl Discovery {
     /// # Errors
     /// When nothing matches, or discovery fails.
     pub async fn search(&self, text: &str) -> Result<Arc<Served>, DiscoveryError> {
-        let name: ResourceName = text
+        let name: ResourceName = without_version(text)
             .parse()
             .map_err(|error| DiscoveryError::NotServed(format!("{error}")))?;
         if name.is_builtin() {
@@ -145,13 +143,18 @@ impl Discovery {
                 || served.singular == word
                 || served.kind.eq_ignore_ascii_case(word)
                 || served.short_names.iter().any(|short| short == word);
-            is_word
-                && (group.starts_with(rest)
-                    || rest.split_once('.') == Some((&served.version, group)))
+            is_word && group.starts_with(rest)
         };
         self.find(rest, matches)
             .await?
             .ok_or_else(|| self.not_served(name.as_str()))
+    }
+
+    /// Every resource, in its preferred version.
+    #[cfg(feature = "operator")]
+    pub(crate) async fn all(&self) -> Result<Vec<Arc<Served>>, DiscoveryError> {
+        self.refresh().await?;
+        Ok(self.known.lock().resources().cloned().collect())
     }
 
     /// The preferred version of a resource, if that is known without a request.
@@ -250,6 +253,23 @@ impl Discovery {
             .unwrap_or_default();
         DiscoveryError::NotServed(format!("the server has no resource {wanted}{hint}"))
     }
+}
+
+/// `deploy.apps` for `deploy.v1.apps`, and `pods` for `pods.v1.`. Every version is the same resource.
+fn without_version(text: &str) -> String {
+    let is_number = |text: &str| text.parse::<u32>().is_ok();
+    let is_version = |part: &str| {
+        let numbers = part.strip_prefix('v').unwrap_or_default();
+        let staged = numbers.split_once("alpha").or(numbers.split_once("beta"));
+        staged.map_or(is_number(numbers), |(major, minor)| {
+            is_number(major) && is_number(minor)
+        })
+    };
+    let mut parts = Vec::from_iter(text.trim().split('.'));
+    if parts.len() > 2 && is_version(parts[1]) {
+        parts.remove(1);
+    }
+    parts.join(".").trim_end_matches('.').into()
 }
 
 impl std::fmt::Debug for Discovery {

@@ -27,6 +27,12 @@ pub struct Served {
 }
 
 impl Served {
+    /// Whether a reference names it. As for the garbage collector, the kind may be all in lower case.
+    pub(crate) fn is_kind(&self, group: &str, kind: &str) -> bool {
+        let lowered = self.kind.bytes().map(|byte| byte.to_ascii_lowercase());
+        self.name.group() == group && (self.kind == kind || lowered.eq(kind.bytes()))
+    }
+
     /// `group/version`, or the version alone in the core group.
     pub fn api_version(&self) -> String {
         match self.name.group() {

@@ -142,6 +142,7 @@ fn roles(name: &str, namespace: &str, rights: &[Right]) -> Result<String, BoxErr
         &role,
         &account,
         Empty::Omit,
+        &print::Remarks::default(),
         &mut yaml,
     )?;
     Ok(String::from_utf8(yaml)?)

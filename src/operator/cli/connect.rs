@@ -25,15 +25,24 @@ pub(super) struct Connect {
     /// The kubeconfig context [default: the current one]
     #[arg(long, env = "WATCHKEEPER_CONTEXT")]
     context: Option<String>,
+    /// The user or ServiceAccount to impersonate
+    #[arg(long = "as", value_name = "USER")]
+    as_user: Option<String>,
+    /// A group to impersonate; may be repeated
+    #[arg(long, value_name = "GROUP", requires = "as_user")]
+    as_group: Vec<String>,
 }
 
 impl Connect {
     /// The cluster, once it is known to answer.
     pub async fn cluster(&self, name: &str) -> Result<Cluster, BoxError> {
-        let credentials = match (self.kubeconfig.as_deref(), self.context.as_deref()) {
+        let mut credentials = match (self.kubeconfig.as_deref(), self.context.as_deref()) {
             (None, None) => Credentials::infer(),
             (path, context) => Credentials::kubeconfig(path, context),
         };
+        if let Some(user) = &self.as_user {
+            credentials = credentials.impersonating(user, &self.as_group);
+        }
         let connection = Connection::open(credentials).await?;
         match connection.check().await {
             Health::Unauthorized(cause) => Err(Error::Unauthorized(cause).into()),

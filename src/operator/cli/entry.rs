@@ -1,13 +1,15 @@
 //! Parses the arguments, runs one command, and turns its result into an exit code.
 
 use std::{
+    env,
     io::{self, Write},
+    path::Path,
     process::ExitCode,
 };
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use super::{crds, owner, quota, rbac, rule, run};
+use super::{argv, crds, output::is_broken_pipe, owners, quota, rbac, rule, run, version};
 use crate::BoxError;
 
 /// Each thread costs memory, and the work seldom fills more.
@@ -16,7 +18,10 @@ const MAX_THREADS: usize = 4;
 /// Names each pod's top-level owner, gives back leaked quota, and puts quota on custom resources
 #[derive(Parser)]
 #[command(name = "watchkeeper", version)]
-struct Cli {
+#[command(
+    after_help = "A command's flags may also stand before it, as in `watchkeeper -n shop quota`."
+)]
+pub(super) struct Cli {
     #[command(subcommand)]
     command: Command,
 }
@@ -25,11 +30,13 @@ struct Cli {
 enum Command {
     /// Run the operator
     Run(Box<run::Arguments>),
-    /// Show the chain of owners above an object
+    /// Show the chain of owners above an object, or the owners of many
     #[command(
-        after_help = "Exits with 0 for a resolved chain, 3 for any other state, 4 if the object does not exist, and 1 on an error."
+        after_help = "Exits with 0 if every chain is resolved, 3 for any other state, 4 if an object does not exist, and 1 on an error."
     )]
-    Owner(owner::Arguments),
+    Owner(owners::owner::Arguments),
+    /// Show everything that an object owns
+    Tree(owners::tree::Arguments),
     /// Show hard, recorded and actual quota usage
     Quota(quota::usage::Arguments),
     /// Show the workloads whose next pod does not fit in a quota
@@ -41,6 +48,8 @@ enum Command {
     Rbac(rbac::Arguments),
     /// Print the CRDs, or apply them
     Crds(crds::Arguments),
+    /// Print the versions of this program, of Kubernetes and of the installed operators
+    Version(version::Arguments),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete in
@@ -56,7 +65,7 @@ enum Command {
 /// }
 /// ```
 pub fn main() -> ExitCode {
-    match execute(Cli::parse().command) {
+    match execute(parse()) {
         Ok(code) => code,
         // The reader, such as `head`, has what it wanted.
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
@@ -67,9 +76,18 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn is_broken_pipe(error: &BoxError) -> bool {
-    let error = error.downcast_ref::<io::Error>();
-    error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+/// Exits on a bad argument, and after `--help`.
+fn parse() -> Command {
+    let mut root = Cli::command();
+    let arguments = argv::with_command_first(&root, env::args_os().collect());
+    let program = arguments
+        .first()
+        .and_then(|path| Path::new(path).file_stem());
+    if program.is_some_and(|name| name == "kubectl-watchkeeper") {
+        root = root.bin_name("kubectl watchkeeper");
+    }
+    let parsed = Cli::from_arg_matches(&root.get_matches_from(arguments));
+    parsed.unwrap_or_else(|error| error.exit()).command
 }
 
 fn execute(command: Command) -> Result<ExitCode, BoxError> {
@@ -86,7 +104,9 @@ fn execute(command: Command) -> Result<ExitCode, BoxError> {
 
 async fn dispatch(command: Command) -> Result<ExitCode, BoxError> {
     match command {
-        Command::Owner(arguments) => return owner::run(arguments).await,
+        Command::Owner(arguments) => return owners::owner::run(arguments).await,
+        Command::Tree(arguments) => return owners::tree::run(arguments).await,
+        Command::Version(arguments) => version::run(arguments).await?,
         Command::Quota(arguments) => return quota::usage::run(arguments).await,
         Command::Blocked(arguments) => return quota::blocked::run(arguments).await,
         Command::Rule(command) => return rule::run(command),

@@ -3,17 +3,17 @@
 //! A command is a module with `Arguments` and `run`, and a variant of `Command` in `entry`. The doc
 //! comments of flags are the text of `--help`.
 
+mod argv;
 mod connect;
 mod crds;
-mod documents;
 mod entry;
-mod logging;
-mod manifests;
+mod files;
 mod output;
-mod owner;
+mod owners;
 mod quota;
 mod rbac;
 mod rule;
 mod run;
+mod version;
 
 pub use self::entry::main;

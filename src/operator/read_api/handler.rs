@@ -13,13 +13,13 @@ use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 use super::{
     failure::Failure,
     lineage, objects,
-    options::Form,
+    options::{Form, Options},
     route::{self, Route, Target},
 };
 use crate::{
     connection::explain,
     operator::state::{ClusterState, OperatorState},
-    server::access::{Action, Caller},
+    server::access::{Action, Caller, Objects},
 };
 
 const MAX_URI_BYTES: usize = 16 * 1024;
@@ -80,10 +80,22 @@ async fn read(
     target: &Target,
     head: &Parts,
 ) -> Result<Response, Failure> {
+    // A request whose options are refused gets that answer only from a caller who may list everything.
+    let options = Options::of(head).ok();
+    let selector = |name| {
+        options
+            .as_ref()
+            .map_or("", |options| options.parameter(name))
+    };
+    let selected = Objects::Selected {
+        labels: selector("labelSelector"),
+        fields: selector("fieldSelector"),
+    };
     let action = Action::Read {
         resource: &target.resource,
+        version: &target.version,
         namespace: &target.namespace,
-        name: target.name.as_deref(),
+        of: target.name.as_deref().map_or(selected, Objects::Named),
     };
     cluster.reviewer.require(caller, &action).await?;
     let Some(name) = &target.name else {

@@ -11,7 +11,7 @@ use crate::{
     connection::Served,
     operator::state::ClusterState,
     owners::{self, ObjectId, Ownership, State},
-    server::access::{Action, Caller},
+    server::access::{Action, Caller, Objects},
 };
 
 pub(super) async fn owner(
@@ -40,8 +40,9 @@ async fn first_hidden(
             Some(served) => {
                 let get = Action::Read {
                     resource: &served.name,
+                    version: &served.version,
                     namespace: &id.namespace,
-                    name: Some(&id.name),
+                    of: Objects::Named(&id.name),
                 };
                 cluster.reviewer.allows(caller, &get).await?
             }
@@ -67,10 +68,15 @@ pub(super) async fn dependents(
     let namespace = object.namespace();
     let mut visible = Vec::new();
     for view in cluster.views_in(namespace) {
+        let served = view.served();
         let list = Action::Read {
             resource: view.resource(),
+            version: served.as_ref().map_or("", |served| &served.version),
             namespace,
-            name: None,
+            of: Objects::Selected {
+                labels: "",
+                fields: "",
+            },
         };
         if cluster.reviewer.allows(caller, &list).await? {
             visible.push(view);

@@ -17,7 +17,6 @@ pub(super) struct Target {
     pub resource: ResourceName,
     pub version: String,
     /// Empty for all namespaces, or for a cluster-scoped resource.
-    /// `None` for a list.
     pub namespace: String,
     /// `None` for a list.
     pub name: Option<String>,

@@ -1,18 +1,20 @@
 //! Everything that the operator runs for one cluster.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     blocked::Wanting,
+    gaps::{self, Gap},
     members::{Member, Members},
     notices::Notices,
     valid_set::{InvalidSet, ValidSet},
 };
 use crate::{
-    cache::{JointReach, Mode, Namespaces, ResourceStatus, Scope, Sets, Share, View},
+    cache::{JointReach, Mode, Namespaces, ResourceStatus, Scope, Sets, Share, State, View},
     cluster::Cluster,
     connection::ResourceName,
     controller::{Leadership, Runnable},
@@ -51,6 +53,7 @@ pub(in crate::operator) struct ClusterState {
     quota_controller: Mutex<Option<Runnable>>,
     members: Mutex<Members>,
     notices: Notices,
+    _gap_reporter: AbortOnDropHandle<()>,
 }
 
 impl ClusterState {
@@ -77,7 +80,9 @@ impl ClusterState {
         if by_workload.is_some() {
             accountant.set_reported(&[], &ALWAYS_REPORTED);
         }
+        let reporter = gaps::report(cluster.clone(), resolver.clone(), accountant.clone());
         Self {
+            _gap_reporter: AbortOnDropHandle::new(tokio::spawn(reporter)),
             wanting: by_workload.as_ref().map(|reach| Wanting::new(cache, reach)),
             reported_pods,
             cluster: cluster.clone(),
@@ -107,6 +112,19 @@ impl ClusterState {
         let namespaces = pods.namespaces();
         self.accountant.set_reported(&namespaces, &ALWAYS_REPORTED);
         namespaces
+    }
+
+    /// What it cannot read, and no FollowSet names.
+    pub(super) fn gaps(&self) -> BTreeSet<Gap> {
+        let mut gaps = gaps::find(&self.resolver, &self.accountant, State::is_failed);
+        let members = self.members.lock();
+        gaps.retain(|gap| {
+            members
+                .views()
+                .resources()
+                .all(|named| *named != gap.resource)
+        });
+        gaps
     }
 
     /// Adds or changes a FollowSet.

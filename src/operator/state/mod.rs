@@ -6,6 +6,7 @@
 mod blocked;
 mod chains;
 mod cluster;
+mod gaps;
 mod members;
 pub(super) mod metrics;
 mod notices;

@@ -1,4 +1,4 @@
-//! The health of QuotaRules, and the optional resources that are absent, as series for alerts.
+//! The health of QuotaRules, and the resources that may well be unreadable, as series for alerts.
 
 use std::collections::BTreeSet;
 
@@ -53,6 +53,29 @@ pub(super) fn write(state: &OperatorState, out: &mut Exposition<'_>) {
     }
     for (cluster, resource) in &absent {
         out.sample(&[("cluster", cluster), ("resource", resource)], 1);
+    }
+    write_gaps(state, &rules, out);
+}
+
+fn write_gaps(state: &OperatorState, rules: &Compiled, out: &mut Exposition<'_>) {
+    out.gauge(
+        "watchkeeper_unasked_resource_unreadable",
+        "A resource that only an owner reference or a quota key names, while it cannot be listed.",
+    );
+    for cluster in state.clusters_in_use() {
+        for gap in cluster.gaps() {
+            if rules
+                .by_name()
+                .all(|(_, rule)| rule.resource != gap.resource)
+            {
+                let labels = [
+                    ("cluster", cluster.cluster.name()),
+                    ("resource", gap.resource.as_str()),
+                    ("needed_for", gap.needed_for.as_str()),
+                ];
+                out.sample(&labels, 1);
+            }
+        }
     }
 }
 

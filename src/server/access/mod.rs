@@ -4,4 +4,4 @@ mod rate_limit;
 mod recent;
 mod reviewer;
 
-pub(crate) use self::reviewer::{Action, Caller, Refusal, Reviewer};
+pub(crate) use self::reviewer::{Action, Caller, Objects, Refusal, Reviewer};

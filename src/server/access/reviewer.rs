@@ -8,7 +8,10 @@ use kube::{Client, Resource};
 use serde_json::{Value, json};
 
 use super::{rate_limit::RateLimit, recent::RecentAnswers};
-use crate::connection::{ResourceName, explain};
+use crate::{
+    cache::FieldSelector,
+    connection::{ResourceName, explain, is_object_name},
+};
 
 const AUDIENCE: &str = "watchkeeper";
 const REQUESTS_A_SECOND_A_USER: u32 = 200;
@@ -21,14 +24,24 @@ pub(crate) struct Caller(Arc<Value>);
 
 /// What a caller wants to do.
 pub(crate) enum Action<'a> {
-    /// A get if it has a name, else a list.
     Read {
         resource: &'a ResourceName,
+        version: &'a str,
         namespace: &'a str,
-        name: Option<&'a str>,
+        of: Objects<'a>,
     },
     /// A request for something that is no resource.
     Path { method: &'a Method, path: &'a str },
+}
+
+/// What a read is of.
+pub(crate) enum Objects<'a> {
+    Named(&'a str),
+    /// A list, with its selectors as they were sent.
+    Selected {
+        labels: &'a str,
+        fields: &'a str,
+    },
 }
 
 /// Why a request is not answered.
@@ -86,7 +99,10 @@ impl Caller {
 impl Action<'_> {
     fn verb(&self) -> String {
         match self {
-            Self::Read { name: None, .. } => "list".into(),
+            Self::Read {
+                of: Objects::Selected { .. },
+                ..
+            } => "list".into(),
             Self::Read { .. } => "get".into(),
             Self::Path { method, .. } => method.as_str().to_lowercase(),
         }
@@ -122,19 +138,48 @@ impl Action<'_> {
             }
             Self::Read {
                 resource,
+                version,
                 namespace,
-                name,
+                of,
             } => {
-                spec["resourceAttributes"] = json!({
+                let mut attributes = json!({
                     "verb": self.verb(),
                     "group": resource.group(),
+                    "version": version,
                     "resource": resource.plural(),
                     "namespace": namespace,
-                    "name": name,
                 });
+                of.narrow(resource, &mut attributes);
+                spec["resourceAttributes"] = attributes;
             }
         }
         spec
+    }
+}
+
+impl Objects<'_> {
+    /// Adds what the API server would tell its authorizers about the same request.
+    fn narrow(&self, resource: &ResourceName, attributes: &mut Value) {
+        match *self {
+            Self::Named(name) => {
+                attributes["name"] = name.into();
+                // A Namespace counts as being in itself, so a Role can let it be read.
+                if resource.as_str() == "namespaces" {
+                    attributes["namespace"] = name.into();
+                }
+            }
+            Self::Selected { labels, fields } => {
+                // A list of one name is allowed by a rule for that name.
+                let parsed: FieldSelector = fields.parse().unwrap_or_default();
+                let name = parsed.required("metadata.name");
+                attributes["name"] = name.filter(|name| is_object_name(name)).into();
+                for (key, selector) in [("labelSelector", labels), ("fieldSelector", fields)] {
+                    if !selector.is_empty() {
+                        attributes[key] = json!({"rawSelector": selector});
+                    }
+                }
+            }
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The Helm chart.
 
+mod first_day;
 mod installs;
 mod shipped_rules;
 mod values;

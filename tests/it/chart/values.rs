@@ -161,6 +161,143 @@ async fn extra_rules_reach_the_cluster_role() {
     assert_contains(json_of("ClusterRole", &flags).await, "extras");
 }
 
+#[tokio::test]
+async fn it_can_be_a_dependency_of_another_chart() {
+    let parent = tempfile::tempdir().unwrap();
+    let directory = parent.path().display();
+    let chart = "{apiVersion: v2, name: platform, version: 1.0.0,
+        dependencies: [{name: watchkeeper, version: '*', condition: watchkeeper.enabled}]}";
+    std::fs::write(parent.path().join("Chart.yaml"), chart).unwrap();
+    offline("helm", &format!("package {CHART} -d {directory}/charts")).await;
+    for helm in ["helm", "helm3"] {
+        let render = async |enabled: bool| {
+            let flags = format!(
+                "--kube-version 1.34.0 --set watchkeeper.enabled={enabled},global.region=eu"
+            );
+            offline(helm, &format!("template all {directory} {flags}")).await
+        };
+        assert_contains(render(true).await, "kind: Deployment");
+        assert_lacks(render(false).await, "kind: Deployment");
+    }
+    assert_contains(
+        helm_template("--set enabled=false").await.err,
+        "condition: watchkeeper.enabled",
+    );
+}
+
+#[tokio::test]
+async fn every_object_and_pod_has_the_common_annotations() {
+    let flags = format!(
+        "{EVERYTHING} --set commonAnnotations.port=8080,podAnnotations.own=true,rbac.quotaReaders={{g}} \
+         --set serviceMonitor.enabled=true,prometheusRule.enabled=true,shippedRules.ingress.enabled=true \
+         --set sharedQuotas.s.hard.pods=1,sharedQuotas.s.namespaces.include={{a}}"
+    );
+    let objects: Vec<Value> =
+        serde_saphyr::from_multiple(&helm_template(&flags).await.ok()).unwrap();
+    assert!(objects.len() > 20);
+    for object in objects {
+        assert_eq!(
+            object["metadata"]["annotations"]["port"], "8080",
+            "{object}"
+        );
+        if let Some(pod) = object.pointer("/spec/template/metadata") {
+            assert_eq!(pod["annotations"], json!({"port": "8080", "own": "true"}));
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_pods_can_use_the_nodes_network_and_further_volumes() {
+    let flags = format!(
+        "{EVERYTHING} --set hostNetwork=true,ports.webhook=10260,image.tag=20260101,tls.secretName=mine \
+         --set extraVolumes[0].name=ca,extraVolumes[0].configMap.name=ca \
+         --set extraVolumeMounts[0].name=ca,extraVolumeMounts[0].mountPath=/ca"
+    );
+    let mut deployment = rendered("Deployment", &flags).await.remove(0);
+    deployment["metadata"]["namespace"] = "on-the-node".into();
+    let stored = Admin::shared("on-the-node")
+        .await
+        .put("deployments", "watchkeeper", deployment)
+        .await;
+    let pod = &stored["spec"]["template"]["spec"];
+    let container = &pod["containers"][0];
+    assert_eq!(
+        (&pod["hostNetwork"], &pod["dnsPolicy"]),
+        (&json!(true), &json!("ClusterFirstWithHostNet"))
+    );
+    assert_eq!(container["image"], "watchkeeper:20260101");
+    assert_eq!(container["ports"][2]["containerPort"], 10260);
+    assert_contains(container["args"].to_string(), "--webhook-addr=:10260");
+    assert_eq!(
+        [
+            items(&pod["volumes"]).len(),
+            items(&container["volumeMounts"]).len()
+        ],
+        [2, 2]
+    );
+}
+
+#[tokio::test]
+async fn the_roles_are_bound_to_the_account_that_is_named() {
+    let own = "--set serviceAccount.name=mine,serviceAccount.annotations.role=x --no-hooks";
+    let account = &rendered("ServiceAccount", own).await[0]["metadata"];
+    assert_eq!(
+        (&account["name"], &account["annotations"]["role"]),
+        (&json!("mine"), &json!("x"))
+    );
+    let existing = "--set serviceAccount.name=mine,serviceAccount.create=false --no-hooks";
+    assert!(rendered("ServiceAccount", existing).await.is_empty());
+    assert_contains(
+        json_of("Deployment", existing).await,
+        r#""serviceAccountName":"mine""#,
+    );
+    for kind in ["RoleBinding", "ClusterRoleBinding"] {
+        for binding in rendered(kind, existing).await {
+            assert_eq!(binding["subjects"][0]["name"], "mine");
+        }
+    }
+    assert_contains(
+        helm_template("--set serviceAccount.create=false").await.err,
+        "serviceAccount.name",
+    );
+}
+
+#[tokio::test]
+async fn a_name_can_be_overridden_and_targets_relabelled() {
+    let flags = "--set nameOverride=quota,serviceMonitor.enabled=true \
+        --set serviceMonitor.relabelings[0].targetLabel=zone";
+    let monitor = &rendered("ServiceMonitor", flags).await[0];
+    assert_eq!(monitor["metadata"]["name"], "watchkeeper-quota");
+    assert_eq!(
+        monitor["spec"]["endpoints"][0]["relabelings"],
+        json!([{"targetLabel": "zone"}])
+    );
+}
+
+#[tokio::test]
+async fn each_alert_can_be_changed_or_turned_off_alone() {
+    let flags = |alerts: &str| {
+        format!(
+            "--set prometheusRule.enabled=true --set-json prometheusRule.alerts={}",
+            yaml(alerts)
+        )
+    };
+    let rules = async |alerts: &str| {
+        let rule = &rendered("PrometheusRule", &flags(alerts)).await[0];
+        items(&rule["spec"]["groups"][0]["rules"]).to_vec()
+    };
+    let mut expected = rules("{}").await;
+    expected.remove(0);
+    expected[0]["for"] = "1h".into();
+    expected[0]["labels"]["team"] = "a".into();
+    let changes = "{WatchkeeperClusterDown: {enabled: false}, WatchkeeperResourceNotSynced: {for: 1h, labels: {team: a}}}";
+    assert_eq!(rules(changes).await, expected);
+    assert_contains(
+        helm_template(&flags("{Misspelt: {for: 1h}}")).await.err,
+        "Misspelt is no alert",
+    );
+}
+
 /// A value has a row of its own, or each of its fields has.
 fn assert_documented(path: &str, value: &Value, manual: &str) {
     if manual.contains(&format!("| `{path}` |")) {

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use crate::support::*;
 
 /// A pod under a StatefulSet under an App, a pod whose owner is gone, and a quota that has drifted.
-struct Scene {
-    app: Value,
+pub struct Scene {
+    pub app: Value,
     /// Its namespace is the scene's.
-    kubeconfig: PathBuf,
+    pub kubeconfig: PathBuf,
 }
 
 impl Scene {
-    async fn new(namespace: &str) -> Self {
+    pub async fn new(namespace: &str) -> Self {
         let plane = shared().await;
         let admin = Admin::new(plane, namespace).await;
         admin.crd("apps.commands.test", "").await;
@@ -34,7 +34,7 @@ impl Scene {
         Self { app, kubeconfig }
     }
 
-    async fn run(&self, line: &str) -> Ran {
+    pub async fn run(&self, line: &str) -> Ran {
         run(BINARY, &self.kubeconfig, &words(line)).await
     }
 }

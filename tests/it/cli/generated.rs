@@ -36,9 +36,20 @@ async fn the_crds_are_up_to_date() {
 #[tokio::test]
 async fn the_command_line_reference_is_up_to_date() {
     let mut page = String::from(
-        "# Command line\n\nThis page is the output of `--help`. Only `run` needs the CRDs.\n",
+        "# Command line
+
+Only `run` needs the CRDs. A command's flags may also stand before it, as in `watchkeeper -n shop quota`, and long work shows
+its progress on a terminal. With this link it is a plugin, and `kubectl watchkeeper quota` works:
+
+```sh
+ln -s watchkeeper ~/.cargo/bin/kubectl-watchkeeper
+```
+
+The rest of this page is the output of `--help`.
+",
     );
-    for command in "run,owner,quota,blocked,rule test,rbac,crds,completions".split(',') {
+    for command in "run,owner,tree,quota,blocked,rule test,rbac,crds,version,completions".split(',')
+    {
         page += &format!("\n## watchkeeper {command}\n\n```text\n");
         for line in offline(BINARY, &format!("{command} --help")).await.lines() {
             page += line.trim_end();

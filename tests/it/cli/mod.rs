@@ -2,5 +2,6 @@
 
 mod commands;
 mod generated;
+mod habits;
 mod rbac;
 mod rule_test;

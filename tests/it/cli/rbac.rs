@@ -59,7 +59,73 @@ async fn assert_no_more(plane: &ControlPlane) {
 }
 
 #[tokio::test]
+async fn what_a_tenant_adds_is_announced_and_secrets_take_a_flag() {
+    let plane = own(None).await;
+    let tenant = Admin::new(&plane, "tenant").await;
+    tenant.declare("followsets", "all", "quota: {}").await;
+    tenant
+        .limit("count/secrets: 1, count/configmaps: 1, count/laters.x.test: 1")
+        .await;
+    tenant.crd("vaults.x.test", "").await;
+    let vault = tenant.put("vaults.x.test", "real", "{}").await;
+    tenant.put("pods", "owned", child_of(&vault, POD)).await;
+    let made_up =
+        yaml("{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: r, uid: u}}");
+    tenant
+        .put("pods", "pretending", child_of(&made_up, POD))
+        .await;
+    let may_list = async |resource: &str| {
+        account_may(
+            &plane,
+            "watchkeeper:watchkeeper",
+            &format!("list {resource} -A"),
+        )
+        .await
+    };
+
+    let ran = run(BINARY, plane.kubeconfig(), &words("rbac --from-cluster")).await;
+    for notice in [
+        "leaving out secrets, which are counted by count/secrets in the ResourceQuota tenant/q",
+        "granting the reading of configmaps, which are counted by count/configmaps in the ResourceQuota tenant/q",
+        "granting the reading of vaults.x.test, which are in the chain of owners of the pod tenant/owned",
+    ] {
+        assert_contains(&ran.err, notice);
+    }
+    assert_eq!(ran.err.lines().count(), 3, "{}", ran.err);
+    assert_lacks(&ran.out, "laters");
+    assert_every_rule_is_explained(&ran.out);
+    plane.apply(&ran.ok()).await.unwrap();
+    eventually("the roles hold", async || may_list("configmaps").await).await;
+    assert!(!may_list("secrets").await && !may_list("roles").await);
+
+    let ran = run(
+        BINARY,
+        plane.kubeconfig(),
+        &words("rbac --from-cluster --count-secrets"),
+    )
+    .await;
+    assert_contains(&ran.err, "granting the reading of secrets");
+    plane.apply(&ran.ok()).await.unwrap();
+    eventually("it may read Secrets", async || may_list("secrets").await).await;
+}
+
+fn assert_every_rule_is_explained(printed: &str) {
+    let lines = Vec::from_iter(printed.lines());
+    let rules = Vec::from_iter(
+        lines
+            .windows(2)
+            .filter(|pair| pair[1].starts_with("- apiGroups:")),
+    );
+    assert!(rules.len() > 3, "{printed}");
+    assert!(
+        rules.iter().all(|pair| pair[0].starts_with("# ")),
+        "{printed}"
+    );
+}
+
+#[tokio::test]
 async fn a_file_needs_no_cluster() {
     let printed = offline(BINARY, "rbac -f examples/followset.yaml").await;
-    assert_contains(printed, "kind: Role\n");
+    assert_contains(&printed, "kind: Role\n");
+    assert_every_rule_is_explained(&printed);
 }

@@ -224,6 +224,36 @@ async fn a_caller_is_refused_what_the_cluster_would_refuse_them() {
     }
 }
 
+#[tokio::test]
+async fn a_caller_is_allowed_just_what_the_cluster_allows_for_the_same_request() {
+    let scene = Scene::new("agreeing").await;
+    let followed = "presets: [Workloads], resources: [{resource: namespaces}]";
+    scene.home.declare_here(followed).await;
+    scene
+        .home
+        .grant(false, &["get,list:pods=web-1-a", "get:namespaces"])
+        .await;
+    let token = scene.home.token(scene.plane, &[]).await;
+    let ours = scene.client(&token).await;
+    let theirs = api::connect(scene.plane.endpoint().token(&token)).await;
+    for (path, expected) in [
+        (scene.core("pods?fieldSelector=metadata.name%3Dweb-1-a"), 200),
+        (scene.core("pods?fieldSelector=spec.nodeName%3Dn1,metadata.name%3D%3Dweb-1-a&labelSelector=app"), 200),
+        ("/api/v1/namespaces/agreeing".into(), 200),
+        (scene.core("pods?fieldSelector=metadata.name%3Dother"), 403),
+        (scene.core("pods?fieldSelector=metadata.name!%3Dweb-1-a"), 403),
+        (scene.core("pods"), 403),
+        ("/api/v1/namespaces/default".into(), 403),
+    ] {
+        for client in [&theirs, &ours] {
+            eventually(&path, async || equal(get(client, &path).await.0, expected)).await;
+        }
+    }
+    // What is reviewed is also what is listed.
+    let twice = scene.core("pods?fieldSelector=&fieldSelector=metadata.name%3Dweb-1-a");
+    assert_eq!(items(&get(&ours, &twice).await.1["items"]).len(), 1);
+}
+
 fn kinds(list: &Value) -> Vec<&str> {
     let ids = list.as_array().unwrap();
     ids.iter().map(|id| id["kind"].as_str().unwrap()).collect()

@@ -3,18 +3,9 @@
 use std::{collections::BTreeMap, fs};
 
 use tempfile::TempDir;
-use watchkeeper::{
-    BoxError,
-    testing::{Process, find_binary, free_port},
-};
+use watchkeeper::testing::find_binary;
 
 use crate::support::*;
-
-async fn rendered_spec(kind: &str) -> Value {
-    let flags = "--set prometheusRule.enabled=true,prometheusRule.recordPodOwners=true \
-        --set serviceMonitor.enabled=true";
-    rendered(kind, flags).await[0]["spec"].clone()
-}
 
 /// A directory that holds the chart's rules as `rules.yaml`.
 async fn with_rules() -> TempDir {
@@ -57,7 +48,11 @@ async fn with_a_workload(namespace: &str) -> Admin {
 async fn counting_replica(home: &Admin) -> Operator {
     let replica = Operator::start(shared().await, home, "--leader-elect").await;
     replica
-        .shows("watchkeeper_workload_usage", &["Deployment"], &[0.75])
+        .shows(
+            "watchkeeper_workload_usage",
+            &["Deployment", "'cpu'"],
+            &[0.75],
+        )
         .await;
     replica
 }
@@ -97,106 +92,18 @@ async fn every_metric_is_in_the_manual() {
     }
 }
 
-/// One series of a query's result.
-#[derive(Debug)]
-struct Sample {
-    /// As JSON.
-    labels: String,
-    value: f64,
-}
-
-/// A Prometheus that scrapes two replicas, as the chart's ServiceMonitor would have it.
-struct Scene {
-    replicas: [Operator; 2],
-    client: kube::Client,
-    _prometheus: Process,
-    _scratch: TempDir,
-}
-
-fn scrape_target(replica: &Operator) -> Value {
-    json!({
-        "targets": [format!("127.0.0.1:{}", replica.port)],
-        "labels": {
-            "namespace": "watchkeeper",
-            "pod": format!("watchkeeper-{}", replica.port),
-            "service": "watchkeeper",
-            "container": "watchkeeper",
-            "endpoint": "metrics",
-        },
-    })
-}
-
-impl Scene {
-    async fn new(namespace: &str) -> Self {
-        let home = with_a_workload(namespace).await;
-        let replicas: [_; 2] =
-            tokio::join!(counting_replica(&home), counting_replica(&home)).into();
-        let monitor = rendered_spec("ServiceMonitor").await;
-        let config = json!({
-            "global": {"scrape_interval": "2s"},
-            "scrape_configs": [{
-                "job_name": "watchkeeper",
-                "honor_labels": monitor["endpoints"][0]["honorLabels"],
-                "static_configs": replicas.each_ref().map(scrape_target),
-            }],
-        });
-        let scratch = tempfile::tempdir().unwrap();
-        let directory = scratch.path();
-        fs::write(directory.join("prometheus.yaml"), config.to_string()).unwrap();
-        let port = free_port().unwrap();
-        let flags = [
-            format!("--config.file={}/prometheus.yaml", directory.display()),
-            format!("--storage.tsdb.path={}/data", directory.display()),
-            format!("--web.listen-address=127.0.0.1:{port}"),
-        ];
-        let binary = find_binary("prometheus").unwrap();
-        let prometheus = Process::spawn(&binary, flags, &directory.join("log")).unwrap();
-        let scene = Self {
-            replicas,
-            client: plain(port),
-            _prometheus: prometheus,
-            _scratch: scratch,
-        };
-        let pods = format!("count(watchkeeper_pod_owner_info{{namespace='{namespace}'}})");
-        scene
-            .comes_to_answer("each replica is scraped", &pods, "", |count| count == 6.0)
-            .await;
-        scene
-    }
-
-    async fn query(&self, expression: &str) -> Result<Vec<Sample>, BoxError> {
-        let encoded: String = form_urlencoded::byte_serialize(expression.as_bytes()).collect();
-        let reply = try_text(&self.client, &format!("/api/v1/query?query={encoded}")).await?;
-        let reply: Value = serde_json::from_str(&reply)?;
-        let sample = |result: &Value| Sample {
-            labels: result["metric"].to_string(),
-            value: result["value"][1].as_str().unwrap().parse().unwrap(),
-        };
-        let results = reply["data"]["result"].as_array().unwrap();
-        Ok(results.iter().map(sample).collect())
-    }
-
-    /// Waits until exactly one series has `part` in its labels, and its value is right.
-    async fn comes_to_answer(
-        &self,
-        what: &str,
-        expression: &str,
-        part: &str,
-        is_right: impl Fn(f64) -> bool,
-    ) {
-        eventually(what, async || -> Result<(), BoxError> {
-            let all = self.query(expression).await?;
-            let found: Vec<_> = all
-                .iter()
-                .filter(|sample| sample.labels.contains(part))
-                .collect();
-            match found[..] {
-                [only] if is_right(only.value) => Ok(()),
-                _ => Err(format!("{all:?}").into()),
-            }
-        })
+/// Two replicas, and a Prometheus that has scraped both.
+async fn two_scraped(home: &Admin) -> ([Operator; 2], Prometheus) {
+    let replicas: [_; 2] = tokio::join!(counting_replica(home), counting_replica(home)).into();
+    let prometheus = Prometheus::scraping(&replicas).await;
+    let pods = format!(
+        "count(watchkeeper_pod_owner_info{{namespace='{}'}})",
+        home.namespace
+    );
+    prometheus
+        .comes_to_answer("each replica is scraped", &pods, "", |count| count == 6.0)
         .await;
-    }
+    (replicas, prometheus)
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -230,17 +137,26 @@ fn query_of(panel: &Value) -> String {
 async fn the_dashboard_counts_two_replicas_once() {
     use Expected::*;
 
-    let scene = Scene::new("monitored").await;
-    let ports = scene
-        .replicas
-        .each_ref()
-        .map(|replica| replica.port.to_string());
+    let home = with_a_workload("monitored").await;
+    home.merge("replicasets", "web-1", "spec: {replicas: 4}")
+        .await;
+    home.merge("resourcequotas", "q/status", "status: {hard: {cpu: 1}}")
+        .await;
+    let shared = json!({"namespaces": {"include": ["monitored"]}, "hard": {"pods": 6}});
+    home.declare("sharedquotas", "monitored", shared).await;
+    let unserved = "spec: {hard: {count/absents.monitored.test: 1}}";
+    home.put("resourcequotas", "unserved", unserved).await;
+    let (replicas, prometheus) = two_scraped(&home).await;
+    let ports = replicas.each_ref().map(|replica| replica.port.to_string());
     // By panel: text in the labels of exactly one series, and its value.
     let mut expected = BTreeMap::from([
         ("Clusters up", ("", Exactly(1.0))),
         ("Leaders", ("", Exactly(1.0))),
         ("Resources not synced", ("", Exactly(0.0))),
-        ("Quota keys unknown", ("", Exactly(1.0))),
+        ("Quota keys unknown", ("", Exactly(2.0))),
+        ("Not readable", ("absents.monitored.test", Exactly(1.0))),
+        ("Blocked workloads", ("\"cpu\"", Exactly(1.0))),
+        ("Fullest SharedQuotas", ("monitored", Exactly(0.5))),
         ("Cached objects", ("\"pods\"", Exactly(3.0))),
         ("Cache size", ("\"pods\"", Positive)),
         ("Watches", ("\"pods\"", Exactly(1.0))),
@@ -260,10 +176,22 @@ async fn the_dashboard_counts_two_replicas_once() {
         ("Fullest quotas", ("monitored", Exactly(0.75))),
         ("Quota drift", ("monitored", Exactly(0.25))),
         ("Replenishments", ("cpu", Exactly(0.0))),
-        ("Quota usage by workload", ("\"web\"", Exactly(0.75))),
+        (
+            "Quota usage by workload",
+            (r#""resource":"cpu""#, Exactly(0.75)),
+        ),
         ("Pods by workload", ("\"web\"", Exactly(3.0))),
     ]);
     let dashboard = yaml(&read("charts/watchkeeper/dashboards/watchkeeper.json"));
+    let first = items(&dashboard["panels"])[1..4]
+        .iter()
+        .map(|panel| panel["title"].clone());
+    let came_for = [
+        "Fullest quotas",
+        "Blocked workloads",
+        "Quota usage by workload",
+    ];
+    assert_eq!(Value::from_iter(first), json!(came_for));
     for panel in items(&dashboard["panels"]) {
         if panel["targets"].is_null() {
             continue;
@@ -272,7 +200,7 @@ async fn the_dashboard_counts_two_replicas_once() {
         let Some((part, value)) = expected.remove(title) else {
             panic!("nothing is expected of {title}");
         };
-        scene
+        prometheus
             .comes_to_answer(title, &query_of(panel), part, |found| value.admits(found))
             .await;
     }
@@ -281,12 +209,17 @@ async fn the_dashboard_counts_two_replicas_once() {
 
 #[tokio::test]
 async fn the_recording_rules_count_two_replicas_once() {
-    let scene = Scene::new("recorded").await;
+    let (_replicas, prometheus) = two_scraped(&with_a_workload("recorded").await).await;
     let mut recorded = Vec::new();
     for group in items(&rendered_spec("PrometheusRule").await["groups"]) {
         for rule in items(&group["rules"]) {
             if rule["record"] == "namespace_workload_pod:kube_pod_owner:relabel" {
-                recorded.extend(scene.query(rule["expr"].as_str().unwrap()).await.unwrap());
+                recorded.extend(
+                    prometheus
+                        .query(rule["expr"].as_str().unwrap())
+                        .await
+                        .unwrap(),
+                );
             }
         }
     }

@@ -39,6 +39,23 @@ async fn a_reference_to_an_old_version_resolves() {
 }
 
 #[tokio::test]
+async fn a_kind_in_lower_case_resolves_as_for_the_garbage_collector() {
+    let scene = with_reference("lower-case", "kind", "link").await;
+    scene.resolves("p", "resolved Link/solo Link/solo").await;
+    let printed = run(
+        BINARY,
+        shared().await.kubeconfig(),
+        &words("owner pod/p -n lower-case"),
+    )
+    .await;
+    assert_contains(printed.ok(), "Link.broken.test/solo");
+    let scene = with_reference("upper-case", "kind", "LINK").await;
+    scene
+        .resolves("p", "unknown_kind LINK/solo LINK/solo")
+        .await;
+}
+
+#[tokio::test]
 async fn an_owner_with_another_uid_is_missing() {
     let scene = with_reference("other-uid", "uid", "another").await;
     scene

@@ -1,5 +1,6 @@
 //! SharedQuotas, and the workloads that a quota blocks.
 
+mod beside_release;
 mod blocked;
 mod enforcement;
 mod membership;

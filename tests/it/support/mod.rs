@@ -10,6 +10,7 @@ mod fixtures;
 pub mod kubelet;
 mod operator;
 mod planes;
+mod prometheus;
 mod proxy;
 mod reconciles;
 pub mod releases;
@@ -17,6 +18,7 @@ mod requests;
 mod service;
 mod tools;
 
+pub use self::prometheus::*;
 pub use admin::*;
 pub use checks::*;
 pub use fixtures::*;

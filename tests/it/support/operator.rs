@@ -40,6 +40,15 @@ impl Operator {
         endpoint: Endpoint,
         arguments: &[&str],
     ) -> Self {
+        Self::of_binary(BINARY, plane, endpoint, arguments).await
+    }
+
+    pub async fn of_binary(
+        binary: &str,
+        plane: &ControlPlane,
+        endpoint: Endpoint,
+        arguments: &[&str],
+    ) -> Self {
         let port = free_port().unwrap();
         // A later operator may get the same port.
         let name = format!("operator-{}", fastrand::u64(..));
@@ -54,7 +63,7 @@ impl Operator {
             .filter(|flag| !flag.starts_with("--metrics-addr"))
             .chain(own.iter().map(String::as_str));
         let log = plane.directory().join(format!("{name}.log"));
-        let process = Process::spawn(BINARY.as_ref(), arguments, &log).unwrap();
+        let process = Process::spawn(binary.as_ref(), arguments, &log).unwrap();
         let operator = Self { process, port };
         let ready = async || try_text(&plain(port), "/readyz").await;
         assert_eq!(eventually("the operator is ready", ready).await, "ok\n");

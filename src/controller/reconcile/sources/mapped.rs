@@ -73,7 +73,7 @@ pub(in crate::controller::reconcile) fn owner_key(
     owner: &OwnerRef,
 ) -> Option<Key> {
     let served = primary.served()?;
-    if served.kind != owner.kind || served.name.group() != owner.group() {
+    if !served.is_kind(owner.group(), &owner.kind) {
         return None;
     }
     let namespace = if served.namespaced { namespace } else { "" };

@@ -14,7 +14,8 @@ use super::{
     shares::{Share, Workloads},
 };
 use crate::{
-    BoxError, cache,
+    BoxError,
+    cache::{self, LabelSelector},
     cluster::Cluster,
     connection::ResourceName,
     crds::Enforcement,
@@ -22,7 +23,7 @@ use crate::{
         blocked::{Cause, Constraint, Finding, Need, Surroundings, Wish, workload_resources},
         cli::{
             connect::{Connect, namespace_or_default},
-            output::{Format, amount_text, print_table},
+            output::{Format, amount_text, print_table, progress},
         },
     },
     owners::ObjectId,
@@ -39,6 +40,9 @@ pub(in crate::operator::cli) struct Arguments {
     /// Every namespace
     #[arg(long, short = 'A')]
     all_namespaces: bool,
+    /// Only the pods' direct controllers with these labels
+    #[arg(long, short = 'l')]
+    selector: Option<LabelSelector>,
     /// The form of the answer
     #[arg(long, short, default_value = "text", ignore_case = true)]
     output: Format,
@@ -73,17 +77,14 @@ pub(in crate::operator::cli) async fn run(arguments: Arguments) -> Result<ExitCo
     let namespace = namespace_or_default(arguments.namespace.as_deref(), &cluster);
     let only = (!arguments.all_namespaces).then_some(&*namespace);
     let reader = Reader::new(&cluster).await?;
-    let rows = read_rows(&cluster, &reader, only).await?;
+    let labels = arguments.selector.unwrap_or_default();
+    let rows = read_rows(&cluster, &reader, only, &labels).await?;
     let unseen = reader.unseen();
     match arguments.output {
-        Format::Json => writeln!(
-            io::stdout(),
-            "{:#}",
-            json!({"items": rows, "unseen": unseen})
-        )?,
-        Format::Text if !rows.is_empty() => print(&rows)?,
-        Format::Text if only.is_none() => eprintln!("No workload is blocked by quota."),
-        Format::Text => eprintln!("No workload in the namespace {namespace} is blocked by quota."),
+        format if !format.is_table() => format.print(&json!({"items": rows, "unseen": unseen}))?,
+        format if !rows.is_empty() => print(&rows, format)?,
+        _ if only.is_none() => eprintln!("No workload is blocked by quota."),
+        _ => eprintln!("No workload in the namespace {namespace} is blocked by quota."),
     }
     for note in unseen {
         eprintln!("watchkeeper: {note}");
@@ -95,12 +96,15 @@ async fn read_rows(
     cluster: &Cluster,
     reader: &Reader<'_>,
     namespace: Option<&str>,
+    labels: &LabelSelector,
 ) -> Result<Vec<Row>, cache::Error> {
     let quotas = reader.quotas(namespace).await?;
     let mut wishes = BTreeMap::<String, Vec<Wish>>::new();
     for resource in workload_resources() {
         let listed = reader.list_if_allowed(resource, namespace, "those are left out");
-        for wish in listed.await?.iter().flatten().filter_map(Wish::of) {
+        let mut workloads = listed.await?.unwrap_or_default();
+        workloads.retain(|workload| labels.matches(|key| workload.label(key)));
+        for wish in workloads.iter().filter_map(Wish::of) {
             let own = wishes.entry(wish.workload.namespace().into()).or_default();
             own.push(wish);
         }
@@ -118,7 +122,9 @@ async fn read_rows(
         workloads: Workloads::new(cluster.cache()),
     };
     let mut rows = Vec::new();
-    for (namespace, wishes) in wishes {
+    for (namespace, wishes) in
+        progress("Looking at namespaces", wishes.len()).wrap_iter(wishes.into_iter())
+    {
         rows.extend(search.rows_in(&namespace, &wishes).await?);
     }
     // The old and the new ReplicaSet of a rollout may both be short of the same.
@@ -260,7 +266,7 @@ fn advice(finding: &Finding, is_shared: bool) -> String {
     }
 }
 
-fn print(rows: &[Row]) -> io::Result<()> {
+fn print(rows: &[Row], format: Format) -> io::Result<()> {
     let heading = [
         "NAMESPACE",
         "WORKLOAD",
@@ -269,6 +275,7 @@ fn print(rows: &[Row]) -> io::Result<()> {
         "NEEDS",
         "LEFT",
         "CAUSE",
+        "HARD",
     ];
     let mut table = vec![heading.map(String::from).to_vec()];
     for row in rows {
@@ -287,7 +294,12 @@ fn print(rows: &[Row]) -> io::Result<()> {
             needed,
             finding.left.map_or("unknown".into(), amount_text),
             cause.into(),
+            amount_text(finding.hard),
         ]);
+    }
+    if format != Format::Wide {
+        // The heading says how many columns there are.
+        table[0].pop();
     }
     print_table(&table)?;
 

@@ -12,11 +12,11 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 use crate::{
-    cache::{self, Entry, Mode, Query, Scope},
+    cache::{self, Entry, LabelSelector, Mode, Query, Scope},
     cluster::Cluster,
     connection::ResourceName,
     crds::{QuotaRule, SharedQuota, SharedQuotaStatus},
-    operator::{rules::Rule, state::limits_of},
+    operator::{cli::output::progress, rules::Rule, state::limits_of},
     quota::{
         Census, Limits, Quantity, Registry, Unknown, is_kubernetes_key,
         shared::{SharedCensus, SharedLimits},
@@ -31,8 +31,23 @@ pub(in crate::operator::cli) struct Reader<'a> {
     pub registry: Registry,
     pub rules: Vec<Arc<Rule>>,
     are_rules_hidden: bool,
+    pub choice: Choice,
     /// What could not be seen, and what follows from that.
     unseen: Mutex<BTreeSet<String>>,
+}
+
+/// Which quotas are read. The default is all.
+#[derive(Default)]
+pub(in crate::operator::cli) struct Choice {
+    pub names: Vec<String>,
+    pub labels: LabelSelector,
+}
+
+impl Choice {
+    fn takes(&self, quota: &Entry) -> bool {
+        let is_named = self.names.is_empty() || self.names.iter().any(|name| name == quota.name());
+        is_named && self.labels.matches(|key| quota.label(key))
+    }
 }
 
 /// A SharedQuota, as far as it can be read.
@@ -55,6 +70,7 @@ impl<'a> Reader<'a> {
             registry: Registry::builtin(minor.unwrap_or(Registry::NEWEST_MINOR)),
             rules: Vec::new(),
             are_rules_hidden: false,
+            choice: Choice::default(),
             unseen: Mutex::default(),
         };
         let stored = match reader.list(ResourceName::of::<QuotaRule>(), None).await {
@@ -87,7 +103,8 @@ impl<'a> Reader<'a> {
             .list(ResourceName::of::<ResourceQuota>(), namespace)
             .await?;
         let limits = |entry: &Entry| Ok(Limits::from(&entry.decode::<ResourceQuota>()?));
-        entries.iter().map(limits).collect()
+        let chosen = entries.iter().filter(|entry| self.choice.takes(entry));
+        chosen.map(limits).collect()
     }
 
     pub async fn census(&self, namespace: &str, keys: &[&str]) -> Census {
@@ -139,7 +156,7 @@ impl<'a> Reader<'a> {
         self.unseen.lock().iter().cloned().collect()
     }
 
-    /// The SharedQuotas that select a namespace, among those that are `wanted`.
+    /// The SharedQuotas that select a namespace or are chosen by name, among those that are `wanted`.
     pub(super) async fn shared(
         &self,
         namespace: Option<&str>,
@@ -148,7 +165,8 @@ impl<'a> Reader<'a> {
         let resource = ResourceName::of::<SharedQuota>();
         let stored = self.list_if_allowed(resource, None, "their limits are left out");
         let mut specs = Vec::new();
-        for entry in stored.await?.unwrap_or_default() {
+        let stored = stored.await?.unwrap_or_default();
+        for entry in stored.iter().filter(|entry| self.choice.takes(entry)) {
             let object = entry.to_value()?;
             let mut choices = [&object["spec"], &object["status"]["active"]].into_iter();
             let shared = choices.find_map(|spec| limits_of(entry.name(), spec).ok());
@@ -169,7 +187,8 @@ impl<'a> Reader<'a> {
                 let listed = status.namespaces.iter().map(|row| row.namespace.as_str());
                 members.extend(listed.filter(|name| namespace.is_none_or(|only| only == *name)));
             }
-            if namespace.is_some_and(|namespace| !members.contains(namespace)) {
+            let is_named = !self.choice.names.is_empty();
+            if !is_named && namespace.is_some_and(|namespace| !members.contains(namespace)) {
                 continue;
             }
             let census = self.shared_census(&shared, members).await;
@@ -212,9 +231,11 @@ impl<'a> Reader<'a> {
     async fn shared_census(&self, shared: &SharedLimits, members: BTreeSet<&str>) -> SharedCensus {
         let keys = shared.keys();
         let count = async |name: &str| (name.to_owned(), self.census(name, &keys).await);
+        let bar = progress("Counting a SharedQuota's namespaces", members.len());
         let counts = stream::iter(members)
             .map(count)
-            .buffer_unordered(NAMESPACES_AT_ONCE);
+            .buffer_unordered(NAMESPACES_AT_ONCE)
+            .inspect(move |_| bar.inc(1));
         SharedCensus::new(&self.registry, &keys, counts.collect().await)
     }
 

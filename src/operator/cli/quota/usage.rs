@@ -1,32 +1,39 @@
 //! `watchkeeper quota`: hard, recorded and actual usage, read from the server with no watch.
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    reader::{Reader, Shared},
+    reader::{Choice, Reader, Shared},
     shares::{Share, Workloads},
 };
 use crate::{
-    BoxError, cache,
+    BoxError,
+    cache::{self, LabelSelector},
     cluster::Cluster,
     operator::cli::{
         connect::{Connect, namespace_or_default},
-        output::{EXIT_ATTENTION, Format, amount_text, print_table},
+        output::{EXIT_ATTENTION, EXIT_NOT_FOUND, Format, amount_text, print_table, progress},
     },
     quota::{Census, Doubt, Limits, Quantity},
 };
 
 #[derive(clap::Args)]
 pub(in crate::operator::cli) struct Arguments {
+    /// The ResourceQuotas or SharedQuotas to show [default: all]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
     /// The namespace [default: the context's]
     #[arg(long, short)]
     namespace: Option<String>,
     /// Every namespace
     #[arg(long, short = 'A')]
     all_namespaces: bool,
+    /// Only the quotas with these labels
+    #[arg(long, short = 'l', conflicts_with = "names")]
+    selector: Option<LabelSelector>,
     /// Also show what each top-level workload uses
     #[arg(long)]
     by_workload: bool,
@@ -64,16 +71,29 @@ pub(in crate::operator::cli) async fn run(arguments: Arguments) -> Result<ExitCo
     let cluster = arguments.connect.cluster("").await?;
     let namespace = namespace_or_default(arguments.namespace.as_deref(), &cluster);
     let only = (!arguments.all_namespaces).then_some(&*namespace);
-    let reader = Reader::new(&cluster).await?;
+    let mut reader = Reader::new(&cluster).await?;
+    reader.choice = Choice {
+        names: arguments.names.clone(),
+        labels: arguments.selector.clone().unwrap_or_default(),
+    };
     let rows = read_rows(&cluster, &reader, only, &arguments).await?;
     match arguments.output {
-        Format::Json => writeln!(std::io::stdout(), "{:#}", json!({"items": rows}))?,
-        Format::Text if !rows.is_empty() => print_table(&table(&rows))?,
-        Format::Text if arguments.all_namespaces => eprintln!("No quotas found."),
-        Format::Text => eprintln!("No quotas found in the namespace {namespace}."),
+        format if !format.is_table() => format.print(&json!({"items": rows}))?,
+        format if !rows.is_empty() => print_table(&table(&rows, format))?,
+        _ if !arguments.names.is_empty() => {}
+        _ if arguments.all_namespaces => eprintln!("No quotas found."),
+        _ => eprintln!("No quotas found in the namespace {namespace}."),
     }
     for note in reader.unseen() {
         eprintln!("watchkeeper: {note}");
+    }
+    let is_absent = |name: &&String| rows.iter().all(|row| row.quota != **name);
+    if let Some(name) = arguments.names.iter().find(is_absent) {
+        let place = only.map_or("any namespace".into(), |only| {
+            format!("the namespace {only}")
+        });
+        eprintln!("watchkeeper: no quota {name:?} limits anything in {place}");
+        return Ok(EXIT_NOT_FOUND.into());
     }
     if arguments.fail_on_drift && rows.iter().any(|row| row.drift) {
         return Ok(EXIT_ATTENTION.into());
@@ -93,7 +113,11 @@ async fn read_rows(
         eprintln!("watchkeeper: {doubt}; a drift may be only a new way of counting");
     }
     let mut rows = Vec::new();
-    for quotas in quotas.chunk_by(|one, other| one.namespace == other.namespace) {
+    let by_namespace =
+        Vec::from_iter(quotas.chunk_by(|one, other| one.namespace == other.namespace));
+    for quotas in
+        progress("Counting namespaces", by_namespace.len()).wrap_iter(by_namespace.into_iter())
+    {
         let keys: Vec<&str> = quotas
             .iter()
             .flat_map(|quota| quota.hard.keys())
@@ -178,8 +202,15 @@ fn left_out(quota: &Limits, key: &str, census: &Census) -> Option<String> {
     })
 }
 
-fn table(rows: &[Row]) -> Vec<Vec<String>> {
-    let line = |cells: [&str; 7]| cells.map(String::from).to_vec();
+fn table(rows: &[Row], format: Format) -> Vec<Vec<String>> {
+    // The last but one is the column that only the wide form has.
+    let line = |cells: [&str; 8]| {
+        let mut line = cells.map(String::from).to_vec();
+        if format != Format::Wide {
+            line.remove(cells.len() - 2);
+        }
+        line
+    };
     let amount = |amount: Option<Quantity>, absent: &str| amount.map_or(absent.into(), amount_text);
     let mut table = vec![line([
         "NAMESPACE",
@@ -188,9 +219,14 @@ fn table(rows: &[Row]) -> Vec<Vec<String>> {
         "HARD",
         "RECORDED",
         "ACTUAL",
+        "FULL",
         "",
     ])];
     for row in rows {
+        let full = |usage: Option<Quantity>| match usage.filter(|_| row.hard > Quantity::ZERO) {
+            Some(usage) => format!("{:.0}%", 100.0 * usage.to_f64() / row.hard.to_f64()),
+            None => "-".into(),
+        };
         table.push(line([
             if row.shared {
                 "(shared)"
@@ -202,23 +238,14 @@ fn table(rows: &[Row]) -> Vec<Vec<String>> {
             &amount_text(row.hard),
             &amount(row.recorded, "-"),
             &amount(row.actual, "unknown"),
+            &full(row.actual),
             &note(row),
         ]));
-        for share in &row.workloads {
-            let workload = format!("  {}", share.workload);
-            table.push(line([
-                if row.shared {
-                    &share.workload.namespace
-                } else {
-                    ""
-                },
-                "",
-                &workload,
-                "",
-                "",
-                &amount_text(share.usage),
-                "",
-            ]));
+        for Share { workload, usage } in &row.workloads {
+            let namespace = if row.shared { &workload.namespace } else { "" };
+            let workload = format!("  {workload}");
+            let [usage, full] = [amount_text(*usage), full(Some(*usage))];
+            table.push(line([namespace, "", &workload, "", "", &usage, &full, ""]));
         }
     }
     table

@@ -1,6 +1,6 @@
 //! From FollowSets, QuotaRules and SharedQuotas to the permissions that they need. Nothing here does I/O.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::survey::Survey;
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
         SharedQuotaSpec,
     },
     operator::{
-        cli::manifests::Manifests,
+        cli::files::manifests::Manifests,
         rules::{CompileError, Rule},
     },
     quota::Registry,
@@ -36,16 +36,29 @@ pub(super) enum Error {
     Rule(#[from] CompileError),
 }
 
+/// What the manifests need.
+pub(super) struct Derived {
+    pub grants: Grants,
+    /// The first reason for each resource, by its group and its name in a rule.
+    pub reasons: BTreeMap<(String, String), String>,
+    /// What the administrator has to know even without reading the roles.
+    pub notices: BTreeSet<String>,
+}
+
 /// `namespace` is the operator's own.
 pub(super) fn grants(
     manifests: &Manifests,
     survey: &Survey,
     namespace: &str,
-) -> Result<Grants, Error> {
+) -> Result<Derived, Error> {
     let rules = manifests.rules.iter().map(Rule::compile);
     let rules: Vec<Rule> = rules.collect::<Result<_, _>>()?;
     let mut needs = Needs {
-        grants: Grants::default(),
+        derived: Derived {
+            grants: Grants::default(),
+            reasons: BTreeMap::new(),
+            notices: BTreeSet::new(),
+        },
         in_set: Vec::new(),
         rules: &rules,
         shared: &manifests.shared,
@@ -56,33 +69,35 @@ pub(super) fn grants(
         ResourceName::of::<QuotaRule>(),
         ResourceName::of::<SharedQuota>(),
     ] {
-        needs.grants.add_everywhere(Target::all(&own), READ);
-        needs
-            .grants
-            .add_everywhere(Target::status(&own), &["patch"]);
+        needs.add_everywhere(Target::all(&own), READ, "what the operator acts on");
+        needs.add_everywhere(Target::status(&own), &["patch"], "where it reports");
     }
     if !manifests.shared.is_empty() {
         let namespaces = Target::all(&core("namespaces"));
-        needs.grants.add_everywhere(namespaces, READ);
+        needs.add_everywhere(namespaces, READ, "SharedQuotas select from them");
     }
     for set in &manifests.sets {
         match &set.cluster {
             // Everything else happens in that cluster, with the rights of its kubeconfig.
             Some(cluster) => {
                 let secret = Target::one(&core("secrets"), &cluster.kubeconfig_secret_ref.name);
+                needs.explain(&secret, "a FollowSet names them");
                 let mut permissions = Permissions::default();
                 permissions.add(secret, &["get"]);
-                needs.grants.add_in(Some([namespace].into()), permissions);
+                needs
+                    .derived
+                    .grants
+                    .add_in(Some([namespace].into()), permissions);
             }
             None => needs.add_set(set)?,
         }
     }
-    Ok(needs.grants)
+    Ok(needs.derived)
 }
 
 /// The grants so far, and what they are derived from beside the sets.
 struct Needs<'a> {
-    grants: Grants,
+    derived: Derived,
     /// What the present set needs so far. Its resources mostly have the same namespaces, which are
     /// then gone through only once.
     in_set: Vec<(Namespaces, Permissions)>,
@@ -95,7 +110,11 @@ impl Needs<'_> {
     fn add_set(&mut self, set: &FollowSetSpec) -> Result<(), InvalidScope> {
         let expanded = set.selection.expand()?;
         for (resource, scope) in &expanded.scopes {
-            self.add_read(resource, scope.covered_namespaces());
+            let namespaces = scope.covered_namespaces();
+            self.add_read(resource, namespaces, "a FollowSet names them");
+            if resource.is_secrets() && !namespaces.is_none() {
+                self.notice("granting the reading of Secrets, as a FollowSet follows them".into());
+            }
         }
         // Quota reports usage by workload, so it walks owners too.
         if set.resolves_owners() || set.quota.is_some() {
@@ -106,64 +125,87 @@ impl Needs<'_> {
             self.add_quota_writes(quota, &expanded.reach);
             self.add_enforcement();
         }
-        for (namespaces, permissions) in self.in_set.drain(..) {
+        for (namespaces, permissions) in std::mem::take(&mut self.in_set) {
             if namespaces.needs_namespace_list() {
-                self.grants
-                    .add_everywhere(Target::all(&core("namespaces")), READ);
+                let all = Target::all(&core("namespaces"));
+                self.add_everywhere(all, READ, "a FollowSet selects from them");
             }
             // RBAC knows namespaces only by name, so any other choice of them takes a ClusterRole.
-            self.grants.add_in(namespaces.exact_names(), permissions);
+            self.derived
+                .grants
+                .add_in(namespaces.exact_names(), permissions);
         }
         Ok(())
     }
 
     fn add_owners(&mut self, reach: &Reach) {
-        let mut kinds = self.survey.owner_kinds.clone();
-        kinds.extend(Preset::Workloads.resources());
-        // Nodes own static pods. A set of named namespaces is kept to Roles, and so does without.
+        let usual = BTreeSet::from_iter(Preset::Workloads.resources());
+        for kind in &usual {
+            self.add_within(reach, kind, "pods and their usual owners");
+        }
+        // A set of named namespaces is kept to Roles, and so does without.
         let nodes = core("nodes");
         if reach.namespaces_for(&nodes).exact_names().is_none() {
-            kinds.insert(nodes);
+            self.add_within(reach, &nodes, "they own static pods");
         }
-        for kind in &kinds {
-            self.add_read(kind, &reach.namespaces_for(kind));
+        for (kind, evidence) in &self.survey.owner_kinds {
+            if !usual.contains(kind) {
+                self.add_inferred(reach, kind, evidence);
+            }
         }
     }
 
     fn add_counting(&mut self, reach: &Reach) {
-        let mut resources = match &self.survey.counted {
-            Some(counted) => counted.clone(),
-            None => BTreeSet::from(
-                USUALLY_COUNTED.map(|(group, plural)| ResourceName::new(group, plural)),
-            ),
-        };
-        resources.extend(self.rules.iter().map(|rule| rule.resource.clone()));
+        self.add_within(
+            reach,
+            &core("resourcequotas"),
+            "the limits, and their recorded usage",
+        );
+        let defaults = "their defaults decide whether a workload's next pod fits";
+        self.add_within(reach, &core("limitranges"), defaults);
+        for rule in self.rules {
+            let reason = format!("counted by a QuotaRule for {}", rule.key);
+            self.add_within(reach, &rule.resource, &reason);
+        }
         let registry = Registry::builtin(Registry::NEWEST_MINOR);
         for key in self.shared.iter().flat_map(|shared| shared.hard.keys()) {
-            resources.extend(registry.resources_for_key(key));
+            for resource in registry.resources_for_key(key) {
+                self.add_inferred(
+                    reach,
+                    &resource,
+                    &format!("counted by {key} in a SharedQuota"),
+                );
+            }
         }
-        // Their defaults decide whether a workload's next pod fits.
-        resources.insert(core("limitranges"));
-        resources.insert(core("resourcequotas"));
-        for resource in &resources {
-            self.add_read(resource, &reach.namespaces_for(resource));
+        let Some(counted) = &self.survey.counted else {
+            for resource in usually_counted() {
+                self.add_within(reach, &resource, "most quotas count them");
+            }
+            return;
+        };
+        for (resource, evidence) in counted {
+            self.add_inferred(reach, resource, evidence);
         }
     }
 
     fn add_quota_writes(&mut self, quota: &QuotaSpec, reach: &Reach) {
         let quotas = core("resourcequotas");
         let namespaces = reach.namespaces_for(&quotas);
-        let events = ResourceName::new("events.k8s.io", "events");
-        let has_rules = !self.rules.is_empty();
-        let permissions = self.permissions_in(&namespaces);
-        permissions.add(Target::all(&events), &["create", "patch"]);
+        let events = Target::all(&ResourceName::new("events.k8s.io", "events"));
+        self.explain(&events, "to tell of drifts, corrections and denials");
+        self.permissions_in(&namespaces)
+            .add(events, &["create", "patch"]);
         // The usage of a rule's key is published in either mode.
-        if quota.mode == Mode::Replenish || has_rules {
-            permissions.add(Target::status(&quotas), &["update"]);
+        if quota.mode == Mode::Replenish || !self.rules.is_empty() {
+            let status = Target::status(&quotas);
+            self.explain(
+                &status,
+                "to give leaked quota back, and to publish the usage of QuotaRules",
+            );
+            self.permissions_in(&namespaces).add(status, &["update"]);
         }
     }
 
-    /// The webhook learns from the CRD which field the scale subresource sets.
     fn add_enforcement(&mut self) {
         let definitions = ResourceName::new("apiextensions.k8s.io", "customresourcedefinitions");
         for rule in self.rules {
@@ -174,23 +216,65 @@ impl Needs<'_> {
                 });
             if is_enforced && !rule.resource.is_builtin() {
                 let definition = Target::one(&definitions, rule.resource.as_str());
-                self.grants.add_everywhere(definition, &["get"]);
+                let reason = "the webhook learns from them which field a scale sets";
+                self.add_everywhere(definition, &["get"], reason);
             }
         }
     }
 
-    fn add_read(&mut self, resource: &ResourceName, namespaces: &Namespaces) {
+    /// A resource that only follows from an owner reference or a quota's key. A tenant may have
+    /// written either, so each one beyond the usual is announced, and Secrets take a flag.
+    fn add_inferred(&mut self, reach: &Reach, resource: &ResourceName, evidence: &str) {
+        if reach.namespaces_for(resource).is_none() {
+            return;
+        }
+        if resource.is_secrets() && !self.survey.may_count_secrets {
+            self.notice(format!(
+                "leaving out secrets, which are {evidence}: that key stays unknown. \
+                 --count-secrets grants the reading of every Secret where quota is on"
+            ));
+            return;
+        }
+        let mut usual = usually_counted().chain([core("nodes"), core("resourcequotas")]);
+        if usual.all(|usual| usual != *resource) {
+            self.notice(format!(
+                "granting the reading of {resource}, which are {evidence}"
+            ));
+        }
+        self.add_within(reach, resource, evidence);
+    }
+
+    fn add_within(&mut self, reach: &Reach, resource: &ResourceName, reason: &str) {
+        self.add_read(resource, &reach.namespaces_for(resource), reason);
+    }
+
+    fn add_read(&mut self, resource: &ResourceName, namespaces: &Namespaces, reason: &str) {
         if namespaces.is_none() {
             return;
         }
         let target = Target::all(resource);
         if resource.is_cluster_scoped_builtin() || self.survey.cluster_scoped.contains(resource) {
-            self.grants.add_everywhere(target, READ);
+            self.add_everywhere(target, READ, reason);
             // They may still take the list of namespaces.
             self.permissions_in(namespaces);
         } else {
+            self.explain(&target, reason);
             self.permissions_in(namespaces).add(target, READ);
         }
+    }
+
+    fn add_everywhere(&mut self, target: Target, verbs: &[&'static str], reason: &str) {
+        self.explain(&target, reason);
+        self.derived.grants.add_everywhere(target, verbs);
+    }
+
+    fn explain(&mut self, target: &Target, reason: &str) {
+        let known = self.derived.reasons.entry(target.group_and_resource());
+        known.or_insert_with(|| reason.into());
+    }
+
+    fn notice(&mut self, notice: String) {
+        self.derived.notices.insert(notice);
     }
 
     /// Notes that the present set follows something in these namespaces.
@@ -208,6 +292,11 @@ impl Needs<'_> {
     }
 }
 
+fn usually_counted() -> impl Iterator<Item = ResourceName> {
+    let names = USUALLY_COUNTED.into_iter();
+    names.map(|(group, plural)| ResourceName::new(group, plural))
+}
+
 fn core(plural: &str) -> ResourceName {
     ResourceName::new("", plural)
 }
@@ -217,7 +306,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::cluster::rights::print::documents;
+    use crate::{cluster::rights::print::documents, operator::cli::rbac::survey::Found};
 
     const SHOP: &str = "namespaces: {include: [shop]}";
     const NOWHERE: [&str; 0] = [];
@@ -237,7 +326,9 @@ mod tests {
                     })
                     .collect(),
             };
-            Self(documents(&grants(&manifests, survey, "home").unwrap()))
+            Self(documents(
+                &grants(&manifests, survey, "home").unwrap().grants,
+            ))
         }
 
         fn of(set: &str, rules: &[&str]) -> Self {
@@ -269,6 +360,10 @@ mod tests {
 
     fn names(name: &str) -> BTreeSet<ResourceName> {
         [name.parse().unwrap()].into()
+    }
+
+    fn found(name: &str) -> Found {
+        [(name.parse().unwrap(), "found".into())].into()
     }
 
     #[test]
@@ -354,7 +449,7 @@ mod tests {
     #[test]
     fn owners_take_the_kinds_that_the_survey_found() {
         let survey = Survey {
-            owner_kinds: names("rollouts.x.io"),
+            owner_kinds: found("rollouts.x.io"),
             ..Survey::default()
         };
         let roles = Roles::surveyed(&format!("{SHOP}, owners: {{}}"), &[], &survey);
@@ -399,7 +494,7 @@ mod tests {
         let set = format!("{SHOP}, quota: {{}}");
         assert_eq!(Roles::of(&set, &[]).on("services"), ["shop get,list,watch"]);
         let survey = Survey {
-            counted: Some(names("configmaps")),
+            counted: Some(found("configmaps")),
             ..Survey::default()
         };
         let roles = Roles::surveyed(&set, &[], &survey);

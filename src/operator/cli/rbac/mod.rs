@@ -9,17 +9,20 @@ use std::{
 };
 
 use self::survey::Survey;
-use super::{connect::Connect, manifests::Manifests};
+use super::{connect::Connect, files::manifests::Manifests};
 use crate::{
     BoxError,
     cache::{self, Query, Scope},
     cluster::{
         Cluster,
-        rights::print::{self, Account, Empty},
+        rights::print::{self, Account, Empty, Remarks},
     },
     connection::ResourceName,
     crds::{FollowSet, QuotaRule, SharedQuota},
 };
+
+/// By this, one command removes the roles after an uninstall.
+const NAMESPACE_LABEL: &str = "watchkeeper.dev/operator-namespace";
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").required(true).multiple(true))]
@@ -30,6 +33,9 @@ pub(super) struct Arguments {
     /// Also cover the owner kinds and quota keys that the cluster has; without -f, read those three from it
     #[arg(long, group = "input")]
     from_cluster: bool,
+    /// Also grant the reading of Secrets if a quota counts them; that shows the operator their data
+    #[arg(long)]
+    count_secrets: bool,
     /// The operator's namespace
     #[arg(long, short, default_value = "watchkeeper")]
     namespace: String,
@@ -57,10 +63,26 @@ pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
         namespace: &arguments.namespace,
         name: &arguments.service_account,
     };
-    let grants = derive::grants(&manifests, &survey, account.namespace)?;
+    survey.may_count_secrets = arguments.count_secrets;
+    let derived = derive::grants(&manifests, &survey, account.namespace)?;
+    // The YAML mostly goes straight to kubectl, so its comments are not read.
+    for notice in &derived.notices {
+        eprintln!("watchkeeper: {notice}");
+    }
+    let remarks = Remarks {
+        labels: [(NAMESPACE_LABEL, account.namespace)].into(),
+        reasons: derived.reasons,
+    };
     let role = format!("{}.{}.follow", account.name, account.namespace);
     let mut out = BufWriter::new(io::stdout().lock());
-    print::write(&grants, &role, &account, Empty::Keep, &mut out)
+    print::write(
+        &derived.grants,
+        &role,
+        &account,
+        Empty::Keep,
+        &remarks,
+        &mut out,
+    )
 }
 
 async fn stored_manifests(cluster: &Cluster) -> Result<Manifests, cache::Error> {

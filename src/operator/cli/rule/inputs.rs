@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::kinds::{Definitions, Kind};
 use crate::{
     crds::{QuotaRule, definitions},
-    operator::cli::documents::{self, FileFault, Limits, is_standard_input},
+    operator::cli::files::documents::{self, FileFault, Limits, is_standard_input},
 };
 
 #[derive(Default)]

@@ -21,7 +21,7 @@ use std::{
 };
 
 use self::{inputs::Inputs, report::Report};
-use super::output::{EXIT_ATTENTION, EXIT_NOT_FOUND, Format};
+use super::output::{EXIT_ATTENTION, EXIT_NOT_FOUND, Format, is_broken_pipe};
 use crate::BoxError;
 
 #[derive(clap::Subcommand)]
@@ -64,7 +64,7 @@ pub(super) fn run(command: Command) -> Result<ExitCode, BoxError> {
     }
     match print(&report, &arguments) {
         // A reader that stops early, such as `head`, must not turn a failure into a success.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        Err(error) if is_broken_pipe(&error) => {}
         printed => printed?,
     }
     Ok(if !report.errors.is_empty() {
@@ -78,11 +78,13 @@ pub(super) fn run(command: Command) -> Result<ExitCode, BoxError> {
     })
 }
 
-fn print(report: &Report<'_>, arguments: &Arguments) -> io::Result<()> {
+fn print(report: &Report<'_>, arguments: &Arguments) -> Result<(), BoxError> {
     let mut out = BufWriter::new(io::stdout().lock());
     match arguments.output {
-        Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(report)?)?,
-        Format::Text => text::write(report, !arguments.objects.is_empty(), &mut out)?,
+        Format::Json | Format::Yaml => arguments.output.print(report)?,
+        Format::Text | Format::Wide => {
+            text::write(report, !arguments.objects.is_empty(), &mut out)?
+        }
     }
-    out.flush()
+    Ok(out.flush()?)
 }

@@ -4,11 +4,8 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, builder::BoolishValueParser};
 
-use crate::{
-    cache::LabelSelector,
-    operator::cli::{connect::Connect, logging::Logging},
-    webhook::serving::Address,
-};
+use super::logging::Logging;
+use crate::{cache::LabelSelector, operator::cli::connect::Connect, webhook::serving::Address};
 
 const MAX_LABEL_BYTES: usize = 63;
 

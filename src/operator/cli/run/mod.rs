@@ -1,7 +1,9 @@
 //! `watchkeeper run`: checks what it needs, and starts the controllers and the listeners.
 
 mod arguments;
+mod belongings;
 mod listeners;
+mod logging;
 
 use std::{
     pin::pin,
@@ -16,7 +18,10 @@ use futures::channel::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(super) use self::arguments::Arguments;
-use self::listeners::{Listeners, Sockets};
+use self::{
+    belongings::Belongings,
+    listeners::{Listeners, Sockets},
+};
 use super::connect::namespace_or_default;
 use crate::{
     BoxError,
@@ -90,6 +95,12 @@ async fn start(arguments: &Arguments) -> Result<Operator, BoxError> {
     let compilers = AbortOnDropHandle::new(tokio::spawn(keep_in_force(state.clone())));
     let listeners = Listeners::start(sockets, arguments, &namespace, &state, &runtime).await?;
 
+    let belongings = Belongings {
+        client: cluster.client(),
+        namespace: namespace.clone(),
+        name: arguments.name.clone(),
+    };
+    runtime.add_task("belongings", move || belongings.clone().tie_to_service())?;
     runtime.add(follow_sets::controller(&state, statuses))?;
     runtime.add(quota_rules::controller(
         &state,

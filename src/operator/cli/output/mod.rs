@@ -1,9 +1,12 @@
 //! What commands print, and what they exit with.
 
+mod progress;
+
 use std::io::{self, Write};
 
 use clap::ValueEnum;
 
+pub(super) use self::progress::progress;
 use crate::{BoxError, quota::Quantity};
 
 /// The command ran, and its answer is not the hoped-for one.
@@ -13,7 +16,29 @@ pub(super) const EXIT_NOT_FOUND: u8 = 4;
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(super) enum Format {
     Text,
+    Wide,
     Json,
+    Yaml,
+}
+
+impl Format {
+    pub fn is_table(self) -> bool {
+        matches!(self, Self::Text | Self::Wide)
+    }
+
+    /// Prints an answer as YAML if that is asked for, and else as JSON.
+    pub fn print(self, answer: &impl serde::Serialize) -> Result<(), BoxError> {
+        let text = match self {
+            Self::Yaml => serde_saphyr::to_string(answer)?,
+            _ => serde_json::to_string_pretty(answer)? + "\n",
+        };
+        Ok(io::stdout().write_all(text.as_bytes())?)
+    }
+}
+
+pub(super) fn is_broken_pipe(error: &BoxError) -> bool {
+    let error = error.downcast_ref::<io::Error>();
+    error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 pub(super) fn print_yaml<T: serde::Serialize>(documents: &[T]) -> Result<(), BoxError> {

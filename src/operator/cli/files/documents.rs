@@ -14,7 +14,7 @@ const MAX_REPAIRS: usize = 20;
 
 /// How much one file may hold.
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(in crate::operator::cli) struct Limits {
     mebibytes: usize,
     /// YAML's scalars, lists and mappings, each of which takes far more memory than its text.
     values: usize,
@@ -39,14 +39,14 @@ impl Limits {
 
 /// What can be read of a file, and why the rest cannot.
 #[derive(Default)]
-pub(super) struct Documents {
+pub(in crate::operator::cli) struct Documents {
     /// Without the empty ones.
     pub values: Vec<Value>,
     pub faults: Vec<FileFault>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum FileFault {
+pub(in crate::operator::cli) enum FileFault {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("it is larger than {0} MiB; split it into several files")]
@@ -71,19 +71,19 @@ impl From<FileFault> for Documents {
     }
 }
 
-pub(super) fn is_standard_input(path: &Path) -> bool {
+pub(in crate::operator::cli) fn is_standard_input(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
 /// Reads a file, or standard input for `-`.
-pub(super) fn read(path: &Path, limits: Limits) -> Documents {
+pub(in crate::operator::cli) fn read(path: &Path, limits: Limits) -> Documents {
     match read_bytes(path, limits) {
         Ok(bytes) => parse(&bytes, limits),
         Err(fault) => fault.into(),
     }
 }
 
-pub(super) fn parse(bytes: &[u8], limits: Limits) -> Documents {
+pub(in crate::operator::cli) fn parse(bytes: &[u8], limits: Limits) -> Documents {
     // A byte-order mark overrides UTF-8, as for the UTF-16 that Windows PowerShell writes.
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {

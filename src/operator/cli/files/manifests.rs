@@ -15,7 +15,7 @@ use crate::{
 
 /// Specs that are known to be valid.
 #[derive(Default)]
-pub(super) struct Manifests {
+pub(in crate::operator::cli) struct Manifests {
     pub sets: Vec<FollowSetSpec>,
     pub rules: Vec<QuotaRuleSpec>,
     pub shared: Vec<SharedQuotaSpec>,
@@ -23,7 +23,7 @@ pub(super) struct Manifests {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {source}", path.display())]
-pub(super) struct FileError {
+pub(in crate::operator::cli) struct FileError {
     path: PathBuf,
     source: FileFault,
 }
@@ -40,7 +40,7 @@ enum FileFault {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the {kind} {name}: {source}")]
-pub(super) struct ObjectError {
+pub(in crate::operator::cli) struct ObjectError {
     kind: String,
     /// As JSON.
     name: String,
