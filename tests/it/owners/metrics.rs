@@ -81,7 +81,7 @@ async fn flags_turn_off_the_series_that_grow_with_the_pods() {
     scene.home.declare_here("owners: {}, quota: {}").await;
     scene
         .operator
-        .shows(USAGE, &["workload_name='web'"], &[1.0])
+        .shows(USAGE, &["workload_name='web',resource='pods'"], &[1.0])
         .await;
 
     let flags = "--pod-metrics=false --workload-metrics=false";

@@ -241,7 +241,7 @@ mod tests {
             ("kind: Pod\n".into(), "no FollowSet"),
             (
                 format!("{CLEAN}---\napiVersion: watchkeeper.dev/v1\nkind: QuotaRules\n"),
-                "neither FollowSet nor",
+                "not FollowSet, QuotaRule or SharedQuota",
             ),
         ] {
             let error = sets(text.as_bytes()).unwrap_err().to_string();
