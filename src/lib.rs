@@ -6,7 +6,7 @@
 //! | [`cache`] | shared watches, packed objects, views, indexes and change streams |
 //! | [`cluster`] | a connection with its cache and writer, and the map of many clusters |
 //! | `webhook` | admission and conversion webhooks (feature `webhook`) |
-//! | [`controller`] | the work queue, reconcile loops, leader election, metrics and probes |
+//! | [`controller`] | the work queue, reconcile loops, leader election, shards, metrics and probes |
 //! | [`owners`] | the top-level owner of any object |
 //! | [`quota`] | exact quantities, usage evaluators and safe replenishment |
 //! | `operator` | the `watchkeeper` binary and its CRDs (default feature `operator`) |

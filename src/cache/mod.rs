@@ -1,4 +1,4 @@
-//! The shared cache: one watch a resource, packed objects, and views that say how true they are.
+//! The shared cache: watches that views share, packed objects, and views that say how true they are.
 //!
 //! ```no_run
 //! use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Reconcile loops, and the runtime that elects a leader for them and serves their metrics.
+//! Reconcile loops, and the runtime that gives them a leader or shards, and serves their metrics.
 //!
 //! ```no_run
 //! use std::sync::Arc;

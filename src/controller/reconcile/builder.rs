@@ -21,7 +21,8 @@ use crate::{
 /// A controller of one primary resource, being built.
 ///
 /// No reconcile starts until every view given here has synced, and none while one is stale. A
-/// forbidden namespace holds back only the keys in it.
+/// forbidden namespace holds back only the keys in it. Other views are not waited for, and an
+/// uncached view wakes nothing.
 ///
 /// ```no_run
 /// use std::sync::Arc;

@@ -38,8 +38,8 @@ async fn the_command_line_reference_is_up_to_date() {
     let mut page = String::from(
         "# Command line
 
-Only `run` needs the CRDs. A command's flags may also stand before it, as in `watchkeeper -n shop quota`, and long work shows
-its progress on a terminal. With this link it is a plugin, and `kubectl watchkeeper quota` works:
+Only `run`, and `rbac --from-cluster` without `-f`, need the CRDs. A command's flags may also stand before it, as in
+`watchkeeper -n shop quota`, and long work shows its progress on a terminal. With this link it is a plugin, and `kubectl watchkeeper quota` works:
 
 ```sh
 ln -s watchkeeper ~/.cargo/bin/kubectl-watchkeeper

@@ -27,7 +27,7 @@ pub(in crate::operator::cli) struct Arguments {
         hide_default_value = true
     )]
     pub(super) cluster_name: String,
-    /// The labels of the FollowSets and QuotaRules that are this operator's own [default: all]
+    /// The labels of the FollowSets, QuotaRules and SharedQuotas that are this operator's own [default: all]
     #[arg(long, env = "WATCHKEEPER_SELECTOR")]
     pub(super) selector: Option<LabelSelector>,
     /// Write only while holding the Lease; needed with more than one replica
