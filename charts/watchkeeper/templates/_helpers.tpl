@@ -81,6 +81,8 @@ enableServiceLinks: false
 {{- $image := .Values.image -}}
 {{- if $image.digest -}}
 image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
+{{- else if kindIs "float64" $image.tag -}}
+{{- fail "image.tag was read as a number, which can change it (1.0 is 1). Quote it, or use --set-string." -}}
 {{- else -}}
 image: {{ printf "%s:%s" $image.repository (default .Chart.AppVersion $image.tag | toJson | trimAll "\"") | quote }}
 {{- end }}

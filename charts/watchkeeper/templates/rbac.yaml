@@ -27,8 +27,8 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ quote $name }}]
-    verbs: [get, list, watch, update]
-  {{- /* It becomes the owner of the Lease and the TLS Secret. */}}
+    verbs: [get, list, watch, update, delete]
+  {{- /* It becomes the owner of the Lease and the TLS Secret. To set an owner, some clusters ask for `delete`. */}}
   - apiGroups: [""]
     resources: [services]
     resourceNames: [{{ quote $name }}]
@@ -40,7 +40,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ printf "%s-tls" $name | quote }}]
-    verbs: [get, update]
+    verbs: [get, update, delete]
   {{- end }}
   {{- if .Values.webhook.enabled }}
   - apiGroups: [""]

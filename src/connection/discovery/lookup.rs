@@ -129,7 +129,18 @@ impl Discovery {
     /// # Errors
     /// When nothing matches, or discovery fails.
     pub async fn search(&self, text: &str) -> Result<Arc<Served>, DiscoveryError> {
-        let name: ResourceName = without_version(text)
+        let unversioned = without_version(text);
+        // A group can itself begin with what looks like a version, as `v1.edp.epam.com` does.
+        if unversioned != text
+            && let Ok(found) = self.search_as_spelt(text).await
+        {
+            return Ok(found);
+        }
+        self.search_as_spelt(&unversioned).await
+    }
+
+    async fn search_as_spelt(&self, text: &str) -> Result<Arc<Served>, DiscoveryError> {
+        let name: ResourceName = text
             .parse()
             .map_err(|error| DiscoveryError::NotServed(format!("{error}")))?;
         if name.is_builtin() {
@@ -143,7 +154,8 @@ impl Discovery {
                 || served.singular == word
                 || served.kind.eq_ignore_ascii_case(word)
                 || served.short_names.iter().any(|short| short == word);
-            is_word && group.starts_with(rest)
+            let is_version_and_group = rest.split_once('.') == Some((&served.version, group));
+            is_word && (group.starts_with(rest) || is_version_and_group)
         };
         self.find(rest, matches)
             .await?

@@ -34,7 +34,7 @@ fn next_command<'a>(
         }
         let next = arguments.get(position + 1)?;
         let is_command = command.find_subcommand(next).is_some();
-        let has_value = flag_named(root, &word).is_some_and(|flag| {
+        let has_value = last_flag(root, &word).is_some_and(|flag| {
             let is_optional = flag
                 .get_num_args()
                 .is_some_and(|count| count.min_values() == 0);
@@ -43,6 +43,20 @@ fn next_command<'a>(
         });
         position += if has_value { 2 } else { 1 };
     }
+}
+
+/// The flag that ends a word, as `-n` ends `-An`. `None` if the word ends in a value, as `-ojson` does.
+fn last_flag<'a>(root: &'a Command, word: &str) -> Option<&'a Arg> {
+    if word.starts_with("--") {
+        return flag_named(root, word);
+    }
+    let letters = word.chars().skip(1);
+    let mut flags = letters.map(|letter| flag_named(root, &format!("-{letter}")));
+    let last = flags.next_back()??;
+    let is_switch = |flag: &Arg| !flag.get_action().takes_values();
+    flags
+        .all(|flag| flag.is_some_and(is_switch))
+        .then_some(last)
 }
 
 /// The flag of any command that is spelt just so, with no value joined to it.
@@ -70,6 +84,8 @@ mod tests {
     fn flags_go_behind_the_command_with_their_values() {
         for (typed, meant) in [
             ("-n shop quota small", "quota -n shop small"),
+            ("-Al a=b owner pods", "owner -Al a=b pods"),
+            ("-nmain quota", "quota -nmain"),
             ("-n quota quota", "quota -n quota"),
             (
                 "-A -ojson --context=owner blocked",

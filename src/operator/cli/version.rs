@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{connect::Connect, output::Format};
 use crate::{
     BoxError,
-    cache::{self, Entry, Mode, Query, Scope},
+    cache::{self, Entry, Query, Scope},
     cluster::Cluster,
     connection::{ResourceName, explain},
 };
@@ -39,7 +39,9 @@ struct Versions {
 struct Installation {
     namespace: String,
     name: String,
+    /// The chart's `appVersion`, which `image.tag` does not change.
     version: String,
+    image: String,
 }
 
 /// As with kubectl, the client's version is printed also when the cluster does not answer.
@@ -80,9 +82,14 @@ impl Versions {
             namespace,
             name,
             version,
+            image,
         } in &self.operators
         {
-            writeln!(out, "Operator Version: {version} ({namespace}/{name})")?;
+            let image = image.escape_debug();
+            writeln!(
+                out,
+                "Operator Version: {version} ({namespace}/{name}, image {image})"
+            )?;
         }
         Ok(())
     }
@@ -90,7 +97,7 @@ impl Versions {
 
 /// The chart's Deployments.
 async fn installations(cluster: &Cluster) -> Result<Vec<Installation>, BoxError> {
-    let scope = Scope::all().labels(OPERATORS.parse()?).mode(Mode::Metadata);
+    let scope = Scope::all().labels(OPERATORS.parse()?);
     let deployments = ResourceName::new("apps", "deployments");
     let view = cluster.cache().live_resource(deployments, scope);
     let found = match view.read(&Query::all()).await {
@@ -100,13 +107,17 @@ async fn installations(cluster: &Cluster) -> Result<Vec<Installation>, BoxError>
         }
         found => found?,
     };
-    let installation = |entry: &Entry| Installation {
+    found.iter().map(installation).collect()
+}
+
+fn installation(entry: &Entry) -> Result<Installation, BoxError> {
+    let deployment: serde_json::Value = entry.decode()?;
+    let image = deployment["spec"]["template"]["spec"]["containers"][0]["image"].as_str();
+    let version = entry.label("app.kubernetes.io/version");
+    Ok(Installation {
         namespace: entry.namespace().into(),
         name: entry.name().into(),
-        version: entry
-            .label("app.kubernetes.io/version")
-            .unwrap_or("unknown")
-            .into(),
-    };
-    Ok(found.iter().map(installation).collect())
+        version: version.unwrap_or("unknown").into(),
+        image: image.unwrap_or("unknown").into(),
+    })
 }

@@ -148,7 +148,9 @@ async fn assert_no_alert_is_pending(prometheus: &Prometheus) {
 
 #[tokio::test]
 async fn a_default_install_names_the_usual_owners_raises_no_alert_and_leaves_nothing_behind() {
-    let plane = own(Some("garbagecollector,resourcequota")).await;
+    let strict = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
+    let builder = ControlPlane::builder().api_server_flag(strict);
+    let plane = own_from(builder, Some("garbagecollector,resourcequota")).await;
     let home = kubelet::restricted_namespace(&plane).await;
     let tenant = home.within("tenant").await;
     let mut installed = BTreeSet::new();

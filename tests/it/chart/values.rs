@@ -32,6 +32,14 @@ async fn a_misspelt_value_is_refused() {
 }
 
 #[tokio::test]
+async fn a_tag_that_yaml_has_turned_into_a_number_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "image: {tag: 0123456}").unwrap();
+    let ran = helm_template(&format!("-f {}", file.path().display())).await;
+    assert_contains(ran.err, "image.tag was read as a number");
+}
+
+#[tokio::test]
 async fn a_values_file_from_windows_means_the_same() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(

@@ -25,6 +25,22 @@ async fn every_spelling_of_a_resource_is_taken() {
 }
 
 #[tokio::test]
+async fn a_group_may_look_like_a_version_and_a_version_need_not() {
+    let admin = Admin::shared("odd-versions").await;
+    let mut definition = Admin::definition("realms.v1.odd.test", "");
+    definition["spec"]["versions"][0]["name"] = "v1api20200601".into();
+    admin.put("crds", "realms.v1.odd.test", definition).await;
+    for spelling in ["realms.v1.odd.test", "realm.v1api20200601.v1.odd.test"] {
+        let arguments = ["owner", spelling, "-n", "odd-versions"];
+        eventually(spelling, async || {
+            let plane = shared().await;
+            run(BINARY, plane.kubeconfig(), &arguments).await.code == 0
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
 async fn owner_lists_many_objects() {
     let scene = Scene::new("many-owners").await;
     let admin = Admin::shared("many-owners").await;
@@ -157,7 +173,9 @@ async fn version_names_the_client_the_server_and_each_operator() {
     let without_cluster = run(BINARY, "/dev/null", &["version"]).await;
     assert_eq!((without_cluster.code, without_cluster.out), (1, client));
 
-    let mut deployment = rendered("Deployment", "").await.remove(0);
+    let mut deployment = rendered("Deployment", "--set image.tag=next")
+        .await
+        .remove(0);
     deployment["metadata"]["namespace"] = "versions".into();
     Admin::shared("versions")
         .await
@@ -167,7 +185,10 @@ async fn version_names_the_client_the_server_and_each_operator() {
         .await
         .ok();
     assert_contains(&printed, "Kubernetes Version: v1.");
-    assert_contains(&printed, "Operator Version: 0.1.0 (versions/watchkeeper)");
+    assert_contains(
+        &printed,
+        "Operator Version: 0.1.0 (versions/watchkeeper, image watchkeeper:next)",
+    );
 }
 
 #[tokio::test]

@@ -29,7 +29,15 @@ pub async fn managed() -> &'static ControlPlane {
 
 /// A control plane with our CRDs, for a test that changes what others would see.
 pub async fn own(controllers: Option<&str>) -> ControlPlane {
-    let builder = ControlPlane::builder()
+    own_from(ControlPlane::builder(), controllers).await
+}
+
+/// Like [`own`], with further settings.
+pub async fn own_from(
+    builder: watchkeeper::testing::ControlPlaneBuilder,
+    controllers: Option<&str>,
+) -> ControlPlane {
+    let builder = builder
         .etcd("etcd-3.5")
         .api_server_flag("--allow-privileged");
     let plane = builder.start().await.unwrap();

@@ -139,7 +139,7 @@ impl Needs<'_> {
     }
 
     fn add_owners(&mut self, reach: &Reach) {
-        let usual = BTreeSet::from_iter(Preset::Workloads.resources());
+        let mut usual = BTreeSet::from_iter(Preset::Workloads.resources());
         for kind in &usual {
             self.add_within(reach, kind, "pods and their usual owners");
         }
@@ -147,6 +147,7 @@ impl Needs<'_> {
         let nodes = core("nodes");
         if reach.namespaces_for(&nodes).exact_names().is_none() {
             self.add_within(reach, &nodes, "they own static pods");
+            usual.insert(nodes);
         }
         for (kind, evidence) in &self.survey.owner_kinds {
             if !usual.contains(kind) {
@@ -170,7 +171,7 @@ impl Needs<'_> {
         let registry = Registry::builtin(Registry::NEWEST_MINOR);
         for key in self.shared.iter().flat_map(|shared| shared.hard.keys()) {
             for resource in registry.resources_for_key(key) {
-                self.add_inferred(
+                self.add_counted(
                     reach,
                     &resource,
                     &format!("counted by {key} in a SharedQuota"),
@@ -184,7 +185,7 @@ impl Needs<'_> {
             return;
         };
         for (resource, evidence) in counted {
-            self.add_inferred(reach, resource, evidence);
+            self.add_counted(reach, resource, evidence);
         }
     }
 
@@ -222,25 +223,32 @@ impl Needs<'_> {
         }
     }
 
+    fn add_counted(&mut self, reach: &Reach, resource: &ResourceName, evidence: &str) {
+        let mut usual = usually_counted().chain([core("resourcequotas")]);
+        if usual.any(|usual| usual == *resource) {
+            self.add_within(reach, resource, evidence);
+        } else {
+            self.add_inferred(reach, resource, evidence);
+        }
+    }
+
     /// A resource that only follows from an owner reference or a quota's key. A tenant may have
-    /// written either, so each one beyond the usual is announced, and Secrets take a flag.
+    /// written either, so each one is announced, and Secrets take a flag.
     fn add_inferred(&mut self, reach: &Reach, resource: &ResourceName, evidence: &str) {
         if reach.namespaces_for(resource).is_none() {
             return;
         }
         if resource.is_secrets() && !self.survey.may_count_secrets {
             self.notice(format!(
-                "leaving out secrets, which are {evidence}: that key stays unknown. \
+                "leaving out secrets, which are {evidence}: that key stays unknown where no \
+                 FollowSet follows them. \
                  --count-secrets grants the reading of every Secret where quota is on"
             ));
             return;
         }
-        let mut usual = usually_counted().chain([core("nodes"), core("resourcequotas")]);
-        if usual.all(|usual| usual != *resource) {
-            self.notice(format!(
-                "granting the reading of {resource}, which are {evidence}"
-            ));
-        }
+        self.notice(format!(
+            "granting the reading of {resource}, which are {evidence}"
+        ));
         self.add_within(reach, resource, evidence);
     }
 
@@ -466,6 +474,29 @@ mod tests {
             Roles::of(&format!("{SHOP}, owners: {{}}"), &[]).on("nodes"),
             NOWHERE
         );
+    }
+
+    #[test]
+    fn what_a_tenant_can_add_to_a_sets_own_needs_is_announced() {
+        for (set, owner_kind, counted, announced) in [
+            (format!("{SHOP}, owners: {{}}"), "nodes", "pods", 1),
+            (format!("{SHOP}, owners: {{}}"), "services", "pods", 1),
+            (format!("{SHOP}, quota: {{}}"), "jobs", "nodes", 1),
+            ("quota: {}".into(), "nodes", "services", 0),
+        ] {
+            let manifests = Manifests {
+                sets: vec![serde_saphyr::from_str(&format!("{{{set}}}")).unwrap()],
+                shared: Vec::new(),
+                rules: Vec::new(),
+            };
+            let survey = Survey {
+                owner_kinds: found(owner_kind),
+                counted: Some(found(counted)),
+                ..Survey::default()
+            };
+            let notices = grants(&manifests, &survey, "home").unwrap().notices;
+            assert_eq!(notices.len(), announced, "{set}: {notices:?}");
+        }
     }
 
     #[test]

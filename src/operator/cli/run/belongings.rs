@@ -46,12 +46,18 @@ impl Belongings {
         let Some(mut object) = self.get::<K>(name).await? else {
             return Ok(());
         };
-        if !object.owner_references().contains(owner) {
-            object.owner_references_mut().push(owner.clone());
-            let params = PostParams::default();
-            self.api().replace(name, &params, &object).await?;
+        if object.owner_references().contains(owner) {
+            return Ok(());
         }
-        Ok(())
+        object.owner_references_mut().push(owner.clone());
+        let params = PostParams::default();
+        match self.api().replace(name, &params, &object).await {
+            Err(kube::Error::Api(status)) if status.code == StatusCode::FORBIDDEN => {
+                tracing::info!(name, reason = status.message, "an uninstall will leave it");
+                Ok(())
+            }
+            replaced => replaced.map(drop),
+        }
     }
 
     /// `None` also for an object that the role does not cover, as it is then none of ours.
