@@ -50,7 +50,7 @@ fn last_flag<'a>(root: &'a Command, word: &str) -> Option<&'a Arg> {
     if word.starts_with("--") {
         return flag_named(root, word);
     }
-    let letters = word.chars().skip(1);
+    let letters = word.strip_prefix('-')?.chars();
     let mut flags = letters.map(|letter| flag_named(root, &format!("-{letter}")));
     let last = flags.next_back()??;
     let is_switch = |flag: &Arg| !flag.get_action().takes_values();
