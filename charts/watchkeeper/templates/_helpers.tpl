@@ -99,7 +99,15 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- define "watchkeeper.followSets" -}}
 {{- $sets := dict -}}
 {{- range $name, $spec := .Values.followSets -}}
-{{- if kindIs "map" $spec }}{{ $_ := set $sets $name $spec }}{{ end -}}
+{{- if kindIs "map" $spec -}}
+{{- $spec = deepCopy $spec -}}
+{{- /* Server-side apply, which Helm 4 uses, stores a block that an upgrade has emptied as null, and that is off. */ -}}
+{{- range $block, $default := dict "owners" (dict "enabled" true) "quota" (dict "mode" "Report") -}}
+{{- $given := get $spec $block -}}
+{{- if and (kindIs "map" $given) (empty $given) }}{{ $_ := set $spec $block $default }}{{ end -}}
+{{- end -}}
+{{- $_ := set $sets $name $spec -}}
+{{- end -}}
 {{- end -}}
 {{- if and (not .Values.followSets) .Values.defaultFollowSet.enabled -}}
 {{- $quota := dict "mode" .Values.quota.mode -}}

@@ -3,15 +3,13 @@
 
 mod coverage;
 mod detail;
-mod fields;
 mod glob;
-mod label_grammar;
-mod labels;
 mod namespaces;
 pub(super) mod plan;
 mod policy;
 mod reach;
 mod request;
+mod selectors;
 mod shard;
 mod tally;
 
@@ -24,10 +22,9 @@ pub(super) use self::{
     tally::Tally,
 };
 pub use self::{
-    fields::FieldSelector,
-    labels::LabelSelector,
     namespaces::Namespaces,
     policy::Policy,
     reach::Reach,
     request::{Mode, Scope},
+    selectors::{FieldSelector, LabelSelector},
 };

@@ -5,8 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     AllExcept, Coverage, LabelSelector,
     glob::{any_matches, is_glob},
-    label_grammar::Term,
-    labels::all_hold,
+    selectors::{Term, all_hold},
 };
 use crate::cache::InvalidScope;
 

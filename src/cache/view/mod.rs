@@ -1,7 +1,6 @@
 //! What users hold: the [`Cache`], and its [`View`]s with their status, reads and changes.
 
 mod cache;
-mod changes;
 mod follow;
 mod groups;
 mod handle;
@@ -12,14 +11,14 @@ mod own_writes;
 mod reads;
 mod scoping;
 mod sharding;
-mod watcher_events;
+mod streams;
 mod window;
 
-pub(crate) use self::changes::Arrival;
 pub(crate) use self::groups::{Directory, JointReach, Share};
 pub(crate) use self::sharding::ShardFilter;
+pub(crate) use self::streams::Arrival;
 pub use self::{
     cache::{Cache, Stats},
-    changes::{Change, Changes},
+    streams::{Change, Changes},
     window::View,
 };

@@ -32,6 +32,21 @@ async fn a_misspelt_value_is_refused() {
 }
 
 #[tokio::test]
+async fn emptying_a_block_of_a_set_does_not_turn_it_off() {
+    let admin = Admin::shared("emptied").await;
+    for spec in [
+        r#"{"quota":{"grace":"5s"},"owners":{"followSoleOwner":true}}"#,
+        r#"{"quota":{},"owners":{}}"#,
+    ] {
+        let flags = format!("--set-json followSets.emptied={spec}");
+        let set = rendered("FollowSet", &flags).await.remove(0);
+        let stored = admin.put(SETS, "emptied", set).await;
+        assert_eq!(stored["spec"]["quota"]["mode"], "Report");
+        assert_eq!(stored["spec"]["owners"]["enabled"], true);
+    }
+}
+
+#[tokio::test]
 async fn a_tag_that_yaml_has_turned_into_a_number_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "image: {tag: 0123456}").unwrap();

@@ -20,9 +20,9 @@ async fn add_then_remove(home: &Admin, operator: &Operator, rounds: usize) {
             .loses(OBJECTS, &[THINGS], home.delete(SETS, "rounds"))
             .await;
     }
-    eventually("only our two CRDs are watched", async || {
+    eventually("only our three CRDs are watched", async || {
         let watches = operator.series("watchkeeper_cache_watches", &[]).await;
-        equal(watches.iter().sum::<f64>(), 2.0)
+        equal(watches.iter().sum::<f64>(), 3.0)
     })
     .await;
 }

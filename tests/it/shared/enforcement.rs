@@ -14,7 +14,7 @@ async fn open_connections(member: &Admin) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn racing_creates_in_many_namespaces_through_two_replicas_fill_the_limit_exactly() {
-    let team = Team::new("racing").await;
+    let team = Team::new("contest").await;
     let members = join_all((0..6).map(|number| team.member(number))).await;
     let late = Proxy::shared().await;
     let leader = team.replica("--leader-elect").await;
@@ -29,7 +29,7 @@ async fn racing_creates_in_many_namespaces_through_two_replicas_fill_the_limit_e
     open_connections(&members[0]).await;
     late.delay("pods", seconds(20));
 
-    let message = "SharedQuota racing: exceeded quota: racing, requested: requests.cpu=1, \
+    let message = "SharedQuota contest: exceeded quota: contest, requested: requests.cpu=1, \
         used: requests.cpu=10, limited: requests.cpu=10";
     // The second wave meets no reservations, and one replica that has not seen the pods.
     for (prefix, refused) in [("a", 50), ("b", 60)] {
@@ -44,7 +44,7 @@ async fn racing_creates_in_many_namespaces_through_two_replicas_fill_the_limit_e
         team.reservations_settle().await;
     }
     assert_eq!(count_pods(&members).await, 10);
-    assert!(late.count(&["GET", "watchkeeper.shared.racing"]) > 0);
+    assert!(late.count(&["GET", "watchkeeper.shared.contest"]) > 0);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

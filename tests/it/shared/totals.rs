@@ -232,7 +232,7 @@ async fn the_api_server_refuses_a_spec_that_selects_everything_or_limits_nothing
 #[tokio::test]
 async fn usage_by_workload_needs_no_quota_and_has_claims_and_rules() {
     const USAGE: &str = "watchkeeper_workload_usage";
-    let team = Team::new("by-workload").await;
+    let team = Team::new("itemised").await;
     let operator = reporter(&team).await;
     let member = team.member("a").await;
     let set = member.replica_set().await;
@@ -256,13 +256,10 @@ async fn usage_by_workload_needs_no_quota_and_has_claims_and_rules() {
         .put("configmaps", "m", child_of(&set, "data: {a: b, c: d}"))
         .await;
     let rule = "{key: x.test/entries, resource: configmaps, sum: size(object.data)}";
-    team.home.declare("quotarules", "by-workload", rule).await;
+    team.home.declare("quotarules", "itemised", rule).await;
     member.limit("requests.storage: 1G").await;
-    team.declare(
-        "by-workload",
-        "enforcement: Report, hard: {x.test/entries: 9}",
-    )
-    .await;
+    team.declare("itemised", "enforcement: Report, hard: {x.test/entries: 9}")
+        .await;
     of_web("requests.storage", 5000.0).await;
     of_web("x.test/entries", 2.0).await;
 }

@@ -11,10 +11,10 @@ const MAX_NAME_BYTES: usize = 63;
 const MAX_PREFIX_BYTES: usize = 253;
 
 /// A key, and what has to hold of its value.
-pub(super) type Term = (String, Test);
+pub(in crate::cache::scope) type Term = (String, Test);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Test {
+pub(in crate::cache::scope) enum Test {
     In(BTreeSet<String>),
     NotIn(BTreeSet<String>),
     Exists,

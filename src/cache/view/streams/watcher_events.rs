@@ -3,8 +3,8 @@
 use futures::{StreamExt, stream, stream::BoxStream};
 use kube::runtime::watcher::{self, Event};
 
-use super::{Change, View};
-use crate::cache::{Entry, Error, Object, State};
+use super::Change;
+use crate::cache::{Entry, Error, Object, State, View};
 
 impl<K: Object> View<K> {
     /// The stream that `kube::runtime::watcher` would give for this view's objects, with no watch of its own.

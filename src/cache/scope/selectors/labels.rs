@@ -37,13 +37,13 @@ impl LabelSelector {
         self.0.is_superset(&wider.0)
     }
 
-    pub(super) fn terms(&self) -> &BTreeSet<Term> {
+    pub(in crate::cache::scope) fn terms(&self) -> &BTreeSet<Term> {
         &self.0
     }
 }
 
 /// Whether every term holds of an object whose labels `label` looks up.
-pub(super) fn all_hold<'a>(
+pub(in crate::cache::scope) fn all_hold<'a>(
     terms: &BTreeSet<Term>,
     label: impl Fn(&str) -> Option<&'a str>,
 ) -> bool {

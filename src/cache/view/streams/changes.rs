@@ -9,9 +9,8 @@ use std::{
 use futures::{FutureExt, Stream, future::BoxFuture};
 use kube::core::DynamicObject;
 
-use super::View;
 use crate::cache::{
-    Entry, State, Status,
+    Entry, State, Status, View,
     store::{ChangeQueue, Exit, Queued},
 };
 
