@@ -30,8 +30,8 @@ use crate::cache::record::Record;
 const MAX_NEW_PASSED_OVER: usize = 20_000;
 /// A watch that breaks this often in the middle of catch-ups may never let one stand, and lists again.
 const MAX_INTERRUPTIONS: usize = 3;
-/// So many catch-ups within `RUSH_WITHIN` are a rush. It is over when no view has changed its
-/// namespaces for `RUSH_LASTS`.
+/// So many catch-ups within `RUSH_WITHIN` are a rush, and so is a cluster-wide one that soon after
+/// the end of another. It is over when no view has changed its namespaces for `RUSH_LASTS`.
 const RUSH_CATCH_UPS: usize = 16;
 const RUSH_WITHIN: Duration = Duration::from_secs(5);
 const RUSH_LASTS: Duration = Duration::from_secs(30);
@@ -50,6 +50,7 @@ pub(super) struct Intake {
     interruptions: usize,
     /// When the latest catch-ups began, oldest first.
     catch_ups: VecDeque<Instant>,
+    pub cluster_wide_catch_up_ended: Option<Instant>,
     /// When the rush is over, while there is one.
     rush_until: Option<Instant>,
     pub joining: BTreeMap<String, Joining>,
@@ -151,7 +152,18 @@ impl Intake {
     pub fn note_catch_up(&mut self, now: Instant) -> bool {
         self.catch_ups.retain(|began| now - *began <= RUSH_WITHIN);
         self.catch_ups.push_back(now);
-        let begins = !self.is_in_rush() && self.catch_ups.len() >= RUSH_CATCH_UPS;
+        self.catch_ups.len() >= RUSH_CATCH_UPS && self.begin_rush(now)
+    }
+
+    /// Notes that a cluster-wide catch-up is due. Returns whether that makes a rush. In a large
+    /// cluster they are too slow to make one by their number.
+    pub fn note_crowd(&mut self, now: Instant) -> bool {
+        let ended = self.cluster_wide_catch_up_ended;
+        ended.is_some_and(|ended| now - ended <= RUSH_WITHIN) && self.begin_rush(now)
+    }
+
+    fn begin_rush(&mut self, now: Instant) -> bool {
+        let begins = !self.is_in_rush();
         if begins {
             self.rush_until = Some(now + RUSH_LASTS);
         }

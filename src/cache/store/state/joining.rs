@@ -123,18 +123,33 @@ impl StoreState {
                 _ => {}
             }
         }
-        let waiting = || all.iter().filter(|(_, joining)| joining.catch_up.is_none());
-        let together = || waiting().filter(|(_, joining)| !joining.goes_alone);
-        if together().count() > MAX_WAITING {
-            let namespaces = Vec::from_iter(together().map(|(name, _)| name.clone()));
+        if self.waiting_together().count() > MAX_WAITING {
+            if self.may_rush() && self.intake.note_crowd(Instant::now()) {
+                self.update_intake();
+            }
+            let namespaces = Vec::from_iter(self.waiting_together().cloned());
             self.start_catch_up(WIDE, &namespaces, &format, start);
             return;
         }
         let room = MAX_LONE_LISTS.saturating_sub(lone_lists);
-        let waiting = Vec::from_iter(waiting().take(room).map(|(name, _)| name.clone()));
+        let waiting = all.iter().filter(|(_, joining)| joining.catch_up.is_none());
+        let waiting = Vec::from_iter(waiting.take(room).map(|(name, _)| name.clone()));
         for namespace in &waiting {
             self.start_catch_up(namespace, std::slice::from_ref(namespace), &format, start);
         }
+    }
+
+    /// The joining namespaces that have no list, and may share one.
+    fn waiting_together(&self) -> impl Iterator<Item = &String> {
+        let all = self.intake.joining.iter();
+        all.filter(|(_, joining)| joining.catch_up.is_none() && !joining.goes_alone)
+            .map(|(name, _)| name)
+    }
+
+    /// A rush would bring in the other replicas' shards.
+    fn may_rush(&self) -> bool {
+        let is_sharded = |subscriber: &Subscriber| subscriber.sharding.whole_coverage.is_some();
+        !self.subscribers.values().any(is_sharded)
     }
 
     fn start_catch_up(
@@ -159,9 +174,7 @@ impl StoreState {
                 joining.catch_up = Some(catch_up.clone());
             }
         }
-        // A rush would bring in the other replicas' shards.
-        let is_sharded = |subscriber: &Subscriber| subscriber.sharding.whole_coverage.is_some();
-        if !self.subscribers.values().any(is_sharded) && self.intake.note_catch_up(Instant::now()) {
+        if self.may_rush() && self.intake.note_catch_up(Instant::now()) {
             self.update_intake();
         }
     }
@@ -187,6 +200,9 @@ impl StoreState {
             at: Instant::now(),
             serial: self.next_serial(),
         };
+        if id.namespace == WIDE {
+            self.intake.cluster_wide_catch_up_ended = Some(joined.at);
+        }
         for namespace in self.namespaces_of(id) {
             let is_missed = |record: &Record| record.listed.load(Relaxed) != list;
             let missed = self.table.extract_from(&namespace, is_missed);

@@ -248,6 +248,29 @@ fn namespaces_that_keep_joining_are_all_kept_for_a_while() {
 }
 
 #[test]
+fn namespaces_that_keep_joining_in_crowds_take_two_cluster_wide_lists() {
+    let mut scene = Scene::new();
+    scene.view(all_but(&["n*"]));
+    scene.list(WIDE, 1, &[]);
+    let paths = Vec::from_iter((0..400).map(|number| format!("n{number}/x")));
+    for path in &paths {
+        scene.event(path, 2);
+    }
+    let all = Vec::from_iter(paths.iter().map(|path| (path.as_str(), 2)));
+    let mut lists = 0;
+    for first in (0..400).step_by(40) {
+        let crowd = (first..first + 40).map(|number| format!("n{number}"));
+        let view = scene.view(Namespaces::named(crowd));
+        while let Some(id) = scene.start_catch_ups().pop() {
+            lists += 1;
+            scene.catch_up(&id, 2, &all);
+        }
+        assert_eq!(scene.state(&view), State::Synced);
+    }
+    assert_eq!(lists, 2);
+}
+
+#[test]
 fn namespaces_that_come_and_go_are_not_remembered_for_ever() {
     let mut scene = Scene::new();
     scene.view(all_but(&["n*"]));
