@@ -240,7 +240,7 @@ imagePullSecrets: []
 # Every replica keeps a full cache and serves; the leader writes. More than one brings a disruption budget.
 replicaCount: 2
 
-# The container's requests and limits. With owners and quota on, a replica takes about 33 MiB and 1.3 MiB for each
+# The container's requests and limits. With owners and quota on, a replica takes about 35 MiB and 1.35 MiB for each
 # 1,000 pods: the request fits 65,000 pods, and the limit twice Kubernetes' largest cluster.
 resources:
   requests:
