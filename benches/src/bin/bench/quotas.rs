@@ -25,7 +25,6 @@ const CROWDED: &str = "crowded";
 /// The smallest size that has enough pods to end.
 const FEWEST_QUOTAS: usize = 250;
 const PODS_A_WORKLOAD: usize = 100;
-const PODS_A_PAGE: usize = 500;
 /// The operator lowers nothing in its first 40 s.
 const WARM_UP: Duration = Duration::from_secs(40);
 /// In each step of the churn, one pod ends in the crowded namespace and one in another.
@@ -94,8 +93,8 @@ async fn measure_one_drift(
     scene.end_crowded_pod().await?;
     scene.until_crowded_is_right(operator).await?;
     let time = started.elapsed().as_secs_f64();
-    let lists = scene.crowded_lists(scene.pod_pages().await? - pages);
-    figures.add("one pod ends: live lists", lists);
+    let pages = scene.pod_pages().await? - pages;
+    figures.add("one pod ends: pages listed", pages);
     figures.add("one pod ends: until all its quotas are right, s", time);
     figures.add("one pod ends: CPU, s", operator.usage().cpu()? - cpu);
     Ok(())
@@ -138,9 +137,9 @@ async fn measure_churn(
     let wait = ended.elapsed().as_secs_f64();
     scene.until_crowded_is_right(operator).await?;
     // Each of the other namespaces takes one page.
-    let lists = scene.crowded_lists(scene.pod_pages().await? - pages - CHURN_STEPS as f64);
+    let pages = scene.pod_pages().await? - pages - CHURN_STEPS as f64;
     figures.add("churn: CPU, % of a core", 100.0 * share);
-    figures.add("churn: live lists of the crowded namespace", lists);
+    figures.add("churn: pages listed of the crowded namespace", pages);
     figures.add("churn: the wait of the last other quota, s", wait);
     Ok(())
 }
@@ -219,11 +218,6 @@ impl<'a> Scene<'a> {
             Ok(quotas.iter().filter(is_right).count() == expected)
         };
         operator.until("a correction", POLL, are_right).await
-    }
-
-    /// How many lists of the crowded namespace these pages are.
-    fn crowded_lists(&self, pages: f64) -> f64 {
-        pages / self.crowded_pods.end.div_ceil(PODS_A_PAGE) as f64
     }
 
     /// How many pages of one namespace's pods the API server has sent.
