@@ -21,6 +21,17 @@ async fn count(client: &kube::Client) -> Option<usize> {
     Some(yaml(&list)["items"].as_array().map_or(0, Vec::len))
 }
 
+/// Creates objects until all of the SharedQuota's room is taken.
+async fn fill(member: &Admin) {
+    let mut number = 0;
+    within(4 * MINUTE, "all of its room can be taken", async || {
+        number += 1;
+        let _ = member.create(TEMPLATES, &format!("t{number}"), BODY).await;
+        equal(count(&member.cluster.client()).await, Some(LIMIT))
+    })
+    .await;
+}
+
 /// Creates twice as often as it deletes, and returns the most that it has seen.
 async fn churn(member: Admin, mut rng: Rng, is_over: &AtomicBool) -> usize {
     let api = member.api(TEMPLATES).await;
@@ -64,6 +75,8 @@ async fn a_shared_limit_holds_through_a_run_of_faults() {
     .await;
     let raised = json!({"spec": {"hard": {"count/podtemplates": LIMIT}}});
     home.merge(SHARED, "team", raised).await;
+    // The faults begin at the limit, which they might else keep the churn from ever reaching.
+    fill(&members[0]).await;
 
     let is_over = AtomicBool::new(false);
     let churns = members
@@ -75,7 +88,7 @@ async fn a_shared_limit_holds_through_a_run_of_faults() {
         is_over.store(true, Relaxed);
     };
     let (most, ()) = tokio::join!(churns, faults);
-    assert_eq!(most.into_iter().max(), Some(LIMIT));
+    assert!(most.iter().all(|most| *most <= LIMIT), "{most:?}");
 
     for member in &members {
         kubectl(
@@ -84,15 +97,7 @@ async fn a_shared_limit_holds_through_a_run_of_faults() {
         )
         .await;
     }
-    let mut number = 0;
-    within(4 * MINUTE, "all of its room is back", async || {
-        number += 1;
-        let _ = members[0]
-            .create(TEMPLATES, &format!("t{number}"), BODY)
-            .await;
-        equal(count(&home.cluster.client()).await, Some(LIMIT))
-    })
-    .await;
+    fill(&members[0]).await;
     let used = "/status/used/count~1podtemplates";
     home.comes_to_have(SHARED, "team", used, LIMIT.to_string())
         .await;
