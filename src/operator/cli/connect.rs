@@ -1,4 +1,4 @@
-//! The flags that say which cluster a command talks to.
+//! The flags that say which cluster a command talks to, and which of its namespaces it looks at.
 
 use std::path::PathBuf;
 
@@ -55,4 +55,22 @@ impl Connect {
 /// The namespace that a flag gives, or else the context's or the pod's.
 pub(super) fn namespace_or_default(flag: Option<&str>, cluster: &Cluster) -> String {
     flag.unwrap_or(cluster.client().default_namespace()).into()
+}
+
+/// The flags of a command that looks at one namespace or at all.
+#[derive(clap::Args)]
+pub(super) struct Place {
+    /// The namespace [default: the context's]
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// Every namespace
+    #[arg(long, short = 'A')]
+    pub all_namespaces: bool,
+}
+
+impl Place {
+    /// `None` is every namespace.
+    pub fn only(&self, cluster: &Cluster) -> Option<String> {
+        (!self.all_namespaces).then(|| namespace_or_default(self.namespace.as_deref(), cluster))
+    }
 }

@@ -9,7 +9,7 @@ use crate::{
     BoxError,
     cache::{Entry, LabelSelector, Namespaces},
     operator::cli::{
-        connect::{Connect, namespace_or_default},
+        connect::{Connect, Place},
         output::{EXIT_ATTENTION, EXIT_NOT_FOUND, Format, print_table, progress},
     },
     owners::{ObjectId, Ownership, Resolver, State},
@@ -20,12 +20,8 @@ pub(in crate::operator::cli) struct Arguments {
     /// TYPE/NAME..., TYPE NAME..., or TYPE[,TYPE...] for all of them, in any spelling that kubectl takes
     #[arg(required = true, value_name = "TYPE[/NAME]")]
     object: Vec<String>,
-    /// Their namespace [default: the context's]
-    #[arg(long, short)]
-    namespace: Option<String>,
-    /// Every namespace
-    #[arg(long, short = 'A')]
-    all_namespaces: bool,
+    #[command(flatten)]
+    place: Place,
     /// Only the objects with these labels
     #[arg(long, short = 'l')]
     selector: Option<LabelSelector>,
@@ -42,10 +38,10 @@ pub(in crate::operator::cli) struct Arguments {
 pub(in crate::operator::cli) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
     let wanted = objects::parse(&arguments.object)?;
     let cluster = arguments.connect.cluster("").await?;
-    let namespace = namespace_or_default(arguments.namespace.as_deref(), &cluster);
+    let namespace = arguments.place.only(&cluster);
     let finder = Finder {
         cluster: &cluster,
-        namespace: (!arguments.all_namespaces).then_some(&*namespace),
+        namespace: namespace.as_deref(),
         labels: arguments.selector.as_ref(),
     };
     let mut objects = Vec::new();
@@ -109,7 +105,7 @@ fn table(answers: &[Ownership], arguments: &Arguments) -> Vec<Vec<String>> {
             above.join(" > "),
         ]
     };
-    let first = usize::from(!arguments.all_namespaces);
+    let first = usize::from(!arguments.place.all_namespaces);
     let end = heading.len() - usize::from(arguments.output != Format::Wide);
     let rows = [heading].into_iter().chain(answers.iter().map(row));
     rows.map(|row| row[first..end].to_vec()).collect()

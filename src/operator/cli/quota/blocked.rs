@@ -22,7 +22,7 @@ use crate::{
     operator::{
         blocked::{Cause, Constraint, Finding, Need, Surroundings, Wish, workload_resources},
         cli::{
-            connect::{Connect, namespace_or_default},
+            connect::{Connect, Place},
             output::{Format, amount_text, print_table, progress},
         },
     },
@@ -34,12 +34,8 @@ const LARGEST_USERS: usize = 3;
 
 #[derive(clap::Args)]
 pub(in crate::operator::cli) struct Arguments {
-    /// The namespace [default: the context's]
-    #[arg(long, short)]
-    namespace: Option<String>,
-    /// Every namespace
-    #[arg(long, short = 'A')]
-    all_namespaces: bool,
+    #[command(flatten)]
+    place: Place,
     /// Only the pods' direct controllers with these labels
     #[arg(long, short = 'l')]
     selector: Option<LabelSelector>,
@@ -74,8 +70,8 @@ struct Search<'a> {
 
 pub(in crate::operator::cli) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
     let cluster = arguments.connect.cluster("").await?;
-    let namespace = namespace_or_default(arguments.namespace.as_deref(), &cluster);
-    let only = (!arguments.all_namespaces).then_some(&*namespace);
+    let namespace = arguments.place.only(&cluster);
+    let only = namespace.as_deref();
     let reader = Reader::new(&cluster).await?;
     let labels = arguments.selector.unwrap_or_default();
     let rows = read_rows(&cluster, &reader, only, &labels).await?;
@@ -83,8 +79,12 @@ pub(in crate::operator::cli) async fn run(arguments: Arguments) -> Result<ExitCo
     match arguments.output {
         format if !format.is_table() => format.print(&json!({"items": rows, "unseen": unseen}))?,
         format if !rows.is_empty() => print(&rows, format)?,
-        _ if only.is_none() => eprintln!("No workload is blocked by quota."),
-        _ => eprintln!("No workload in the namespace {namespace} is blocked by quota."),
+        _ => match only {
+            None => eprintln!("No workload is blocked by quota."),
+            Some(namespace) => {
+                eprintln!("No workload in the namespace {namespace} is blocked by quota.")
+            }
+        },
     }
     for note in unseen {
         eprintln!("watchkeeper: {note}");

@@ -14,7 +14,7 @@ use crate::{
     cache::{self, LabelSelector},
     cluster::Cluster,
     operator::cli::{
-        connect::{Connect, namespace_or_default},
+        connect::{Connect, Place},
         output::{EXIT_ATTENTION, EXIT_NOT_FOUND, Format, amount_text, print_table, progress},
     },
     quota::{Census, Doubt, Limits, Quantity},
@@ -25,12 +25,8 @@ pub(in crate::operator::cli) struct Arguments {
     /// The ResourceQuotas or SharedQuotas to show [default: all]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
-    /// The namespace [default: the context's]
-    #[arg(long, short)]
-    namespace: Option<String>,
-    /// Every namespace
-    #[arg(long, short = 'A')]
-    all_namespaces: bool,
+    #[command(flatten)]
+    place: Place,
     /// Only the quotas with these labels
     #[arg(long, short = 'l', conflicts_with = "names")]
     selector: Option<LabelSelector>,
@@ -69,8 +65,8 @@ struct Row {
 
 pub(in crate::operator::cli) async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
     let cluster = arguments.connect.cluster("").await?;
-    let namespace = namespace_or_default(arguments.namespace.as_deref(), &cluster);
-    let only = (!arguments.all_namespaces).then_some(&*namespace);
+    let namespace = arguments.place.only(&cluster);
+    let only = namespace.as_deref();
     let mut reader = Reader::new(&cluster).await?;
     reader.choice = Choice {
         names: arguments.names.clone(),
@@ -81,8 +77,10 @@ pub(in crate::operator::cli) async fn run(arguments: Arguments) -> Result<ExitCo
         format if !format.is_table() => format.print(&json!({"items": rows}))?,
         format if !rows.is_empty() => print_table(&table(&rows, format))?,
         _ if !arguments.names.is_empty() => {}
-        _ if arguments.all_namespaces => eprintln!("No quotas found."),
-        _ => eprintln!("No quotas found in the namespace {namespace}."),
+        _ => match only {
+            None => eprintln!("No quotas found."),
+            Some(namespace) => eprintln!("No quotas found in the namespace {namespace}."),
+        },
     }
     for note in reader.unseen() {
         eprintln!("watchkeeper: {note}");

@@ -219,25 +219,33 @@ fn a_watch_that_keeps_breaking_its_catch_ups_lists_again() {
     assert_ne!(scene.watch(WIDE).serial, watch.serial);
 }
 
-#[test]
-fn namespaces_that_keep_joining_are_all_kept_for_a_while() {
+/// Passes over `passed` namespaces of one object each, of which `joining` then join, so many
+/// `at_once`. Returns the lists that this has taken.
+fn keep_joining(passed: usize, joining: usize, at_once: usize) -> (Scene, usize) {
     let mut scene = Scene::new();
     scene.view(all_but(&["n*"]));
     scene.list(WIDE, 1, &[]);
-    let paths = Vec::from_iter((0..100).map(|number| format!("n{number}/x")));
+    let paths = Vec::from_iter((0..passed).map(|number| format!("n{number}/x")));
     for path in &paths {
         scene.event(path, 2);
     }
     let all = Vec::from_iter(paths.iter().map(|path| (path.as_str(), 2)));
     let mut lists = 0;
-    for number in 0..60 {
-        let view = scene.view(Namespaces::named([format!("n{number}")]));
+    for first in (0..joining).step_by(at_once) {
+        let names = (first..first + at_once).map(|number| format!("n{number}"));
+        let view = scene.view(Namespaces::named(names));
         while let Some(id) = scene.start_catch_ups().pop() {
             lists += 1;
             scene.catch_up(&id, 2, &all);
         }
         assert_eq!(scene.state(&view), State::Synced);
     }
+    (scene, lists)
+}
+
+#[test]
+fn namespaces_that_keep_joining_are_all_kept_for_a_while() {
+    let (mut scene, lists) = keep_joining(100, 60, 1);
     assert_eq!(lists, 17);
     scene.0.end_rush_if_over(Instant::now());
     assert_eq!(scene.0.table.objects(), 100);
@@ -249,24 +257,7 @@ fn namespaces_that_keep_joining_are_all_kept_for_a_while() {
 
 #[test]
 fn namespaces_that_keep_joining_in_crowds_take_two_cluster_wide_lists() {
-    let mut scene = Scene::new();
-    scene.view(all_but(&["n*"]));
-    scene.list(WIDE, 1, &[]);
-    let paths = Vec::from_iter((0..400).map(|number| format!("n{number}/x")));
-    for path in &paths {
-        scene.event(path, 2);
-    }
-    let all = Vec::from_iter(paths.iter().map(|path| (path.as_str(), 2)));
-    let mut lists = 0;
-    for first in (0..400).step_by(40) {
-        let crowd = (first..first + 40).map(|number| format!("n{number}"));
-        let view = scene.view(Namespaces::named(crowd));
-        while let Some(id) = scene.start_catch_ups().pop() {
-            lists += 1;
-            scene.catch_up(&id, 2, &all);
-        }
-        assert_eq!(scene.state(&view), State::Synced);
-    }
+    let (_, lists) = keep_joining(400, 400, 40);
     assert_eq!(lists, 2);
 }
 
