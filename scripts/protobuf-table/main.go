@@ -5,7 +5,8 @@
 //
 // The .proto files do not say that. The tags of the Go types do, so it reads the source of those
 // for every supported version. That takes seconds, where compiling them for reflection takes
-// minutes for each version. With -fixtures it prints the folders of their test data instead.
+// minutes for each version. With -fixtures it prints the folders of their test data instead, and with
+// -members src/protobuf/typed/members.rs, which says where k8s-openapi's structs have each field.
 package main
 
 import (
@@ -44,6 +45,7 @@ type merged struct {
 func main() {
 	log.SetFlags(0)
 	fixtures := flag.Bool("fixtures", false, "print each minor with a folder of its test data")
+	members := flag.Bool("members", false, "print the members of k8s-openapi's structs")
 	flag.Parse()
 	if *fixtures {
 		printFixtures()
@@ -61,7 +63,11 @@ func main() {
 			table[name].add(name, message.fields, release.minor)
 		}
 	}
-	fmt.Print(format(table))
+	if *members {
+		fmt.Print(formatMembers(table, findOpenAPI()))
+	} else {
+		fmt.Print(format(table))
+	}
 }
 
 func (m *merged) add(name string, fields []field, minor int) {
@@ -81,14 +87,17 @@ func (m *merged) add(name string, fields []field, minor int) {
 	}
 }
 
+func (m *merged) sortedRows() []row {
+	return slices.SortedStableFunc(slices.Values(m.rows), func(a, b row) int { return a.field.number - b.field.number })
+}
+
 func format(table map[string]*merged) string {
 	var out strings.Builder
 	out.WriteString(header)
 	for _, name := range slices.Sorted(maps.Keys(table)) {
 		message := table[name]
 		fmt.Fprintf(&out, "%s %s\n", name, message.form)
-		slices.SortStableFunc(message.rows, func(a, b row) int { return a.field.number - b.field.number })
-		for _, r := range message.rows {
+		for _, r := range message.sortedRows() {
 			f := r.field
 			fmt.Fprintf(&out, "  %d %s %s %s %s %d-%d\n", f.number, f.name, f.element, f.shape, f.omit, r.first, r.last)
 		}

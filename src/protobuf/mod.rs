@@ -1,9 +1,9 @@
 //! Kubernetes' protobuf, read as the JSON that the server would have sent. Nothing here does I/O.
 //!
-//! There are no message types. A generated table ([`Schema`]) gives each field's number, its name in
+//! There are no message types of our own. A generated table ([`Schema`]) gives each field's number, its name in
 //! JSON and when JSON leaves it out. An object is [checked](check) against that once, when it
 //! arrives, and is then kept as bytes. A [`Value`] is a view of those, which can be written as JSON
-//! or handed to serde.
+//! or handed to serde. The most common kinds also have a [short cut](typed) to their Rust types.
 
 mod check;
 mod deserializer;
@@ -13,6 +13,7 @@ mod schema;
 mod select;
 #[cfg(test)]
 pub(crate) mod tests;
+pub(crate) mod typed;
 mod value;
 pub(crate) mod wire;
 

@@ -89,6 +89,14 @@ fn compare_fixture(schema: &'static Schema, path: &Path) -> bool {
         expected,
         "{path:?}"
     );
+    let has_short_cut = typed::tests::kinds()
+        .iter()
+        .any(|one| one.name == kind.name);
+    assert_eq!(
+        typed::tests::is_read_as_by_serde(kind, bytes),
+        has_short_cut,
+        "{path:?}"
+    );
     true
 }
 
@@ -185,7 +193,7 @@ fn a_selection_leaves_out_what_is_not_kept() {
 }
 
 /// A message with a random choice of its fields.
-fn arbitrary(message: &Message, depth: usize, random: &mut fastrand::Rng) -> Vec<u8> {
+pub(super) fn arbitrary(message: &Message, depth: usize, random: &mut fastrand::Rng) -> Vec<u8> {
     let mut bytes = Vec::new();
     for known in message.fields() {
         let most = match known.shape {

@@ -15,7 +15,7 @@ use super::{
 
 pub(super) const MAP_KEY: u64 = 1;
 pub(super) const MAP_VALUE: u64 = 2;
-const SECONDS: u64 = 1;
+pub(super) const SECONDS: u64 = 1;
 const NANOS: u64 = 2;
 /// The server adds a kind to each claim template of a StatefulSet, which only its JSON has room
 /// for. No other kind is ever part of an object.

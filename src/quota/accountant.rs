@@ -293,7 +293,9 @@ impl Accountant {
 
     /// Has these keys counted in these namespaces too, and their resources followed in every zone.
     pub(crate) fn set_reported(&self, namespaces: &[String], keys: &[&str]) {
-        let keys = std::collections::BTreeSet::from_iter(keys.iter().map(ToString::to_string));
+        let keys = Arc::new(std::collections::BTreeSet::from_iter(
+            keys.iter().map(ToString::to_string),
+        ));
         let namespaces = namespaces.iter().cloned().chain([String::new()]);
         let reported = namespaces.map(|namespace| (namespace, keys.clone()));
         self.0.parts.watchlist.set_reported(reported.collect());

@@ -1,13 +1,18 @@
 //! Turns objects into records, sharing what they have in common.
 
 use std::{
-    collections::{HashMap, HashSet},
-    sync::{Arc, OnceLock, Weak, atomic::AtomicU32},
+    borrow::Borrow,
+    collections::HashSet,
+    hash::{Hash, Hasher},
+    sync::{Arc, Weak},
 };
 
-use super::boundary::{Metadata, RawObject};
+use super::boundary::{Identity, RawObject};
 use crate::{
-    cache::record::{Body, Dictionary, Format, Model, OwnerRef, Record, Shape, Standalone},
+    cache::record::{
+        Body, Dictionary, Family, Format, Ids, Model, Packing, Parentage, Parts, Record, Shape,
+        compress, unpack_model,
+    },
     protobuf::Message,
 };
 
@@ -23,10 +28,9 @@ const MIN_GROWTH_BETWEEN_SWEEPS: usize = 256;
 #[derive(Default)]
 pub(crate) struct Packer {
     shapes: Vec<Weak<Shape>>,
-    namespaces: HashMap<Box<str>, Arc<String>>,
     label_sets: HashSet<Arc<str>>,
-    /// For each list of owners, the dependent that its siblings are packed against.
-    models: HashMap<Arc<[OwnerRef]>, Weak<Standalone>>,
+    /// The latest of each parentage, which the next object joins if it can.
+    families: HashSet<ByParentage>,
     shared_after_sweep: usize,
     /// Made once, from the first `samples`.
     dictionary: Option<Arc<Dictionary>>,
@@ -40,8 +44,35 @@ pub(crate) struct Packer {
 
 #[derive(Default)]
 struct UnpackedModel {
-    packed: Weak<Standalone>,
+    family: Weak<Family>,
     model: Model,
+}
+
+/// An object on its way to a record.
+struct Arrival<'a> {
+    parentage: Parentage,
+    shape: Arc<Shape>,
+    /// Its name and UID, which its record has anyway.
+    ids: &'a [u8],
+    bytes: &'a [u8],
+}
+
+/// The body that has been made of an [`Arrival`], and the family that it needs.
+struct Packed {
+    family: Arc<Family>,
+    packing: Packing,
+    /// Empty unless it is compressed or a delta.
+    bytes: Vec<u8>,
+}
+
+impl Packed {
+    fn plain(family: Arc<Family>) -> Self {
+        Self {
+            family,
+            packing: Packing::Plain,
+            bytes: Vec::new(),
+        }
+    }
 }
 
 impl Packer {
@@ -61,101 +92,100 @@ impl Packer {
     /// A record to keep.
     pub fn pack(&mut self, object: &dyn RawObject, format: &Format) -> Record {
         let is_secret = format.served.name.is_secrets();
-        self.record(object, format, |packer, owners, bytes| {
-            if bytes.len() < MIN_PACKED_BYTES {
+        self.record(object, format, |packer, arrival| {
+            let packed = if arrival.bytes.len() < MIN_PACKED_BYTES {
                 None
             } else if is_secret {
                 // A dictionary or a sibling would keep a Secret's data after its deletion.
-                Some(Body::standalone(Standalone::pack(bytes, None)?.into()))
+                packer.by_itself(&arrival)
+            } else if arrival.parentage.owners.is_empty() {
+                packer.sample(arrival.bytes);
+                packer.by_itself(&arrival)
             } else {
                 packer
-                    .as_sibling(owners, bytes)
-                    .or_else(|| packer.as_model(owners, bytes))
-            }
+                    .as_sibling(&arrival)
+                    .or_else(|| packer.as_model(&arrival))
+            };
+            packed.unwrap_or_else(|| Packed::plain(packer.family(&arrival, |_| true)))
         })
     }
 
     /// A record that is about to be read and dropped, and so is not worth compressing.
     pub fn plain(&mut self, object: &dyn RawObject, format: &Format) -> Record {
-        self.record(object, format, |_, _, _| None)
+        self.record(object, format, |_, arrival| {
+            Packed::plain(Family::bare(arrival.parentage, arrival.shape).into())
+        })
     }
 
     /// Forgets shared values that no record uses any more.
     pub fn sweep(&mut self) {
-        self.namespaces
-            .retain(|_, name| Arc::strong_count(name) > 1);
         self.label_sets.retain(|set| Arc::strong_count(set) > 1);
-        self.models
-            .retain(|owners, _| Arc::strong_count(owners) > 1);
+        self.families
+            .retain(|family| Arc::strong_count(&family.0) > 1);
         self.shared_after_sweep = self.shared_count();
         self.scratch = Vec::new();
     }
 
     fn shared_count(&self) -> usize {
-        self.namespaces.len() + self.label_sets.len() + self.models.len()
+        self.label_sets.len() + self.families.len()
     }
 
-    /// The bytes are kept as they are where `compress` gives `None`.
     fn record(
         &mut self,
         object: &dyn RawObject,
         format: &Format,
-        compress: impl FnOnce(&mut Self, &[OwnerRef], &[u8]) -> Option<Body>,
+        pack: impl FnOnce(&mut Self, Arrival<'_>) -> Packed,
     ) -> Record {
         if self.shared_count() > 2 * self.shared_after_sweep + MIN_GROWTH_BETWEEN_SWEEPS {
             self.sweep();
         }
-        let Metadata {
-            labels,
-            owners,
-            generation,
-            created,
-            deleting,
-        } = object.metadata();
-        let owners = self.share_owners(owners);
-
+        let identity = object.identity();
+        let metadata = object.metadata();
+        let ids = ids_of(&identity);
         let shape = self.shape(format, object.message());
         let mut bytes = std::mem::take(&mut self.scratch);
         bytes.clear();
         object.write(&shape, &mut bytes);
-        let body = compress(self, &owners, &bytes).unwrap_or_else(|| Body::plain(&bytes));
+
+        let arrival = Arrival {
+            parentage: Parentage {
+                namespace: (*identity.namespace).into(),
+                owners: metadata.owners.into(),
+            },
+            shape,
+            ids: ids.as_bytes(),
+            bytes: &bytes,
+        };
+        let packed = pack(self, arrival);
+        let parts = Parts {
+            ids: Ids {
+                both: ids.as_bytes(),
+                name_len: identity.name.len(),
+            },
+            generation: metadata.generation,
+            created: metadata.created,
+            deleting: metadata.deleting,
+            body: Body {
+                packing: packed.packing,
+                bytes: match packed.packing {
+                    Packing::Plain => &bytes,
+                    _ => &packed.bytes,
+                },
+            },
+        };
+        let labels = self.share_labels(&metadata.labels);
+        let record = Record::new(
+            parts,
+            packed.family,
+            labels,
+            identity.version,
+            object.checksum(),
+        );
         // A Secret's data must not outlast it here.
         if !format.served.name.is_secrets() {
             self.scratch = bytes;
         }
-
-        let identity = object.identity();
-        let name = &*identity.name;
-        let ids = match &*identity.uid {
-            // Some aggregated APIs give no UID, and the object's path has to stand in.
-            "" => [name, &identity.namespace, "/", name].concat(),
-            uid => [name, uid].concat(),
-        };
-        Record {
-            ids: ids.into(),
-            name_len: name.len() as u32,
-            namespace: self.share_namespace(&identity.namespace),
-            labels: self.share_labels(&labels),
-            owners,
-            version: identity.version,
-            checksum: object.checksum(),
-            generation,
-            created,
-            deleting,
-            listed: AtomicU32::new(0),
-            shape,
-            body,
-            pinned: OnceLock::new(),
-        }
-    }
-
-    fn share_namespace(&mut self, name: &str) -> Arc<String> {
-        if let Some(shared) = self.namespaces.get(name) {
-            return shared.clone();
-        }
-        let shared = Arc::new(name.to_owned());
-        self.namespaces.insert(name.into(), shared.clone());
-        shared
+        record
     }
 
     fn share_labels(&mut self, text: &str) -> Arc<str> {
@@ -167,41 +197,71 @@ impl Packer {
         shared
     }
 
-    /// Objects with no owner are no siblings, so they get no entry in `models`.
-    fn share_owners(&mut self, owners: Vec<OwnerRef>) -> Arc<[OwnerRef]> {
-        if owners.is_empty() {
-            return Arc::default();
-        }
-        if let Some((shared, _)) = self.models.get_key_value(&owners[..]) {
-            return shared.clone();
-        }
-        let shared: Arc<[OwnerRef]> = owners.into();
-        self.models.insert(shared.clone(), Weak::new());
-        shared
+    fn latest_family(&self, arrival: &Arrival<'_>) -> Option<&Arc<Family>> {
+        let family = &self.families.get(&arrival.parentage)?.0;
+        Arc::ptr_eq(&family.shape, &arrival.shape).then_some(family)
     }
 
-    fn as_sibling(&mut self, owners: &[OwnerRef], bytes: &[u8]) -> Option<Body> {
-        let model = self.models.get(owners)?.upgrade()?;
-        if self.last_model.packed.as_ptr() != Arc::as_ptr(&model) {
-            // A model that does not unpack is replaced, like any other that does not fit.
-            self.last_model.model.set(&model.unpack().ok()?);
-            self.last_model.packed = Arc::downgrade(&model);
+    /// The latest family if that `will_do`, or else a new one without a model.
+    fn family(&mut self, arrival: &Arrival<'_>, will_do: impl Fn(&Family) -> bool) -> Arc<Family> {
+        match self.latest_family(arrival) {
+            Some(family) if will_do(family) => family.clone(),
+            _ => self.start_family(arrival, Box::default()),
+        }
+    }
+
+    fn start_family(&mut self, arrival: &Arrival<'_>, model: Box<[u8]>) -> Arc<Family> {
+        let family = Arc::new(Family {
+            parentage: arrival.parentage.clone(),
+            shape: arrival.shape.clone(),
+            dictionary: self.dictionary.clone(),
+            model,
+        });
+        self.families.replace(ByParentage(family.clone()));
+        family
+    }
+
+    fn by_itself(&mut self, arrival: &Arrival<'_>) -> Option<Packed> {
+        let has_dictionary = self.dictionary.is_some();
+        let family = self.family(arrival, |family| {
+            family.dictionary.is_some() == has_dictionary
+        });
+        Some(Packed {
+            bytes: compress(arrival.bytes, family.dictionary.as_deref())?,
+            packing: Packing::Compressed,
+            family,
+        })
+    }
+
+    fn as_sibling(&mut self, arrival: &Arrival<'_>) -> Option<Packed> {
+        let family = self.latest_family(arrival)?.clone();
+        if self.last_model.family.as_ptr() != Arc::as_ptr(&family) {
+            // A family with no model that unpacks is replaced, like one whose model does not fit.
+            self.last_model.model.set(&unpack_model(&family).ok()?);
+            self.last_model.family = Arc::downgrade(&family);
         }
         // A poor match, such as a running pod against a pending one, becomes the new model instead.
-        let worthwhile = model.len() * 3 / 4;
-        Body::against(model, &mut self.last_model.model, bytes, worthwhile)
+        let worthwhile = family.model.len() * 3 / 4;
+        let model = &mut self.last_model.model;
+        Some(Packed {
+            bytes: model.encode(arrival.bytes, arrival.ids, worthwhile)?,
+            packing: Packing::Delta,
+            family,
+        })
     }
 
-    /// Packs an object by itself, as the model for its later siblings.
-    fn as_model(&mut self, owners: &[OwnerRef], bytes: &[u8]) -> Option<Body> {
-        self.sample(bytes);
-        let packed = Arc::new(Standalone::pack(bytes, self.dictionary.clone())?);
-        if let Some(model) = self.models.get_mut(owners) {
-            *model = Arc::downgrade(&packed);
-            self.last_model.packed = model.clone();
-            self.last_model.model.set(bytes);
-        }
-        Some(Body::standalone(packed))
+    /// Starts a family with an object as the model for its later siblings.
+    fn as_model(&mut self, arrival: &Arrival<'_>) -> Option<Packed> {
+        self.sample(arrival.bytes);
+        let model = compress(arrival.bytes, self.dictionary.as_deref())?;
+        let family = self.start_family(arrival, model.into());
+        self.last_model.family = Arc::downgrade(&family);
+        self.last_model.model.set(arrival.bytes);
+        Some(Packed {
+            family,
+            packing: Packing::Model,
+            bytes: Vec::new(),
+        })
     }
 
     fn sample(&mut self, bytes: &[u8]) {
@@ -217,6 +277,39 @@ impl Packer {
         }
     }
 }
+
+/// The name and then the UID.
+fn ids_of(identity: &Identity<'_>) -> String {
+    let name = &*identity.name;
+    match &*identity.uid {
+        // Some aggregated APIs give no UID, and the object's path has to stand in.
+        "" => [name, &identity.namespace, "/", name].concat(),
+        uid => [name, uid].concat(),
+    }
+}
+
+/// A family as its own key.
+struct ByParentage(Arc<Family>);
+
+impl Borrow<Parentage> for ByParentage {
+    fn borrow(&self) -> &Parentage {
+        &self.0.parentage
+    }
+}
+
+impl Hash for ByParentage {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.parentage.hash(hasher);
+    }
+}
+
+impl PartialEq for ByParentage {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.parentage == other.0.parentage
+    }
+}
+
+impl Eq for ByParentage {}
 
 #[cfg(test)]
 mod tests {
@@ -255,7 +348,7 @@ mod tests {
         let (packer, pods, records) = packed_pods();
         assert!(packer.dictionary.is_some());
         for (pod, record) in pods.iter().zip(&records) {
-            let json = record.body.unpack().unwrap();
+            let json = record.unpack().unwrap();
             assert_eq!(&serde_json::from_slice::<Value>(&json).unwrap(), pod);
         }
     }
@@ -263,7 +356,55 @@ mod tests {
     #[test]
     fn a_sibling_takes_a_fraction_of_its_model() {
         let (_, _, records) = packed_pods();
-        assert!(records[599].body.len() * 4 < records[149].body.len());
+        let delta = records[599].parts().body.bytes;
+        assert!(delta.len() * 4 < records[149].family.model.len());
+        assert!(Arc::ptr_eq(&records[599].family, &records[149].family));
+    }
+
+    /// Objects of one namespace that are large enough for a dictionary, and nearly equal.
+    fn packed_alike(format: &Format, owners: &Value) -> (Packer, Vec<Record>) {
+        let mut packer = Packer::default();
+        let data = String::from_iter((0..1000).map(|number| format!("{number},")));
+        let mut records = Vec::new();
+        for number in 0..60 {
+            let metadata = json!({"name": number.to_string(), "ownerReferences": owners});
+            let json = json!({"metadata": metadata, "data": data}).to_string();
+            let record = packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), format);
+            records.push(record);
+        }
+        for record in &records {
+            let object: Value = serde_json::from_slice(&record.unpack().unwrap()).unwrap();
+            assert_eq!(object["data"], data);
+        }
+        (packer, records)
+    }
+
+    #[test]
+    fn objects_without_owners_use_the_dictionary_once_there_is_one() {
+        let format = Format::of::<k8s_openapi::api::core::v1::ConfigMap>();
+        let (_, records) = packed_alike(&format, &json!([]));
+        assert!(Arc::ptr_eq(&records[0].family, &records[1].family));
+        assert!(records[59].bytes() * 4 < records[0].bytes());
+    }
+
+    #[test]
+    fn nothing_that_secrets_share_holds_their_data() {
+        let format = Format::of::<k8s_openapi::api::core::v1::Secret>();
+        let (packer, records) = packed_alike(&format, &json!([{"kind": "Owner", "uid": "1"}]));
+        assert!(packer.samples.is_empty() && packer.scratch.is_empty());
+        for record in records {
+            assert!(record.family.model.is_empty() && record.family.dictionary.is_none());
+        }
+    }
+
+    #[test]
+    fn a_sibling_in_another_format_starts_a_family() {
+        let mut format = Format::of::<k8s_openapi::api::core::v1::Pod>();
+        let (mut packer, pods, _records) = packed_pods();
+        format.detail.managed_fields = true;
+        let json = pods[0].to_string();
+        let record = packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), &format);
+        assert_eq!(record.shape().format, format);
     }
 
     #[test]

@@ -54,7 +54,7 @@ pub struct Entry<K = DynamicObject> {
 impl<K> Entry<K> {
     pub(in crate::cache) fn new(record: Arc<Record>, access: Access) -> Self {
         let access = Access {
-            body: access.body && record.shape.format.detail.body,
+            body: access.body && record.shape().format.detail.body,
             ..access
         };
         Self {
@@ -71,7 +71,7 @@ impl<K> Entry<K> {
 
     /// The namespace, empty for a cluster-scoped object.
     pub fn namespace(&self) -> &str {
-        &self.record.namespace
+        self.record.namespace()
     }
 
     /// The UID.
@@ -86,17 +86,17 @@ impl<K> Entry<K> {
 
     /// The generation, or 0 for a kind that has none.
     pub fn generation(&self) -> i64 {
-        self.record.generation
+        self.record.parts().generation
     }
 
     /// The creationTimestamp.
     pub fn created(&self) -> Timestamp {
-        Timestamp::from_second(self.record.created).unwrap_or_default()
+        Timestamp::from_second(self.record.parts().created).unwrap_or_default()
     }
 
     /// Whether it has a deletionTimestamp.
     pub fn is_deleting(&self) -> bool {
-        self.record.deleting
+        self.record.parts().deleting
     }
 
     /// The value of one label.
@@ -135,7 +135,7 @@ impl<K> Entry<K> {
 
     /// All owner references.
     pub fn owners(&self) -> &[OwnerRef] {
-        &self.record.owners
+        self.record.owners()
     }
 
     /// The owner reference that is marked as the controller.
@@ -145,7 +145,7 @@ impl<K> Entry<K> {
 
     /// The resource and version that it was read as.
     pub fn served(&self) -> &Arc<Served> {
-        &self.record.shape.format.served
+        &self.record.shape().format.served
     }
 
     /// Whether both are the very same record. Unlike equal resourceVersions, that proves equal
@@ -227,7 +227,7 @@ impl<K> Entry<K> {
             "resourceVersion": self.resource_version().to_string(),
             "labels": self.labels().collect::<serde_json::Value>(),
         });
-        format!(r#"{},"metadata":{metadata}}}"#, self.record.shape.head).into()
+        format!(r#"{},"metadata":{metadata}}}"#, self.record.shape().head).into()
     }
 
     fn parse<T: DeserializeOwned>(&self, unpacked: &Unpacked<'_>) -> Result<T, Error> {
@@ -267,7 +267,11 @@ impl<K: Object> Entry<K> {
 
     /// The object as a value of its own, which is shared with no other reader.
     pub(in crate::cache) fn owned_object(&self) -> Result<K, Error> {
-        self.parse(&self.unpack_for_type()?)
+        let unpacked = self.unpack_for_type()?;
+        match unpacked.read_directly().and_then(Arc::into_inner) {
+            Some(object) => Ok(object),
+            None => self.parse(&unpacked),
+        }
     }
 
     pub(super) fn object_remembered(&self, remember: Remember) -> Result<Arc<K>, Error> {
@@ -275,14 +279,17 @@ impl<K: Object> Entry<K> {
             return Ok(object);
         }
         let unpacked = self.unpack_for_type()?;
-        let object = Arc::new(self.parse::<K>(&unpacked)?);
+        let object = match unpacked.read_directly::<K>() {
+            Some(object) => object,
+            None => Arc::new(self.parse(&unpacked)?),
+        };
         let record = &self.record;
         if self.access.keep_decoded && record.pinned.set(Box::new(object.clone())).is_ok() {
             return Ok(object);
         }
         if remember == Remember::Yes && !self.served().name.is_secrets() {
             record
-                .shape
+                .shape()
                 .recent
                 .put(record, object.clone(), unpacked.json_size());
         }
@@ -304,7 +311,7 @@ impl<K: Object> Entry<K> {
             .pinned
             .get()
             .and_then(|object| Arc::clone(object).downcast().ok());
-        pinned.or_else(|| self.record.shape.recent.get(&self.record))
+        pinned.or_else(|| self.record.shape().recent.get(&self.record))
     }
 
     fn unpack_for_type(&self) -> Result<Unpacked<'_>, Error> {
@@ -362,12 +369,20 @@ mod tests {
     use super::*;
     use crate::cache::{
         codec::fixtures,
-        record::{Body, Standalone},
+        record::{Body, Family, Packing, Parts, compress},
     };
 
-    fn entry<K>(body: Body) -> Entry<K> {
-        let mut record = Arc::into_inner(fixtures::record("shop/web", 7)).unwrap();
-        record.body = body;
+    fn entry<K>(body: Body<'_>) -> Entry<K> {
+        let sound = fixtures::record("shop/web", 7);
+        let family = Family {
+            model: compress(b"{}", None).unwrap().into(),
+            ..Family::bare(sound.family.parentage.clone(), sound.shape().clone())
+        };
+        let parts = Parts {
+            body,
+            ..sound.parts()
+        };
+        let record = Record::new(parts, family.into(), "".into(), sound.version, 0);
         Entry::new(
             record.into(),
             Access {
@@ -378,12 +393,16 @@ mod tests {
     }
 
     /// A delta that copies more than its model has.
-    fn damaged() -> Body {
-        let model = Standalone::pack(b"{}", None).unwrap().into();
+    fn damaged() -> Body<'static> {
         Body {
-            model: Some(model),
-            own: [0, 99, 0].into(),
+            packing: Packing::Delta,
+            bytes: &[0, 99],
         }
+    }
+
+    fn plain(bytes: &[u8]) -> Body<'_> {
+        let packing = Packing::Plain;
+        Body { packing, bytes }
     }
 
     #[test]
@@ -414,7 +433,7 @@ mod tests {
 
     #[test]
     fn a_body_that_is_no_utf_8_says_so() {
-        let error = entry::<ConfigMap>(Body::plain(b"{\"a\":\"\xff\"}"))
+        let error = entry::<ConfigMap>(plain(b"{\"a\":\"\xff\"}"))
             .object()
             .unwrap_err();
         assert!(error.to_string().contains("utf-8"), "{error}");
@@ -422,7 +441,7 @@ mod tests {
 
     #[test]
     fn an_object_is_shared_from_its_second_read_on() {
-        let entry = entry::<ConfigMap>(Body::plain(b"{}"));
+        let entry = entry::<ConfigMap>(plain(b"{}"));
         let [first, second, third] = [(); 3].map(|()| entry.object().unwrap());
         assert!(!Arc::ptr_eq(&first, &second));
         assert!(Arc::ptr_eq(&second, &third));

@@ -5,8 +5,8 @@
 
 mod body;
 mod decoded;
-mod delta;
 mod entry;
+mod family;
 mod format;
 mod objects;
 mod packed;
@@ -14,14 +14,14 @@ pub(super) mod scan;
 mod unpacked;
 
 pub(super) use self::{
-    body::{Body, Dictionary, Standalone},
-    delta::Model,
+    body::{Body, Dictionary, Model, Packing, compress, unpack_model},
     entry::Access,
+    family::{Family, Parentage},
     format::{Format, Shape},
-    packed::Record,
+    packed::{Ids, Parts, Record},
 };
 pub use self::{
     entry::{Entry, Object},
+    family::OwnerRef,
     objects::Objects,
-    packed::OwnerRef,
 };

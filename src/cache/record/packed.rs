@@ -1,73 +1,163 @@
 //! What the cache keeps of one object.
 
-use std::sync::{Arc, OnceLock, atomic::AtomicU32};
+use std::{
+    borrow::Cow,
+    sync::{Arc, atomic::AtomicU32},
+};
 
-use serde::Deserialize;
+use once_cell::race::OnceBox;
 
-use super::{Shape, body::Body, decoded::Decoded};
-
-/// An owner reference. Whoever may write an object chooses these strings.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct OwnerRef {
-    /// The owner's group and version. The version may no longer be served.
-    pub api_version: String,
-    /// The owner's kind.
-    pub kind: String,
-    /// The owner's name, in the dependent's namespace unless the kind is cluster-scoped.
-    pub name: String,
-    /// The owner's UID.
-    pub uid: String,
-    /// Whether the owner is the controller.
-    pub controller: bool,
-}
-
-impl OwnerRef {
-    /// The owner's API group, empty for the core group.
-    pub fn group(&self) -> &str {
-        self.api_version
-            .split_once('/')
-            .map_or("", |(group, _)| group)
-    }
-}
+use super::{
+    Family, OwnerRef, Shape,
+    body::{Body, Packing, UnpackError},
+    decoded::Decoded,
+};
+use crate::protobuf::wire::{Fields, write_varint};
 
 /// One state of one object. There is one for each cached object, so every byte of it counts.
 pub(crate) struct Record {
-    /// The name and then the UID, in one allocation.
-    pub ids: Box<str>,
-    pub name_len: u32,
-    /// Half the size of an `Arc<str>`.
-    pub namespace: Arc<String>,
+    /// Its [`Parts`], one after another and each number as a varint.
+    own: Box<[u8]>,
+    pub family: Arc<Family>,
     /// Keys and values in turn, each followed by a NUL.
     pub labels: Arc<str>,
-    pub owners: Arc<[OwnerRef]>,
     /// 0 from the rare aggregated API whose resourceVersions are no numbers.
     pub version: u64,
     /// Of the object as it came, so it can be compared only within one shape.
     pub checksum: u32,
+    /// The number of the last list that held this object, so that a relist needs no second table.
+    pub listed: AtomicU32,
+    /// The decoded object, for views that keep it.
+    pub pinned: OnceBox<Decoded>,
+}
+
+// With its two counts it just fits an allocation of 80 bytes, and the next size is 96.
+const _: () = assert!(size_of::<Record>() <= 64);
+
+/// What a record shares with no other.
+#[derive(Clone, Copy)]
+pub(crate) struct Parts<'a> {
+    pub ids: Ids<'a>,
     pub generation: i64,
     /// In seconds since 1970.
     pub created: i64,
     pub deleting: bool,
-    /// The number of the last list that held this object, so that a relist needs no second table.
-    pub listed: AtomicU32,
-    pub shape: Arc<Shape>,
-    pub body: Body,
-    /// The decoded object, for views that keep it. The box halves the size of this field.
-    pub pinned: OnceLock<Box<Decoded>>,
+    pub body: Body<'a>,
 }
 
-// With its two counts it just fits an allocation of 160 bytes, and the next size is 192.
-const _: () = assert!(size_of::<Record>() <= 144);
+/// A name and then a UID. Both are UTF-8.
+#[derive(Clone, Copy)]
+pub(crate) struct Ids<'a> {
+    pub both: &'a [u8],
+    pub name_len: usize,
+}
+
+impl<'a> Ids<'a> {
+    #[inline]
+    fn read(own: &mut Fields<'a>) -> Self {
+        let name_len = read_number(own) as usize;
+        let length = read_number(own) as usize;
+        let both = own.0.split_off(..length).unwrap_or_default();
+        Self { both, name_len }
+    }
+}
+
+impl<'a> Parts<'a> {
+    fn write(self) -> Box<[u8]> {
+        let mut lengths = Vec::with_capacity(8);
+        write_varint(self.ids.name_len as u64, &mut lengths);
+        write_varint(self.ids.both.len() as u64, &mut lengths);
+        let mut numbers = Vec::with_capacity(16);
+        write_varint(self.generation.cast_unsigned(), &mut numbers);
+        write_varint(self.created.cast_unsigned(), &mut numbers);
+        numbers.push((self.body.packing as u8) << 1 | u8::from(self.deleting));
+        [&lengths, self.ids.both, &numbers, self.body.bytes]
+            .concat()
+            .into()
+    }
+
+    #[inline]
+    fn read(own: &'a [u8]) -> Self {
+        let mut own = Fields(own);
+        let ids = Ids::read(&mut own);
+        let generation = read_number(&mut own).cast_signed();
+        let created = read_number(&mut own).cast_signed();
+        let flags = read_number(&mut own) as usize;
+        Self {
+            ids,
+            generation,
+            created,
+            deleting: flags & 1 == 1,
+            body: Body {
+                packing: Packing::ALL[flags >> 1],
+                bytes: own.0,
+            },
+        }
+    }
+}
+
+/// Only [`Parts::write`] has written what it reads, so there always is one.
+#[inline]
+fn read_number(own: &mut Fields<'_>) -> u64 {
+    own.varint().unwrap_or_default()
+}
 
 impl Record {
+    pub fn new(
+        parts: Parts<'_>,
+        family: Arc<Family>,
+        labels: Arc<str>,
+        version: u64,
+        checksum: u32,
+    ) -> Self {
+        Self {
+            own: parts.write(),
+            family,
+            labels,
+            version,
+            checksum,
+            listed: AtomicU32::new(0),
+            pinned: OnceBox::new(),
+        }
+    }
+
+    #[inline]
+    pub fn parts(&self) -> Parts<'_> {
+        Parts::read(&self.own)
+    }
+
+    /// In the same order as names, and quicker to get at.
+    #[inline]
+    pub fn name_bytes(&self) -> &[u8] {
+        let ids = Ids::read(&mut Fields(&self.own));
+        &ids.both[..ids.name_len]
+    }
+
     pub fn name(&self) -> &str {
-        &self.ids[..self.name_len as usize]
+        str::from_utf8(self.name_bytes()).unwrap_or_default()
     }
 
     pub fn uid(&self) -> &str {
-        &self.ids[self.name_len as usize..]
+        let ids = Ids::read(&mut Fields(&self.own));
+        str::from_utf8(&ids.both[ids.name_len..]).unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.family.parentage.namespace
+    }
+
+    pub fn owners(&self) -> &[OwnerRef] {
+        &self.family.parentage.owners
+    }
+
+    pub fn shape(&self) -> &Arc<Shape> {
+        &self.family.shape
+    }
+
+    /// The object, in the encoding that it came in.
+    pub fn unpack(&self) -> Result<Cow<'_, [u8]>, UnpackError> {
+        let parts = self.parts();
+        parts.body.unpack(&self.family, parts.ids.both)
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -88,13 +178,48 @@ impl Record {
 
     /// Whether both stand for one state of one object, perhaps in two formats.
     pub fn is_same_state(&self, other: &Self) -> bool {
-        let is_comparable = Arc::ptr_eq(&self.shape, &other.shape);
+        let is_comparable = Arc::ptr_eq(self.shape(), other.shape());
         self.is_at(other.uid(), other.version)
             && (!is_comparable || self.checksum == other.checksum)
     }
 
     /// Its own memory, without what it shares with other records.
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.ids.len() + self.body.len()
+        let model = match self.parts().body.packing {
+            Packing::Model => self.family.model.len(),
+            _ => 0,
+        };
+        size_of::<Self>() + self.own.len() + model
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::cache::codec::fixtures;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_record_gives_back_its_parts(
+            name in ".{0,300}",
+            uid in ".{0,40}",
+            (generation, created, deleting, bytes) in any::<(i64, i64, bool, Vec<u8>)>(),
+            packing in prop::sample::select(&Packing::ALL),
+        ) {
+            let both = format!("{name}{uid}");
+            let ids = Ids { both: both.as_bytes(), name_len: name.len() };
+            let body = Body { packing, bytes: &bytes };
+            let family = fixtures::record("shop/web", 1).family.clone();
+            let parts = Parts { ids, generation, created, deleting, body };
+            let record = Record::new(parts, family, "".into(), 0, 0);
+
+            prop_assert_eq!((record.name(), record.uid()), (&*name, &*uid));
+            let read = record.parts();
+            prop_assert_eq!((read.generation, read.created, read.deleting), (generation, created, deleting));
+            prop_assert_eq!((read.body.packing, read.body.bytes), (packing, &*bytes));
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! A record's bytes, unpacked and still in the encoding that they came in.
 
-use std::borrow::Cow;
+use std::{any::Any, borrow::Cow, sync::Arc};
 
 use serde::de::DeserializeOwned;
 
@@ -37,15 +37,15 @@ impl<'a> Unpacked<'a> {
     /// All that the record keeps.
     pub fn whole(record: &'a Record) -> Result<Self, ReadError> {
         Ok(Self {
-            bytes: record.body.unpack()?,
-            message: record.shape.message,
-            shape: &record.shape,
+            bytes: record.unpack()?,
+            message: record.shape().message,
+            shape: record.shape(),
         })
     }
 
     pub fn metadata(record: &'a Record) -> Result<Self, ReadError> {
         let mut unpacked = Self::whole(record)?;
-        let format = &record.shape.format;
+        let format = &record.shape().format;
         if !format.detail.body {
             return Ok(unpacked);
         }
@@ -60,7 +60,7 @@ impl<'a> Unpacked<'a> {
             *kind = kind.schema().meta("PartialObjectMetadata");
         } else {
             let object = Cursor::new(&unpacked.bytes).object()?;
-            object.write_after(&record.shape.head, keep, &mut metadata);
+            object.write_after(&record.shape().head, keep, &mut metadata);
         }
         unpacked.bytes = metadata.into();
         Ok(unpacked)
@@ -90,6 +90,11 @@ impl<'a> Unpacked<'a> {
             Some(_) => JSON_GROWTH * self.bytes.len(),
             None => self.bytes.len(),
         }
+    }
+
+    /// The same as [`parse`](Self::parse) and quicker, where that is to be had.
+    pub fn read_directly<K: Any + Send + Sync>(&self) -> Option<Arc<K>> {
+        protobuf::typed::read(self.message?, &self.bytes)
     }
 
     /// A type that cannot be read straight from protobuf gets its JSON. So every type that fits the

@@ -132,11 +132,11 @@ macro_rules! ordered {
     };
 }
 
-ordered!(ByName, |record| record.name());
-ordered!(ByPath, |record| (&*record.namespace, record.name()));
+ordered!(ByName, |record| record.name_bytes());
+ordered!(ByPath, |record| (record.namespace(), record.name_bytes()));
 
-impl Borrow<str> for ByName {
-    fn borrow(&self) -> &str {
-        self.0.name()
+impl Borrow<[u8]> for ByName {
+    fn borrow(&self) -> &[u8] {
+        self.0.name_bytes()
     }
 }

@@ -232,7 +232,7 @@ impl Subscriber {
     fn announce_crossing(&self, partition: &Partition, has_left: bool) {
         for queue in self.queues() {
             for record in partition.records() {
-                if !self.demand.is_met_by(&record.shape.format) {
+                if !self.demand.is_met_by(&record.shape().format) {
                     continue;
                 }
                 if has_left {
@@ -281,7 +281,7 @@ impl Subscriber {
     }
 
     pub fn sees(&self, record: &Record) -> bool {
-        self.demand.is_met_by(&record.shape.format) && self.coverage.contains(&record.namespace)
+        self.demand.is_met_by(&record.shape().format) && self.coverage.contains(record.namespace())
     }
 
     fn queues(&self) -> impl Iterator<Item = Arc<ChangeQueue>> {

@@ -77,16 +77,23 @@ impl Table {
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Arc<Record>> {
-        Some(&self.partitions.get(namespace)?.records.get(name)?.0)
+        Some(
+            &self
+                .partitions
+                .get(namespace)?
+                .records
+                .get(name.as_bytes())?
+                .0,
+        )
     }
 
     /// Stores a record and returns the one of the same name that it replaces.
     pub(super) fn put(&mut self, record: Arc<Record>) -> Option<Arc<Record>> {
         let changed = SystemTime::now();
-        let partition = match self.partitions.get_mut(&*record.namespace) {
+        let partition = match self.partitions.get_mut(record.namespace()) {
             Some(partition) => partition,
             None => {
-                let place = self.partitions.entry(record.namespace.to_string());
+                let place = self.partitions.entry(record.namespace().into());
                 place.or_insert(Partition {
                     records: BTreeSet::new(),
                     changed,
@@ -104,7 +111,7 @@ impl Table {
 
     pub(super) fn remove(&mut self, namespace: &str, name: &str) -> Option<Arc<Record>> {
         let partition = self.partitions.get_mut(namespace)?;
-        let old = partition.records.take(name)?.0;
+        let old = partition.records.take(name.as_bytes())?.0;
         partition.changed = SystemTime::now();
         self.account(Some(&old), None);
         Some(old)
@@ -120,7 +127,7 @@ impl Table {
         let records = partitions.flat_map(|(_, partition)| partition.records());
         let records: Vec<_> = records.filter(|record| doomed(record)).cloned().collect();
         for record in &records {
-            self.remove(&record.namespace, record.name());
+            self.remove(record.namespace(), record.name());
         }
         records
     }
@@ -190,7 +197,7 @@ impl Table {
     /// Files records of an index's backlog under their keys, but for those that have been replaced or removed.
     pub(super) fn file(&mut self, index: &Index, mut keyed: Vec<(Vec<String>, Arc<Record>)>) {
         keyed.retain(|(_, record)| {
-            self.get(&record.namespace, record.name())
+            self.get(record.namespace(), record.name())
                 .is_some_and(|current| Arc::ptr_eq(current, record))
         });
         if let Some(table) = self.index_table_mut(index) {
@@ -227,7 +234,7 @@ impl Table {
                 |name: &str| namespace.map_or_else(|| coverage.contains(name), |only| only == name);
             for record in self
                 .look_up(query)
-                .filter(|record| is_wanted(&record.namespace))
+                .filter(|record| is_wanted(record.namespace()))
             {
                 visit_if_labelled(record);
             }

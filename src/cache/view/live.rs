@@ -72,7 +72,7 @@ impl<K> View<K> {
             .handle
             .inspect(|_, subscriber| subscriber.whole_coverage().clone());
         records.retain(|record| {
-            coverage.contains(&record.namespace) && query.labels.matches(|key| record.label(key))
+            coverage.contains(record.namespace()) && query.labels.matches(|key| record.label(key))
         });
         if !query.lookups.is_empty() {
             records = self.keep_looked_up(records, query).await?;

@@ -1,7 +1,7 @@
 //! Counts from the cache, and follows just the resources that the keys in use are counted from.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    interner::KeysByNamespace,
     live::LiveRead,
     observer::Observer,
     totals::{Census, Count},
@@ -27,9 +28,6 @@ use crate::{
         workers::Workers,
     },
 };
-
-/// For each namespace, the keys that its quotas name.
-pub(in crate::quota) type KeysByNamespace = BTreeMap<String, BTreeSet<String>>;
 
 /// Owns the evaluators of one cluster, and the views that they count from.
 ///
@@ -188,7 +186,10 @@ impl Counter {
     /// caller has to keep two calls from overlapping, or the one with the older keys could win.
     pub fn follow(&self, keys: &KeysByNamespace, reach: &JointReach) {
         let registry = self.registry();
-        let all_keys: HashSet<&str> = keys.values().flatten().map(String::as_str).collect();
+        let all_keys: HashSet<&str> = keys
+            .values()
+            .flat_map(|named| named.iter().map(String::as_str))
+            .collect();
         let needed = needs(&registry, &all_keys);
 
         // New views come before old ones go, so that a watch which both share is not restarted.
@@ -412,7 +413,7 @@ fn needs<'a>(registry: &Registry, keys: &HashSet<&'a str>) -> HashMap<EvaluatorI
 
 fn set_namespaces(cache: &UsageCache, need: &Need<'_>, keys: &KeysByNamespace, reach: &JointReach) {
     let is_counted =
-        |named: &BTreeSet<String>| named.iter().any(|key| need.keys.contains(key.as_str()));
+        |named: &Arc<BTreeSet<String>>| named.iter().any(|key| need.keys.contains(key.as_str()));
     let resource = need.evaluator.resource();
     // One quota on Secrets is no reason to watch them everywhere.
     if resource.is_secrets() {

@@ -1,8 +1,28 @@
-//! One allocation for equal usages.
+//! One allocation for equal usages, and for equal sets of keys.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    ops::Bound,
+    sync::Arc,
+};
 
 use crate::quota::values::Usage;
+
+/// For each namespace, the keys that its quotas name.
+pub(in crate::quota) type KeysByNamespace = BTreeMap<String, Arc<BTreeSet<String>>>;
+
+/// Quotas mostly come from a few templates, so the namespace before this one may well have the same keys.
+pub(in crate::quota) fn share_with_neighbour(
+    all: &KeysByNamespace,
+    namespace: &str,
+    keys: BTreeSet<String>,
+) -> Arc<BTreeSet<String>> {
+    let mut earlier = all.range::<str, _>((Bound::Unbounded, Bound::Excluded(namespace)));
+    match earlier.next_back() {
+        Some((_, neighbours)) if **neighbours == keys => neighbours.clone(),
+        _ => keys.into(),
+    }
+}
 
 /// Most objects use the same as some other, so equal usages share one allocation.
 #[derive(Default)]

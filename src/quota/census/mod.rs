@@ -31,7 +31,8 @@ mod watchlist;
 
 pub use self::totals::{Balance, Census};
 pub(super) use self::{
-    counter::{Counter, KeysByNamespace},
+    counter::Counter,
+    interner::{KeysByNamespace, share_with_neighbour},
     live::LiveRead,
     observer::{Observer, UsageChange},
     watchlist::Watchlist,

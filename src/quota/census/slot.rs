@@ -9,8 +9,8 @@ use crate::cache::{self, Change, Entry};
 /// `update` is held while objects are evaluated. `held` is taken after it, and only for a moment.
 #[derive(Default)]
 pub(super) struct Slot {
-    /// What is left of the work that was taken last.
-    pub update: Mutex<Option<Update>>,
+    /// What is left of the work that was taken last. Boxed, as few namespaces have any.
+    pub update: Mutex<Option<Box<Update>>>,
     /// Its tally changes only while `update` is held too.
     pub held: Mutex<Held>,
 }

@@ -104,6 +104,12 @@ impl Tally {
     pub fn remove(&mut self, name: &str) {
         Arc::make_mut(&mut self.0).remove(name);
     }
+
+    /// A list brings names in their order, which leaves each node of a tree half empty.
+    pub fn compact(&mut self) {
+        let charges = &mut Arc::make_mut(&mut self.0).charges;
+        *charges = std::mem::take(charges).into_iter().collect();
+    }
 }
 
 impl Contents {

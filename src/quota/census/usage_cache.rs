@@ -200,7 +200,7 @@ impl UsageCache {
         let (mut update, is_new_enough) = match unfinished.take() {
             Some(update) => {
                 let is_new_enough = update.began > asked;
-                (update, is_new_enough)
+                (*update, is_new_enough)
             }
             None => (self.begin(step.namespace, &slot)?, true),
         };
@@ -221,7 +221,7 @@ impl UsageCache {
             offload.unreadable_changed.send_replace(());
         }
         if !is_finished {
-            *unfinished = Some(update);
+            *unfinished = Some(update.into());
             return None;
         }
         is_new_enough.then(|| update.work.readable.map(|()| tally))
@@ -316,6 +316,7 @@ impl UsageCache {
             slot.held.lock().tally.remove(object.name());
             update.has_differed = true;
         }
+        slot.held.lock().tally.compact();
         true
     }
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::{
-    counter::KeysByNamespace,
+    interner::{KeysByNamespace, share_with_neighbour},
     observer::{Observer, UsageChange},
 };
 use crate::quota::evaluators::Evaluator;
@@ -47,8 +47,11 @@ impl Watchlist {
     pub fn added_to(&self, mut keys: Arc<KeysByNamespace>) -> Arc<KeysByNamespace> {
         let contents = self.contents.lock();
         for (namespace, further) in contents.shared.iter().chain(&contents.reported) {
-            let named = Arc::make_mut(&mut keys).entry(namespace.clone());
-            named.or_default().extend(further.iter().cloned());
+            let named = match keys.get(namespace) {
+                Some(named) => share_with_neighbour(&keys, namespace, &**named | further),
+                None => further.clone(),
+            };
+            Arc::make_mut(&mut keys).insert(namespace.clone(), named);
         }
         keys
     }
@@ -85,8 +88,8 @@ impl Watchlist {
 
 impl Contents {
     fn shares(&self, namespace: &str, evaluator: &dyn Evaluator) -> bool {
-        let mut keys = self.shared.get(namespace).into_iter().flatten();
-        keys.any(|key| evaluator.counts(key))
+        let keys = self.shared.get(namespace);
+        keys.is_some_and(|keys| keys.iter().any(|key| evaluator.counts(key)))
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
     connection::Connection,
     controller::Key,
     quota::{
-        census::{KeysByNamespace, Observer, UsageChange},
+        census::{KeysByNamespace, Observer, UsageChange, share_with_neighbour},
         evaluators::Evaluator,
         values::{Limits, Usage},
     },
@@ -108,6 +108,7 @@ impl QuotaTable {
             if named.is_empty() {
                 keys.remove(&namespace);
             } else {
+                let named = share_with_neighbour(keys, &namespace, named);
                 keys.insert(namespace, named);
             }
         }
@@ -249,7 +250,7 @@ impl QuotaTable {
         let now = Instant::now();
         let mut contents = self.contents.lock();
         for in_namespace in contents.namespaces.values_mut() {
-            for state in in_namespace.quotas.values_mut() {
+            for state in in_namespace.each_quota() {
                 state.note_gap(now);
             }
         }

@@ -238,7 +238,7 @@ impl SharedTable {
             let members = namespaces.iter().filter(|one| shared.selects(one));
             for name in members.map(Entry::name).chain([""]) {
                 let named = keys.entry(name.into()).or_default();
-                named.extend(shared.limits.hard.keys().cloned());
+                Arc::make_mut(named).extend(shared.limits.hard.keys().cloned());
             }
         }
         self.watchlist.set_shared(keys);

@@ -166,7 +166,7 @@ impl StoreState {
         self.table
             .covered(&subscriber.coverage)
             .flat_map(|(_, partition)| partition.records())
-            .filter(|record| subscriber.demand.is_met_by(&record.shape.format))
+            .filter(|record| subscriber.demand.is_met_by(&record.shape().format))
     }
 
     pub fn is_cluster_scoped(&self) -> bool {
@@ -232,9 +232,9 @@ impl StoreState {
         let Some(record) = transition.new.or(transition.old) else {
             return;
         };
-        for id in self.audience.of(&record.namespace) {
+        for id in self.audience.of(record.namespace()) {
             let subscriber = &self.subscribers[&id];
-            if subscriber.coverage.contains(&record.namespace) {
+            if subscriber.coverage.contains(record.namespace()) {
                 subscriber.announce(transition);
             }
         }

@@ -188,7 +188,7 @@ impl StoreState {
     /// Stores an object of a catch-up's list.
     pub fn put_caught_up(&mut self, id: &CatchUpId, list: u32, new: &Arc<Record>) {
         new.listed.store(list, Relaxed);
-        if self.catches_up(id, &new.namespace) {
+        if self.catches_up(id, new.namespace()) {
             self.store(new, true);
         }
     }

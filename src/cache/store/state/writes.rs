@@ -155,7 +155,7 @@ impl StoreState {
             return false;
         }
         if let Some(known) = self.table.get(&identity.namespace, &identity.name)
-            && known.shape.format == *format
+            && known.shape().format == *format
             && known.is_at(&identity.uid, identity.version)
             && known.checksum == checksum()
         {
@@ -207,7 +207,7 @@ impl StoreState {
     /// Whether a watch's event goes to the table now. If not, the intake has taken note of it.
     fn lets_in(&mut self, watch: &WatchId, event: &Event) -> bool {
         let record = event.record();
-        let namespace = &*record.namespace;
+        let namespace = record.namespace();
         if !self.writes(watch, namespace) {
             return false;
         }
@@ -233,7 +233,7 @@ impl StoreState {
         match event {
             Event::Stored(new) => self.store(new, false),
             Event::Deleted(last) => {
-                let old = self.table.remove(&last.namespace, last.name());
+                let old = self.table.remove(last.namespace(), last.name());
                 self.announce(&Transition {
                     old: old.as_ref(),
                     new: None,

@@ -122,7 +122,7 @@ mod tests {
         let memory = Memory::new();
         let _config_maps = memory.view::<ConfigMap>(&[]);
         let counter = Counter::new(memory.cluster(), Arc::new(Deaf));
-        let followed = KeysByNamespace::from([("team".into(), [FOLLOWED.into()].into())]);
+        let followed = KeysByNamespace::from([("team".into(), Arc::new([FOLLOWED.into()].into()))]);
         let reach = crate::cache::JointReach::default();
         let _everywhere = reach.add(Namespaces::all().into());
         counter.follow(&followed, &reach);

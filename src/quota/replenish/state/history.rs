@@ -1,7 +1,8 @@
 //! The versions of one quota that have been seen, and from them what may be in flight.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
+use litemap::LiteMap;
 use tokio::time::Instant;
 
 use crate::quota::{
@@ -14,7 +15,7 @@ pub(in crate::quota::replenish) struct History {
     version: u64,
     limits: Arc<Limits>,
     /// For exactly the keys that admission charges.
-    in_flight: BTreeMap<String, Box<InFlightCharges>>,
+    in_flight: LiteMap<String, Box<InFlightCharges>>,
     /// When a version of the quota may last have been skipped.
     gap: Option<Instant>,
 }
@@ -74,7 +75,7 @@ impl History {
 
     /// Notes a new object with the usage that admission has charged for it.
     pub fn note_created(&mut self, uid: &str, created: Instant, usage: &Usage) {
-        for (key, charges) in &mut self.in_flight {
+        for (key, charges) in self.in_flight.iter_mut() {
             charges.arrive(uid, created, usage.amount(key));
         }
     }
@@ -113,7 +114,7 @@ pub(super) fn in_force(limits: &Limits) -> impl Iterator<Item = (&String, Quanti
     enforced.filter_map(|key| Some((key, *limits.recorded.get(key)?)))
 }
 
-fn without_history(limits: &Limits, now: Instant) -> BTreeMap<String, Box<InFlightCharges>> {
+fn without_history(limits: &Limits, now: Instant) -> LiteMap<String, Box<InFlightCharges>> {
     in_force(limits)
         .map(|(key, used)| {
             let charges = InFlightCharges::open(used, now, Opening::FoundInForce);

@@ -1,7 +1,8 @@
 //! The quotas of one namespace, which are looked at together in turns.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use litemap::LiteMap;
 use tokio::time::Instant;
 
 use super::quota::QuotaState;
@@ -16,8 +17,8 @@ const LONGEST_REST: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(in crate::quota::replenish) struct NamespaceState {
-    /// By name. Boxed, as a map takes room for eleven even when it has one.
-    pub quotas: BTreeMap<String, Box<QuotaState>>,
+    /// By name. Most namespaces have one, for which a tree would take the room of eleven.
+    pub quotas: LiteMap<String, Box<QuotaState>>,
     rests_until: Option<Instant>,
     /// Whether the controller is sure to come back as soon as the rest allows.
     is_queued: bool,
@@ -29,13 +30,17 @@ impl NamespaceState {
     #[must_use]
     pub fn ask(&mut self, now: Instant, mut pick: impl FnMut(&mut QuotaState) -> bool) -> bool {
         let mut is_asked = false;
-        for quota in self.quotas.values_mut() {
+        for quota in self.each_quota() {
             if pick(quota) {
                 quota.schedule.ask(now);
                 is_asked = true;
             }
         }
         is_asked && self.queue()
+    }
+
+    pub fn each_quota(&mut self) -> impl Iterator<Item = &mut QuotaState> {
+        self.quotas.iter_mut().map(|(_, quota)| &mut **quota)
     }
 
     /// Like [`ask`](Self::ask), for one quota.
@@ -50,10 +55,16 @@ impl NamespaceState {
 
     /// The present versions of the quotas to look at now, those that have waited longest first.
     pub fn begin_turn(&mut self, now: Instant) -> Vec<Arc<Limits>> {
+        let is_resting = self.rests_until.is_some_and(|until| now < until);
         let is_due =
-            |quota: &&mut Box<QuotaState>| quota.schedule.next_look().is_some_and(|at| at <= now);
-        let mut due: Vec<_> = self.quotas.values_mut().filter(is_due).collect();
-        if self.rests_until.is_some_and(|until| now < until) {
+            |quota: &&mut QuotaState| quota.schedule.next_look().is_some_and(|at| at <= now);
+        let mut due: Vec<_> = self
+            .quotas
+            .iter_mut()
+            .map(|(_, quota)| &mut **quota)
+            .filter(is_due)
+            .collect();
+        if is_resting {
             // With a quota due, `next_turn` is the end of the rest.
             self.is_queued = !due.is_empty();
             return Vec::new();

@@ -1,24 +1,26 @@
 //! Bytes as their differences from a model that they resemble.
 //!
-//! A delta is a list of steps. Each is three numbers and some bytes: where to copy from the model,
-//! how much, how many bytes of its own follow, and those bytes. The place is relative to where the
-//! model would go on if those bytes had replaced as many of its own, which they mostly have.
+//! A delta is a list of steps. Each copies a stretch of the model, and then adds some bytes of its own:
 //!
-//! Much of what differs is UIDs and digests. Where the model has hex digits and dashes in the same
-//! places, only the digits are kept, two to a byte.
+//! | part | holds |
+//! | --- | --- |
+//! | header | how many bytes it adds, their [`Spelling`], and whether a jump follows |
+//! | jump | how far its stretch is from where the model would go on, had the last bytes replaced as many of its own |
+//! | length | of the stretch |
+//! | the rest | the bytes that it adds |
 //!
 //! Siblings run in parallel but for a few values, so one walk over both finds nearly all that zstd
 //! would, in a fraction of its time.
 
+use super::spelling::{Spelling, Vocabulary};
 use crate::protobuf::wire::{Fields, write_varint};
 
 /// After a difference, this much has to match in parallel for copying to go on.
-const PARALLEL_BYTES: usize = 4;
+const PARALLEL_BYTES: usize = 3;
 /// And this much anywhere else in the model.
 const ANCHOR_BYTES: usize = 8;
 /// A match is extended backward, so not every position has to be an anchor.
 const ANCHOR_EVERY: usize = 4;
-const DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 /// Bytes to encode others against.
 #[derive(Default)]
@@ -34,12 +36,14 @@ impl Model {
         self.anchors.clear();
     }
 
-    /// `None` if the delta would be longer than `limit`.
-    pub(super) fn encode(&mut self, mut bytes: &[u8], limit: usize) -> Option<Vec<u8>> {
+    /// `None` if the delta would be longer than `limit`. What is in `known` costs it next to nothing,
+    /// and has to be given to [`decode`] too.
+    pub fn encode(&mut self, mut bytes: &[u8], known: &[u8], limit: usize) -> Option<Vec<u8>> {
         if self.anchors.is_empty() {
             self.index();
         }
         let mut delta = Vec::with_capacity(limit.min(1024));
+        let mut vocabulary = Vocabulary::new(known);
         let mut from = 0;
         let mut parallel = 0;
         while !bytes.is_empty() {
@@ -47,18 +51,20 @@ impl Model {
             bytes = &bytes[copied..];
             let found = self.realign(from + copied, bytes, limit);
             let (added, next) = found.unwrap_or((bytes.len(), 0));
+            if added > limit.saturating_mul(2) {
+                return None;
+            }
             let (own, rest) = bytes.split_at(added);
-            let replaced = self.bytes[from + copied..].get(..added);
-            let pattern = replaced.filter(|replaced| fits_pattern(own, replaced));
-            let length = 2 * added + usize::from(pattern.is_some());
-            for number in [offset(from, parallel), copied, length] {
-                write_varint(number as u64, &mut delta);
+            let choice = vocabulary.choose(own, &self.bytes[from + copied..]);
+
+            let jump = offset(from, parallel);
+            let header = added << 3 | (choice.spelling as usize) << 1 | usize::from(jump != 0);
+            write_varint(header as u64, &mut delta);
+            if jump != 0 {
+                write_varint(jump as u64, &mut delta);
             }
-            match pattern {
-                Some(_) => write_digits(own, &mut delta),
-                None if added > limit => return None,
-                None => delta.extend_from_slice(own),
-            }
+            write_varint(copied as u64, &mut delta);
+            vocabulary.write(own, choice, &mut delta);
             if delta.len() > limit {
                 return None;
             }
@@ -110,68 +116,26 @@ impl Model {
 }
 
 /// `None` if the delta was not made against this model.
-pub(super) fn decode(model: &[u8], mut delta: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn decode(model: &[u8], known: &[u8], delta: &[u8]) -> Option<Vec<u8>> {
     let mut bytes = Vec::with_capacity(model.len() + delta.len());
+    let mut delta = Fields(delta);
+    let mut vocabulary = Vocabulary::new(known);
     let mut parallel = 0;
-    while !delta.is_empty() {
-        let from = apply_offset(read_number(&mut delta)?, parallel)?;
+    while !delta.0.is_empty() {
+        let header = read_number(&mut delta)?;
+        let added = header >> 3;
+        let spelling = Spelling::ALL[header >> 1 & 3];
+        let from = match header & 1 {
+            0 => parallel,
+            _ => apply_offset(read_number(&mut delta)?, parallel)?,
+        };
         let copied = read_number(&mut delta)?;
-        let length = read_number(&mut delta)?;
-        let added = length / 2;
-        bytes.extend_from_slice(model.get(from..from + copied)?);
-        if length % 2 == 0 {
-            bytes.extend_from_slice(delta.split_off(..added)?);
-        } else {
-            let start = bytes.len();
-            bytes.extend_from_slice(model[from + copied..].get(..added)?);
-            read_digits(&mut delta, &mut bytes[start..])?;
-        }
+        let (stretch, replaced) = model.get(from..)?.split_at_checked(copied)?;
+        bytes.extend_from_slice(stretch);
+        vocabulary.read(added, spelling, replaced, &mut delta, &mut bytes)?;
         parallel = from + copied + added;
     }
     Some(bytes)
-}
-
-/// The value of a lower-case hex digit.
-fn digit(byte: u8) -> Option<u8> {
-    // A table, as the processor cannot guess whether a random digit is a letter.
-    const VALUES: [u8; 256] = {
-        let mut values = [u8::MAX; 256];
-        let mut value = 0;
-        while value < DIGITS.len() {
-            values[DIGITS[value] as usize] = value as u8;
-            value += 1;
-        }
-        values
-    };
-    Some(VALUES[usize::from(byte)]).filter(|value| *value != u8::MAX)
-}
-
-/// Whether the two differ only where both have a hex digit.
-fn fits_pattern(bytes: &[u8], pattern: &[u8]) -> bool {
-    let mut pairs = bytes.iter().zip(pattern);
-    bytes.len() > 1
-        && pairs
-            .all(|(one, other)| (digit(*one).is_some() && digit(*other).is_some()) || one == other)
-}
-
-fn write_digits(bytes: &[u8], delta: &mut Vec<u8>) {
-    let mut digits = bytes.iter().filter_map(|byte| digit(*byte));
-    while let Some(high) = digits.next() {
-        delta.push(high << 4 | digits.next().unwrap_or(0));
-    }
-}
-
-/// Replaces each hex digit of `pattern` by the next from the delta.
-fn read_digits(delta: &mut &[u8], pattern: &mut [u8]) -> Option<()> {
-    let mut places = pattern.iter_mut().filter(|byte| digit(**byte).is_some());
-    while let Some(high) = places.next() {
-        let pair = *delta.split_off_first()?;
-        *high = DIGITS[usize::from(pair >> 4)];
-        if let Some(low) = places.next() {
-            *low = DIGITS[usize::from(pair & 0xf)];
-        }
-    }
-    Some(())
 }
 
 /// Twice the distance, and one more if it is backward.
@@ -198,11 +162,9 @@ fn common_prefix(one: &[u8], other: &[u8]) -> usize {
     in_blocks + bytes.take_while(|(one, other)| one == other).count()
 }
 
-fn read_number(bytes: &mut &[u8]) -> Option<usize> {
-    let mut rest = Fields(bytes);
-    let number = rest.varint().ok()?;
-    *bytes = rest.0;
-    number.try_into().ok()
+#[inline]
+fn read_number(delta: &mut Fields<'_>) -> Option<usize> {
+    delta.varint().ok()?.try_into().ok()
 }
 
 #[cfg(test)]
@@ -211,10 +173,24 @@ mod tests {
 
     use super::*;
 
+    const KNOWN: &[u8] = b"aaaa-what is known-123-";
+
     fn encode(model: &[u8], bytes: &[u8], limit: usize) -> Option<Vec<u8>> {
         let mut indexed = Model::default();
         indexed.set(model);
-        indexed.encode(bytes, limit)
+        indexed.encode(bytes, KNOWN, limit)
+    }
+
+    fn decode(model: &[u8], delta: &[u8]) -> Option<Vec<u8>> {
+        super::decode(model, KNOWN, delta)
+    }
+
+    /// How many bytes these values cost, when each takes the place of another of its length.
+    fn cost(values: &[&str], others: &[&str]) -> usize {
+        let text = |values: &[&str]| format!("<<<<{}>>>>", values.join("<between>")).into_bytes();
+        let delta = encode(&text(others), &text(values), 1000).unwrap();
+        assert_eq!(decode(&text(others), &delta).unwrap(), text(values));
+        delta.len()
     }
 
     #[test]
@@ -232,12 +208,25 @@ mod tests {
 
     #[test]
     fn a_uid_takes_half_its_digits() {
-        let with = |uid| format!("a long start, {uid}, and a long end").into_bytes();
-        let model = with("0a1b2c3d-4e5f-6a7b-8c9d-0e1f2a3b4c5d");
-        let other = with("ffee9988-7766-5544-3322-11ffeeddccbb");
-        let delta = encode(&model, &other, 100).unwrap();
-        assert_eq!(delta.len(), 16 + 2 * 3);
-        assert_eq!(decode(&model, &delta).unwrap(), other);
+        let uid = "ffee9988-7766-5544-3322-11ffeeddccbb";
+        let other = "0a1b2c3d-4e5f-6a7b-8c9d-0e1f2a3b4c5d";
+        assert_eq!(cost(&[uid], &[other]), 16 + 3 + 2);
+    }
+
+    #[test]
+    fn a_digest_takes_half_its_digits_whatever_it_replaces() {
+        assert_eq!(cost(&["0123456789abcd"], &["no such digest"]), 7 + 2 + 2);
+    }
+
+    #[test]
+    fn what_is_known_takes_a_byte() {
+        assert_eq!(cost(&["what is known"], &["ANOTHER-VALUE"]), 1 + 2 + 2);
+    }
+
+    #[test]
+    fn a_value_takes_a_byte_when_it_comes_again() {
+        let once = cost(&["xyzzy"], &["plugh"]);
+        assert_eq!(cost(&["xyzzy"; 3], &["plugh"; 3]), once + 2 * (1 + 2));
     }
 
     proptest! {
