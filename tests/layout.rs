@@ -16,7 +16,7 @@ const LAYERS: [(&str, &str); 5] = [
     ),
     (
         "cache",
-        "status scope record codec watch store view sets simulation",
+        "sorted status scope record codec watch store view sets simulation",
     ),
     ("controller", "leader metrics reconcile runtime"),
     (

@@ -36,12 +36,12 @@ mod scope;
 mod sets;
 #[cfg(test)]
 mod simulation;
+mod sorted;
 mod status;
 mod store;
 mod view;
 mod watch;
 
-pub(crate) use self::view::{Arrival, Directory, JointReach, ShardFilter, Share};
 pub use self::{
     record::{Entry, Object, Objects, OwnerRef},
     scope::{FieldSelector, LabelSelector, Mode, Namespaces, Policy, Reach, Scope, shard_of},
@@ -49,4 +49,8 @@ pub use self::{
     status::{Error, InvalidScope, State, Status},
     store::{Index, Query},
     view::{Cache, Change, Changes, Stats, View},
+};
+pub(crate) use self::{
+    sorted::SortedSet,
+    view::{Arrival, Directory, JointReach, ShardFilter, Share},
 };

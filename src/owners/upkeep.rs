@@ -75,7 +75,7 @@ async fn sweep(walker: &Walker) {
     walker.gets(Extent::Usual).fetched.lock().begin_sweep();
     let roots = walker.roots.lock().clone();
     for root in roots {
-        keep_all(walker, root.held()).await;
+        keep_all(walker, root.held_without_repeats(are_siblings)).await;
     }
 }
 

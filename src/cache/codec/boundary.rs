@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use http::StatusCode;
 
 use crate::{
-    cache::record::{OwnerRef, Shape},
+    cache::record::{LabelTexts, OwnerRef, Shape},
     protobuf::{Message, Unfit},
 };
 
@@ -102,8 +102,7 @@ pub(crate) struct Identity<'a> {
 
 /// The rest of what a record keeps unpacked.
 pub(crate) struct Metadata {
-    /// Keys and values in turn, each followed by a NUL.
-    pub labels: String,
+    pub labels: LabelTexts,
     pub owners: Vec<OwnerRef>,
     pub generation: i64,
     /// In seconds since 1970.

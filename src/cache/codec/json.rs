@@ -11,7 +11,7 @@ use super::boundary::{
 };
 use crate::{
     cache::record::{
-        OwnerRef, Shape,
+        LabelTexts, OwnerRef, Shape,
         scan::{self, Cursor, ScanError, Scanned},
     },
     protobuf::Message,
@@ -211,14 +211,9 @@ impl RawObject for Scanned<'_> {
     }
 
     fn metadata(&self) -> Metadata {
-        let mut labels = String::new();
+        let mut labels = LabelTexts::default();
         for (key, value) in scan::members(self.field("labels")) {
-            labels.extend([
-                &*String::from_utf8_lossy(key),
-                "\0",
-                &scan::text(value),
-                "\0",
-            ]);
+            labels.push(&String::from_utf8_lossy(key), &scan::text(value));
         }
         let generation = str::from_utf8(self.field("generation")).ok();
         Metadata {

@@ -16,6 +16,7 @@ mod packer;
 mod protobuf;
 #[cfg(test)]
 mod protobuf_tests;
+mod sampler;
 
 pub(super) use self::{
     boundary::{

@@ -7,18 +7,18 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use super::boundary::{Identity, RawObject};
+use super::{
+    boundary::{Identity, RawObject},
+    sampler::Sampler,
+};
 use crate::{
     cache::record::{
-        Body, Dictionary, Family, Format, Ids, Model, Packing, Parentage, Parts, Record, Shape,
-        compress, unpack_model,
+        Body, Family, Format, Ids, LabelTexts, Labels, Model, Packing, Parentage, Parts, Record,
+        Shape, compress, unpack_model,
     },
     protobuf::Message,
 };
 
-const DICTIONARY_BYTES: usize = 32 * 1024;
-/// Sampling only every few objects spreads the dictionary over more of them.
-const SAMPLE_EVERY: usize = 4;
 /// Below this, a zstd frame is no smaller than what it holds.
 const MIN_PACKED_BYTES: usize = 200;
 /// A sweep comes when the shared values have doubled since the last, and grown by this many more.
@@ -28,14 +28,12 @@ const MIN_GROWTH_BETWEEN_SWEEPS: usize = 256;
 #[derive(Default)]
 pub(crate) struct Packer {
     shapes: Vec<Weak<Shape>>,
-    label_sets: HashSet<Arc<str>>,
+    label_keys: HashSet<Arc<str>>,
+    label_sets: HashSet<Arc<Labels>>,
     /// The latest of each parentage, which the next object joins if it can.
     families: HashSet<ByParentage>,
     shared_after_sweep: usize,
-    /// Made once, from the first `samples`.
-    dictionary: Option<Arc<Dictionary>>,
-    samples: Vec<u8>,
-    standalones: usize,
+    sampler: Sampler,
     /// Siblings are neighbours in a list, so the last model unpacked is usually the next one needed.
     last_model: UnpackedModel,
     /// The object at hand, kept for its capacity.
@@ -99,7 +97,7 @@ impl Packer {
                 // A dictionary or a sibling would keep a Secret's data after its deletion.
                 packer.by_itself(&arrival)
             } else if arrival.parentage.owners.is_empty() {
-                packer.sample(arrival.bytes);
+                packer.sampler.see(arrival.bytes);
                 packer.by_itself(&arrival)
             } else {
                 packer
@@ -120,6 +118,7 @@ impl Packer {
     /// Forgets shared values that no record uses any more.
     pub fn sweep(&mut self) {
         self.label_sets.retain(|set| Arc::strong_count(set) > 1);
+        self.label_keys.retain(|keys| Arc::strong_count(keys) > 1);
         self.families
             .retain(|family| Arc::strong_count(&family.0) > 1);
         self.shared_after_sweep = self.shared_count();
@@ -127,7 +126,7 @@ impl Packer {
     }
 
     fn shared_count(&self) -> usize {
-        self.label_sets.len() + self.families.len()
+        self.label_keys.len() + self.label_sets.len() + self.families.len()
     }
 
     fn record(
@@ -162,6 +161,7 @@ impl Packer {
                 both: ids.as_bytes(),
                 name_len: identity.name.len(),
             },
+            version: identity.version,
             generation: metadata.generation,
             created: metadata.created,
             deleting: metadata.deleting,
@@ -174,13 +174,7 @@ impl Packer {
             },
         };
         let labels = self.share_labels(&metadata.labels);
-        let record = Record::new(
-            parts,
-            packed.family,
-            labels,
-            identity.version,
-            object.checksum(),
-        );
+        let record = Record::new(parts, packed.family, labels, object.checksum());
         // A Secret's data must not outlast it here.
         if !format.served.name.is_secrets() {
             self.scratch = bytes;
@@ -188,13 +182,12 @@ impl Packer {
         record
     }
 
-    fn share_labels(&mut self, text: &str) -> Arc<str> {
-        if let Some(shared) = self.label_sets.get(text) {
-            return shared.clone();
-        }
-        let shared: Arc<str> = text.into();
-        self.label_sets.insert(shared.clone());
-        shared
+    fn share_labels(&mut self, texts: &LabelTexts) -> Arc<Labels> {
+        let labels = Labels {
+            keys: share(&mut self.label_keys, texts.keys.as_str()),
+            values: texts.values.as_str().into(),
+        };
+        share(&mut self.label_sets, labels)
     }
 
     fn latest_family(&self, arrival: &Arrival<'_>) -> Option<&Arc<Family>> {
@@ -214,7 +207,7 @@ impl Packer {
         let family = Arc::new(Family {
             parentage: arrival.parentage.clone(),
             shape: arrival.shape.clone(),
-            dictionary: self.dictionary.clone(),
+            dictionary: self.sampler.dictionary.clone(),
             model,
         });
         self.families.replace(ByParentage(family.clone()));
@@ -222,10 +215,9 @@ impl Packer {
     }
 
     fn by_itself(&mut self, arrival: &Arrival<'_>) -> Option<Packed> {
-        let has_dictionary = self.dictionary.is_some();
-        let family = self.family(arrival, |family| {
-            family.dictionary.is_some() == has_dictionary
-        });
+        let address = |dictionary: &Option<Arc<_>>| dictionary.as_ref().map(Arc::as_ptr);
+        let latest = address(&self.sampler.dictionary);
+        let family = self.family(arrival, |family| address(&family.dictionary) == latest);
         Some(Packed {
             bytes: compress(arrival.bytes, family.dictionary.as_deref())?,
             packing: Packing::Compressed,
@@ -252,8 +244,8 @@ impl Packer {
 
     /// Starts a family with an object as the model for its later siblings.
     fn as_model(&mut self, arrival: &Arrival<'_>) -> Option<Packed> {
-        self.sample(arrival.bytes);
-        let model = compress(arrival.bytes, self.dictionary.as_deref())?;
+        self.sampler.see(arrival.bytes);
+        let model = compress(arrival.bytes, self.sampler.dictionary.as_deref())?;
         let family = self.start_family(arrival, model.into());
         self.last_model.family = Arc::downgrade(&family);
         self.last_model.model.set(arrival.bytes);
@@ -263,19 +255,20 @@ impl Packer {
             bytes: Vec::new(),
         })
     }
+}
 
-    fn sample(&mut self, bytes: &[u8]) {
-        self.standalones += 1;
-        if self.dictionary.is_some() || !self.standalones.is_multiple_of(SAMPLE_EVERY) {
-            return;
-        }
-        self.samples
-            .extend_from_slice(&bytes[..bytes.len().min(DICTIONARY_BYTES / 4)]);
-        if self.samples.len() >= DICTIONARY_BYTES {
-            let samples = std::mem::take(&mut self.samples);
-            self.dictionary = Dictionary::new(&samples).map(Arc::new);
-        }
+/// The equal value in the set, where this one is put if there is none.
+fn share<T, V>(set: &mut HashSet<Arc<T>>, value: V) -> Arc<T>
+where
+    T: Hash + Eq + ?Sized,
+    V: Borrow<T> + Into<Arc<T>>,
+{
+    if let Some(shared) = set.get(value.borrow()) {
+        return shared.clone();
     }
+    let shared = value.into();
+    set.insert(shared.clone());
+    shared
 }
 
 /// The name and then the UID.
@@ -346,11 +339,38 @@ mod tests {
     #[test]
     fn objects_unpack_whole() {
         let (packer, pods, records) = packed_pods();
-        assert!(packer.dictionary.is_some());
+        assert!(packer.sampler.dictionary.is_some());
         for (pod, record) in pods.iter().zip(&records) {
             let json = record.unpack().unwrap();
             assert_eq!(&serde_json::from_slice::<Value>(&json).unwrap(), pod);
         }
+    }
+
+    #[test]
+    fn a_large_resource_gets_a_better_dictionary_and_its_earlier_objects_stay_whole() {
+        let mut packer = Packer::default();
+        let mut rng = fastrand::Rng::with_seed(1);
+        let format = Format::of::<k8s_openapi::api::core::v1::Pod>();
+        let mut packed = Vec::new();
+        for owner in 0..2500 {
+            let json = pod(&mut rng, owner).to_string();
+            let record = packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), &format);
+            packed.push((json, record));
+        }
+        for (json, record) in &packed {
+            let read: Value = serde_json::from_slice(&record.unpack().unwrap()).unwrap();
+            assert_eq!(read, serde_json::from_str::<Value>(json).unwrap());
+        }
+        let size = |from: usize| -> usize {
+            let some = packed[from..from + 100].iter();
+            some.map(|(_, record)| record.family.model.len()).sum()
+        };
+        assert!(
+            size(2400) < size(1000) * 99 / 100,
+            "{} after {}",
+            size(2400),
+            size(1000)
+        );
     }
 
     #[test]
@@ -391,7 +411,7 @@ mod tests {
     fn nothing_that_secrets_share_holds_their_data() {
         let format = Format::of::<k8s_openapi::api::core::v1::Secret>();
         let (packer, records) = packed_alike(&format, &json!([{"kind": "Owner", "uid": "1"}]));
-        assert!(packer.samples.is_empty() && packer.scratch.is_empty());
+        assert!(!packer.sampler.has_seen_any() && packer.scratch.is_empty());
         for record in records {
             assert!(record.family.model.is_empty() && record.family.dictionary.is_none());
         }
@@ -411,6 +431,19 @@ mod tests {
     fn equal_labels_are_kept_once() {
         let (_, _, records) = packed_pods();
         assert!(Arc::ptr_eq(&records[0].labels, &records[599].labels));
+    }
+
+    #[test]
+    fn labels_with_other_values_share_their_keys() {
+        let mut packer = Packer::default();
+        let [one, other] = ["", "web"].map(|app| {
+            let json = json!({"metadata": {"labels": {"app": app, "tier": ""}}}).to_string();
+            let format = Format::of::<k8s_openapi::api::core::v1::Pod>();
+            packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), &format)
+        });
+        assert!(Arc::ptr_eq(&one.labels.keys, &other.labels.keys));
+        assert!(one.labels().eq([("app", ""), ("tier", "")]));
+        assert!(other.labels().eq([("app", "web"), ("tier", "")]));
     }
 
     #[test]

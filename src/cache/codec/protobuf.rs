@@ -10,7 +10,7 @@ use super::boundary::{
     ReplyKind, version_number,
 };
 use crate::{
-    cache::record::{OwnerRef, Shape},
+    cache::record::{LabelTexts, OwnerRef, Shape},
     protobuf::{
         self, Message, Node, Unfit, Value,
         envelope::{Opening, Status},
@@ -282,9 +282,9 @@ impl RawObject for Object<'_> {
     }
 
     fn metadata(&self) -> Metadata {
-        let mut labels = String::with_capacity(256);
+        let mut labels = LabelTexts::default();
         for (key, value) in self.labels.entries() {
-            labels.extend([&*key, "\0", &value.text(), "\0"]);
+            labels.push(&key, &value.text());
         }
         // The check has seen to the types of their fields.
         let owners = Option::<Vec<OwnerRef>>::deserialize(self.owners);

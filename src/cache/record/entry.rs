@@ -81,7 +81,7 @@ impl<K> Entry<K> {
 
     /// The resourceVersion. Within a resource, a later write has a larger one.
     pub fn resource_version(&self) -> u64 {
-        self.record.version
+        self.record.version()
     }
 
     /// The generation, or 0 for a kind that has none.
@@ -382,7 +382,7 @@ mod tests {
             body,
             ..sound.parts()
         };
-        let record = Record::new(parts, family.into(), "".into(), sound.version, 0);
+        let record = Record::new(parts, family.into(), sound.labels.clone(), 0);
         Entry::new(
             record.into(),
             Access {

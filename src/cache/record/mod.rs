@@ -8,6 +8,7 @@ mod decoded;
 mod entry;
 mod family;
 mod format;
+mod labels;
 mod objects;
 mod packed;
 pub(super) mod scan;
@@ -18,6 +19,7 @@ pub(super) use self::{
     entry::Access,
     family::{Family, Parentage},
     format::{Format, Shape},
+    labels::{LabelTexts, Labels},
     packed::{Ids, Parts, Record},
 };
 pub use self::{

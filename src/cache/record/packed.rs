@@ -8,7 +8,7 @@ use std::{
 use once_cell::race::OnceBox;
 
 use super::{
-    Family, OwnerRef, Shape,
+    Family, Labels, OwnerRef, Shape,
     body::{Body, Packing, UnpackError},
     decoded::Decoded,
 };
@@ -19,10 +19,7 @@ pub(crate) struct Record {
     /// Its [`Parts`], one after another and each number as a varint.
     own: Box<[u8]>,
     pub family: Arc<Family>,
-    /// Keys and values in turn, each followed by a NUL.
-    pub labels: Arc<str>,
-    /// 0 from the rare aggregated API whose resourceVersions are no numbers.
-    pub version: u64,
+    pub labels: Arc<Labels>,
     /// Of the object as it came, so it can be compared only within one shape.
     pub checksum: u32,
     /// The number of the last list that held this object, so that a relist needs no second table.
@@ -31,13 +28,15 @@ pub(crate) struct Record {
     pub pinned: OnceBox<Decoded>,
 }
 
-// With its two counts it just fits an allocation of 80 bytes, and the next size is 96.
-const _: () = assert!(size_of::<Record>() <= 64);
+// With its two counts it just fits an allocation of 64 bytes, and the next size is 80.
+const _: () = assert!(size_of::<Record>() <= 48);
 
 /// What a record shares with no other.
 #[derive(Clone, Copy)]
 pub(crate) struct Parts<'a> {
     pub ids: Ids<'a>,
+    /// 0 from the rare aggregated API whose resourceVersions are no numbers.
+    pub version: u64,
     pub generation: i64,
     /// In seconds since 1970.
     pub created: i64,
@@ -67,7 +66,8 @@ impl<'a> Parts<'a> {
         let mut lengths = Vec::with_capacity(8);
         write_varint(self.ids.name_len as u64, &mut lengths);
         write_varint(self.ids.both.len() as u64, &mut lengths);
-        let mut numbers = Vec::with_capacity(16);
+        let mut numbers = Vec::with_capacity(32);
+        write_varint(self.version, &mut numbers);
         write_varint(self.generation.cast_unsigned(), &mut numbers);
         write_varint(self.created.cast_unsigned(), &mut numbers);
         numbers.push((self.body.packing as u8) << 1 | u8::from(self.deleting));
@@ -80,11 +80,13 @@ impl<'a> Parts<'a> {
     fn read(own: &'a [u8]) -> Self {
         let mut own = Fields(own);
         let ids = Ids::read(&mut own);
+        let version = read_number(&mut own);
         let generation = read_number(&mut own).cast_signed();
         let created = read_number(&mut own).cast_signed();
         let flags = read_number(&mut own) as usize;
         Self {
             ids,
+            version,
             generation,
             created,
             deleting: flags & 1 == 1,
@@ -103,18 +105,11 @@ fn read_number(own: &mut Fields<'_>) -> u64 {
 }
 
 impl Record {
-    pub fn new(
-        parts: Parts<'_>,
-        family: Arc<Family>,
-        labels: Arc<str>,
-        version: u64,
-        checksum: u32,
-    ) -> Self {
+    pub fn new(parts: Parts<'_>, family: Arc<Family>, labels: Arc<Labels>, checksum: u32) -> Self {
         Self {
             own: parts.write(),
             family,
             labels,
-            version,
             checksum,
             listed: AtomicU32::new(0),
             pinned: OnceBox::new(),
@@ -142,6 +137,10 @@ impl Record {
         str::from_utf8(&ids.both[ids.name_len..]).unwrap_or_default()
     }
 
+    pub fn version(&self) -> u64 {
+        self.parts().version
+    }
+
     pub fn namespace(&self) -> &str {
         &self.family.parentage.namespace
     }
@@ -161,8 +160,7 @@ impl Record {
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut parts = self.labels.split('\0');
-        std::iter::from_fn(move || parts.next().zip(parts.next()))
+        self.labels.iter()
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -173,13 +171,13 @@ impl Record {
     /// Whether this is the given version of the given object. A restore of etcd gives versions out
     /// again, so the same state also needs the same checksum.
     pub fn is_at(&self, uid: &str, version: u64) -> bool {
-        version != 0 && self.version == version && self.uid() == uid
+        version != 0 && self.version() == version && self.uid() == uid
     }
 
     /// Whether both stand for one state of one object, perhaps in two formats.
     pub fn is_same_state(&self, other: &Self) -> bool {
         let is_comparable = Arc::ptr_eq(self.shape(), other.shape());
-        self.is_at(other.uid(), other.version)
+        self.is_at(other.uid(), other.version())
             && (!is_comparable || self.checksum == other.checksum)
     }
 
@@ -206,17 +204,18 @@ mod tests {
         fn a_record_gives_back_its_parts(
             name in ".{0,300}",
             uid in ".{0,40}",
-            (generation, created, deleting, bytes) in any::<(i64, i64, bool, Vec<u8>)>(),
+            (version, generation, created, deleting, bytes) in any::<(u64, i64, i64, bool, Vec<u8>)>(),
             packing in prop::sample::select(&Packing::ALL),
         ) {
             let both = format!("{name}{uid}");
             let ids = Ids { both: both.as_bytes(), name_len: name.len() };
             let body = Body { packing, bytes: &bytes };
-            let family = fixtures::record("shop/web", 1).family.clone();
-            let parts = Parts { ids, generation, created, deleting, body };
-            let record = Record::new(parts, family, "".into(), 0, 0);
+            let other = fixtures::record("shop/web", 1);
+            let parts = Parts { ids, version, generation, created, deleting, body };
+            let record = Record::new(parts, other.family.clone(), other.labels.clone(), 0);
 
             prop_assert_eq!((record.name(), record.uid()), (&*name, &*uid));
+            prop_assert_eq!(record.version(), version);
             let read = record.parts();
             prop_assert_eq!((read.generation, read.created, read.deleting), (generation, created, deleting));
             prop_assert_eq!((read.body.packing, read.body.bytes), (packing, &*bytes));

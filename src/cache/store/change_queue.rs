@@ -227,11 +227,11 @@ mod tests {
                 count += 1;
                 match change {
                     Queued::Added { new, .. } => {
-                        assert_eq!(versions.insert(new.name().into(), new.version), None)
+                        assert_eq!(versions.insert(new.name().into(), new.version()), None)
                     }
                     Queued::Updated { old, new, .. } => assert_eq!(
-                        versions.insert(new.name().into(), new.version),
-                        Some(old.version)
+                        versions.insert(new.name().into(), new.version()),
+                        Some(old.version())
                     ),
                     Queued::Left { last, .. } => assert!(versions.remove(last.name()).is_some()),
                 }
@@ -269,7 +269,7 @@ mod tests {
         let truth = churn
             .truth
             .into_iter()
-            .map(|(name, record)| (name, record.version));
+            .map(|(name, record)| (name, record.version()));
         assert_eq!(versions, truth.collect());
     }
 }

@@ -234,7 +234,7 @@ impl Sink for Feed {
         }
         let record = Arc::new(self.store.packer.lock().pack(object, &self.format));
         if self.store.has_name(record.name()) {
-            self.apply_event(record.version, |state| {
+            self.apply_event(record.version(), |state| {
                 state.put(&self.watch, &record, Origin::Event)
             });
         }
@@ -245,7 +245,7 @@ impl Sink for Feed {
             return;
         }
         let last = Arc::new(self.store.packer.lock().plain(object, &self.format));
-        self.apply_event(last.version, |state| state.delete(&self.watch, &last));
+        self.apply_event(last.version(), |state| state.delete(&self.watch, &last));
     }
 
     /// A bookmark ends each watch in which something may have changed, which makes it the time to

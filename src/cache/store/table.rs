@@ -1,7 +1,7 @@
 //! The records of one resource, by namespace and name, with their indexes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -10,7 +10,7 @@ use super::{
     index_table::{Backlog, ByName, IndexTable},
     query::{Index, Query},
 };
-use crate::cache::{LabelSelector, record::Record, scope::Coverage};
+use crate::cache::{LabelSelector, SortedSet, record::Record, scope::Coverage};
 
 /// How long an emptied namespace is remembered for the time of its last change.
 const EMPTY_PARTITION_LIFE: Duration = Duration::from_secs(3600);
@@ -27,13 +27,17 @@ pub(crate) struct Table {
 
 /// The records of one namespace.
 pub(crate) struct Partition {
-    records: BTreeSet<ByName>,
+    records: SortedSet<ByName>,
     pub changed: SystemTime,
 }
 
 impl Partition {
-    pub fn records(&self) -> impl ExactSizeIterator<Item = &Arc<Record>> {
+    pub fn records(&self) -> impl Iterator<Item = &Arc<Record>> {
         self.records.iter().map(|record| &record.0)
+    }
+
+    pub fn objects(&self) -> usize {
+        self.records.len()
     }
 }
 
@@ -95,7 +99,7 @@ impl Table {
             None => {
                 let place = self.partitions.entry(record.namespace().into());
                 place.or_insert(Partition {
-                    records: BTreeSet::new(),
+                    records: SortedSet::default(),
                     changed,
                 })
             }
@@ -291,7 +295,7 @@ impl<'a> LabelMemo<'a> {
         if self.selector.is_empty() {
             return true;
         }
-        let address = record.labels.as_ptr().addr();
+        let address = Arc::as_ptr(&record.labels).addr();
         if self.last_address != address {
             self.last_address = address;
             self.last_answer = self.selector.matches(|key| record.label(key));

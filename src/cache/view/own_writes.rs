@@ -89,7 +89,7 @@ fn shows(state: &StoreState, write: &Write, is_selected: bool) -> bool {
     match (write.outcome, known) {
         (Outcome::Removed, known) => known.is_none(),
         (Outcome::Stored { version }, _) if watch.progress >= version => true,
-        (Outcome::Stored { version }, Some(known)) => known.version >= version,
+        (Outcome::Stored { version }, Some(known)) => known.version() >= version,
         (Outcome::Stored { .. }, None) => !is_selected,
     }
 }

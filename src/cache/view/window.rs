@@ -163,8 +163,8 @@ impl<K> View<K> {
     /// The namespaces in which it holds objects, whatever their status.
     pub fn namespaces(&self) -> Vec<String> {
         self.handle.inspect(|state, subscriber| {
-            let occupied = partitions(state, subscriber)
-                .filter(|(_, partition)| partition.records().len() > 0);
+            let occupied =
+                partitions(state, subscriber).filter(|(_, partition)| partition.objects() > 0);
             occupied
                 .map(|(namespace, _)| namespace.to_owned())
                 .collect()
@@ -175,7 +175,7 @@ impl<K> View<K> {
     pub fn count(&self) -> usize {
         self.handle.inspect(|state, subscriber| {
             partitions(state, subscriber)
-                .map(|(_, partition)| partition.records().len())
+                .map(|(_, partition)| partition.objects())
                 .sum()
         })
     }
@@ -234,12 +234,25 @@ impl<K> View<K> {
 
     /// Whatever it holds, in any status.
     pub(crate) fn held(&self) -> Vec<Entry<K>> {
+        self.held_without_repeats(|_, _| false)
+    }
+
+    /// The same, with only the first of each run of neighbours that `are_alike`.
+    pub(crate) fn held_without_repeats(
+        &self,
+        are_alike: impl Fn(&Entry<K>, &Entry<K>) -> bool,
+    ) -> Vec<Entry<K>> {
         self.handle.inspect(|state, subscriber| {
-            let records =
-                partitions(state, subscriber).flat_map(|(_, partition)| partition.records());
-            records
-                .map(|record| self.entry_of(record.clone()))
-                .collect()
+            let mut entries = Vec::new();
+            for (_, partition) in partitions(state, subscriber) {
+                for record in partition.records() {
+                    let entry = self.entry_of(record.clone());
+                    if !entries.last().is_some_and(|last| are_alike(last, &entry)) {
+                        entries.push(entry);
+                    }
+                }
+            }
+            entries
         })
     }
 

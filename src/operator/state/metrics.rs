@@ -1,6 +1,6 @@
 //! Owner and quota series, written from the cache while a scrape is answered.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use super::{
     chains::{Chain, Chains},
@@ -12,7 +12,7 @@ use crate::{
     cache::{Query, State, View},
     controller::Exposition,
     quota::{
-        Balance, Limits, Quantity,
+        Census, Limits, Quantity,
         shared::{SharedCensus, SharedLimits},
     },
 };
@@ -24,11 +24,39 @@ pub(in crate::operator) struct Series {
     pub workloads: bool,
 }
 
-/// One quota at the time of the scrape.
+/// One quota at the time of the scrape. It has no more than its samples, as all are held at once.
 struct Quota<'a> {
-    cluster: &'a ClusterState,
-    limits: Arc<Limits>,
-    balances: Vec<Balance>,
+    cluster: &'a str,
+    namespace: Box<str>,
+    name: Box<str>,
+    keys: Box<[QuotaKey]>,
+}
+
+struct QuotaKey {
+    key: Box<str>,
+    hard: f64,
+    recorded: Option<f64>,
+    actual: Option<f64>,
+    replenishments: u64,
+}
+
+impl<'a> Quota<'a> {
+    fn new(cluster: &'a ClusterState, limits: &Limits, census: &Census) -> Self {
+        let balances = census.balances(limits);
+        let keys = balances.iter().map(|balance| QuotaKey {
+            key: balance.key.as_str().into(),
+            hard: balance.hard.to_f64(),
+            recorded: balance.recorded.map(Quantity::to_f64),
+            actual: balance.actual.as_ref().ok().map(|actual| actual.to_f64()),
+            replenishments: cluster.accountant.replenishments(limits, &balance.key),
+        });
+        Self {
+            cluster: cluster.cluster.name(),
+            namespace: limits.namespace.as_str().into(),
+            name: limits.name.as_str().into(),
+            keys: keys.collect(),
+        }
+    }
 }
 
 pub(in crate::operator) fn write(state: &OperatorState, series: Series, out: &mut Exposition<'_>) {
@@ -89,12 +117,7 @@ pub(in crate::operator) fn write(state: &OperatorState, series: Series, out: &mu
                 workload_metrics::write_usage(cluster, &namespace, &keys, &census, out);
             }
             for limits in all_limits {
-                let balances = census.balances(&limits);
-                quotas.push(Quota {
-                    cluster,
-                    limits,
-                    balances,
-                });
+                quotas.push(Quota::new(cluster, &limits, &census));
             }
         }
     }
@@ -127,32 +150,25 @@ fn readable_namespaces<K>(view: &View<K>) -> Vec<String> {
 
 fn write_quotas(quotas: &[Quota<'_>], out: &mut Exposition<'_>) {
     out.gauge("watchkeeper_quota_hard", "The limit of a quota key.");
-    write_each_key(quotas, out, |_, balance| Some(balance.hard.to_f64()));
+    write_each_key(quotas, out, |key| Some(key.hard));
 
     out.gauge(
         "watchkeeper_quota_recorded",
         "The usage in the quota's status.",
     );
-    write_each_key(quotas, out, |_, balance| {
-        balance.recorded.map(Quantity::to_f64)
-    });
+    write_each_key(quotas, out, |key| key.recorded);
 
     out.gauge(
         "watchkeeper_quota_actual",
         "The usage of the stored objects. Absent while unknown.",
     );
-    write_each_key(quotas, out, |_, balance| {
-        Some(balance.actual.as_ref().ok()?.to_f64())
-    });
+    write_each_key(quotas, out, |key| key.actual);
 
     out.counter(
         "watchkeeper_quota_replenishments_total",
         "Corrections of the recorded usage.",
     );
-    write_each_key(quotas, out, |quota, balance| {
-        let accountant = &quota.cluster.accountant;
-        Some(accountant.replenishments(&quota.limits, &balance.key) as f64)
-    });
+    write_each_key(quotas, out, |key| Some(key.replenishments as f64));
 }
 
 fn write_shared(
@@ -196,18 +212,18 @@ fn write_shared(
 fn write_each_key(
     quotas: &[Quota<'_>],
     out: &mut Exposition<'_>,
-    value: impl Fn(&Quota<'_>, &Balance) -> Option<f64>,
+    value: impl Fn(&QuotaKey) -> Option<f64>,
 ) {
     for quota in quotas {
-        for balance in &quota.balances {
-            let Some(value) = value(quota, balance) else {
+        for key in &quota.keys {
+            let Some(value) = value(key) else {
                 continue;
             };
             let labels = [
-                ("cluster", quota.cluster.cluster.name()),
-                ("namespace", &quota.limits.namespace),
-                ("resourcequota", &quota.limits.name),
-                ("resource", &balance.key),
+                ("cluster", quota.cluster),
+                ("namespace", &quota.namespace),
+                ("resourcequota", &quota.name),
+                ("resource", &key.key),
             ];
             out.sample(&labels, value);
         }

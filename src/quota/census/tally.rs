@@ -1,16 +1,12 @@
 //! One evaluator's charges in one namespace, with sums that follow each change. Nothing here does I/O.
 
-use std::{
-    borrow::Borrow,
-    cmp::Ordering,
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{borrow::Borrow, cmp::Ordering, collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
+use litemap::LiteMap;
 
 use crate::{
-    cache::Entry,
+    cache::{Entry, SortedSet},
     quota::{
         evaluators::Charge,
         values::{Limits, Sums, Usage},
@@ -27,10 +23,10 @@ pub(in crate::quota) struct Tally(Arc<Contents>);
 /// All but `charges` follows from `charges`.
 #[derive(Debug, Clone, Default)]
 struct Contents {
-    charges: BTreeSet<ByName>,
+    charges: SortedSet<ByName>,
     /// Objects with the same scopes are in the same quotas, so their usages are summed together.
     /// No group is empty.
-    groups: BTreeMap<ByScopes, Box<Group>>,
+    groups: LiteMap<ByScopes, Box<Group>>,
     /// The charges that have no usage, through a fault of their objects.
     unreadable: BTreeSet<ByName>,
     /// Those that have none because their evaluation ran out of time.
@@ -104,12 +100,6 @@ impl Tally {
     pub fn remove(&mut self, name: &str) {
         Arc::make_mut(&mut self.0).remove(name);
     }
-
-    /// A list brings names in their order, which leaves each node of a tree half empty.
-    pub fn compact(&mut self) {
-        let charges = &mut Arc::make_mut(&mut self.0).charges;
-        *charges = std::mem::take(charges).into_iter().collect();
-    }
 }
 
 impl Contents {
@@ -132,7 +122,7 @@ impl Contents {
                 }
             }
         }
-        self.charges.insert(named);
+        self.charges.replace(named);
     }
 
     fn remove(&mut self, name: &str) -> Option<Charge> {

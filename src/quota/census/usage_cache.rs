@@ -316,7 +316,6 @@ impl UsageCache {
             slot.held.lock().tally.remove(object.name());
             update.has_differed = true;
         }
-        slot.held.lock().tally.compact();
         true
     }
 

@@ -165,7 +165,7 @@ impl Replenisher {
         now: Instant,
     ) -> Option<Proposal> {
         self.table.with_state(counted, |state| {
-            if !Arc::ptr_eq(state.limits(), counted) {
+            if !Arc::ptr_eq(&state.limits(), counted) {
                 return None;
             }
             Some(state.propose(balances, terms, listed, now))

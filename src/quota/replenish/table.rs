@@ -20,7 +20,7 @@ use crate::{
     quota::{
         census::{KeysByNamespace, Observer, UsageChange, share_with_neighbour},
         evaluators::Evaluator,
-        values::{Limits, Usage},
+        values::{Limits, PackedLimits, Usage},
     },
 };
 
@@ -92,7 +92,7 @@ impl QuotaTable {
     pub fn limits_in(&self, namespace: &str) -> Vec<Arc<Limits>> {
         let contents = self.contents.lock();
         let quotas = contents.quotas_in(namespace);
-        quotas.map(|state| state.limits().clone()).collect()
+        quotas.map(QuotaState::limits).collect()
     }
 
     /// It costs only the namespaces whose keys have changed since the last call, unless the answer
@@ -102,7 +102,7 @@ impl QuotaTable {
         for namespace in std::mem::take(&mut contents.rekeyed) {
             let named: BTreeSet<String> = contents
                 .quotas_in(&namespace)
-                .flat_map(|state| state.limits().hard.keys().cloned())
+                .flat_map(|state| state.packed_limits().keys().map(String::from))
                 .collect();
             let keys = Arc::make_mut(&mut contents.keys);
             if named.is_empty() {
@@ -147,7 +147,7 @@ impl QuotaTable {
 
     /// Recounts the quotas that name such a key.
     pub fn recount_keys(&self, is_affected: impl Fn(&str) -> bool) {
-        self.recount_where(|state| state.limits().hard.keys().any(|key| is_affected(key)));
+        self.recount_where(|state| state.packed_limits().keys().any(&is_affected));
     }
 
     /// Recounts the quotas that a view was not ready for.
@@ -325,13 +325,13 @@ impl Observer for QuotaTable {
                 return false;
             }
             for arrival in &arrivals {
-                if state.limits().covers(arrival.usage) {
+                if state.packed_limits().covers(arrival.usage) {
                     state.note_created(arrival.uid, arrival.created, arrival.usage);
                 }
             }
             changes
                 .iter()
-                .any(|change| matters_to(state.limits(), change))
+                .any(|change| matters_to(state.packed_limits(), change))
         };
         let now = Instant::now();
         let ask = |in_namespace: &mut NamespaceState| in_namespace.ask(now, take_in);
@@ -350,10 +350,13 @@ impl Observer for QuotaTable {
 }
 
 fn counts_in(evaluator: &dyn Evaluator, state: &QuotaState) -> bool {
-    state.limits().hard.keys().any(|key| evaluator.counts(key))
+    state
+        .packed_limits()
+        .keys()
+        .any(|key| evaluator.counts(key))
 }
 
-fn matters_to(quota: &Limits, change: &UsageChange<'_>) -> bool {
+fn matters_to(quota: &PackedLimits, change: &UsageChange<'_>) -> bool {
     match change {
         UsageChange::Updated {
             old: Some(old),
@@ -363,12 +366,12 @@ fn matters_to(quota: &Limits, change: &UsageChange<'_>) -> bool {
     }
 }
 
-fn is_same_for(quota: &Limits, old: &Usage, new: &Usage) -> bool {
+fn is_same_for(quota: &PackedLimits, old: &Usage, new: &Usage) -> bool {
     match (quota.covers(old), quota.covers(new)) {
         (true, true) => {
             old.changes_at == new.changes_at
                 && old.claim_link == new.claim_link
-                && quota.hard.keys().all(|key| old.agrees_on(new, key))
+                && quota.keys().all(|key| old.agrees_on(new, key))
         }
         (false, false) => true,
         _ => false,

@@ -106,12 +106,7 @@ impl Limits {
     }
 
     pub(in crate::quota) fn is_in_scope(&self, usage: &Usage) -> bool {
-        self.scopes
-            .iter()
-            .all(|scope| match usage.scopes.get(&*scope.scope_name) {
-                Some(values) => meets(values, scope),
-                None => self.spares_other_kinds,
-            })
+        is_in_scopes(usage, &self.scopes, self.spares_other_kinds)
     }
 
     /// A scope of a newer Kubernetes, of which we cannot tell what is within it.
@@ -121,6 +116,19 @@ impl Limits {
             .map(|scope| scope.scope_name.as_str())
             .find(|name| !KNOWN_SCOPES.contains(name))
     }
+}
+
+pub(super) fn is_in_scopes(
+    usage: &Usage,
+    scopes: &[ScopedResourceSelectorRequirement],
+    spares_other_kinds: bool,
+) -> bool {
+    scopes
+        .iter()
+        .all(|scope| match usage.scopes.get(&*scope.scope_name) {
+            Some(values) => meets(values, scope),
+            None => spares_other_kinds,
+        })
 }
 
 fn meets(values: &[String], scope: &ScopedResourceSelectorRequirement) -> bool {

@@ -5,6 +5,7 @@ mod arithmetic;
 mod device_classes;
 pub(super) mod keys;
 mod limits;
+mod packed_limits;
 mod quantity;
 mod sums;
 mod total;
@@ -17,6 +18,7 @@ mod usage;
 pub(super) use self::units::in_unit_of;
 pub(super) use self::{
     device_classes::DeviceClasses,
+    packed_limits::PackedLimits,
     quantity::Amounts,
     sums::{ExactSum, Sums},
     usage::ClaimLink,

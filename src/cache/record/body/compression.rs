@@ -32,6 +32,11 @@ impl Dictionary {
             decompress: DDict::try_create(samples)?,
         })
     }
+
+    /// One of at most `size` bytes, from samples of these lengths that follow one another.
+    pub fn train(samples: &[u8], lengths: &[usize], size: usize) -> Option<Self> {
+        Self::new(&zstd::dict::from_continuous(samples, lengths, size).ok()?)
+    }
 }
 
 /// One frame. `None` if zstd fails, and the bytes then have to be kept as they are.

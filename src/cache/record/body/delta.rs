@@ -21,6 +21,9 @@ const PARALLEL_BYTES: usize = 3;
 const ANCHOR_BYTES: usize = 8;
 /// A match is extended backward, so not every position has to be an anchor.
 const ANCHOR_EVERY: usize = 4;
+/// A short value, such as an address, is often longer or shorter than the model's by one of these.
+const SLIPS: [isize; 4] = [1, -1, 2, -2];
+const SHORT_VALUE_BYTES: std::ops::Range<usize> = 2..16;
 
 /// Bytes to encode others against.
 #[derive(Default)]
@@ -99,8 +102,19 @@ impl Model {
         for skipped in 0..bytes.len().min(limit) {
             let rest = &bytes[skipped..];
             let start = rest.first_chunk::<PARALLEL_BYTES>()?;
-            if model.get(at + skipped..).and_then(<[u8]>::first_chunk) == Some(start) {
-                return Some((skipped, at + skipped));
+            let matches =
+                |place: &usize| model.get(*place..).and_then(<[u8]>::first_chunk) == Some(start);
+            let parallel = at + skipped;
+            if matches(&parallel) {
+                return Some((skipped, parallel));
+            }
+            if SHORT_VALUE_BYTES.contains(&skipped)
+                && let Some(place) = SLIPS
+                    .iter()
+                    .map(|slip| parallel.wrapping_add_signed(*slip))
+                    .find(matches)
+            {
+                return Some((skipped, place));
             }
             let anchor = rest.first_chunk()?;
             let candidate = self.anchors[self.place_of(anchor)] as usize;

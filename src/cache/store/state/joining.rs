@@ -208,7 +208,7 @@ impl StoreState {
             let missed = self.table.extract_from(&namespace, is_missed);
             self.announce_exits(&missed, self.exit);
             for event in self.intake.admit(&namespace, joined) {
-                if !self.intake.has_had(&namespace, event.record().version) {
+                if !self.intake.has_had(&namespace, event.record().version()) {
                     self.apply(&event);
                 }
             }

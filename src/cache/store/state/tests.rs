@@ -235,7 +235,7 @@ fn a_wide_list_that_was_asked_for_beside_a_namespaces_own_watch_is_not_used() {
     scene.list(WIDE, 10, &[("a/deleted", 9), ("a/edited", 10)]);
     assert_eq!(scene.keys(), [WIDE]);
     assert_eq!(scene.state(&own), State::Stale);
-    assert_eq!(scene.0.table.get("a", "new").unwrap().version, 20);
+    assert_eq!(scene.0.table.get("a", "new").unwrap().version(), 20);
     assert!(scene.0.table.get("a", "deleted").is_none());
     assert_eq!(own.changes(), [""; 0]);
 }

@@ -226,7 +226,7 @@ impl StoreState {
             self.intake.pass_over(namespace);
             return false;
         }
-        !self.intake.has_had(namespace, record.version)
+        !self.intake.has_had(namespace, record.version())
     }
 
     pub(super) fn apply(&mut self, event: &Event) {

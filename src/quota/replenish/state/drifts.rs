@@ -138,7 +138,7 @@ impl Drifts {
     }
 
     fn time_hard(&mut self, timing: Timing<'_>, due: &mut Due) {
-        let limits = timing.history.limits();
+        let limits = timing.history.limits().unpack();
         if limits.enforced == limits.hard {
             self.outdated_since = None;
             return;

@@ -1,19 +1,17 @@
 //! The versions of one quota that have been seen, and from them what may be in flight.
 
-use std::sync::Arc;
-
 use litemap::LiteMap;
 use tokio::time::Instant;
 
 use crate::quota::{
     replenish::in_flight::{InFlightCharges, Opening},
-    values::{Limits, Quantity, Usage, is_kubernetes_key},
+    values::{Limits, PackedLimits, Quantity, Usage, is_kubernetes_key},
 };
 
 /// All of it changes together, so it is always of one version.
 pub(in crate::quota::replenish) struct History {
     version: u64,
-    limits: Arc<Limits>,
+    limits: PackedLimits,
     /// For exactly the keys that admission charges.
     in_flight: LiteMap<String, Box<InFlightCharges>>,
     /// When a version of the quota may last have been skipped.
@@ -38,7 +36,7 @@ impl History {
         }
     }
 
-    pub fn limits(&self) -> &Arc<Limits> {
+    pub fn limits(&self) -> &PackedLimits {
         &self.limits
     }
 
@@ -52,20 +50,24 @@ impl History {
             return Succession::Restored;
         }
         self.version = version;
-        let before = std::mem::replace(&mut self.limits, limits.into());
-        if before.scopes != self.limits.scopes {
-            self.in_flight = without_history(&self.limits, now);
-            return Succession::Next;
+        if self.limits.unpack().scopes == limits.scopes {
+            self.record(&limits, now);
+        } else {
+            self.in_flight = without_history(&limits, now);
         }
+        self.limits = limits.into();
+        Succession::Next
+    }
+
+    fn record(&mut self, limits: &Limits, now: Instant) {
         let mut known = std::mem::take(&mut self.in_flight);
-        for (key, used) in in_force(&self.limits) {
+        for (key, used) in in_force(limits) {
             let mut charges = known
                 .remove(key)
                 .unwrap_or_else(|| InFlightCharges::open(used, now, Opening::CameIntoForce).into());
             charges.record(used, now);
             self.in_flight.insert(key.clone(), charges);
         }
-        Succession::Next
     }
 
     /// Notes that versions may have been skipped, and with them a rise.

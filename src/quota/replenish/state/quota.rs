@@ -16,7 +16,7 @@ use crate::{
     quota::{
         census::Balance,
         replenish::zone::Terms,
-        values::{Amounts, Limits, Quantity, Usage},
+        values::{Amounts, Limits, PackedLimits, Quantity, Usage},
     },
 };
 
@@ -75,7 +75,12 @@ impl QuotaState {
         }
     }
 
-    pub fn limits(&self) -> &Arc<Limits> {
+    /// The same one for each version, while anybody holds it.
+    pub fn limits(&self) -> Arc<Limits> {
+        self.packed_limits().unpack()
+    }
+
+    pub fn packed_limits(&self) -> &PackedLimits {
         self.history.limits()
     }
 
@@ -90,7 +95,7 @@ impl QuotaState {
 
     /// Takes the version of the same quota that the watch shows next.
     pub fn update(&mut self, entry: Entry<ResourceQuota>, limits: Limits, now: Instant) {
-        let before = self.limits().clone();
+        let before = self.limits();
         match self.history.update(entry.resource_version(), limits, now) {
             Succession::Next => self.note_recounts(&before),
             Succession::Restored => {
@@ -101,13 +106,14 @@ impl QuotaState {
             }
         }
         self.entry = entry;
-        let hard = &self.history.limits().hard;
-        self.replenishments.retain(|key, _| hard.contains_key(key));
+        let limits = self.history.limits();
+        self.replenishments
+            .retain(|key, _| limits.keys().any(|limited| limited == key));
     }
 
     /// Somebody else who has just recounted a key gets the grace period again.
     fn note_recounts(&mut self, before: &Limits) {
-        for (key, used) in in_force(self.history.limits()) {
+        for (key, used) in in_force(&self.limits()) {
             let earlier = before.recorded.get(key);
             let has_fallen = earlier.is_some_and(|earlier| used < *earlier);
             if has_fallen && self.written.get(key) != Some(&used) {
@@ -159,7 +165,7 @@ impl QuotaState {
     pub(super) fn begin_look(&mut self, now: Instant) -> Arc<Limits> {
         self.schedule.begin(now);
         self.finding = Finding::Incomplete;
-        self.limits().clone()
+        self.limits()
     }
 
     pub fn end_look(&mut self, ended: Ended, now: Instant) {
@@ -175,7 +181,7 @@ impl QuotaState {
         listed: Option<Instant>,
         now: Instant,
     ) -> Proposal {
-        let limits = self.limits().clone();
+        let limits = self.limits();
         let timing = Timing {
             history: &self.history,
             now,

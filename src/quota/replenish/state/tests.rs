@@ -74,7 +74,7 @@ impl Scene {
 
     /// Looks at the quota while every key has this actual usage.
     fn propose(&mut self, second: f64, actual: i64) -> Proposal {
-        let limits = self.state.limits().clone();
+        let limits = self.state.limits();
         let balance = |(key, hard): (&String, &Quantity)| Balance {
             key: key.clone(),
             hard: *hard,
