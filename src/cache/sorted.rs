@@ -5,7 +5,7 @@
 
 use std::{borrow::Borrow, collections::BTreeSet};
 
-/// Up to so many, moving half of them aside for a new one costs less than finding its place.
+/// An insert shifts the later values. In a row of this many, that is still quicker than the search.
 const MOST_IN_A_ROW: usize = 256;
 
 #[derive(Debug, Clone)]

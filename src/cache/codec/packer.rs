@@ -2,8 +2,8 @@
 
 use std::{
     borrow::Borrow,
-    collections::HashSet,
-    hash::{Hash, Hasher},
+    collections::{HashMap, HashSet},
+    hash::Hash,
     sync::{Arc, Weak},
 };
 
@@ -31,7 +31,7 @@ pub(crate) struct Packer {
     label_keys: HashSet<Arc<str>>,
     label_sets: HashSet<Arc<Labels>>,
     /// The latest of each parentage, which the next object joins if it can.
-    families: HashSet<ByParentage>,
+    families: HashMap<Arc<Parentage>, Weak<Family>>,
     shared_after_sweep: usize,
     sampler: Sampler,
     /// Siblings are neighbours in a list, so the last model unpacked is usually the next one needed.
@@ -48,7 +48,7 @@ struct UnpackedModel {
 
 /// An object on its way to a record.
 struct Arrival<'a> {
-    parentage: Parentage,
+    parentage: Arc<Parentage>,
     shape: Arc<Shape>,
     /// Its name and UID, which its record has anyway.
     ids: &'a [u8],
@@ -115,12 +115,17 @@ impl Packer {
         })
     }
 
+    /// Tells it how many objects are kept, as only a large resource is worth a better dictionary.
+    pub fn note_kept(&mut self, objects: usize) {
+        self.sampler.kept = objects;
+    }
+
     /// Forgets shared values that no record uses any more.
     pub fn sweep(&mut self) {
         self.label_sets.retain(|set| Arc::strong_count(set) > 1);
         self.label_keys.retain(|keys| Arc::strong_count(keys) > 1);
         self.families
-            .retain(|family| Arc::strong_count(&family.0) > 1);
+            .retain(|parentage, _| Arc::strong_count(parentage) > 1);
         self.shared_after_sweep = self.shared_count();
         self.scratch = Vec::new();
     }
@@ -147,10 +152,10 @@ impl Packer {
         object.write(&shape, &mut bytes);
 
         let arrival = Arrival {
-            parentage: Parentage {
+            parentage: self.share_parentage(Parentage {
                 namespace: (*identity.namespace).into(),
                 owners: metadata.owners.into(),
-            },
+            }),
             shape,
             ids: ids.as_bytes(),
             bytes: &bytes,
@@ -190,15 +195,24 @@ impl Packer {
         share(&mut self.label_sets, labels)
     }
 
-    fn latest_family(&self, arrival: &Arrival<'_>) -> Option<&Arc<Family>> {
-        let family = &self.families.get(&arrival.parentage)?.0;
+    fn share_parentage(&mut self, parentage: Parentage) -> Arc<Parentage> {
+        if let Some((shared, _)) = self.families.get_key_value(&parentage) {
+            return shared.clone();
+        }
+        let shared = Arc::new(parentage);
+        self.families.insert(shared.clone(), Weak::new());
+        shared
+    }
+
+    fn latest_family(&self, arrival: &Arrival<'_>) -> Option<Arc<Family>> {
+        let family = self.families.get(&arrival.parentage)?.upgrade()?;
         Arc::ptr_eq(&family.shape, &arrival.shape).then_some(family)
     }
 
     /// The latest family if that `will_do`, or else a new one without a model.
     fn family(&mut self, arrival: &Arrival<'_>, will_do: impl Fn(&Family) -> bool) -> Arc<Family> {
         match self.latest_family(arrival) {
-            Some(family) if will_do(family) => family.clone(),
+            Some(family) if will_do(&family) => family,
             _ => self.start_family(arrival, Box::default()),
         }
     }
@@ -210,7 +224,8 @@ impl Packer {
             dictionary: self.sampler.dictionary.clone(),
             model,
         });
-        self.families.replace(ByParentage(family.clone()));
+        self.families
+            .insert(arrival.parentage.clone(), Arc::downgrade(&family));
         family
     }
 
@@ -226,7 +241,7 @@ impl Packer {
     }
 
     fn as_sibling(&mut self, arrival: &Arrival<'_>) -> Option<Packed> {
-        let family = self.latest_family(arrival)?.clone();
+        let family = self.latest_family(arrival)?;
         if self.last_model.family.as_ptr() != Arc::as_ptr(&family) {
             // A family with no model that unpacks is replaced, like one whose model does not fit.
             self.last_model.model.set(&unpack_model(&family).ok()?);
@@ -281,29 +296,6 @@ fn ids_of(identity: &Identity<'_>) -> String {
     }
 }
 
-/// A family as its own key.
-struct ByParentage(Arc<Family>);
-
-impl Borrow<Parentage> for ByParentage {
-    fn borrow(&self) -> &Parentage {
-        &self.0.parentage
-    }
-}
-
-impl Hash for ByParentage {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.0.parentage.hash(hasher);
-    }
-}
-
-impl PartialEq for ByParentage {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.parentage == other.0.parentage
-    }
-}
-
-impl Eq for ByParentage {}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -353,6 +345,7 @@ mod tests {
         let format = Format::of::<k8s_openapi::api::core::v1::Pod>();
         let mut packed = Vec::new();
         for owner in 0..2500 {
+            packer.note_kept(packed.len());
             let json = pod(&mut rng, owner).to_string();
             let record = packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), &format);
             packed.push((json, record));
@@ -444,6 +437,14 @@ mod tests {
         assert!(Arc::ptr_eq(&one.labels.keys, &other.labels.keys));
         assert!(one.labels().eq([("app", ""), ("tier", "")]));
         assert!(other.labels().eq([("app", "web"), ("tier", "")]));
+    }
+
+    #[test]
+    fn a_model_goes_with_its_last_record_and_needs_no_sweep() {
+        let (_packer, _, records) = packed_pods();
+        let family = Arc::downgrade(&records[0].family);
+        drop(records);
+        assert!(family.upgrade().is_none());
     }
 
     #[test]

@@ -1,11 +1,15 @@
 //! The protobuf decoders on replies that are whole, cut short and damaged.
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use proptest::prelude::*;
 
 use super::{DecodeError, Item, Packer, RawObject, ReplyKind, fixtures, protobuf::Expected};
-use crate::protobuf::{
-    Schema, Unfit,
-    tests::{damage, field},
+use crate::{
+    cache::record::{Access, Entry},
+    protobuf::{
+        Schema, Unfit,
+        tests::{damage, field},
+    },
 };
 
 fn envelope(kind: &str, content: &[u8]) -> Vec<u8> {
@@ -120,6 +124,36 @@ fn each_kind_of_event_is_told_apart() {
             "410 too old"
         ]
     );
+}
+
+/// By way of serde, bytes are first written as base64.
+#[test]
+fn a_typed_read_of_a_common_kind_does_without_serde() {
+    let data = field(3, [field(1, "k"), field(2, [0xff; 30_000])].concat());
+    let reply = envelope("ConfigMap", &[field(1, field(1, "a")), data].concat());
+    let expected = Expected {
+        kind: Schema::newest().kind("v1", "ConfigMap").unwrap(),
+        keeps_managed_fields: false,
+    };
+    let mut records = Vec::new();
+    let mut keep = |item: Item<'_>| {
+        if let Item::Stored(object) = item {
+            records.push(Packer::default().plain(object, &fixtures::format()));
+        }
+    };
+    expected
+        .decoder(ReplyKind::Object)
+        .decode(&reply, &mut keep)
+        .unwrap();
+    let access = Access {
+        body: true,
+        keep_decoded: false,
+    };
+    let entry = Entry::<ConfigMap>::new(records.remove(0).into(), access);
+
+    let by_serde: ConfigMap = entry.decode().unwrap();
+    let allocated = allocation_counter::measure(|| assert_eq!(*entry.object().unwrap(), by_serde));
+    assert!(allocated.bytes_total < 40_000, "{allocated:?}");
 }
 
 #[test]

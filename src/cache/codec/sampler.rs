@@ -12,7 +12,7 @@ const DICTIONARY_BYTES: usize = 32 * 1024;
 const MAX_SAMPLE_BYTES: usize = DICTIONARY_BYTES / 4;
 /// Sampling only every few objects spreads the dictionary over more of them.
 const SAMPLE_EVERY: usize = 4;
-/// How many objects come before the first sample for training.
+/// Sampling for it begins when more objects than this are kept, and as many have been compressed.
 const TRAIN_FROM: usize = 1500;
 const TRAINING_BYTES: usize = 10 * DICTIONARY_BYTES;
 /// Small objects would take too long to make up that much.
@@ -21,6 +21,8 @@ const MAX_TRAINING_SAMPLES: usize = 256;
 #[derive(Default)]
 pub(super) struct Sampler {
     pub dictionary: Option<Arc<Dictionary>>,
+    /// How many objects of its resource are kept, as far as it has been told.
+    pub kept: usize,
     stage: Stage,
     /// The objects that it has been shown.
     seen: usize,
@@ -43,7 +45,7 @@ impl Sampler {
         self.seen += 1;
         let is_sampling = match self.stage {
             Stage::First => true,
-            Stage::Training => self.seen > TRAIN_FROM,
+            Stage::Training => self.seen.min(self.kept) > TRAIN_FROM,
             Stage::Done => false,
         };
         if !is_sampling || !self.seen.is_multiple_of(SAMPLE_EVERY) {
@@ -79,5 +81,49 @@ impl Sampler {
     #[cfg(test)]
     pub fn has_seen_any(&self) -> bool {
         self.seen > 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first dictionary, and the one after many more objects.
+    fn dictionaries(kept: usize, object: impl Fn(usize) -> Vec<u8>) -> [Arc<Dictionary>; 2] {
+        let mut sampler = Sampler {
+            kept,
+            ..Sampler::default()
+        };
+        [0..TRAIN_FROM, TRAIN_FROM..3000].map(|numbers| {
+            for number in numbers {
+                sampler.see(&object(number));
+            }
+            sampler.dictionary.clone().unwrap()
+        })
+    }
+
+    fn text(number: usize) -> Vec<u8> {
+        format!("the object {number}, ").repeat(20).into()
+    }
+
+    #[test]
+    fn only_a_large_resource_is_trained_on() {
+        let [first, last] = dictionaries(1, text);
+        assert!(Arc::ptr_eq(&first, &last));
+        let [first, last] = dictionaries(TRAIN_FROM + 1, text);
+        assert!(!Arc::ptr_eq(&first, &last));
+    }
+
+    #[test]
+    fn the_first_dictionary_stays_when_training_fails() {
+        let empty_later = |number| {
+            if number < TRAIN_FROM {
+                text(number)
+            } else {
+                Vec::new()
+            }
+        };
+        let [first, last] = dictionaries(TRAIN_FROM + 1, empty_later);
+        assert!(Arc::ptr_eq(&first, &last));
     }
 }

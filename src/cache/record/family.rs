@@ -33,7 +33,7 @@ impl OwnerRef {
 }
 
 /// Objects with the same parentage are siblings, if they have any owner.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Parentage {
     pub namespace: Box<str>,
     pub owners: Box<[OwnerRef]>,
@@ -42,7 +42,7 @@ pub(crate) struct Parentage {
 /// It never changes, and lives as long as one of its records. So a model outlives its own object
 /// while siblings refer to it, and a better model starts a new family of the same parentage.
 pub(crate) struct Family {
-    pub parentage: Parentage,
+    pub parentage: Arc<Parentage>,
     pub shape: Arc<Shape>,
     /// What the model, and any body that is not a delta, is compressed with.
     pub dictionary: Option<Arc<Dictionary>>,
@@ -52,7 +52,7 @@ pub(crate) struct Family {
 
 impl Family {
     /// One with no dictionary and no model.
-    pub fn bare(parentage: Parentage, shape: Arc<Shape>) -> Self {
+    pub fn bare(parentage: Arc<Parentage>, shape: Arc<Shape>) -> Self {
         Self {
             parentage,
             shape,

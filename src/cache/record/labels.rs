@@ -29,7 +29,26 @@ impl LabelTexts {
         for (text, part) in [(&mut self.keys, key), (&mut self.values, value)] {
             // One allocation is then enough for most objects.
             text.reserve(128_usize.saturating_sub(text.len()));
-            text.extend([part, "\0"]);
+            // No valid label has one, and it must not shift those that follow.
+            text.extend(part.split('\0'));
+            text.push('\0');
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nul_in_one_label_leaves_the_others_alone() {
+        let mut texts = LabelTexts::default();
+        texts.push("a", "x\0y");
+        texts.push("b", "z");
+        let labels = Labels {
+            keys: texts.keys.into(),
+            values: texts.values.into(),
+        };
+        assert_eq!(labels.iter().last(), Some(("b", "z")));
     }
 }

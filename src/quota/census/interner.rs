@@ -47,3 +47,19 @@ impl Interner {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_shares_its_keys_with_the_one_before_only_if_they_are_equal() {
+        let keys = |key: &str| BTreeSet::from([key.to_owned()]);
+        let all = KeysByNamespace::from([("a".into(), keys("cpu").into())]);
+        assert!(Arc::ptr_eq(
+            &share_with_neighbour(&all, "b", keys("cpu")),
+            &all["a"]
+        ));
+        assert_eq!(*share_with_neighbour(&all, "b", keys("pods")), keys("pods"));
+    }
+}

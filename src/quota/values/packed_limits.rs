@@ -18,6 +18,7 @@ use super::{
 pub(in crate::quota) struct PackedLimits {
     namespace: Box<str>,
     name: Box<str>,
+    /// In the order of their keys.
     rows: Box<[Row]>,
     scopes: Box<[ScopedResourceSelectorRequirement]>,
     spares_other_kinds: bool,
@@ -82,12 +83,16 @@ impl PackedLimits {
         limited.map(|row| &*row.key)
     }
 
+    pub fn has_key(&self, key: &str) -> bool {
+        let place = self.rows.binary_search_by_key(&key, |row| &row.key);
+        place.is_ok_and(|place| self.rows[place].hard.is_some())
+    }
+
     /// As [`Limits::covers`].
     pub fn covers(&self, usage: &Usage) -> bool {
-        match usage.device_classes {
-            Some(_) => self.unpack().covers(usage),
-            None => is_in_scopes(usage, &self.scopes, self.spares_other_kinds),
-        }
+        let classes = usage.device_classes.as_deref();
+        classes.is_none_or(|classes| self.keys().any(|key| classes.brings_in_claims(key)))
+            && is_in_scopes(usage, &self.scopes, self.spares_other_kinds)
     }
 
     fn column(&self, amount: fn(&Row) -> Option<Quantity>) -> Amounts {
@@ -111,7 +116,24 @@ mod tests {
         let packed = PackedLimits::from(limits(QUOTA));
         assert_eq!(*packed.unpack(), limits(QUOTA));
         assert!(packed.keys().eq(["cpu", "new"]));
+        assert!(packed.has_key("new") && !packed.has_key("old"));
         assert!(!packed.covers(&Usage::default()));
+    }
+
+    #[test]
+    fn a_claims_share_is_covered_only_by_a_quota_with_a_key_for_claims() {
+        let share = Usage {
+            device_classes: Some(Arc::default()),
+            ..Usage::default()
+        };
+        for (key, is_covered) in [
+            ("cpu", false),
+            ("x.deviceclass.resource.k8s.io/devices", true),
+        ] {
+            let quota = limits(&format!("spec: {{hard: {{{key}: '1'}}}}"));
+            assert_eq!(quota.covers(&share), is_covered);
+            assert_eq!(PackedLimits::from(quota).covers(&share), is_covered);
+        }
     }
 
     #[test]

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use litemap::LiteMap;
-
 use super::{quantity::Quantity, usage::Usage};
 
 /// A sum of quantities that loses nothing when it grows past what a [`Quantity`] holds. It
@@ -58,14 +56,14 @@ pub(in crate::quota) type Holders = BTreeMap<String, usize>;
 /// than the usages that are in it now.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(in crate::quota) struct Sums {
-    amounts: LiteMap<Box<str>, ExactSum>,
+    amounts: BTreeMap<String, ExactSum>,
     distinct: BTreeMap<String, Holders>,
 }
 
 impl Sums {
     pub fn add(&mut self, usage: &Usage) {
         for (key, amount) in &usage.amounts {
-            self.change_amount(key, |sum| sum.add(*amount));
+            change(&mut self.amounts, key, |sum| sum.add(*amount));
         }
         self.change_holders(usage, |count| *count += 1);
     }
@@ -73,7 +71,7 @@ impl Sums {
     /// Takes out a usage that has been added.
     pub fn remove(&mut self, usage: &Usage) {
         for (key, amount) in &usage.amounts {
-            self.change_amount(key, |sum| sum.subtract(*amount));
+            change(&mut self.amounts, key, |sum| sum.subtract(*amount));
         }
         self.change_holders(usage, |count| *count -= 1);
     }
@@ -84,18 +82,6 @@ impl Sums {
 
     pub fn holders(&self, key: &str) -> Option<&Holders> {
         self.distinct.get(key)
-    }
-
-    fn change_amount(&mut self, key: &str, step: impl FnOnce(&mut ExactSum)) {
-        let mut sum = self.amount(key);
-        step(&mut sum);
-        if sum == ExactSum::default() {
-            self.amounts.remove(key);
-        } else if let Some(known) = self.amounts.get_mut(key) {
-            *known = sum;
-        } else {
-            self.amounts.insert(key.into(), sum);
-        }
     }
 
     fn change_holders(&mut self, usage: &Usage, step: fn(&mut usize)) {

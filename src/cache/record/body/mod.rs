@@ -34,7 +34,7 @@ pub(crate) enum Packing {
     Plain,
     /// The object, compressed with its family's dictionary.
     Compressed,
-    /// There are none, as the object is its family's model.
+    /// Empty, as the object is its family's model.
     Model,
     /// The object's differences from that model.
     Delta,

@@ -1,7 +1,6 @@
 //! The requests for one collection, and their replies as they arrive.
 
 mod inflate;
-mod pacer;
 mod reply;
 mod source;
 pub(super) mod streaming;

@@ -1,10 +1,13 @@
 //! A reply as it arrives, cut into items by a codec. It holds no more than a few objects at a time.
 
+use std::time::Duration;
+
 use http::{Response, header::CONTENT_ENCODING};
 use http_body_util::BodyExt;
 use kube::client::Body;
+use tokio::time::{Instant, sleep_until};
 
-use super::{inflate::Inflater, pacer::Pacer};
+use super::inflate::Inflater;
 use crate::{
     cache::codec::{DecodeError, Decoder, Item, MAX_OBJECT_BYTES},
     connection::RequestError,
@@ -24,7 +27,6 @@ pub(crate) struct Reply {
     drained: usize,
     /// A body may not be polled after its end.
     has_ended: bool,
-    pacer: Option<Pacer>,
 }
 
 impl Reply {
@@ -39,18 +41,7 @@ impl Reply {
             decoded: 0,
             drained: 0,
             has_ended: false,
-            pacer: None,
         }
-    }
-
-    /// Has the rest of it read in fewer, larger pieces, and so up to a few milliseconds later.
-    pub(super) fn pace(&mut self) {
-        self.pacer.get_or_insert_default();
-    }
-
-    /// About how many of its bytes have been decoded.
-    pub(super) fn progress(&self) -> usize {
-        self.drained
     }
 
     fn pending(&self) -> &[u8] {
@@ -131,11 +122,7 @@ impl Reply {
             .as_ref()
             .is_some_and(|gzip| gzip.has_backlog())
         {
-            let frame = match &mut self.pacer {
-                Some(pacer) => pacer.pace(self.body.frame()).await,
-                None => self.body.frame().await,
-            };
-            let Some(frame) = frame.transpose()? else {
+            let Some(frame) = self.body.frame().await.transpose()? else {
                 self.has_ended = true;
                 if let Some(inflater) = &mut self.inflater {
                     inflater.finish().map_err(RequestError::bad_reply)?;
@@ -153,5 +140,37 @@ impl Reply {
             inflated.map_err(RequestError::bad_reply)?;
         }
         Ok(true)
+    }
+}
+
+/// Lets a streaming list pile up while the server is slower than we are, as waking for each object
+/// costs more than packing it.
+#[derive(Default)]
+pub(super) struct Pacer {
+    /// A bit for each of the last eight reads.
+    slow_reads: u8,
+    pause_until: Option<Instant>,
+}
+
+impl Pacer {
+    /// A read that takes longer has had to wait for the server.
+    const SLOW_READ: Duration = Duration::from_micros(100);
+    /// One slow read alone may only have been preempted, and pausing with a backlog would hold the server up.
+    const SLOW_READS_FOR_A_PAUSE: u32 = 2;
+    const PAUSE: Duration = Duration::from_millis(10);
+
+    /// Like [`Reply::read_more`], perhaps after a pause.
+    pub async fn read_more(&mut self, reply: &mut Reply) -> Result<bool, RequestError> {
+        if let Some(until) = self.pause_until.take() {
+            sleep_until(until).await;
+            self.slow_reads = 0;
+        }
+        let asked = Instant::now();
+        let has_more = reply.read_more().await?;
+        self.slow_reads = self.slow_reads << 1 | u8::from(asked.elapsed() > Self::SLOW_READ);
+        if self.slow_reads.count_ones() >= Self::SLOW_READS_FOR_A_PAUSE {
+            self.pause_until = Some(Instant::now() + Self::PAUSE);
+        }
+        Ok(has_more)
     }
 }

@@ -19,8 +19,6 @@ use crate::{
 const FIRST_PAGE_OBJECTS: usize = 500;
 /// Each page costs the server a pass over its cache, so later ones hold about this much.
 const PAGE_BYTES: usize = 32 << 20;
-/// A shorter page is over before pacing could save as much as it would delay.
-const PACED_FROM_BYTES: usize = 2 << 20;
 const MAX_PAGE_OBJECTS: usize = 10_000;
 /// The first minor version that serves later pages from its watch cache, and not from etcd.
 const CACHED_PAGES_SINCE: u32 = 34;
@@ -323,9 +321,6 @@ async fn read_page(
         _ => Err(out_of_place()),
     };
     loop {
-        if reply.progress() > PACED_FROM_BYTES {
-            reply.pace();
-        }
         let taken = reply.next(&mut take_item).await?;
         if let Some((version, continue_token)) = taken? {
             let bytes = reply.finish().await?;

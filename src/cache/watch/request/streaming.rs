@@ -8,7 +8,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::source::{Listed, Source};
+use super::{
+    reply::Pacer,
+    source::{Listed, Source},
+};
 use crate::{
     cache::codec::{Item, version_number},
     connection::{RequestError, within},
@@ -43,7 +46,7 @@ pub(in crate::cache::watch) async fn list(
     let mut reply = source.streaming_list().await?;
     take(Listed::Accepted);
     let silence = SILENCE.min(source.context.patience);
-    reply.pace();
+    let mut pacer = Pacer::default();
     let mut ceiling = Ceiling::new();
     let mut last_object = Instant::now();
     loop {
@@ -54,7 +57,7 @@ pub(in crate::cache::watch) async fn list(
             last_object = Instant::now();
         }
         ceiling.ask_if_due(source).await?;
-        let read = timeout_at(last_object + silence, reply.read_more()).await;
+        let read = timeout_at(last_object + silence, pacer.read_more(&mut reply)).await;
         if !read.map_err(|_| StreamingError::Stalled)?? {
             return Err(StreamingError::EndedEarly);
         }

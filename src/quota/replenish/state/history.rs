@@ -1,5 +1,7 @@
 //! The versions of one quota that have been seen, and from them what may be in flight.
 
+use std::collections::BTreeMap;
+
 use litemap::LiteMap;
 use tokio::time::Instant;
 
@@ -60,7 +62,7 @@ impl History {
     }
 
     fn record(&mut self, limits: &Limits, now: Instant) {
-        let mut known = std::mem::take(&mut self.in_flight);
+        let mut known = BTreeMap::from_iter(std::mem::take(&mut self.in_flight));
         for (key, used) in in_force(limits) {
             let mut charges = known
                 .remove(key)

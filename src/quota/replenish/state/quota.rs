@@ -107,8 +107,7 @@ impl QuotaState {
         }
         self.entry = entry;
         let limits = self.history.limits();
-        self.replenishments
-            .retain(|key, _| limits.keys().any(|limited| limited == key));
+        self.replenishments.retain(|key, _| limits.has_key(key));
     }
 
     /// Somebody else who has just recounted a key gets the grace period again.
