@@ -115,11 +115,6 @@ impl Packer {
         })
     }
 
-    /// Tells it how many objects are kept, as only a large resource is worth a better dictionary.
-    pub fn note_kept(&mut self, objects: usize) {
-        self.sampler.kept = objects;
-    }
-
     /// Forgets shared values that no record uses any more.
     pub fn sweep(&mut self) {
         self.label_sets.retain(|set| Arc::strong_count(set) > 1);
@@ -230,9 +225,10 @@ impl Packer {
     }
 
     fn by_itself(&mut self, arrival: &Arrival<'_>) -> Option<Packed> {
-        let address = |dictionary: &Option<Arc<_>>| dictionary.as_ref().map(Arc::as_ptr);
-        let latest = address(&self.sampler.dictionary);
-        let family = self.family(arrival, |family| address(&family.dictionary) == latest);
+        let has_dictionary = self.sampler.dictionary.is_some();
+        let family = self.family(arrival, |family| {
+            family.dictionary.is_some() == has_dictionary
+        });
         Some(Packed {
             bytes: compress(arrival.bytes, family.dictionary.as_deref())?,
             packing: Packing::Compressed,
@@ -339,34 +335,6 @@ mod tests {
     }
 
     #[test]
-    fn a_large_resource_gets_a_better_dictionary_and_its_earlier_objects_stay_whole() {
-        let mut packer = Packer::default();
-        let mut rng = fastrand::Rng::with_seed(1);
-        let format = Format::of::<k8s_openapi::api::core::v1::Pod>();
-        let mut packed = Vec::new();
-        for owner in 0..2500 {
-            packer.note_kept(packed.len());
-            let json = pod(&mut rng, owner).to_string();
-            let record = packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), &format);
-            packed.push((json, record));
-        }
-        for (json, record) in &packed {
-            let read: Value = serde_json::from_slice(&record.unpack().unwrap()).unwrap();
-            assert_eq!(read, serde_json::from_str::<Value>(json).unwrap());
-        }
-        let size = |from: usize| -> usize {
-            let some = packed[from..from + 100].iter();
-            some.map(|(_, record)| record.family.model.len()).sum()
-        };
-        assert!(
-            size(2400) < size(1000) * 99 / 100,
-            "{} after {}",
-            size(2400),
-            size(1000)
-        );
-    }
-
-    #[test]
     fn a_sibling_takes_a_fraction_of_its_model() {
         let (_, _, records) = packed_pods();
         let delta = records[599].parts().body.bytes;
@@ -404,7 +372,7 @@ mod tests {
     fn nothing_that_secrets_share_holds_their_data() {
         let format = Format::of::<k8s_openapi::api::core::v1::Secret>();
         let (packer, records) = packed_alike(&format, &json!([{"kind": "Owner", "uid": "1"}]));
-        assert!(!packer.sampler.has_seen_any() && packer.scratch.is_empty());
+        assert!(packer.sampler.seen == 0 && packer.scratch.is_empty());
         for record in records {
             assert!(record.family.model.is_empty() && record.family.dictionary.is_none());
         }

@@ -4,6 +4,7 @@
 //! indexes, change queues and users' [`Entry`]s all share it through an `Arc`.
 
 mod body;
+mod compression;
 mod decoded;
 mod entry;
 mod family;
@@ -15,7 +16,8 @@ pub(super) mod scan;
 mod unpacked;
 
 pub(super) use self::{
-    body::{Body, Dictionary, Model, Packing, compress, unpack_model},
+    body::{Body, Model, Packing, unpack_model},
+    compression::{Dictionary, compress},
     entry::Access,
     family::{Family, Parentage},
     format::{Format, Shape},

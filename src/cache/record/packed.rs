@@ -9,7 +9,8 @@ use once_cell::race::OnceBox;
 
 use super::{
     Family, Labels, OwnerRef, Shape,
-    body::{Body, Packing, UnpackError},
+    body::{Body, Packing},
+    compression::UnpackError,
     decoded::Decoded,
 };
 use crate::protobuf::wire::{Fields, write_varint};

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     Record, Shape,
-    body::UnpackError,
+    compression::UnpackError,
     scan::{Cursor, Keep, ScanError},
 };
 use crate::protobuf::{self, Message, Value};

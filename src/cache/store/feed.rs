@@ -203,21 +203,15 @@ impl Sink for Feed {
         if !self.store.has_name(&identity.name) {
             return;
         }
-        let state = self.state_for(&identity.namespace);
-        let is_wanted = state.wants_listed(
+        let is_wanted = self.state_for(&identity.namespace).wants_listed(
             &self.watch,
             self.list,
             &identity,
             || object.checksum(),
             &self.format,
         );
-        let kept = state.table.objects();
-        drop(state);
         if is_wanted {
-            let mut packer = self.store.packer.lock();
-            packer.note_kept(kept);
-            let record = Arc::new(packer.pack(object, &self.format));
-            drop(packer);
+            let record = Arc::new(self.store.packer.lock().pack(object, &self.format));
             self.store
                 .state
                 .write()

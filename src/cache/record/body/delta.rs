@@ -21,9 +21,6 @@ const PARALLEL_BYTES: usize = 3;
 const ANCHOR_BYTES: usize = 8;
 /// A match is extended backward, so not every position has to be an anchor.
 const ANCHOR_EVERY: usize = 4;
-/// A short value, such as an address, is often longer or shorter than the model's by one of these.
-const SLIPS: [isize; 4] = [1, -1, 2, -2];
-const SHORT_VALUE_BYTES: std::ops::Range<usize> = 2..16;
 
 /// Bytes to encode others against.
 #[derive(Default)]
@@ -102,19 +99,8 @@ impl Model {
         for skipped in 0..bytes.len().min(limit) {
             let rest = &bytes[skipped..];
             let start = rest.first_chunk::<PARALLEL_BYTES>()?;
-            let matches =
-                |place: &usize| model.get(*place..).and_then(<[u8]>::first_chunk) == Some(start);
-            let parallel = at + skipped;
-            if matches(&parallel) {
-                return Some((skipped, parallel));
-            }
-            if SHORT_VALUE_BYTES.contains(&skipped)
-                && let Some(place) = SLIPS
-                    .iter()
-                    .map(|slip| parallel.wrapping_add_signed(*slip))
-                    .find(matches)
-            {
-                return Some((skipped, place));
+            if model.get(at + skipped..).and_then(<[u8]>::first_chunk) == Some(start) {
+                return Some((skipped, at + skipped));
             }
             let anchor = rest.first_chunk()?;
             let candidate = self.anchors[self.place_of(anchor)] as usize;
@@ -201,7 +187,9 @@ mod tests {
 
     /// How many bytes these values cost, when each takes the place of another of its length.
     fn cost(values: &[&str], others: &[&str]) -> usize {
-        let text = |values: &[&str]| format!("<<<<{}>>>>", values.join("<between>")).into_bytes();
+        let text = |values: &[&str]| {
+            format!("<the start>{}<the end of it>", values.join("<between>")).into_bytes()
+        };
         let delta = encode(&text(others), &text(values), 1000).unwrap();
         assert_eq!(decode(&text(others), &delta).unwrap(), text(values));
         delta.len()

@@ -1,6 +1,5 @@
 //! An object's bytes, compressed against what it resembles most.
 
-mod compression;
 mod delta;
 mod spelling;
 
@@ -10,22 +9,13 @@ use std::{
     sync::{Arc, Weak},
 };
 
-pub(crate) use self::{
-    compression::{Dictionary, compress},
-    delta::Model,
+pub(crate) use self::delta::Model;
+use super::{
+    Family,
+    compression::{self, UnpackError},
 };
-use super::Family;
 
 const MAX_KEPT_MODEL_BYTES: usize = 64 * 1024;
-
-/// A body is our own output, so this means that memory has run out or is damaged.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum UnpackError {
-    #[error("its packed form does not decompress: {0}")]
-    Zstd(&'static str),
-    #[error("its packed form does not fit the sibling that it refers to")]
-    Delta,
-}
 
 /// What the bytes of a body are. A model is never a delta itself, so unpacking takes one step.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -4,8 +4,6 @@ use std::cell::RefCell;
 
 use zstd::zstd_safe::{self, CCtx, CDict, DCtx, DDict};
 
-use super::UnpackError;
-
 const LEVEL: i32 = 1;
 
 struct Compressor {
@@ -17,6 +15,15 @@ struct Compressor {
 thread_local! {
     static COMPRESSOR: RefCell<Compressor> = RefCell::new(Compressor { context: CCtx::create(), scratch: Vec::new() });
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
+}
+
+/// A body is our own output, so this means that memory has run out or is damaged.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum UnpackError {
+    #[error("its packed form does not decompress: {0}")]
+    Zstd(&'static str),
+    #[error("its packed form does not fit the sibling that it refers to")]
+    Delta,
 }
 
 /// Sample objects of one resource, prepared for zstd.
@@ -31,11 +38,6 @@ impl Dictionary {
             compress: CDict::try_create(samples, LEVEL)?,
             decompress: DDict::try_create(samples)?,
         })
-    }
-
-    /// One of at most `size` bytes, from samples of these lengths that follow one another.
-    pub fn train(samples: &[u8], lengths: &[usize], size: usize) -> Option<Self> {
-        Self::new(&zstd::dict::from_continuous(samples, lengths, size).ok()?)
     }
 }
 
