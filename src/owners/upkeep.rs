@@ -87,7 +87,10 @@ async fn rewalk(walker: &Walker, namespaces: BTreeSet<String>) {
                 continue;
             }
             match root.accept_stale().entries(&Query::namespace(namespace)) {
-                Ok(objects) => keep_all(walker, objects).await,
+                Ok(mut objects) => {
+                    objects.dedup_by(|one, other| are_siblings(one, other));
+                    keep_all(walker, objects).await;
+                }
                 // A sweep takes what a view holds in any status.
                 Err(_) => walker.agenda.sweep_soon(),
             }
@@ -95,8 +98,7 @@ async fn rewalk(walker: &Walker, namespaces: BTreeSet<String>) {
     }
 }
 
-async fn keep_all(walker: &Walker, mut objects: Vec<Entry>) {
-    objects.dedup_by(|one, other| are_siblings(one, other));
+async fn keep_all(walker: &Walker, objects: Vec<Entry>) {
     for object in objects {
         walker.walk(&object, Purpose::Keep);
         tokio::task::coop::consume_budget().await;

@@ -47,7 +47,7 @@ struct UnpackedModel {
 }
 
 /// An object on its way to a record.
-struct Arrival<'a> {
+struct Incoming<'a> {
     parentage: Arc<Parentage>,
     shape: Arc<Shape>,
     /// Its name and UID, which its record has anyway.
@@ -55,7 +55,7 @@ struct Arrival<'a> {
     bytes: &'a [u8],
 }
 
-/// The body that has been made of an [`Arrival`], and the family that it needs.
+/// The body that has been made of an [`Incoming`] object, and the family that it needs.
 struct Packed {
     family: Arc<Family>,
     packing: Packing,
@@ -90,28 +90,28 @@ impl Packer {
     /// A record to keep.
     pub fn pack(&mut self, object: &dyn RawObject, format: &Format) -> Record {
         let is_secret = format.served.name.is_secrets();
-        self.record(object, format, |packer, arrival| {
-            let packed = if arrival.bytes.len() < MIN_PACKED_BYTES {
+        self.record(object, format, |packer, incoming| {
+            let packed = if incoming.bytes.len() < MIN_PACKED_BYTES {
                 None
             } else if is_secret {
                 // A dictionary or a sibling would keep a Secret's data after its deletion.
-                packer.by_itself(&arrival)
-            } else if arrival.parentage.owners.is_empty() {
-                packer.sampler.see(arrival.bytes);
-                packer.by_itself(&arrival)
+                packer.by_itself(&incoming)
+            } else if incoming.parentage.owners.is_empty() {
+                packer.sampler.see(incoming.bytes);
+                packer.by_itself(&incoming)
             } else {
                 packer
-                    .as_sibling(&arrival)
-                    .or_else(|| packer.as_model(&arrival))
+                    .as_sibling(&incoming)
+                    .or_else(|| packer.as_model(&incoming))
             };
-            packed.unwrap_or_else(|| Packed::plain(packer.family(&arrival, |_| true)))
+            packed.unwrap_or_else(|| Packed::plain(packer.family(&incoming, |_| true)))
         })
     }
 
     /// A record that is about to be read and dropped, and so is not worth compressing.
     pub fn plain(&mut self, object: &dyn RawObject, format: &Format) -> Record {
-        self.record(object, format, |_, arrival| {
-            Packed::plain(Family::bare(arrival.parentage, arrival.shape).into())
+        self.record(object, format, |_, incoming| {
+            Packed::plain(Family::bare(incoming.parentage, incoming.shape).into())
         })
     }
 
@@ -133,7 +133,7 @@ impl Packer {
         &mut self,
         object: &dyn RawObject,
         format: &Format,
-        pack: impl FnOnce(&mut Self, Arrival<'_>) -> Packed,
+        pack: impl FnOnce(&mut Self, Incoming<'_>) -> Packed,
     ) -> Record {
         if self.shared_count() > 2 * self.shared_after_sweep + MIN_GROWTH_BETWEEN_SWEEPS {
             self.sweep();
@@ -146,7 +146,7 @@ impl Packer {
         bytes.clear();
         object.write(&shape, &mut bytes);
 
-        let arrival = Arrival {
+        let incoming = Incoming {
             parentage: self.share_parentage(Parentage {
                 namespace: (*identity.namespace).into(),
                 owners: metadata.owners.into(),
@@ -155,7 +155,7 @@ impl Packer {
             ids: ids.as_bytes(),
             bytes: &bytes,
         };
-        let packed = pack(self, arrival);
+        let packed = pack(self, incoming);
         let parts = Parts {
             ids: Ids {
                 both: ids.as_bytes(),
@@ -199,45 +199,49 @@ impl Packer {
         shared
     }
 
-    fn latest_family(&self, arrival: &Arrival<'_>) -> Option<Arc<Family>> {
-        let family = self.families.get(&arrival.parentage)?.upgrade()?;
-        Arc::ptr_eq(&family.shape, &arrival.shape).then_some(family)
+    fn latest_family(&self, incoming: &Incoming<'_>) -> Option<Arc<Family>> {
+        let family = self.families.get(&incoming.parentage)?.upgrade()?;
+        Arc::ptr_eq(&family.shape, &incoming.shape).then_some(family)
     }
 
     /// The latest family if that `will_do`, or else a new one without a model.
-    fn family(&mut self, arrival: &Arrival<'_>, will_do: impl Fn(&Family) -> bool) -> Arc<Family> {
-        match self.latest_family(arrival) {
+    fn family(
+        &mut self,
+        incoming: &Incoming<'_>,
+        will_do: impl Fn(&Family) -> bool,
+    ) -> Arc<Family> {
+        match self.latest_family(incoming) {
             Some(family) if will_do(&family) => family,
-            _ => self.start_family(arrival, Box::default()),
+            _ => self.start_family(incoming, Box::default()),
         }
     }
 
-    fn start_family(&mut self, arrival: &Arrival<'_>, model: Box<[u8]>) -> Arc<Family> {
+    fn start_family(&mut self, incoming: &Incoming<'_>, model: Box<[u8]>) -> Arc<Family> {
         let family = Arc::new(Family {
-            parentage: arrival.parentage.clone(),
-            shape: arrival.shape.clone(),
+            parentage: incoming.parentage.clone(),
+            shape: incoming.shape.clone(),
             dictionary: self.sampler.dictionary.clone(),
             model,
         });
         self.families
-            .insert(arrival.parentage.clone(), Arc::downgrade(&family));
+            .insert(incoming.parentage.clone(), Arc::downgrade(&family));
         family
     }
 
-    fn by_itself(&mut self, arrival: &Arrival<'_>) -> Option<Packed> {
+    fn by_itself(&mut self, incoming: &Incoming<'_>) -> Option<Packed> {
         let has_dictionary = self.sampler.dictionary.is_some();
-        let family = self.family(arrival, |family| {
+        let family = self.family(incoming, |family| {
             family.dictionary.is_some() == has_dictionary
         });
         Some(Packed {
-            bytes: compress(arrival.bytes, family.dictionary.as_deref())?,
+            bytes: compress(incoming.bytes, family.dictionary.as_deref())?,
             packing: Packing::Compressed,
             family,
         })
     }
 
-    fn as_sibling(&mut self, arrival: &Arrival<'_>) -> Option<Packed> {
-        let family = self.latest_family(arrival)?;
+    fn as_sibling(&mut self, incoming: &Incoming<'_>) -> Option<Packed> {
+        let family = self.latest_family(incoming)?;
         if self.last_model.family.as_ptr() != Arc::as_ptr(&family) {
             // A family with no model that unpacks is replaced, like one whose model does not fit.
             self.last_model.model.set(&unpack_model(&family).ok()?);
@@ -247,19 +251,19 @@ impl Packer {
         let worthwhile = family.model.len() * 3 / 4;
         let model = &mut self.last_model.model;
         Some(Packed {
-            bytes: model.encode(arrival.bytes, arrival.ids, worthwhile)?,
+            bytes: model.encode(incoming.bytes, incoming.ids, worthwhile)?,
             packing: Packing::Delta,
             family,
         })
     }
 
     /// Starts a family with an object as the model for its later siblings.
-    fn as_model(&mut self, arrival: &Arrival<'_>) -> Option<Packed> {
-        self.sampler.see(arrival.bytes);
-        let model = compress(arrival.bytes, self.sampler.dictionary.as_deref())?;
-        let family = self.start_family(arrival, model.into());
+    fn as_model(&mut self, incoming: &Incoming<'_>) -> Option<Packed> {
+        self.sampler.see(incoming.bytes);
+        let model = compress(incoming.bytes, self.sampler.dictionary.as_deref())?;
+        let family = self.start_family(incoming, model.into());
         self.last_model.family = Arc::downgrade(&family);
-        self.last_model.model.set(arrival.bytes);
+        self.last_model.model.set(incoming.bytes);
         Some(Packed {
             family,
             packing: Packing::Model,

@@ -81,14 +81,8 @@ impl Table {
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Arc<Record>> {
-        Some(
-            &self
-                .partitions
-                .get(namespace)?
-                .records
-                .get(name.as_bytes())?
-                .0,
-        )
+        let partition = self.partition(namespace)?;
+        Some(&partition.records.get(name.as_bytes())?.0)
     }
 
     /// Stores a record and returns the one of the same name that it replaces.

@@ -55,21 +55,16 @@ impl NamespaceState {
 
     /// The present versions of the quotas to look at now, those that have waited longest first.
     pub fn begin_turn(&mut self, now: Instant) -> Vec<Arc<Limits>> {
-        let is_resting = self.rests_until.is_some_and(|until| now < until);
         let is_due =
             |quota: &&mut QuotaState| quota.schedule.next_look().is_some_and(|at| at <= now);
-        let mut due: Vec<_> = self
-            .quotas
-            .iter_mut()
-            .map(|(_, quota)| &mut **quota)
-            .filter(is_due)
-            .collect();
-        if is_resting {
+        if self.rests_until.is_some_and(|until| now < until) {
             // With a quota due, `next_turn` is the end of the rest.
-            self.is_queued = !due.is_empty();
+            let is_any_due = self.each_quota().any(|quota| is_due(&quota));
+            self.is_queued = is_any_due;
             return Vec::new();
         }
         self.is_queued = false;
+        let mut due: Vec<_> = self.each_quota().filter(is_due).collect();
         due.sort_by_key(|quota| quota.schedule.next_look());
         due.truncate(MOST_QUOTAS_A_TURN);
         due.into_iter().map(|quota| quota.begin_look(now)).collect()
