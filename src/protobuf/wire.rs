@@ -131,6 +131,12 @@ pub(crate) fn write_header(number: u64, length: usize, out: &mut Vec<u8>) {
     write_varint(length as u64, out);
 }
 
+/// A whole field.
+pub(crate) fn write_number(number: u64, value: u64, out: &mut Vec<u8>) {
+    write_varint(number << 3 | VARINT, out);
+    write_varint(value, out);
+}
+
 /// Seven bits a byte, the lowest first. The eighth says that more follow.
 pub(crate) fn write_varint(mut number: u64, out: &mut Vec<u8>) {
     while number >= 0x80 {

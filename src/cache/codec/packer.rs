@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     cache::record::{
-        Body, Family, Format, Ids, LabelTexts, Labels, Model, Packing, Parentage, Parts, Record,
-        Shape, compress, unpack_model,
+        Body, Family, Format, Ids, Known, LabelTexts, Labels, Packing, Parentage, Parts, Record,
+        Shape, compress, differences, keep_model,
     },
     protobuf::Message,
 };
@@ -34,24 +34,15 @@ pub(crate) struct Packer {
     families: HashMap<Arc<Parentage>, Weak<Family>>,
     shared_after_sweep: usize,
     sampler: Sampler,
-    /// Siblings are neighbours in a list, so the last model unpacked is usually the next one needed.
-    last_model: UnpackedModel,
     /// The object at hand, kept for its capacity.
     scratch: Vec<u8>,
-}
-
-#[derive(Default)]
-struct UnpackedModel {
-    family: Weak<Family>,
-    model: Model,
 }
 
 /// An object on its way to a record.
 struct Incoming<'a> {
     parentage: Arc<Parentage>,
     shape: Arc<Shape>,
-    /// Its name and UID, which its record has anyway.
-    ids: &'a [u8],
+    known: Known<'a>,
     bytes: &'a [u8],
 }
 
@@ -141,6 +132,11 @@ impl Packer {
         let identity = object.identity();
         let metadata = object.metadata();
         let ids = ids_of(&identity);
+        let ids = Ids {
+            both: ids.as_bytes(),
+            name_len: identity.name.len(),
+        };
+        let created = metadata.created;
         let shape = self.shape(format, object.message());
         let mut bytes = std::mem::take(&mut self.scratch);
         bytes.clear();
@@ -152,18 +148,15 @@ impl Packer {
                 owners: metadata.owners.into(),
             }),
             shape,
-            ids: ids.as_bytes(),
+            known: Known { ids, created },
             bytes: &bytes,
         };
         let packed = pack(self, incoming);
         let parts = Parts {
-            ids: Ids {
-                both: ids.as_bytes(),
-                name_len: identity.name.len(),
-            },
+            ids,
             version: identity.version,
             generation: metadata.generation,
-            created: metadata.created,
+            created,
             deleting: metadata.deleting,
             body: Body {
                 packing: packed.packing,
@@ -240,18 +233,12 @@ impl Packer {
         })
     }
 
-    fn as_sibling(&mut self, incoming: &Incoming<'_>) -> Option<Packed> {
+    fn as_sibling(&self, incoming: &Incoming<'_>) -> Option<Packed> {
         let family = self.latest_family(incoming)?;
-        if self.last_model.family.as_ptr() != Arc::as_ptr(&family) {
-            // A family with no model that unpacks is replaced, like one whose model does not fit.
-            self.last_model.model.set(&unpack_model(&family).ok()?);
-            self.last_model.family = Arc::downgrade(&family);
-        }
         // A poor match, such as a running pod against a pending one, becomes the new model instead.
         let worthwhile = family.model.len() * 3 / 4;
-        let model = &mut self.last_model.model;
         Some(Packed {
-            bytes: model.encode(incoming.bytes, incoming.ids, worthwhile)?,
+            bytes: differences(&family, incoming.bytes, incoming.known, worthwhile)?,
             packing: Packing::Delta,
             family,
         })
@@ -262,8 +249,7 @@ impl Packer {
         self.sampler.see(incoming.bytes);
         let model = compress(incoming.bytes, self.sampler.dictionary.as_deref())?;
         let family = self.start_family(incoming, model.into());
-        self.last_model.family = Arc::downgrade(&family);
-        self.last_model.model.set(incoming.bytes);
+        keep_model(&family, incoming.bytes);
         Some(Packed {
             family,
             packing: Packing::Model,

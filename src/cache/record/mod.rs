@@ -16,7 +16,7 @@ pub(super) mod scan;
 mod unpacked;
 
 pub(super) use self::{
-    body::{Body, Model, Packing, unpack_model},
+    body::{Body, Known, Packing, differences, keep_model},
     compression::{Dictionary, compress},
     entry::Access,
     family::{Family, Parentage},

@@ -9,7 +9,7 @@ use once_cell::race::OnceBox;
 
 use super::{
     Family, Labels, OwnerRef, Shape,
-    body::{Body, Packing},
+    body::{Body, Known, Packing},
     compression::UnpackError,
     decoded::Decoded,
 };
@@ -156,8 +156,10 @@ impl Record {
 
     /// The object, in the encoding that it came in.
     pub fn unpack(&self) -> Result<Cow<'_, [u8]>, UnpackError> {
-        let parts = self.parts();
-        parts.body.unpack(&self.family, parts.ids.both)
+        let Parts {
+            ids, created, body, ..
+        } = self.parts();
+        body.unpack(&self.family, Known { ids, created })
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -1,4 +1,4 @@
-//! Bytes as their differences from a model that they resemble.
+//! JSON, or any other bytes, as their differences from a model that they resemble.
 //!
 //! A delta is a list of steps. Each copies a stretch of the model, and then adds some bytes of its own:
 //!
@@ -24,16 +24,20 @@ const ANCHOR_EVERY: usize = 4;
 
 /// Bytes to encode others against.
 #[derive(Default)]
-pub(crate) struct Model {
+pub(super) struct Model {
     bytes: Vec<u8>,
     /// A hash table of positions, whose length is a power of two. Empty until it is needed.
     anchors: Vec<u32>,
 }
 
 impl Model {
-    pub fn set(&mut self, bytes: &[u8]) {
-        bytes.clone_into(&mut self.bytes);
-        self.anchors.clear();
+    pub fn new(bytes: Vec<u8>) -> Self {
+        let anchors = Vec::new();
+        Self { bytes, anchors }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// `None` if the delta would be longer than `limit`. What is in `known` costs it next to nothing,
@@ -58,7 +62,7 @@ impl Model {
             let choice = vocabulary.choose(own, &self.bytes[from + copied..]);
 
             let jump = offset(from, parallel);
-            let header = added << 3 | (choice.spelling as usize) << 1 | usize::from(jump != 0);
+            let header = choice.spelling.with_length(added) << 1 | usize::from(jump != 0);
             write_varint(header as u64, &mut delta);
             if jump != 0 {
                 write_varint(jump as u64, &mut delta);
@@ -123,8 +127,7 @@ pub(super) fn decode(model: &[u8], known: &[u8], delta: &[u8]) -> Option<Vec<u8>
     let mut parallel = 0;
     while !delta.0.is_empty() {
         let header = read_number(&mut delta)?;
-        let added = header >> 3;
-        let spelling = Spelling::ALL[header >> 1 & 3];
+        let (spelling, added) = Spelling::and_length(header >> 1);
         let from = match header & 1 {
             0 => parallel,
             _ => apply_offset(read_number(&mut delta)?, parallel)?,
@@ -150,7 +153,7 @@ fn apply_offset(offset: usize, base: usize) -> Option<usize> {
     }
 }
 
-fn common_prefix(one: &[u8], other: &[u8]) -> usize {
+pub(super) fn common_prefix(one: &[u8], other: &[u8]) -> usize {
     // Whole blocks are compared in one instruction each.
     let blocks = one
         .as_chunks::<16>()
@@ -163,7 +166,7 @@ fn common_prefix(one: &[u8], other: &[u8]) -> usize {
 }
 
 #[inline]
-fn read_number(delta: &mut Fields<'_>) -> Option<usize> {
+pub(super) fn read_number(delta: &mut Fields<'_>) -> Option<usize> {
     delta.varint().ok()?.try_into().ok()
 }
 
@@ -176,9 +179,7 @@ mod tests {
     const KNOWN: &[u8] = b"aaaa-what is known-123-";
 
     fn encode(model: &[u8], bytes: &[u8], limit: usize) -> Option<Vec<u8>> {
-        let mut indexed = Model::default();
-        indexed.set(model);
-        indexed.encode(bytes, KNOWN, limit)
+        Model::new(model.into()).encode(bytes, KNOWN, limit)
     }
 
     fn decode(model: &[u8], delta: &[u8]) -> Option<Vec<u8>> {
@@ -218,6 +219,11 @@ mod tests {
     #[test]
     fn a_digest_takes_half_its_digits_whatever_it_replaces() {
         assert_eq!(cost(&["0123456789abcd"], &["no such digest"]), 7 + 2 + 2);
+    }
+
+    #[test]
+    fn an_address_takes_half_its_digits() {
+        assert_eq!(cost(&["10.200.3.4"], &["no address"]), 5 + 2 + 2);
     }
 
     #[test]

@@ -1,6 +1,10 @@
 //! An object's bytes, compressed against what it resembles most.
 
+mod cursor;
 mod delta;
+mod edits;
+#[cfg(test)]
+mod edits_tests;
 mod spelling;
 
 use std::{
@@ -9,13 +13,13 @@ use std::{
     sync::{Arc, Weak},
 };
 
-pub(crate) use self::delta::Model;
+use self::delta::Model;
 use super::{
-    Family,
+    Family, Ids,
     compression::{self, UnpackError},
 };
 
-const MAX_KEPT_MODEL_BYTES: usize = 64 * 1024;
+const MAX_KEPT_MODEL_BYTES: usize = 256 * 1024;
 
 /// What the bytes of a body are. A model is never a delta itself, so unpacking takes one step.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -26,13 +30,20 @@ pub(crate) enum Packing {
     Compressed,
     /// Empty, as the object is its family's model.
     Model,
-    /// The object's differences from that model.
+    /// The object's differences from that model: [`edits`] for protobuf, and a [`delta`] for JSON.
     Delta,
 }
 
 impl Packing {
     /// By their numbers.
     pub(super) const ALL: [Self; 4] = [Self::Plain, Self::Compressed, Self::Model, Self::Delta];
+}
+
+/// What a record has beside its body, and its differences therefore need not spell out.
+#[derive(Clone, Copy)]
+pub(crate) struct Known<'a> {
+    pub ids: Ids<'a>,
+    pub created: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -42,44 +53,70 @@ pub(crate) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    /// `known` is what its delta was made with.
+    /// `known` is what its [`differences`] were made with.
     pub(super) fn unpack(
         self,
         family: &Arc<Family>,
-        known: &[u8],
+        known: Known<'_>,
     ) -> Result<Cow<'a, [u8]>, UnpackError> {
+        let restore = |model: &mut Model| match family.shape.message {
+            Some(_) => edits::decode(model.bytes(), known, self.bytes),
+            None => delta::decode(model.bytes(), known.ids.both, self.bytes),
+        };
         let bytes = match self.packing {
             Packing::Plain => return Ok(Cow::Borrowed(self.bytes)),
             Packing::Compressed => {
                 compression::decompress(self.bytes, family.dictionary.as_deref())?
             }
-            Packing::Model => unpack_model(family)?,
-            Packing::Delta => with_model(family, |model| delta::decode(model, known, self.bytes))?
-                .ok_or(UnpackError::Delta)?,
+            Packing::Model => with_model(family, |model| model.bytes().to_vec())?,
+            Packing::Delta => with_model(family, restore)?.ok_or(UnpackError::Delta)?,
         };
         Ok(Cow::Owned(bytes))
     }
 }
 
-pub(crate) fn unpack_model(family: &Family) -> Result<Vec<u8>, UnpackError> {
-    compression::decompress(&family.model, family.dictionary.as_deref())
+/// How an object differs from its family's model. `None` if that would take more than `limit`, or
+/// if there is no model that unpacks.
+pub(crate) fn differences(
+    family: &Arc<Family>,
+    bytes: &[u8],
+    known: Known<'_>,
+    limit: usize,
+) -> Option<Vec<u8>> {
+    let compare = |model: &mut Model| match family.shape.message {
+        Some(_) => edits::encode(model.bytes(), bytes, known, limit),
+        None => model.encode(bytes, known.ids.both, limit),
+    };
+    with_model(family, compare).ok()?
 }
 
-/// Siblings are mostly read one after another, so each thread keeps the model that it unpacked last.
-fn with_model<T>(family: &Arc<Family>, read: impl FnOnce(&[u8]) -> T) -> Result<T, UnpackError> {
-    thread_local! {
-        /// The `Weak` keeps its address from being given to another family.
-        static LAST: RefCell<(Weak<Family>, Vec<u8>)> = RefCell::default();
+thread_local! {
+    /// Siblings mostly come one after another, and an object is mostly read just after it has come.
+    /// The `Weak` keeps its address from being given to another family.
+    static LAST_MODEL: RefCell<(Weak<Family>, Model)> = RefCell::default();
+}
+
+/// Saves this thread from unpacking a model that it has just packed.
+pub(crate) fn keep_model(family: &Arc<Family>, bytes: &[u8]) {
+    if bytes.len() <= MAX_KEPT_MODEL_BYTES {
+        LAST_MODEL.set((Arc::downgrade(family), Model::new(bytes.into())));
     }
-    LAST.with_borrow_mut(|(last, bytes)| {
+}
+
+fn with_model<T>(
+    family: &Arc<Family>,
+    using: impl FnOnce(&mut Model) -> T,
+) -> Result<T, UnpackError> {
+    LAST_MODEL.with_borrow_mut(|(last, kept)| {
         if last.as_ptr() == Arc::as_ptr(family) {
-            return Ok(read(bytes));
+            return Ok(using(kept));
         }
-        let unpacked = unpack_model(family)?;
-        let result = read(&unpacked);
-        if unpacked.len() <= MAX_KEPT_MODEL_BYTES {
+        let bytes = compression::decompress(&family.model, family.dictionary.as_deref())?;
+        let mut model = Model::new(bytes);
+        let result = using(&mut model);
+        if model.bytes().len() <= MAX_KEPT_MODEL_BYTES {
             *last = Arc::downgrade(family);
-            *bytes = unpacked;
+            *kept = model;
         }
         Ok(result)
     })
