@@ -18,8 +18,8 @@ const EMPTY_PARTITION_LIFE: Duration = Duration::from_secs(3600);
 /// Every built index, and both totals, always cover exactly the records in the partitions.
 #[derive(Default)]
 pub(crate) struct Table {
-    /// By namespace; `""` for a cluster-scoped resource.
-    partitions: BTreeMap<String, Partition>,
+    /// By namespace; `""` for a cluster-scoped resource. Boxed, as a list leaves the tree half empty.
+    partitions: BTreeMap<Box<str>, Box<Partition>>,
     indexes: Vec<IndexTable>,
     objects: usize,
     bytes: usize,
@@ -54,7 +54,7 @@ impl Table {
     pub fn partitions(&self) -> impl Iterator<Item = (&str, &Partition)> {
         self.partitions
             .iter()
-            .map(|(namespace, partition)| (&**namespace, partition))
+            .map(|(namespace, partition)| (&**namespace, &**partition))
     }
 
     /// The partitions within a coverage, in order. It goes through the shorter of the two.
@@ -73,11 +73,12 @@ impl Table {
     }
 
     pub fn partition(&self, namespace: &str) -> Option<&Partition> {
-        self.partitions.get(namespace)
+        Some(self.partitions.get(namespace)?)
     }
 
     pub fn records(&self) -> impl Iterator<Item = &Arc<Record>> {
-        self.partitions.values().flat_map(Partition::records)
+        self.partitions()
+            .flat_map(|(_, partition)| partition.records())
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Arc<Record>> {
@@ -92,10 +93,10 @@ impl Table {
             Some(partition) => partition,
             None => {
                 let place = self.partitions.entry(record.namespace().into());
-                place.or_insert(Partition {
+                place.or_insert(Box::new(Partition {
                     records: SortedSet::default(),
                     changed,
-                })
+                }))
             }
         };
         partition.changed = changed;

@@ -1,6 +1,6 @@
 //! Owner and quota series, written from the cache while a scrape is answered.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     chains::{Chain, Chains},
@@ -84,18 +84,23 @@ pub(in crate::operator) fn write(state: &OperatorState, series: Series, out: &mu
     // A family's series have to stay together, and the few of each quota are cheap to hold back.
     let mut quotas = Vec::new();
     for cluster in &clusters {
-        let with_quotas = BTreeSet::from_iter(readable_namespaces(cluster.accountant.quotas()));
-        let mut namespaces = with_quotas.clone();
+        let with_quotas = readable_namespaces(cluster.accountant.quotas());
+        quotas.reserve(with_quotas.len());
+        // Each with whether it has quotas.
+        let mut namespaces = BTreeMap::from_iter(with_quotas.into_iter().map(|name| (name, true)));
         if series.workloads {
-            namespaces.extend(cluster.reported_namespaces());
+            let mut further = cluster.reported_namespaces();
             if state.is_local(cluster) {
                 let members = shared.iter().flat_map(|(_, census)| census);
-                namespaces.extend(members.flat_map(|census| census.namespaces.keys().cloned()));
+                further.extend(members.flat_map(|census| census.namespaces.keys().cloned()));
+            }
+            for namespace in further {
+                namespaces.entry(namespace).or_default();
             }
         }
-        for namespace in namespaces {
+        for (namespace, has_quotas) in namespaces {
             let mut all_limits = Vec::new();
-            if with_quotas.contains(&namespace) {
+            if has_quotas {
                 all_limits = cluster.accountant.limits(&namespace);
             }
             let named = all_limits.iter().flat_map(|limits| limits.hard.keys());

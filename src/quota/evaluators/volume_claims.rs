@@ -160,11 +160,11 @@ mod tests {
         let moving = "spec: {volumeAttributesClassName: a}
 status: {currentVolumeAttributesClassName: b, modifyVolumeStatus: {status: Pending, targetVolumeAttributesClassName: c}}";
         assert_eq!(
-            usage(moving).scopes["VolumeAttributesClass"],
+            usage(moving).scopes[&"VolumeAttributesClass"],
             ["a", "b", "c"]
         );
         let unnamed = usage("spec: {volumeAttributesClassName: ''}");
-        assert!(unnamed.scopes["VolumeAttributesClass"].is_empty());
+        assert!(unnamed.scopes[&"VolumeAttributesClass"].is_empty());
     }
 
     #[test]

@@ -35,10 +35,16 @@ const SLOT: Duration = Duration::from_millis(100);
 pub(super) struct InFlightCharges {
     /// The last value of `status.used`.
     recorded: Quantity,
-    /// The sum of all rises since `opened`.
-    risen: Quantity,
     opened: Instant,
     opening: Opening,
+    /// `None` until something happens, which for many keys is never.
+    trail: Option<Box<Trail>>,
+}
+
+#[derive(Debug, Default)]
+struct Trail {
+    /// The sum of all rises since the history was opened.
+    risen: Quantity,
     /// By slot, dated when the last of them was seen.
     rises: BTreeMap<u128, Dated>,
     /// By slot: what objects were charged, dated the earliest that one can have been created.
@@ -79,66 +85,78 @@ enum Event {
     Rise,
 }
 
-impl InFlightCharges {
-    pub fn open(recorded: Quantity, now: Instant, opening: Opening) -> Self {
-        Self {
-            recorded,
-            risen: Quantity::ZERO,
-            opened: now,
-            opening,
-            rises: BTreeMap::new(),
-            arrivals: BTreeMap::new(),
-            arrived: HashMap::new(),
-        }
+impl Trail {
+    fn rise(&mut self, slot: u128, now: Instant, amount: Quantity) {
+        let rise = self.rises.entry(slot).or_insert(Dated::empty(now));
+        rise.at = rise.at.max(now);
+        rise.amount += amount;
+        self.risen += amount;
     }
 
-    /// Notes the next value of `status.used`. None may be skipped.
-    pub fn record(&mut self, recorded: Quantity, now: Instant) {
-        if recorded > self.recorded {
-            let rise = self
-                .rises
-                .entry(self.slot(now))
-                .or_insert(Dated::empty(now));
-            rise.at = rise.at.max(now);
-            rise.amount += recorded - self.recorded;
-            self.risen += recorded - self.recorded;
+    fn arrive(&mut self, slot: u128, uid: &str, created: Instant, amount: Quantity) {
+        if self.arrived.contains_key(uid) {
+            return;
         }
-        // An amount that has saturated hides rises, so the history begins anew.
-        if recorded.is_saturated() || self.recorded.is_saturated() || self.risen.is_saturated() {
-            *self = Self::open(recorded, now, Opening::FoundInForce);
-        }
-        self.recorded = recorded;
+        self.arrived.insert(uid.into(), created);
+        let arrival = self.arrivals.entry(slot).or_insert(Dated::empty(created));
+        arrival.at = arrival.at.min(created);
+        arrival.amount += amount;
+    }
 
-        // Waiting until there is much to forget keeps this from going through everything each time.
-        if self
-            .rises
-            .first_key_value()
-            .is_some_and(|(_, oldest)| oldest.at + 2 * MEMORY < now)
-        {
+    /// Waiting until there is much to forget keeps this from going through everything each time.
+    fn forget_the_old(&mut self, now: Instant) {
+        let oldest = self.rises.values().next();
+        if oldest.is_some_and(|oldest| oldest.at + 2 * MEMORY < now) {
             let is_recent = |at: Instant| at + MEMORY >= now;
             self.rises.retain(|_, rise| is_recent(rise.at));
             self.arrivals.retain(|_, arrival| is_recent(arrival.at));
             self.arrived.retain(|_, created| is_recent(*created));
         }
     }
+}
+
+impl InFlightCharges {
+    pub fn open(recorded: Quantity, now: Instant, opening: Opening) -> Self {
+        Self {
+            recorded,
+            opened: now,
+            opening,
+            trail: None,
+        }
+    }
+
+    /// Notes the next value of `status.used`. None may be skipped.
+    pub fn record(&mut self, recorded: Quantity, now: Instant) {
+        let before = std::mem::replace(&mut self.recorded, recorded);
+        if recorded > before {
+            let slot = self.slot(now);
+            let trail = self.trail.get_or_insert_default();
+            trail.rise(slot, now, recorded - before);
+        }
+        // An amount that has saturated hides rises, so the history begins anew.
+        let risen = self.trail.as_ref().map(|trail| trail.risen);
+        let amounts = [before, recorded, risen.unwrap_or_default()];
+        if amounts.iter().any(|amount| amount.is_saturated()) {
+            *self = Self::open(recorded, now, Opening::FoundInForce);
+        }
+        if let Some(trail) = &mut self.trail {
+            trail.forget_the_old(now);
+        }
+    }
 
     /// Notes an object as it was first seen.
     pub fn arrive(&mut self, uid: &str, created: Instant, amount: Quantity) {
         // An object from before the key was in force has not been charged.
-        if created < self.opened || amount <= Quantity::ZERO || self.arrived.contains_key(uid) {
+        if created < self.opened || amount <= Quantity::ZERO {
             return;
         }
         // Its rise is not in the history, so it would pay for those of others.
         if amount.is_saturated() {
             return;
         }
-        self.arrived.insert(uid.into(), created);
-        let arrival = self
-            .arrivals
-            .entry(self.slot(created))
-            .or_insert(Dated::empty(created));
-        arrival.at = arrival.at.min(created);
-        arrival.amount += amount;
+        let slot = self.slot(created);
+        let trail = self.trail.get_or_insert_default();
+        trail.arrive(slot, uid, created, amount);
     }
 
     /// The most that can be in flight at `at` if nothing more is charged until then, or `None` while
@@ -180,7 +198,7 @@ impl InFlightCharges {
     /// The first time after `at` for which [`in_flight`](Self::in_flight) can give less than for
     /// `at` without any news: when the history gets long enough, or a rise too old to be in flight.
     pub fn next_drop(&self, at: Instant, unbroken_since: Instant) -> Option<Instant> {
-        let rises = self.rises.values().map(|rise| rise.at);
+        let rises = self.rises().map(|rise| rise.at);
         rises
             .chain([self.known_since(unbroken_since)])
             .map(|start| start + LONGEST_WRITE)
@@ -200,13 +218,18 @@ impl InFlightCharges {
         }
     }
 
+    fn rises(&self) -> impl DoubleEndedIterator<Item = &Dated> {
+        self.trail.iter().flat_map(|trail| trail.rises.values())
+    }
+
+    fn arrivals(&self) -> impl DoubleEndedIterator<Item = &Dated> {
+        self.trail.iter().flat_map(|trail| trail.arrivals.values())
+    }
+
     fn newest_first(&self, after: Instant) -> Vec<(Event, Dated)> {
-        let rises = self.rises.values().rev().map(|rise| (Event::Rise, *rise));
-        let arrivals = self
-            .arrivals
-            .values()
-            .rev()
-            .map(|arrival| (Event::Arrival, *arrival));
+        let rises = self.rises().rev().map(|rise| (Event::Rise, *rise));
+        let arrivals = self.arrivals().rev();
+        let arrivals = arrivals.map(|arrival| (Event::Arrival, *arrival));
         let mut events: Vec<_> = rises
             .chain(arrivals)
             .filter(|(_, dated)| dated.at > after)
@@ -359,7 +382,7 @@ mod tests {
 
     #[test]
     fn a_value_that_stays_is_no_rise() {
-        assert!(History::new().recorded(50, 5).charges.rises.is_empty());
+        assert!(History::new().recorded(50, 5).charges.trail.is_none());
     }
 
     #[test]
@@ -386,13 +409,7 @@ mod tests {
 
     #[test]
     fn an_object_that_uses_nothing_is_not_kept() {
-        assert!(
-            History::new()
-                .created(1, "a", 0)
-                .charges
-                .arrivals
-                .is_empty()
-        );
+        assert!(History::new().created(1, "a", 0).charges.trail.is_none());
     }
 
     #[test]
@@ -466,13 +483,16 @@ mod tests {
             .recorded(101, 8)
             .created(101, "b", 1)
             .recorded(190, 8);
-        assert_eq!(history.charges.rises.len(), 3);
+        assert_eq!(history.charges.rises().count(), 3);
 
         let history = history.recorded(191, 8);
-        let rises: Vec<_> = history.charges.rises.values().map(|rise| rise.at).collect();
+        let rises: Vec<_> = history.charges.rises().map(|rise| rise.at).collect();
         assert_eq!(rises, [history.at(101)]);
-        assert_eq!(Vec::from_iter(history.charges.arrived.keys()), ["b"]);
-        assert_eq!(history.charges.arrivals.len(), 1);
+        assert_eq!(
+            Vec::from_iter(history.charges.trail.as_ref().unwrap().arrived.keys()),
+            ["b"]
+        );
+        assert_eq!(history.charges.arrivals().count(), 1);
     }
 
     #[test]
@@ -482,7 +502,7 @@ mod tests {
         let last = first + SLOT / 2;
         history.charges.record(6.into(), first);
         history.charges.record(8.into(), last);
-        assert_eq!(history.charges.rises.len(), 1);
+        assert_eq!(history.charges.rises().count(), 1);
 
         let in_flight = [first, last].map(|rise| {
             let now = rise + LONGEST_WRITE;
@@ -497,7 +517,7 @@ mod tests {
         let later = history.at(10) + SLOT / 2;
         history.charges.arrive("b", later, 1.into());
         let history = history.created(10, "a", 1);
-        assert_eq!(history.charges.arrivals.len(), 1);
+        assert_eq!(history.charges.arrivals().count(), 1);
         assert_eq!(
             [9, 10].map(|since| history.unbroken_since(since, 60)),
             [Some(1), Some(3)]

@@ -6,6 +6,7 @@ use std::{
 };
 
 use k8s_openapi::jiff::Timestamp;
+use litemap::LiteMap;
 
 use super::{
     device_classes::DeviceClasses,
@@ -27,7 +28,7 @@ pub struct Usage {
     pub(in crate::quota) amounts: Amounts,
     pub(super) distinct: BTreeMap<String, BTreeSet<String>>,
     /// The quota scopes that apply to the object's kind, each with the values that the object has.
-    pub(in crate::quota) scopes: BTreeMap<&'static str, Vec<String>>,
+    pub(in crate::quota) scopes: LiteMap<&'static str, Vec<String>>,
     pub(in crate::quota) changes_at: Option<Timestamp>,
     pub(in crate::quota) claim_link: Option<Box<ClaimLink>>,
     /// Set in a claim's share of an extended key, which counts only for some quotas.

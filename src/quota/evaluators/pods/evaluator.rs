@@ -203,7 +203,7 @@ status: {containerStatuses: [{name: a, resources: {requests: {cpu: 1}}}, {name: 
             "{spec: {priorityClassName: high}, status: {phase: Failed}}",
             at(0),
         );
-        assert_eq!(usage.scopes["PriorityClass"], ["high"]);
+        assert_eq!(usage.scopes[&"PriorityClass"], ["high"]);
     }
 
     #[test]

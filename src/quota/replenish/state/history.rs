@@ -15,7 +15,7 @@ pub(in crate::quota::replenish) struct History {
     version: u64,
     limits: PackedLimits,
     /// For exactly the keys that admission charges.
-    in_flight: LiteMap<String, Box<InFlightCharges>>,
+    in_flight: LiteMap<String, InFlightCharges>,
     /// When a version of the quota may last have been skipped.
     gap: Option<Instant>,
 }
@@ -63,10 +63,11 @@ impl History {
 
     fn record(&mut self, limits: &Limits, now: Instant) {
         let mut known = BTreeMap::from_iter(std::mem::take(&mut self.in_flight));
+        self.in_flight = LiteMap::with_capacity(in_force(limits).count());
         for (key, used) in in_force(limits) {
             let mut charges = known
                 .remove(key)
-                .unwrap_or_else(|| InFlightCharges::open(used, now, Opening::CameIntoForce).into());
+                .unwrap_or_else(|| InFlightCharges::open(used, now, Opening::CameIntoForce));
             charges.record(used, now);
             self.in_flight.insert(key.clone(), charges);
         }
@@ -118,11 +119,11 @@ pub(super) fn in_force(limits: &Limits) -> impl Iterator<Item = (&String, Quanti
     enforced.filter_map(|key| Some((key, *limits.recorded.get(key)?)))
 }
 
-fn without_history(limits: &Limits, now: Instant) -> LiteMap<String, Box<InFlightCharges>> {
-    in_force(limits)
-        .map(|(key, used)| {
-            let charges = InFlightCharges::open(used, now, Opening::FoundInForce);
-            (key.clone(), charges.into())
-        })
-        .collect()
+fn without_history(limits: &Limits, now: Instant) -> LiteMap<String, InFlightCharges> {
+    let mut in_flight = LiteMap::with_capacity(in_force(limits).count());
+    for (key, used) in in_force(limits) {
+        let charges = InFlightCharges::open(used, now, Opening::FoundInForce);
+        in_flight.insert(key.clone(), charges);
+    }
+    in_flight
 }

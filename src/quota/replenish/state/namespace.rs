@@ -15,13 +15,22 @@ const MOST_QUOTAS_A_TURN: usize = 256;
 const SHORTEST_REST: Duration = Duration::from_millis(100);
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
 pub(in crate::quota::replenish) struct NamespaceState {
     /// By name. Most namespaces have one, for which a tree would take the room of eleven.
     pub quotas: LiteMap<String, Box<QuotaState>>,
     rests_until: Option<Instant>,
     /// Whether the controller is sure to come back as soon as the rest allows.
     is_queued: bool,
+}
+
+impl Default for NamespaceState {
+    fn default() -> Self {
+        Self {
+            quotas: LiteMap::with_capacity(1),
+            rests_until: None,
+            is_queued: false,
+        }
+    }
 }
 
 impl NamespaceState {
