@@ -1,12 +1,15 @@
 //! The keys that are counted although no ResourceQuota names them.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::{
-    interner::{KeysByNamespace, share_with_neighbour},
+    interner::KeysByNamespace,
     observer::{Observer, UsageChange},
 };
 use crate::quota::evaluators::Evaluator;
@@ -46,12 +49,18 @@ impl Watchlist {
     /// The keys of ResourceQuotas, with these.
     pub fn added_to(&self, mut keys: Arc<KeysByNamespace>) -> Arc<KeysByNamespace> {
         let contents = self.contents.lock();
+        // Most namespaces have the same keys as many others, so there are few unions to make.
+        let mut unions = HashMap::new();
         for (namespace, further) in contents.shared.iter().chain(&contents.reported) {
-            let named = match keys.get(namespace) {
-                Some(named) => share_with_neighbour(&keys, namespace, &**named | further),
-                None => further.clone(),
+            let keys = Arc::make_mut(&mut keys);
+            let Some(named) = keys.get_mut(namespace) else {
+                keys.insert(namespace.clone(), further.clone());
+                continue;
             };
-            Arc::make_mut(&mut keys).insert(namespace.clone(), named);
+            let union = unions.entry((named.clone(), further));
+            *named = union
+                .or_insert_with(|| Arc::new(&**named | further))
+                .clone();
         }
         keys
     }
@@ -126,5 +135,50 @@ impl Observer for Watchlist {
 
     fn evaluators_changed(&self) {
         self.of_quotas.evaluators_changed();
+    }
+}
+
+#[cfg(all(test, feature = "operator"))]
+mod tests {
+    use super::*;
+
+    struct Nobody;
+
+    impl Observer for Nobody {
+        fn wants(&self, _: &str, _: &dyn Evaluator) -> bool {
+            false
+        }
+
+        fn usage_changed(&self, _: &str, _: &dyn Evaluator, _: &[UsageChange<'_>]) {}
+
+        fn keys_changed(&self, _: &dyn Fn(&str) -> bool) {}
+
+        fn evaluators_changed(&self) {}
+    }
+
+    /// Each entry is a namespace and its keys.
+    fn keys(entries: &[&str]) -> KeysByNamespace {
+        let entry = |text: &&str| {
+            let mut words = text.split(' ').map(String::from);
+            (words.next().unwrap(), Arc::new(words.collect()))
+        };
+        entries.iter().map(entry).collect()
+    }
+
+    #[test]
+    fn its_keys_are_added_to_those_of_quotas_and_equal_unions_are_shared() {
+        let watchlist = Watchlist::new(Arc::new(Nobody), Arc::default());
+        watchlist.set_shared(keys(&["b gpus"]));
+        watchlist.set_reported(keys(&["a pods", "b pods", "c pods", "d pods"]));
+        let all = watchlist.added_to(keys(&["a cpu", "b cpu", "c cpu", "e cpu"]).into());
+        let expected = [
+            "a cpu pods",
+            "b cpu gpus pods",
+            "c cpu pods",
+            "d pods",
+            "e cpu",
+        ];
+        assert_eq!(*all, keys(&expected));
+        assert!(Arc::ptr_eq(&all["a"], &all["c"]));
     }
 }
