@@ -31,11 +31,12 @@ pub(crate) fn select(kind: &Message, bytes: &[u8], selection: &Selection<'_>, ou
         // With no metadata it has no name, and is not kept.
         return;
     };
-    let kept = || kept_fields(object_meta, metadata, selection);
-    write_header(METADATA, kept().map(<[u8]>::len).sum(), out);
-    for field in kept() {
-        out.extend_from_slice(field);
+    let mut kept = Vec::with_capacity(metadata.len());
+    for field in kept_fields(object_meta, metadata, selection) {
+        kept.extend_from_slice(field);
     }
+    write_header(METADATA, kept.len(), out);
+    out.append(&mut kept);
     if selection.body {
         out.extend_from_slice(body.0);
     }

@@ -111,6 +111,14 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Of a list or a map, as they are on the wire. Empty for any other value.
+    pub fn raw_items(self) -> &'a [u8] {
+        match self.0 {
+            Content::List(_, items) | Content::Map(_, items) => items.0,
+            _ => &[],
+        }
+    }
+
     /// Empty unless it is a string.
     pub fn text(self) -> Cow<'a, str> {
         match self.node() {

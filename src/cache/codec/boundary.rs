@@ -78,7 +78,11 @@ pub(crate) trait RawObject {
 
     fn resource_version(&self) -> Cow<'_, str>;
 
-    fn metadata(&self) -> Metadata;
+    fn metadata(&self) -> Metadata<'_>;
+
+    fn labels(&self) -> LabelTexts;
+
+    fn owners(&self) -> Vec<OwnerRef>;
 
     /// Tells two states apart that have the same resourceVersion, which a restore of etcd can bring
     /// about. It is the same in a list and in a watch of one encoding.
@@ -101,9 +105,10 @@ pub(crate) struct Identity<'a> {
 }
 
 /// The rest of what a record keeps unpacked.
-pub(crate) struct Metadata {
-    pub labels: LabelTexts,
-    pub owners: Vec<OwnerRef>,
+pub(crate) struct Metadata<'a> {
+    /// These two are as they came, and only to be compared: equal bytes mean equal values.
+    pub raw_labels: &'a [u8],
+    pub raw_owners: &'a [u8],
     pub generation: i64,
     /// In seconds since 1970.
     pub created: i64,

@@ -210,15 +210,23 @@ impl RawObject for Scanned<'_> {
         self.text("resourceVersion")
     }
 
-    fn metadata(&self) -> Metadata {
+    fn labels(&self) -> LabelTexts {
         let mut labels = LabelTexts::default();
         for (key, value) in scan::members(self.field("labels")) {
             labels.push(&String::from_utf8_lossy(key), &scan::text(value));
         }
+        labels
+    }
+
+    fn owners(&self) -> Vec<OwnerRef> {
+        owners(self)
+    }
+
+    fn metadata(&self) -> Metadata<'_> {
         let generation = str::from_utf8(self.field("generation")).ok();
         Metadata {
-            labels,
-            owners: owners(self),
+            raw_labels: self.field("labels"),
+            raw_owners: self.field("ownerReferences"),
             generation: generation.and_then(|text| text.parse().ok()).unwrap_or(0),
             created: self
                 .text("creationTimestamp")

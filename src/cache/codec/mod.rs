@@ -12,6 +12,7 @@ mod detached;
 #[cfg(test)]
 pub(super) mod fixtures;
 mod json;
+mod last_made;
 mod packer;
 mod protobuf;
 #[cfg(test)]

@@ -9,12 +9,13 @@ use std::{
 
 use super::{
     boundary::{Identity, RawObject},
+    last_made::LastMade,
     sampler::Sampler,
 };
 use crate::{
     cache::record::{
-        Body, Family, Format, Ids, Known, LabelTexts, Labels, Packing, Parentage, Parts, Record,
-        Shape, compress, differences, keep_model,
+        Body, Family, Format, Ids, Known, Labels, Packing, Parentage, Parts, Record, Shape,
+        compress, differences, keep_model,
     },
     protobuf::Message,
 };
@@ -34,6 +35,9 @@ pub(crate) struct Packer {
     families: HashMap<Arc<Parentage>, Weak<Family>>,
     shared_after_sweep: usize,
     sampler: Sampler,
+    /// Siblings are neighbours in a list, and mostly have the same labels too.
+    last_labels: LastMade<Labels>,
+    last_parentage: LastMade<Parentage>,
     /// The object at hand, kept for its capacity.
     scratch: Vec<u8>,
 }
@@ -132,31 +136,31 @@ impl Packer {
         let identity = object.identity();
         let metadata = object.metadata();
         let ids = ids_of(&identity);
-        let ids = Ids {
-            both: ids.as_bytes(),
-            name_len: identity.name.len(),
+        let known = Known {
+            ids: Ids {
+                both: ids.as_bytes(),
+                name_len: identity.name.len(),
+            },
+            version: identity.version,
+            created: metadata.created,
         };
-        let created = metadata.created;
         let shape = self.shape(format, object.message());
         let mut bytes = std::mem::take(&mut self.scratch);
         bytes.clear();
         object.write(&shape, &mut bytes);
 
         let incoming = Incoming {
-            parentage: self.share_parentage(Parentage {
-                namespace: (*identity.namespace).into(),
-                owners: metadata.owners.into(),
-            }),
+            parentage: self.parentage_of(object, &identity.namespace, metadata.raw_owners),
             shape,
-            known: Known { ids, created },
+            known,
             bytes: &bytes,
         };
         let packed = pack(self, incoming);
         let parts = Parts {
-            ids,
-            version: identity.version,
+            ids: known.ids,
+            version: known.version,
             generation: metadata.generation,
-            created,
+            created: known.created,
             deleting: metadata.deleting,
             body: Body {
                 packing: packed.packing,
@@ -166,7 +170,7 @@ impl Packer {
                 },
             },
         };
-        let labels = self.share_labels(&metadata.labels);
+        let labels = self.labels_of(object, metadata.raw_labels);
         let record = Record::new(parts, packed.family, labels, object.checksum());
         // A Secret's data must not outlast it here.
         if !format.served.name.is_secrets() {
@@ -175,12 +179,37 @@ impl Packer {
         record
     }
 
-    fn share_labels(&mut self, texts: &LabelTexts) -> Arc<Labels> {
+    fn labels_of(&mut self, object: &dyn RawObject, raw: &[u8]) -> Arc<Labels> {
+        if let Some(labels) = self.last_labels.get(raw) {
+            return labels;
+        }
+        let texts = object.labels();
         let labels = Labels {
             keys: share(&mut self.label_keys, texts.keys.as_str()),
             values: texts.values.as_str().into(),
         };
-        share(&mut self.label_sets, labels)
+        let labels = share(&mut self.label_sets, labels);
+        self.last_labels.set(raw, &labels);
+        labels
+    }
+
+    fn parentage_of(
+        &mut self,
+        object: &dyn RawObject,
+        namespace: &str,
+        raw_owners: &[u8],
+    ) -> Arc<Parentage> {
+        if let Some(parentage) = self.last_parentage.get(raw_owners)
+            && *parentage.namespace == *namespace
+        {
+            return parentage;
+        }
+        let parentage = self.share_parentage(Parentage {
+            namespace: namespace.into(),
+            owners: object.owners().into(),
+        });
+        self.last_parentage.set(raw_owners, &parentage);
+        parentage
     }
 
     fn share_parentage(&mut self, parentage: Parentage) -> Arc<Parentage> {
@@ -379,6 +408,20 @@ mod tests {
     }
 
     #[test]
+    fn a_small_object_does_not_depend_on_a_large_sibling() {
+        let mut packer = Packer::default();
+        let mut rng = fastrand::Rng::with_seed(1);
+        let [large, small] = [100_000, 300].map(|size| {
+            let data = String::from_iter((0..size).map(|_| rng.alphanumeric()));
+            let metadata = json!({"ownerReferences": [{"uid": "1"}]});
+            let json = json!({"metadata": metadata, "data": data}).to_string();
+            let format = Format::of::<k8s_openapi::api::core::v1::ConfigMap>();
+            packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), &format)
+        });
+        assert!(!Arc::ptr_eq(&large.family, &small.family));
+    }
+
+    #[test]
     fn equal_labels_are_kept_once() {
         let (_, _, records) = packed_pods();
         assert!(Arc::ptr_eq(&records[0].labels, &records[599].labels));
@@ -395,6 +438,18 @@ mod tests {
         assert!(Arc::ptr_eq(&one.labels.keys, &other.labels.keys));
         assert!(one.labels().eq([("app", ""), ("tier", "")]));
         assert!(other.labels().eq([("app", "web"), ("tier", "")]));
+    }
+
+    #[test]
+    fn the_same_owner_in_another_namespace_is_another_parentage() {
+        let mut packer = Packer::default();
+        for namespace in ["shop", "bank"] {
+            let metadata = json!({"namespace": namespace, "ownerReferences": [{"uid": "1"}]});
+            let json = json!({"metadata": metadata}).to_string();
+            let format = Format::of::<k8s_openapi::api::core::v1::Pod>();
+            let record = packer.pack(&Cursor::new(json.as_bytes()).object().unwrap(), &format);
+            assert_eq!(record.namespace(), namespace);
+        }
     }
 
     #[test]

@@ -281,16 +281,24 @@ impl RawObject for Object<'_> {
         self.version.text()
     }
 
-    fn metadata(&self) -> Metadata {
+    fn labels(&self) -> LabelTexts {
         let mut labels = LabelTexts::default();
         for (key, value) in self.labels.entries() {
             labels.push(&key, &value.text());
         }
+        labels
+    }
+
+    fn owners(&self) -> Vec<OwnerRef> {
         // The check has seen to the types of their fields.
         let owners = Option::<Vec<OwnerRef>>::deserialize(self.owners);
+        owners.ok().flatten().unwrap_or_default()
+    }
+
+    fn metadata(&self) -> Metadata<'_> {
         Metadata {
-            labels,
-            owners: owners.ok().flatten().unwrap_or_default(),
+            raw_labels: self.labels.raw_items(),
+            raw_owners: self.owners.raw_items(),
             generation: match self.generation.node() {
                 Node::Int(generation) => generation,
                 _ => 0,

@@ -54,14 +54,18 @@ pub(crate) fn compress(bytes: &[u8], dictionary: Option<&Dictionary>) -> Option<
     })
 }
 
+/// `None` if it is no frame.
+pub(super) fn size_of_content(frame: &[u8]) -> Option<usize> {
+    let size = zstd_safe::get_frame_content_size(frame).ok()??;
+    size.try_into().ok()
+}
+
 pub(super) fn decompress(
     frame: &[u8],
     dictionary: Option<&Dictionary>,
 ) -> Result<Vec<u8>, UnpackError> {
-    let Ok(Some(size)) = zstd_safe::get_frame_content_size(frame) else {
-        return Err(UnpackError::Zstd("it has no header"));
-    };
-    let mut bytes = Vec::with_capacity(size as usize);
+    let size = size_of_content(frame).ok_or(UnpackError::Zstd("it has no header"))?;
+    let mut bytes = Vec::with_capacity(size);
     let unpacked = DECOMPRESSOR.with_borrow_mut(|context| match dictionary {
         Some(dictionary) => {
             context.decompress_using_ddict(&mut bytes, frame, &dictionary.decompress)

@@ -156,10 +156,13 @@ impl Record {
 
     /// The object, in the encoding that it came in.
     pub fn unpack(&self) -> Result<Cow<'_, [u8]>, UnpackError> {
-        let Parts {
-            ids, created, body, ..
-        } = self.parts();
-        body.unpack(&self.family, Known { ids, created })
+        let parts = self.parts();
+        let known = Known {
+            ids: parts.ids,
+            version: parts.version,
+            created: parts.created,
+        };
+        parts.body.unpack(&self.family, known)
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {

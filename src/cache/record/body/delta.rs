@@ -119,7 +119,7 @@ impl Model {
     }
 }
 
-/// `None` if the delta was not made against this model.
+/// `None` if the delta does not fit the model.
 pub(super) fn decode(model: &[u8], known: &[u8], delta: &[u8]) -> Option<Vec<u8>> {
     let mut bytes = Vec::with_capacity(model.len() + delta.len());
     let mut delta = Fields(delta);
@@ -218,7 +218,7 @@ mod tests {
 
     #[test]
     fn a_digest_takes_half_its_digits_whatever_it_replaces() {
-        assert_eq!(cost(&["0123456789abcd"], &["no such digest"]), 7 + 2 + 2);
+        assert_eq!(cost(&["0123456789ab"], &["no such hash"]), 6 + 2 + 2);
     }
 
     #[test]
@@ -228,7 +228,7 @@ mod tests {
 
     #[test]
     fn what_is_known_takes_a_byte() {
-        assert_eq!(cost(&["what is known"], &["ANOTHER-VALUE"]), 1 + 2 + 2);
+        assert_eq!(cost(&["is known"], &["WHATEVER"]), 1 + 2 + 2);
     }
 
     #[test]

@@ -48,7 +48,12 @@ impl Edit {
 }
 
 /// `None` if the edits would be longer than `limit`, or the model is empty.
-pub(super) fn encode(model: &[u8], bytes: &[u8], known: Known<'_>, limit: usize) -> Option<Vec<u8>> {
+pub(super) fn encode(
+    model: &[u8],
+    bytes: &[u8],
+    known: Known<'_>,
+    limit: usize,
+) -> Option<Vec<u8>> {
     if model.is_empty() {
         return None;
     }
@@ -61,7 +66,7 @@ pub(super) fn encode(model: &[u8], bytes: &[u8], known: Known<'_>, limit: usize)
     Some(writer.edits)
 }
 
-/// `None` if the edits were not made against this model.
+/// `None` if the edits do not fit the model.
 pub(super) fn decode(model: &[u8], known: Known<'_>, edits: &[u8]) -> Option<Vec<u8>> {
     let mut reader = Reader {
         bytes: Vec::with_capacity(model.len() + 2 * edits.len()),
@@ -97,6 +102,7 @@ impl Context {
         let (name, uid) = known.ids.both.split_at(known.ids.name_len);
         context.learn(name);
         context.learn(uid);
+        context.learn(known.version.to_string().as_bytes());
         context
     }
 
@@ -171,7 +177,7 @@ impl Writer {
                 self.number(old, before, number);
             }
             (Some(Wire::Bytes(before)), Some(Wire::Bytes(bytes))) => {
-                // A padded header is only put right by an edit within, and there may be none.
+                // If only the header's padding differs, descending would write no edit at all.
                 let can_descend = depth < MAX_DEPTH && old.is_written_shortest();
                 match old.content().filter(Cursor::looks_like_message) {
                     Some(content) if can_descend => {
@@ -270,7 +276,7 @@ impl Reader<'_> {
         Some(())
     }
 
-    /// Its length is known only afterwards, and is mostly that of the model's.
+    /// Appends a field that has edits inside. It writes the model's length first, and mends it if that changes.
     fn nested(&mut self, old: &Field<'_>) -> Option<()> {
         let content = old.content()?;
         let start = self.bytes.len();

@@ -14,6 +14,7 @@ const KNOWN: Known<'_> = Known {
         both: b"web-x7k2pthe-uid",
         name_len: 9,
     },
+    version: 4711,
     created: CREATED.cast_signed(),
 };
 
@@ -62,10 +63,10 @@ fn an_address_takes_half_of_what_differs() {
 }
 
 #[test]
-fn the_name_the_uid_and_a_value_that_comes_again_take_two_bytes_each() {
+fn what_is_known_and_a_value_that_comes_again_take_two_bytes_each() {
     let once = cost(&list(&["a"]), &list(&["xyzzy"]));
-    let bytes = list(&["xyzzy", "web-x7k2p", "xyzzy", "the-uid"]);
-    assert_eq!(cost(&list(&["a", "b", "c", "d"]), &bytes), once + 3 * 2);
+    let bytes = list(&["xyzzy", "web-x7k2p", "xyzzy", "the-uid", "4711"]);
+    assert_eq!(cost(&list(&["a"; 5]), &bytes), once + 4 * 2);
 }
 
 #[test]
@@ -113,7 +114,8 @@ fn messages() -> impl Strategy<Value = Vec<u8>> {
         (1..5u64, "(ab|0f|\\.1|web-x7k2p|\n|x{60}){0,3}")
             .prop_map(|(number, text)| field(number, text)),
     ];
-    let fields = |field| prop::collection::vec(field, 1..6).prop_map(|all: Vec<Vec<u8>>| all.concat());
+    let fields =
+        |field| prop::collection::vec(field, 1..6).prop_map(|all: Vec<Vec<u8>>| all.concat());
     fields(leaf.boxed()).prop_recursive(3, 40, 4, move |inner| {
         let nested = (1..4u64, inner).prop_map(|(number, content)| field(number, content));
         fields(nested.boxed())

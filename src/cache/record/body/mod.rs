@@ -20,6 +20,8 @@ use super::{
 };
 
 const MAX_KEPT_MODEL_BYTES: usize = 256 * 1024;
+/// Each read of an object unpacks its model, which must therefore be no more than this many times as large.
+const MAX_MODEL_RATIO: usize = 4;
 
 /// What the bytes of a body are. A model is never a delta itself, so unpacking takes one step.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -43,6 +45,7 @@ impl Packing {
 #[derive(Clone, Copy)]
 pub(crate) struct Known<'a> {
     pub ids: Ids<'a>,
+    pub version: u64,
     pub created: i64,
 }
 
@@ -76,13 +79,16 @@ impl<'a> Body<'a> {
 }
 
 /// How an object differs from its family's model. `None` if that would take more than `limit`, or
-/// if there is no model that unpacks.
+/// if there is no model that will do.
 pub(crate) fn differences(
     family: &Arc<Family>,
     bytes: &[u8],
     known: Known<'_>,
     limit: usize,
 ) -> Option<Vec<u8>> {
+    if compression::size_of_content(&family.model)? > MAX_MODEL_RATIO * bytes.len() {
+        return None;
+    }
     let compare = |model: &mut Model| match family.shape.message {
         Some(_) => edits::encode(model.bytes(), bytes, known, limit),
         None => model.encode(bytes, known.ids.both, limit),

@@ -67,7 +67,7 @@ impl Vocabulary {
         Self(words)
     }
 
-    /// The shortest spelling. `replaced` is the rest of the model.
+    /// Spellings are tried from the shortest on. `replaced` is the model from where `own` takes its place.
     pub fn choose(&self, own: &[u8], replaced: &[u8]) -> Choice {
         let is_long = own.len() >= *WORD_BYTES.start();
         let distance = if is_long { self.distance_of(own) } else { None };
@@ -75,10 +75,10 @@ impl Vocabulary {
             Spelling::Repeated
         } else if is_long && HEX.has_all(own) {
             Spelling::Hex
-        } else if is_long && DECIMAL.has_all(own) {
-            Spelling::Decimal
         } else if is_long && fits_pattern(own, replaced) {
             Spelling::Pattern
+        } else if is_long && DECIMAL.has_all(own) {
+            Spelling::Decimal
         } else {
             Spelling::Literal
         };
