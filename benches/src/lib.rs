@@ -30,6 +30,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// The annotation in which a write carries its time, in microseconds since 1970.
 pub const WRITTEN_AT: &str = "bench.watchkeeper.dev/written-at";
 
+/// What watchkeeper asks for.
+pub const ACCEPT: &str = "application/vnd.kubernetes.protobuf;drop=metadata.managedFields,\
+    application/json;drop=metadata.managedFields";
+
 /// The resource of the owners in the case `children`.
 pub const SITES: &str = "sites.bench.watchkeeper.dev";
 
@@ -63,6 +67,9 @@ pub struct Options {
     /// Be one of the sharded replicas of this name instead.
     #[arg(long)]
     pub shards_of: Option<String>,
+    /// Only read a watch and drop its bytes instead.
+    #[arg(long)]
+    pub drop_events: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -74,6 +81,15 @@ pub enum Resource {
 }
 
 impl Resource {
+    /// What has a contender follow it.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Pods => "--resource=pods",
+            Self::ConfigMaps => "--resource=configmaps",
+            Self::Machines => "--resource=machines",
+        }
+    }
+
     /// Of its objects in all namespaces.
     pub fn path(self) -> &'static str {
         match self {

@@ -1,6 +1,7 @@
 //! watchkeeper with its defaults, and an index by owner.
 
 mod children;
+mod dropping;
 mod shards;
 
 use std::{convert::Infallible, hint::black_box, sync::Arc, time::Duration};
@@ -27,6 +28,9 @@ async fn main() -> Result<()> {
     if let Some(group) = &options.shards_of {
         let cluster = Cluster::connect(Expiry::default().client(&options).await?).await?;
         return shards::run(&cluster, group).await;
+    }
+    if options.drop_events {
+        return dropping::run(Expiry::default().client(&options).await?, options.resource).await;
     }
     match options.resource {
         Resource::Pods => run::<Pod>(&options).await,

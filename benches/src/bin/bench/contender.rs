@@ -52,11 +52,7 @@ impl Contender {
     }
 
     pub fn start(self, kubeconfig: &Path, resource: Resource) -> Result<Running> {
-        let mut flags = vec![match resource {
-            Resource::Pods => "--resource=pods",
-            Resource::ConfigMaps => "--resource=configmaps",
-            Resource::Machines => "--resource=machines",
-        }];
+        let mut flags = vec![resource.flag()];
         if self.lists_by_streaming() {
             flags.push("--streaming");
         }

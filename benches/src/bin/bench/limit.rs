@@ -1,19 +1,19 @@
-//! What no client can beat: the bytes of a list, read and dropped.
+//! What no client can beat: the bytes of a list or a watch, read and dropped.
 
 use anyhow::{Result, ensure};
 use http_body_util::BodyExt;
 use tokio::time::Instant;
-use watchkeeper_benches::Resource;
+use watchkeeper_benches::{ACCEPT, Request, Resource};
 
-use crate::{Stage, figures::Figures};
+use crate::{Stage, churn, contender::Running, figures::Figures};
 
-const ACCEPT: &str = "application/vnd.kubernetes.protobuf;drop=metadata.managedFields,\
-    application/json;drop=metadata.managedFields";
 const STREAMING: &str = "watch=true&allowWatchBookmarks=true\
     &sendInitialEvents=true&resourceVersionMatch=NotOlderThan";
 const END_OF_LIST: &[u8] = b"k8s.io/initial-events-end";
 /// The bookmark that holds it is shorter, and nothing follows while nobody writes.
 const TAIL_BYTES: usize = 1024;
+/// No generated object is smaller, in any encoding.
+const MIN_OBJECT_BYTES: usize = 2000;
 
 pub async fn trial(stage: &Stage, resource: Resource) -> Result<Figures> {
     let mut figures = Figures::default();
@@ -30,7 +30,29 @@ pub async fn trial(stage: &Stage, resource: Resource) -> Result<Figures> {
         figures.add(time, read(stage, resource, query).await?);
         figures.add(cpu, stage.server_cpu().await? - server_cpu);
     }
+    figures.add("CPU an event, µs", follow(stage, resource).await? * 1e6);
     Ok(figures)
+}
+
+/// Returns the seconds of CPU that an event costs a process which only receives it.
+async fn follow(stage: &Stage, resource: Resource) -> Result<f64> {
+    let updates = churn::UPDATES.min(stage.data.pods);
+    let objects = (0..updates).map(|number| stage.data.object(resource, number));
+    let flags = [resource.flag(), "--drop-events"];
+    let mut running = Running::start("watchkeeper", &stage.plane.kubeconfig(), &flags)?;
+    let before: usize = running.ask(&Request::Synced).await?;
+    let cpu = running.usage.cpu()?;
+
+    churn::write_on_schedule(stage, objects.collect()).await?;
+    running.usage.idle().await?;
+    let cpu = running.usage.cpu()? - cpu;
+    let bytes = running.ask::<usize>(&Request::Synced).await? - before;
+    ensure!(
+        bytes >= updates * MIN_OBJECT_BYTES,
+        "{updates} updates came as {bytes} bytes"
+    );
+    running.stop().await?;
+    Ok(cpu / updates as f64)
 }
 
 /// Returns the seconds that it took.

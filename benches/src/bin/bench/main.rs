@@ -1,6 +1,7 @@
 //! The harness: it loads one cluster, runs cases on it, and prints their figures as Markdown.
 
 mod children;
+mod churn;
 mod contender;
 mod data;
 mod etcd;

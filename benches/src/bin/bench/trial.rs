@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures::future::try_join_all;
 use serde_json::Value;
-use tokio::time::{Instant, sleep, sleep_until};
-use watchkeeper_benches::{Key, Read, Request, Resource, WRITTEN_AT, now};
+use tokio::time::{Instant, sleep};
+use watchkeeper_benches::{Key, Read, Request, Resource};
 
 use crate::{
     Stage,
+    churn::{self, UPDATES, stamp},
     contender::{Contender, Running},
     data::{BUSY, HITS},
     figures::{Figures, quantile},
@@ -18,8 +18,6 @@ use crate::{
 pub const SYNCED_RSS: &str = "peak RSS to synced, MiB";
 pub const PEAK_RSS: &str = "peak RSS through sync, churn and relist, MiB";
 
-const UPDATES_A_SECOND: u32 = 250;
-const UPDATES: usize = 2500;
 const COLD_GETS: usize = 2000;
 const REPEATED_GETS: usize = 20;
 
@@ -93,7 +91,7 @@ impl<'a> Trial<'a> {
 
         let server_cpu = self.stage.server_cpu().await?;
         let cpu = usage.cpu()?;
-        self.write_on_schedule(objects).await?;
+        churn::write_on_schedule(self.stage, objects).await?;
         self.running
             .until(&Request::Reconciles, |now: usize| {
                 now >= reconciled + updates
@@ -110,23 +108,6 @@ impl<'a> Trial<'a> {
             server_cpu * 1e6 / updates as f64,
         );
         self.record_delays(updates).await
-    }
-
-    /// Stamps and writes `UPDATES_A_SECOND` objects a second, and waits for all the writes.
-    async fn write_on_schedule(&self, objects: Vec<Value>) -> Result<()> {
-        let start = Instant::now();
-        let mut writes = Vec::new();
-        for (mut object, n) in objects.into_iter().zip(0..) {
-            // Writes keep to their schedule however long earlier ones take.
-            sleep_until(start + Duration::from_secs(1) * n / UPDATES_A_SECOND).await;
-            let etcd = self.stage.etcd.clone();
-            stamp(&mut object);
-            writes.push(tokio::spawn(async move { etcd.put(&object).await }));
-        }
-        for outcome in try_join_all(writes).await? {
-            outcome?;
-        }
-        Ok(())
     }
 
     async fn record_delays(&mut self, updates: usize) -> Result<()> {
@@ -237,19 +218,9 @@ impl<'a> Trial<'a> {
         let numbers = self
             .unused
             .split_off(self.unused.len() - count.min(data.pods / 4));
-        let object = |n| match self.resource {
-            Resource::Pods => data.pod(n),
-            Resource::ConfigMaps => data.config_map(n),
-            Resource::Machines => data.machine(n),
-        };
+        let object = |number| data.object(self.resource, number);
         numbers.into_iter().map(object).collect()
     }
-}
-
-fn stamp(object: &mut Value) -> u64 {
-    let written = now();
-    object["metadata"]["annotations"][WRITTEN_AT] = written.to_string().into();
-    written
 }
 
 fn key(object: &Value) -> Key {

@@ -10,6 +10,7 @@ mod workload;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
+use watchkeeper_benches::Resource;
 
 pub use self::workload::Workload;
 use self::{fields::managed_by, random::Random};
@@ -91,6 +92,14 @@ impl Dataset {
 
     pub fn busy_pods(&self) -> usize {
         Self::busy_pods_of(self.pods)
+    }
+
+    pub fn object(&self, resource: Resource, number: usize) -> Value {
+        match resource {
+            Resource::Pods => self.pod(number),
+            Resource::ConfigMaps => self.config_map(number),
+            Resource::Machines => self.machine(number),
+        }
     }
 
     pub fn pod(&self, number: usize) -> Value {
