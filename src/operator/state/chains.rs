@@ -28,6 +28,8 @@ pub(super) struct Chain {
     pub state: owners::State,
     pub owner: Labels,
     pub workload: Labels,
+    /// Whether every object with the same owners has this chain too.
+    pub holds_for_siblings: bool,
 }
 
 /// Resolves the pods of one namespace. Siblings are neighbours, and share one walk.
@@ -72,6 +74,7 @@ impl<'a> Chains<'a> {
             state: found.state,
             owner: Labels::from(&found.owner),
             workload: Labels::from(&found.workload),
+            holds_for_siblings: !depends_on_pod,
         }
     }
 }

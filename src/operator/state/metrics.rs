@@ -247,6 +247,7 @@ fn write_owners(cluster: &ClusterState, out: &mut Exposition<'_>) {
                 state,
                 owner,
                 workload,
+                ..
             } = chains.of(&pod);
             let labels = [
                 ("cluster", cluster.cluster.name()),

@@ -9,7 +9,7 @@ use super::{
     operator::OperatorState,
 };
 use crate::{
-    cache::Entry,
+    cache::{Entry, OwnerRef},
     controller::Exposition,
     crds::Enforcement,
     owners::Resolver,
@@ -124,13 +124,13 @@ fn labels<'a>(
     ]
 }
 
-/// The workloads of one namespace, numbered as they are met. An object is placed once, however many
-/// keys count it.
+/// The workloads of one namespace, numbered as they are met. Siblings are placed once, however many
+/// they are and however many keys count them.
 struct Workloads<'a> {
     chains: Chains<'a>,
     numbers: BTreeMap<Labels, usize>,
-    /// By the object's UID.
-    placed: HashMap<&'a str, usize>,
+    /// By the address of the objects' owners, which siblings share and which outlast this.
+    placed: HashMap<*const [OwnerRef], usize>,
 }
 
 impl<'a> Workloads<'a> {
@@ -143,15 +143,19 @@ impl<'a> Workloads<'a> {
     }
 
     fn number_of(&mut self, object: &'a Entry) -> usize {
-        if let Some(number) = self.placed.get(object.uid()) {
+        let owners = std::ptr::from_ref(object.owners());
+        if let Some(number) = self.placed.get(&owners) {
             return *number;
         }
-        let workload = &self.chains.of(object).workload;
+        let chain = self.chains.of(object);
+        let workload = &chain.workload;
         if !self.numbers.contains_key(workload) {
             self.numbers.insert(workload.clone(), self.numbers.len());
         }
         let number = self.numbers[workload];
-        self.placed.insert(object.uid(), number);
+        if chain.holds_for_siblings {
+            self.placed.insert(owners, number);
+        }
         number
     }
 }
