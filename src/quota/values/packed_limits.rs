@@ -22,7 +22,8 @@ pub(in crate::quota) struct PackedLimits {
     rows: Box<[Row]>,
     scopes: Box<[ScopedResourceSelectorRequirement]>,
     spares_other_kinds: bool,
-    unpacked: RefCell<Weak<Limits>>,
+    /// Even a dead one holds its allocation, so there is one only during a loan.
+    lent: RefCell<Weak<Limits>>,
 }
 
 struct Row {
@@ -52,19 +53,29 @@ impl From<Limits> for PackedLimits {
             name: limits.name.into(),
             scopes: limits.scopes.into(),
             spares_other_kinds: limits.spares_other_kinds,
-            unpacked: RefCell::default(),
+            lent: RefCell::default(),
         }
     }
 }
 
 impl PackedLimits {
-    /// The very same one for as long as anybody holds it, so that its address tells this version
-    /// of a quota from any other.
+    /// While the result is held and the loan lasts, [`unpack`](Self::unpack) gives the very same one.
+    /// So its address tells this version of a quota from any other.
+    pub fn lend(&self) -> Arc<Limits> {
+        let limits = self.unpack();
+        self.lent.replace(Arc::downgrade(&limits));
+        limits
+    }
+
+    pub fn end_loan(&self) {
+        self.lent.take();
+    }
+
     pub fn unpack(&self) -> Arc<Limits> {
-        if let Some(limits) = self.unpacked.borrow().upgrade() {
+        if let Some(limits) = self.lent.borrow().upgrade() {
             return limits;
         }
-        let limits = Arc::new(Limits {
+        Arc::new(Limits {
             namespace: (*self.namespace).into(),
             name: (*self.name).into(),
             hard: self.column(|row| row.hard),
@@ -72,9 +83,7 @@ impl PackedLimits {
             recorded: self.column(|row| row.recorded),
             scopes: self.scopes.to_vec(),
             spares_other_kinds: self.spares_other_kinds,
-        });
-        self.unpacked.replace(Arc::downgrade(&limits));
-        limits
+        })
     }
 
     /// Those of `spec.hard`, in order.
@@ -139,9 +148,11 @@ mod tests {
     #[test]
     fn an_address_stands_for_one_version() {
         let packed = PackedLimits::from(limits(QUOTA));
-        let held = packed.unpack();
+        let held = packed.lend();
         assert!(Arc::ptr_eq(&held, &packed.unpack()));
         let next = PackedLimits::from(limits(QUOTA));
         assert!(!Arc::ptr_eq(&held, &next.unpack()));
+        packed.end_loan();
+        assert_eq!(Arc::weak_count(&held), 0);
     }
 }

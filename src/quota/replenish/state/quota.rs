@@ -75,7 +75,7 @@ impl QuotaState {
         }
     }
 
-    /// The same one for each version, while anybody holds it.
+    /// During a look at this version, it is the very one that the look has begun with.
     pub fn limits(&self) -> Arc<Limits> {
         self.packed_limits().unpack()
     }
@@ -164,11 +164,12 @@ impl QuotaState {
     pub(super) fn begin_look(&mut self, now: Instant) -> Arc<Limits> {
         self.schedule.begin(now);
         self.finding = Finding::Incomplete;
-        self.limits()
+        self.packed_limits().lend()
     }
 
     pub fn end_look(&mut self, ended: Ended, now: Instant) {
         self.schedule.end(ended, now);
+        self.packed_limits().end_loan();
     }
 
     /// Times the drifts in a fresh count of the present version. `listed` is the end of the last
