@@ -16,13 +16,13 @@ pub(super) mod scan;
 mod unpacked;
 
 pub(super) use self::{
-    body::{Body, Known, Packing, differences, keep_model},
+    body::{Body, Ids, Known, Packing, differences, keep_model},
     compression::{Dictionary, compress},
     entry::Access,
     family::{Family, Parentage},
     format::{Format, Shape},
     labels::{LabelTexts, Labels},
-    packed::{Ids, Parts, Record},
+    packed::{Parts, Record},
 };
 pub use self::{
     entry::{Entry, Object},

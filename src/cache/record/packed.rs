@@ -9,7 +9,7 @@ use once_cell::race::OnceBox;
 
 use super::{
     Family, Labels, OwnerRef, Shape,
-    body::{Body, Known, Packing},
+    body::{Body, Ids, Known, Packing},
     compression::UnpackError,
     decoded::Decoded,
 };
@@ -43,13 +43,6 @@ pub(crate) struct Parts<'a> {
     pub created: i64,
     pub deleting: bool,
     pub body: Body<'a>,
-}
-
-/// A name and then a UID. Both are UTF-8.
-#[derive(Clone, Copy)]
-pub(crate) struct Ids<'a> {
-    pub both: &'a [u8],
-    pub name_len: usize,
 }
 
 impl<'a> Ids<'a> {

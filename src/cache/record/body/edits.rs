@@ -1,7 +1,7 @@
 //! A protobuf message as the fields in which it differs from a model.
 //!
 //! Each edit names a field of the model by its position, at any depth. The lengths of the messages
-//! around that field follow from it, so unlike a [`delta`](super::delta) it never has to mend them.
+//! around that field follow from it, so unlike a delta it never has to mend them.
 //!
 //! | part | holds |
 //! | --- | --- |
@@ -14,9 +14,9 @@
 use std::ops::Range;
 
 use super::{
-    Known,
     cursor::{Cursor, Field},
     delta::{common_prefix, read_number},
+    known::Known,
     spelling::{Spelling, Vocabulary},
 };
 use crate::protobuf::wire::{Fields, Wire, write_header, write_number, write_varint};

@@ -2,11 +2,11 @@
 
 use proptest::prelude::*;
 
-use super::{Known, edits};
-use crate::{
-    cache::record::Ids,
-    protobuf::wire::{write_header, write_number},
+use super::{
+    edits,
+    known::{Ids, Known},
 };
+use crate::protobuf::wire::{write_header, write_number};
 
 const CREATED: u64 = 1_790_000_000;
 const KNOWN: Known<'_> = Known {

@@ -5,6 +5,7 @@ mod delta;
 mod edits;
 #[cfg(test)]
 mod edits_tests;
+mod known;
 mod spelling;
 
 use std::{
@@ -14,8 +15,9 @@ use std::{
 };
 
 use self::delta::Model;
+pub(crate) use self::known::{Ids, Known};
 use super::{
-    Family, Ids,
+    Family,
     compression::{self, UnpackError},
 };
 
@@ -39,14 +41,6 @@ pub(crate) enum Packing {
 impl Packing {
     /// By their numbers.
     pub(super) const ALL: [Self; 4] = [Self::Plain, Self::Compressed, Self::Model, Self::Delta];
-}
-
-/// What a record has beside its body, and its differences therefore need not spell out.
-#[derive(Clone, Copy)]
-pub(crate) struct Known<'a> {
-    pub ids: Ids<'a>,
-    pub version: u64,
-    pub created: i64,
 }
 
 #[derive(Clone, Copy)]
