@@ -240,8 +240,8 @@ imagePullSecrets: []
 # Every replica keeps a full cache and serves; the leader writes. More than one brings a disruption budget.
 replicaCount: 2
 
-# The container's requests and limits. With owners and quota on, a replica takes about 32 MiB and 1 MiB for each
-# 1,000 pods: the request fits 90,000 pods, and the limit three times Kubernetes' largest cluster.
+# The container's requests and limits. With owners and quota on, a replica takes about 32 MiB and 0.85 MiB for each
+# 1,000 pods: the request fits 110,000 pods, and the limit three times Kubernetes' largest cluster.
 resources:
   requests:
     cpu: 50m
