@@ -214,9 +214,9 @@ impl QuotaTable {
         let in_namespace = contents.namespaces.entry(namespace.into()).or_default();
         let mut has_new_needs = true;
         if let Some(state) = in_namespace.quotas.get_mut(entry.name()) {
-            let before = state.limits();
+            let before = state.packed_limits();
             has_new_needs =
-                !before.hard.keys().eq(limits.hard.keys()) || before.scopes != limits.scopes;
+                !before.keys().eq(limits.hard.keys()) || before.scopes() != limits.scopes;
             state.update(entry.clone(), limits, now);
         } else {
             let state = QuotaState::new(entry.clone(), limits, now);

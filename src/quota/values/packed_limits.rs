@@ -92,6 +92,10 @@ impl PackedLimits {
         limited.map(|row| &*row.key)
     }
 
+    pub fn scopes(&self) -> &[ScopedResourceSelectorRequirement] {
+        &self.scopes
+    }
+
     pub fn has_key(&self, key: &str) -> bool {
         let place = self.rows.binary_search_by_key(&key, |row| &row.key);
         place.is_ok_and(|place| self.rows[place].hard.is_some())

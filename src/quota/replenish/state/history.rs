@@ -52,7 +52,7 @@ impl History {
             return Succession::Restored;
         }
         self.version = version;
-        if self.limits.unpack().scopes == limits.scopes {
+        if self.limits.scopes() == limits.scopes {
             self.record(&limits, now);
         } else {
             self.in_flight = without_history(&limits, now);
