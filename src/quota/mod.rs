@@ -63,9 +63,27 @@ mod tests {
     use serde::{Deserialize, Serialize};
     use serde_json::{Map, Value};
 
-    use super::{Charge, Evaluator, Limits, Quantity, Usage};
+    use super::{
+        Charge, Evaluator, Limits, Quantity, Usage,
+        census::{Observer, UsageChange},
+    };
     use crate::cache::{Entry, Query};
     pub use crate::testing::Memory;
+
+    /// An observer that wants to hear of nothing.
+    pub struct Deaf;
+
+    impl Observer for Deaf {
+        fn wants(&self, _: &str, _: &dyn Evaluator) -> bool {
+            false
+        }
+
+        fn usage_changed(&self, _: &str, _: &dyn Evaluator, _: &[UsageChange<'_>]) {}
+
+        fn keys_changed(&self, _: &dyn Fn(&str) -> bool) {}
+
+        fn evaluators_changed(&self) {}
+    }
 
     /// Any fields, as an object of `K`'s resource: also those that `K` lacks or would refuse.
     #[derive(Serialize, Deserialize)]

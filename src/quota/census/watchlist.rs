@@ -141,20 +141,7 @@ impl Observer for Watchlist {
 #[cfg(all(test, feature = "operator"))]
 mod tests {
     use super::*;
-
-    struct Nobody;
-
-    impl Observer for Nobody {
-        fn wants(&self, _: &str, _: &dyn Evaluator) -> bool {
-            false
-        }
-
-        fn usage_changed(&self, _: &str, _: &dyn Evaluator, _: &[UsageChange<'_>]) {}
-
-        fn keys_changed(&self, _: &dyn Fn(&str) -> bool) {}
-
-        fn evaluators_changed(&self) {}
-    }
+    use crate::quota::tests::Deaf;
 
     /// Each entry is a namespace and its keys.
     fn keys(entries: &[&str]) -> KeysByNamespace {
@@ -167,7 +154,7 @@ mod tests {
 
     #[test]
     fn its_keys_are_added_to_those_of_quotas_and_equal_unions_are_shared() {
-        let watchlist = Watchlist::new(Arc::new(Nobody), Arc::default());
+        let watchlist = Watchlist::new(Arc::new(Deaf), Arc::default());
         watchlist.set_shared(keys(&["b gpus"]));
         watchlist.set_reported(keys(&["a pods", "b pods", "c pods", "d pods"]));
         let all = watchlist.added_to(keys(&["a cpu", "b cpu", "c cpu", "e cpu"]).into());

@@ -92,30 +92,12 @@ mod tests {
     use super::{super::Source, *};
     use crate::{
         cache::Namespaces,
-        quota::{
-            Evaluator,
-            census::{KeysByNamespace, Observer, UsageChange},
-            enforce::reservations::Reservation,
-        },
+        quota::{census::KeysByNamespace, enforce::reservations::Reservation, tests::Deaf},
         testing::Memory,
     };
 
     /// The one key that the cache can answer for.
     const FOLLOWED: &str = "count/configmaps";
-
-    struct Deaf;
-
-    impl Observer for Deaf {
-        fn wants(&self, _: &str, _: &dyn Evaluator) -> bool {
-            false
-        }
-
-        fn usage_changed(&self, _: &str, _: &dyn Evaluator, _: &[UsageChange<'_>]) {}
-
-        fn keys_changed(&self, _: &dyn Fn(&str) -> bool) {}
-
-        fn evaluators_changed(&self) {}
-    }
 
     /// Whether a snapshot goes to the server, past a cache that is synced at resourceVersion 0.
     async fn is_read_live(reservations: &Reservations, keys: &[&str]) -> bool {
