@@ -35,9 +35,8 @@ pub(super) struct Chain {
 /// Resolves the pods of one namespace. Siblings are neighbours, and share one walk.
 pub(super) struct Chains<'a> {
     resolver: &'a Resolver,
-    last: Option<Chain>,
-    /// The pod that `last` came from, if its siblings would get the same.
-    sibling: Option<Entry>,
+    /// The pod that was walked last, and its chain.
+    last: Option<(Entry, Chain)>,
 }
 
 impl<'a> Chains<'a> {
@@ -45,31 +44,23 @@ impl<'a> Chains<'a> {
         Self {
             resolver,
             last: None,
-            sibling: None,
         }
     }
 
     pub fn of(&mut self, pod: &Entry) -> &Chain {
-        let is_sibling = self
-            .sibling
-            .as_ref()
-            .is_some_and(|sibling| sibling.owners() == pod.owners());
-        let chain = match self.last.take() {
-            Some(last) if is_sibling => last,
-            _ => self.walk(pod),
-        };
-        self.last.insert(chain)
+        let shared = self
+            .last
+            .take()
+            .filter(|(walked, chain)| chain.holds_for_siblings && walked.owners() == pod.owners());
+        let last = shared.unwrap_or_else(|| (pod.clone(), self.walk(pod)));
+        let (_, chain) = self.last.insert(last);
+        chain
     }
 
-    fn walk(&mut self, pod: &Entry) -> Chain {
+    fn walk(&self, pod: &Entry) -> Chain {
         let found = self.resolver.resolve_cached(pod);
         let depends_on_pod =
             found.workload == found.chain[0] || found.state == owners::State::Cycle;
-        self.sibling = if depends_on_pod {
-            None
-        } else {
-            Some(pod.clone())
-        };
         Chain {
             state: found.state,
             owner: Labels::from(&found.owner),
