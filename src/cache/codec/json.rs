@@ -218,8 +218,21 @@ impl RawObject for Scanned<'_> {
         labels
     }
 
+    /// An object whose references make no sense is still worth caching, as one with no owners.
     fn owners(&self) -> Vec<OwnerRef> {
-        owners(self)
+        let json = self.field("ownerReferences");
+        if json.is_empty() || json == b"null" {
+            return Vec::new();
+        }
+        serde_json::from_slice(json).unwrap_or_else(|_| {
+            let identity = self.identity();
+            tracing::warn!(
+                namespace = &*identity.namespace,
+                name = &*identity.name,
+                "cannot read an object's owner references"
+            );
+            Vec::new()
+        })
     }
 
     fn metadata(&self) -> Metadata<'_> {
@@ -251,23 +264,6 @@ impl RawObject for Scanned<'_> {
     fn write(&self, shape: &Shape, out: &mut Vec<u8>) {
         self.write_after(&shape.head, shape.format.keep(), out);
     }
-}
-
-/// An object whose references make no sense is still worth caching, as one with no owners.
-fn owners(object: &Scanned<'_>) -> Vec<OwnerRef> {
-    let json = object.field("ownerReferences");
-    if json.is_empty() || json == b"null" {
-        return Vec::new();
-    }
-    serde_json::from_slice(json).unwrap_or_else(|_| {
-        let identity = object.identity();
-        tracing::warn!(
-            namespace = &*identity.namespace,
-            name = &*identity.name,
-            "cannot read an object's owner references"
-        );
-        Vec::new()
-    })
 }
 
 #[cfg(test)]

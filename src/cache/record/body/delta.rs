@@ -109,9 +109,7 @@ impl Model {
             let anchor = rest.first_chunk()?;
             let candidate = self.anchors[self.place_of(anchor)] as usize;
             if model[candidate..].first_chunk() == Some(anchor) {
-                let before = model[..candidate].iter().rev();
-                let pairs = before.zip(bytes[..skipped].iter().rev());
-                let earlier = pairs.take_while(|(one, other)| one == other).count();
+                let earlier = common_suffix(&model[..candidate], &bytes[..skipped]);
                 return Some((skipped - earlier, candidate - earlier));
             }
         }
@@ -163,6 +161,11 @@ pub(super) fn common_prefix(one: &[u8], other: &[u8]) -> usize {
     let in_blocks = 16 * blocks.take_while(|(one, other)| one == other).count();
     let bytes = one[in_blocks..].iter().zip(&other[in_blocks..]);
     in_blocks + bytes.take_while(|(one, other)| one == other).count()
+}
+
+pub(super) fn common_suffix(one: &[u8], other: &[u8]) -> usize {
+    let pairs = one.iter().rev().zip(other.iter().rev());
+    pairs.take_while(|(one, other)| one == other).count()
 }
 
 #[inline]
@@ -229,6 +232,12 @@ mod tests {
     #[test]
     fn what_is_known_takes_a_byte() {
         assert_eq!(cost(&["is known"], &["WHATEVER"]), 1 + 2 + 2);
+    }
+
+    #[test]
+    fn a_step_that_adds_more_than_twelve_bytes_has_a_longer_header() {
+        assert_eq!(cost(&["0123456789abcd"], &["no such digest"]), 7 + 3 + 2);
+        assert_eq!(cost(&["what is known"], &["ANOTHER-VALUE"]), 1 + 3 + 2);
     }
 
     #[test]

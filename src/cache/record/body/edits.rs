@@ -1,7 +1,7 @@
 //! A protobuf message as the fields in which it differs from a model.
 //!
 //! Each edit names a field of the model by its position, at any depth. The lengths of the messages
-//! around that field follow from it, so unlike a delta it never has to mend them.
+//! around that field follow from it, so unlike a delta it does not record them.
 //!
 //! | part | holds |
 //! | --- | --- |
@@ -15,7 +15,7 @@ use std::ops::Range;
 
 use super::{
     cursor::{Cursor, Field},
-    delta::{common_prefix, read_number},
+    delta::{common_prefix, common_suffix, read_number},
     known::Known,
     spelling::{Spelling, Vocabulary},
 };
@@ -210,8 +210,7 @@ impl Writer {
         }
         self.header(Edit::Change, old);
         let start = common_prefix(before, text);
-        let from_the_end = before[start..].iter().rev().zip(text[start..].iter().rev());
-        let end = from_the_end.take_while(|(one, other)| one == other).count();
+        let end = common_suffix(&before[start..], &text[start..]);
         let middle = &text[start..text.len() - end];
         let vocabulary = &mut self.context.vocabulary;
         let choice = vocabulary.choose(middle, &before[start..]);
