@@ -3,8 +3,7 @@
 use serde::de::IgnoredAny;
 
 use super::{
-    schema::{Element, Field, Form, Message, Shape},
-    select::is_managed_fields,
+    schema::{Element, Field, Fits, Form, Message, Shape},
     value::{MAP_KEY, MAP_VALUE, is_time},
     wire::{Fields, Wire, WireError},
 };
@@ -45,32 +44,40 @@ impl Checker {
         if depth > MAX_DEPTH {
             return Err(Unfit::TooDeep);
         }
-        let mut expected = message.fields();
+        let rules = message.rules();
+        let mut lowest_number = 0;
         let mut fields = Fields(bytes);
         while !fields.0.is_empty() {
             let (number, value) = fields.read()?;
-            let Some(position) = expected.iter().position(|field| field.number == number) else {
+            let index = usize::try_from(number).unwrap_or(usize::MAX);
+            let (Some(Some(rule)), true) = (rules.get(index), number >= lowest_number) else {
                 return Err(out_of_place(message, number));
             };
-            let field = &expected[position];
-            let repeats = matches!(field.shape, Shape::List | Shape::Map);
-            expected = &expected[position + usize::from(!repeats)..];
-
-            // Most fields are plain strings, and need no call.
-            if let (Element::String, Wire::Bytes(_), false) =
-                (field.element, value, field.shape == Shape::Map)
-            {
-                continue;
-            }
-            let depth_below = depth + 1 + usize::from(repeats);
-            match (field.shape, value) {
-                (Shape::Map, Wire::Bytes(entry)) => self.entry(field, entry, depth_below)?,
-                (Shape::Map, _) => return Err(unexpected(field)),
-                _ if depth == 1 && !self.keeps_managed_fields && is_managed_fields(field) => {}
-                _ => self.element(field, value, depth_below)?,
+            lowest_number = number + u64::from(!rule.repeats);
+            let depth_below = depth + 1 + usize::from(rule.repeats);
+            match (rule.fits, value) {
+                (Fits::AnyBytes, Wire::Bytes(_)) | (Fits::AnyVarint, Wire::Varint(_)) => {}
+                (Fits::Message(inner), Wire::Bytes(bytes)) => {
+                    self.message(inner, bytes, depth_below)?;
+                }
+                _ => {
+                    let field = &message.fields()[usize::from(rule.position)];
+                    if depth != 1 || self.keeps_managed_fields || !field.is_managed_fields() {
+                        self.field(field, value, depth_below)?;
+                    }
+                }
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn field(&self, field: &Field, value: Wire<'_>, depth: usize) -> Result<(), Unfit> {
+        match (field.shape, value) {
+            (Shape::Map, Wire::Bytes(entry)) => self.entry(field, entry, depth),
+            (Shape::Map, _) => Err(unexpected(field)),
+            _ => self.element(field, value, depth),
+        }
     }
 
     fn entry(&self, field: &Field, bytes: &[u8], depth: usize) -> Result<(), Unfit> {

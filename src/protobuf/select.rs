@@ -1,7 +1,7 @@
 //! Copies an object without the parts that are not to be kept.
 
 use super::{
-    schema::{Element, Field, Message},
+    schema::{Element, Message},
     value::MAP_KEY,
     wire::{Fields, Wire, write_header},
 };
@@ -14,11 +14,6 @@ pub(crate) struct Selection<'a> {
     pub managed_fields: bool,
     /// The keys of the annotations to leave out.
     pub without_annotations: &'a [&'a [u8]],
-}
-
-#[inline]
-pub(super) fn is_managed_fields(field: &Field) -> bool {
-    field.name == "managedFields"
 }
 
 /// `bytes` have passed the check.
@@ -55,7 +50,7 @@ fn kept_fields<'a>(
             let (number, wire) = fields.next()?;
             let mut known = object_meta.fields().iter();
             let is_kept = match (known.find(|field| field.number == number), wire) {
-                (Some(field), _) if is_managed_fields(field) => selection.managed_fields,
+                (Some(field), _) if field.is_managed_fields() => selection.managed_fields,
                 (Some(field), Wire::Bytes(entry)) if field.name == "annotations" => {
                     let key = Fields(entry).bytes_of(MAP_KEY);
                     !selection.without_annotations.contains(&key)
