@@ -152,13 +152,15 @@ fn apply_offset(offset: usize, base: usize) -> Option<usize> {
 }
 
 pub(super) fn common_prefix(one: &[u8], other: &[u8]) -> usize {
-    // Whole blocks are compared in one instruction each.
-    let blocks = one
-        .as_chunks::<16>()
-        .0
-        .iter()
-        .zip(other.as_chunks::<16>().0);
-    let in_blocks = 16 * blocks.take_while(|(one, other)| one == other).count();
+    const BLOCK: usize = size_of::<u128>();
+    let mut in_blocks = 0;
+    for (one, other) in one.as_chunks::<BLOCK>().0.iter().zip(other.as_chunks().0) {
+        let differing_bits = u128::from_le_bytes(*one) ^ u128::from_le_bytes(*other);
+        if differing_bits != 0 {
+            return in_blocks + differing_bits.trailing_zeros() as usize / 8;
+        }
+        in_blocks += BLOCK;
+    }
     let bytes = one[in_blocks..].iter().zip(&other[in_blocks..]);
     in_blocks + bytes.take_while(|(one, other)| one == other).count()
 }
@@ -244,6 +246,17 @@ mod tests {
     fn a_value_takes_a_byte_when_it_comes_again() {
         let once = cost(&["xyzzy"], &["plugh"]);
         assert_eq!(cost(&["xyzzy"; 3], &["plugh"; 3]), once + 2 * (1 + 2));
+    }
+
+    #[test]
+    fn a_common_prefix_ends_at_the_first_difference_or_the_shorter_end() {
+        let one = [7; 50];
+        for length in 0..one.len() {
+            let mut other = one;
+            other[length] ^= 0x80;
+            assert_eq!(common_prefix(&one, &other), length);
+            assert_eq!(common_prefix(&one, &one[..length]), length);
+        }
     }
 
     proptest! {
