@@ -1,8 +1,9 @@
 //! The loop of one controller in one cluster: from keys, through the queue, to reconciles.
 //!
 //! It sleeps until a key comes, a reconcile ends, a view or the gate changes, or a time comes that
-//! somebody asked for. An idle controller has no timer.
+//! somebody asked for. An idle controller is woken at most once more, by its [`Alarm`].
 
+mod alarm;
 mod answers;
 mod hangs;
 #[cfg(feature = "testing")]
@@ -12,9 +13,9 @@ mod takeovers;
 use std::{sync::Arc, time::Duration};
 
 use futures::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, OptionFuture},
-    stream::{self, FuturesUnordered},
+    FutureExt, Stream, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream, FuturesUnordered, SelectAll},
 };
 use tokio::{
     sync::mpsc,
@@ -25,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use self::{
+    alarm::Alarm,
     hangs::{Hang, Hangs},
     takeovers::Takeovers,
 };
@@ -56,6 +58,24 @@ const BATCH: usize = 256;
 /// A standby would otherwise remember every object that ever came and went. Those that exist are
 /// all queued when it takes over.
 const STANDBY_KEYS: usize = 50_000;
+
+/// What happens seldom. It comes in one stream, which takes one poll in place of four.
+enum Notice {
+    Stop,
+    StatusChange,
+    GateChange,
+    Question(Question),
+}
+
+/// Polls only those of the streams that have been woken.
+fn merge<T: Send + 'static>(
+    mut streams: Vec<BoxStream<'static, T>>,
+) -> SelectAll<BoxStream<'static, T>> {
+    // `SelectAll` yields whenever it has polled all of its streams, and that wakes another thread.
+    // With one that is never woken, it does so only at the start.
+    streams.push(stream::pending().boxed());
+    stream::select_all(streams)
+}
 
 /// One task owns all of this. A key that the queue counts as running is in either `running` or
 /// `awaiting_writes`.
@@ -123,31 +143,46 @@ impl Worker {
     /// Runs until `stop`, and then until the reconciles under way have ended. Dropping it cancels them.
     pub async fn run(mut self, stop: CancellationToken) {
         let sources = std::mem::take(&mut self.plan.sources);
-        let mut keys = stream::select_all(sources).ready_chunks(BATCH);
+        let mut keys = merge(sources).ready_chunks(BATCH);
         // These start before the first look at the views and the gate, so that no change is missed.
-        let mut status_changes = self.plan.views.status_changes();
-        let mut gate_changes = self.gate.changes();
-        let mut questions = self.questions.take();
+        let mut notices = self.notices(stop);
+        let mut alarm = Alarm::default();
         self.schedule_resync();
         self.on_status_change();
         self.notice_shards();
         loop {
             self.dispatch();
-            let alarm = OptionFuture::from(self.next_alarm().map(time::sleep_until));
-            let question = OptionFuture::from(questions.as_mut().map(mpsc::Receiver::recv));
+            alarm.ring_by(self.next_alarm());
             tokio::select! {
-                () = stop.cancelled() => break,
                 Some(batch) = keys.next() => self.on_keys(batch),
                 Some(Ok(finished)) = self.running.join_next() => self.on_reconciled(finished),
                 Some(finished) = self.awaiting_writes.next() => self.finish(finished),
-                Some(()) = status_changes.next() => self.on_status_change(),
-                Some(()) = gate_changes.next() => self.on_gate_change(),
                 Some(shards) = self.takeovers.next() => self.on_taken_over(&shards),
-                Some(Some(question)) = question => self.answer(question),
-                Some(()) = alarm => self.on_alarm(),
+                () = alarm.rung() => self.on_alarm(),
+                Some(notice) = notices.next() => match notice {
+                    Notice::Stop => break,
+                    Notice::StatusChange => self.on_status_change(),
+                    Notice::GateChange => self.on_gate_change(),
+                    Notice::Question(question) => self.answer(question),
+                },
             }
         }
         while self.running.join_next().await.is_some() {}
+    }
+
+    fn notices(&mut self, stop: CancellationToken) -> impl Stream<Item = Notice> + Unpin + use<> {
+        let stop = stop.cancelled_owned().into_stream();
+        let status_changes = self.plan.views.status_changes();
+        let mut notices = vec![
+            stop.map(|()| Notice::Stop).boxed(),
+            status_changes.map(|()| Notice::StatusChange).boxed(),
+            self.gate.changes().map(|()| Notice::GateChange).boxed(),
+        ];
+        if let Some(mut questions) = self.questions.take() {
+            let questions = stream::poll_fn(move |context| questions.poll_recv(context));
+            notices.push(questions.map(Notice::Question).boxed());
+        }
+        merge(notices)
     }
 
     fn on_keys(&mut self, batch: Vec<Wake>) {
