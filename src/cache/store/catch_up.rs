@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cache::{
         codec::{RawObject, version_number},
-        watch::{Backoff, Listed},
+        watch::{Backoff, Listed, on_one_thread},
     },
     connection::RequestError,
 };
@@ -29,7 +29,8 @@ impl Store {
     pub(super) fn start_catch_ups(self: &Arc<Self>, state: &mut StoreState) {
         state.start_catch_ups(&|id| {
             self.is_open().then(|| {
-                let task = self.context.runtime.spawn(self.clone().catch_up(id));
+                let catch_up = on_one_thread(self.clone().catch_up(id));
+                let task = self.context.runtime.spawn(catch_up);
                 AbortOnDropHandle::new(task)
             })
         });

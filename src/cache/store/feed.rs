@@ -16,7 +16,7 @@ use crate::cache::{
     State, Status,
     codec::RawObject,
     record::Format,
-    watch::{Failure, Reflector, Sink},
+    watch::{Failure, Reflector, Sink, on_one_thread},
 };
 
 impl Store {
@@ -86,9 +86,8 @@ impl Store {
         let run = async move {
             let context = store.context.clone();
             let source = store.source(format.clone(), &watch.namespace);
-            Reflector::new(context, source, Feed::new(store, watch, format))
-                .run()
-                .await;
+            let reflector = Reflector::new(context, source, Feed::new(store, watch, format));
+            on_one_thread(reflector.run()).await;
         };
         Some(AbortOnDropHandle::new(self.context.runtime.spawn(run)))
     }

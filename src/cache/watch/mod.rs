@@ -20,6 +20,6 @@ pub(super) use self::{
     context::Context,
     failure::Failure,
     reflector::Reflector,
-    request::{Listed, Source},
+    request::{Listed, Source, on_one_thread},
     sink::Sink,
 };

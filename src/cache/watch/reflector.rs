@@ -48,7 +48,7 @@ const FAILURES_UNTIL_LIST: u32 = 8;
 pub(super) enum State {
     StreamingList,
     PagedList,
-    /// Waits for the next bytes of a watch, and passes them on.
+    /// Waits for the next events of a watch, and passes them on.
     Watching(Box<Watch>),
     /// Opens the next watch from this version. The last one has just ended at its timeout, which
     /// leaves no time for a restore.
@@ -387,17 +387,30 @@ impl<S: Sink> Reflector<S> {
         } = watch;
         let overdue_at = timing.overdue_at();
         let expiry = self.progress.trusted_until().unwrap_or(overdue_at);
-        let has_more = match timeout_at(expiry.min(overdue_at), reply.read_more()).await {
-            Ok(has_more) => has_more?,
-            Err(_) if expiry < overdue_at => true,
-            // Another check would fare no better with a server that ignores the timeout.
-            Err(_) if replay.is_some() => return Err(Stop::Unconfirmed),
-            Err(_) => return Err(Stop::Overdue),
+        let deadline = expiry.min(overdue_at);
+        // One event comes in several pieces, which need not each be a step.
+        let pass_on = async {
+            loop {
+                let has_more = reply.read_more().await?;
+                let mut has_passed_on = false;
+                while let Some(taken) =
+                    reply.next_arrived(|item| self.take_event(item, timing, replay))?
+                {
+                    taken?;
+                    has_passed_on = true;
+                }
+                if has_passed_on || !has_more {
+                    return Ok(has_more);
+                }
+            }
         };
-        while let Some(taken) = reply.next_arrived(|item| self.take_event(item, timing, replay))? {
-            taken?;
+        match timeout_at(deadline, pass_on).await {
+            Ok(has_more) => has_more,
+            Err(_) if expiry < overdue_at => Ok(true),
+            // Another check would fare no better with a server that ignores the timeout.
+            Err(_) if replay.is_some() => Err(Stop::Unconfirmed),
+            Err(_) => Err(Stop::Overdue),
         }
-        Ok(has_more)
     }
 
     fn take_event(
