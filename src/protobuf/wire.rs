@@ -56,7 +56,7 @@ impl<'a> Fields<'a> {
     }
 
     #[inline]
-    fn take(&mut self, length: u64) -> Result<&'a [u8], WireError> {
+    fn take_bytes(&mut self, length: u64) -> Result<&'a [u8], WireError> {
         let length = usize::try_from(length).map_err(|_| WireError::Malformed)?;
         self.0.split_off(..length).ok_or(WireError::Short)
     }
@@ -66,19 +66,37 @@ impl<'a> Fields<'a> {
     pub fn read(&mut self) -> Result<(u64, Wire<'a>), WireError> {
         let tag = self.varint()?;
         let value = match tag & 7 {
-            VARINT => Wire::Varint(self.varint()?),
             DELIMITED => {
                 let length = self.varint()?;
-                Wire::Bytes(self.take(length)?)
+                Wire::Bytes(self.take_bytes(length)?)
             }
-            FIXED_64 => {
-                let bytes = self.take(8)?.try_into().map_err(|_| WireError::Short)?;
-                Wire::Fixed64(u64::from_le_bytes(bytes))
+            VARINT => Wire::Varint(self.varint()?),
+            other => {
+                let (value, rest) = self.fixed(other)?;
+                self.0 = rest;
+                value
             }
-            FIXED_32 => self.take(4).map(|_| Wire::Fixed32)?,
-            _ => return Err(WireError::Malformed),
         };
         Ok((tag >> 3, value))
+    }
+
+    /// The value, and what follows it. With these types too, the `match` of [`read`](Self::read) would
+    /// become a jump through a table, which is slower than its two tests.
+    #[cold]
+    #[inline(never)]
+    fn fixed(mut self, wire_type: u64) -> Result<(Wire<'a>, &'a [u8]), WireError> {
+        let value = match wire_type {
+            FIXED_64 => {
+                let bytes = self
+                    .take_bytes(8)?
+                    .try_into()
+                    .map_err(|_| WireError::Short)?;
+                Wire::Fixed64(u64::from_le_bytes(bytes))
+            }
+            FIXED_32 => self.take_bytes(4).map(|_| Wire::Fixed32)?,
+            _ => return Err(WireError::Malformed),
+        };
+        Ok((value, self.0))
     }
 
     /// The number of the next field, and at the end one that is above all.
@@ -126,6 +144,7 @@ impl<'a> Iterator for Fields<'a> {
 }
 
 /// What comes before `length` bytes of content.
+#[inline]
 pub(crate) fn write_header(number: u64, length: usize, out: &mut Vec<u8>) {
     write_varint(number << 3 | DELIMITED, out);
     write_varint(length as u64, out);
@@ -138,6 +157,7 @@ pub(crate) fn write_number(number: u64, value: u64, out: &mut Vec<u8>) {
 }
 
 /// Seven bits a byte, the lowest first. The eighth says that more follow.
+#[inline]
 pub(crate) fn write_varint(mut number: u64, out: &mut Vec<u8>) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);

@@ -34,7 +34,7 @@ impl<'a> Field<'a> {
     }
 
     /// Whether writing its number and its value gives the same bytes again. A varint can be padded.
-    #[inline]
+    #[inline(always)]
     pub fn is_written_shortest(&self) -> bool {
         let (varint, content) = match self.value {
             Some(Wire::Varint(number)) => (number, 0),
@@ -93,19 +93,19 @@ impl<'a> Cursor<'a> {
     /// has passed, and that field.
     #[inline(always)]
     pub fn advance_to(&mut self, position: usize) -> (&'a [u8], Field<'a>) {
-        let before = self.rest;
-        let position = position.min(self.end() - 1);
-        loop {
-            let field = self.peek();
-            if position < field.end() {
-                return (&before[..before.len() - self.rest.len()], field);
-            }
-            self.skip(field.whole.len());
+        let from_position = self.end() - position.min(self.end() - 1);
+        let mut fields = Fields(self.rest);
+        let mut left = self.rest.len();
+        while fields.read().is_ok() && fields.0.len() >= from_position {
+            left = fields.0.len();
         }
+        let passed = &self.rest[..self.rest.len() - left];
+        self.skip(passed.len());
+        (passed, self.peek())
     }
 
     /// Whether one of the few items that follow `next` in its list is equal to `wanted`.
-    #[inline]
+    #[inline(always)]
     pub fn has_soon_after(mut self, next: &Field<'_>, wanted: &Field<'_>) -> bool {
         self.skip(next.whole.len());
         for _ in 0..LOOK_AHEAD {
@@ -122,7 +122,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// A guess, by how it begins.
-    #[inline]
+    #[inline(always)]
     pub fn looks_like_message(&self) -> bool {
         let first = self.peek();
         matches!(first.value, Some(Wire::Varint(_) | Wire::Bytes(_)))

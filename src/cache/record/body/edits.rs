@@ -179,8 +179,8 @@ impl Writer {
             (Some(Wire::Bytes(before)), Some(Wire::Bytes(bytes))) => {
                 // If only the header's padding differs, descending would write no edit at all.
                 let can_descend = depth < MAX_DEPTH && old.is_written_shortest();
-                match old.content().filter(Cursor::looks_like_message) {
-                    Some(content) if can_descend => {
+                match old.content() {
+                    Some(content) if can_descend && content.looks_like_message() => {
                         self.message(content, Cursor::new(bytes), depth + 1)?;
                     }
                     _ => self.text(old, before, bytes),
