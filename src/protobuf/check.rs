@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 
 use super::{
-    schema::{Element, Field, Fits, Form, Message, Shape},
+    rules::{Fits, Occurs, Rule, Rules, Span},
     value::{MAP_KEY, MAP_VALUE, is_time},
     wire::{Fields, Wire, WireError},
 };
@@ -27,103 +27,118 @@ pub(crate) enum Unfit {
 }
 
 /// The object's own `managedFields` are passed over unless they are to be kept.
-pub(crate) fn check(kind: &Message, bytes: &[u8], keeps_managed_fields: bool) -> Result<(), Unfit> {
-    Checker {
+pub(crate) fn check(rules: &Rules, bytes: &[u8], keeps_managed_fields: bool) -> Result<(), Unfit> {
+    let checker = Checker {
+        rules,
         keeps_managed_fields,
-    }
-    .message(kind, bytes, 0)
+    };
+    checker
+        .message(rules.root, bytes, 0)
+        .map_err(|unfit| *unfit)
 }
 
-struct Checker {
+/// The error is boxed so that each of the hundreds of successes in a pod fits a register.
+type Checked<T> = Result<T, Box<Unfit>>;
+
+struct Checker<'a> {
+    rules: &'a Rules,
     keeps_managed_fields: bool,
 }
 
-impl Checker {
+impl Checker<'_> {
     /// Go writes fields in the order of their numbers, and readers here rely on that.
-    fn message(&self, message: &Message, bytes: &[u8], depth: usize) -> Result<(), Unfit> {
+    fn message(&self, span: Span, bytes: &[u8], depth: usize) -> Checked<()> {
         if depth > MAX_DEPTH {
-            return Err(Unfit::TooDeep);
+            return Err(Unfit::TooDeep.into());
         }
-        let rules = message.rules();
+        let rules = self.rules.within(span);
         let mut lowest_number = 0;
         let mut fields = Fields(bytes);
         while !fields.0.is_empty() {
             let (number, value) = fields.read()?;
             let index = usize::try_from(number).unwrap_or(usize::MAX);
-            let (Some(Some(rule)), true) = (rules.get(index), number >= lowest_number) else {
-                return Err(out_of_place(message, number));
+            let Rule { fits, occurs } = *rules.get(index).unwrap_or(&Rule::NO_FIELD);
+            let is_once = occurs == Occurs::Once;
+            let below = depth + 1 + usize::from(!is_once);
+            let is_fit = match occurs {
+                _ if number < lowest_number => false,
+                Occurs::InMap => self.entry(fits, value, below)?,
+                Occurs::InManagedFields if depth == 1 && !self.keeps_managed_fields => true,
+                _ => self.value(fits, value, below)?,
             };
-            lowest_number = number + u64::from(!rule.repeats);
-            let depth_below = depth + 1 + usize::from(rule.repeats);
-            match (rule.fits, value) {
-                (Fits::AnyBytes, Wire::Bytes(_)) | (Fits::AnyVarint, Wire::Varint(_)) => {}
-                (Fits::Message(inner), Wire::Bytes(bytes)) => {
-                    self.message(inner, bytes, depth_below)?;
-                }
-                _ => {
-                    let field = &message.fields()[usize::from(rule.position)];
-                    if depth != 1 || self.keeps_managed_fields || !field.is_managed_fields() {
-                        self.field(field, value, depth_below)?;
-                    }
-                }
+            if !is_fit {
+                return Err(self.unfit(span, number).into());
             }
+            lowest_number = number + u64::from(is_once);
         }
         Ok(())
     }
 
-    #[inline]
-    fn field(&self, field: &Field, value: Wire<'_>, depth: usize) -> Result<(), Unfit> {
-        match (field.shape, value) {
-            (Shape::Map, Wire::Bytes(entry)) => self.entry(field, entry, depth),
-            (Shape::Map, _) => Err(unexpected(field)),
-            _ => self.element(field, value, depth),
-        }
-    }
-
-    fn entry(&self, field: &Field, bytes: &[u8], depth: usize) -> Result<(), Unfit> {
-        let mut parts = Fields(bytes);
+    /// Whether it is a key, and perhaps a value that fits.
+    #[inline(never)]
+    fn entry(&self, fits: Fits, entry: Wire<'_>, depth: usize) -> Checked<bool> {
+        let Wire::Bytes(entry) = entry else {
+            return Ok(false);
+        };
+        let mut parts = Fields(entry);
         let (MAP_KEY, Wire::Bytes(_)) = parts.read()? else {
-            return Err(unexpected(field));
+            return Ok(false);
         };
         if parts.0.is_empty() {
-            return Ok(());
+            return Ok(true);
         }
         match parts.read()? {
-            (MAP_VALUE, value) if parts.0.is_empty() => self.element(field, value, depth),
-            _ => Err(unexpected(field)),
+            (MAP_VALUE, value) if parts.0.is_empty() => self.value(fits, value, depth),
+            _ => Ok(false),
         }
     }
 
-    #[inline]
-    fn element(&self, field: &Field, value: Wire<'_>, depth: usize) -> Result<(), Unfit> {
-        let fits = match (field.element, value) {
-            (Element::String | Element::Bytes, Wire::Bytes(_)) => true,
-            (Element::Bool | Element::Int, Wire::Varint(_)) => true,
-            (Element::Message(message), Wire::Bytes(bytes)) => {
-                self.message(message, bytes, depth)?;
-                !matches!(message.form, Form::Time | Form::MicroTime) || is_time(bytes)
+    /// Whether it fits. An error is about a field inside it.
+    #[inline(always)]
+    fn value(&self, fits: Fits, value: Wire<'_>, depth: usize) -> Checked<bool> {
+        match (fits, value) {
+            (Fits::Bytes, Wire::Bytes(_)) | (Fits::Varint, Wire::Varint(_)) => Ok(true),
+            (Fits::Message(span), Wire::Bytes(bytes)) => {
+                self.message(span, bytes, depth)?;
+                Ok(true)
             }
-            (Element::Double, Wire::Fixed64(bits)) => f64::from_bits(bits).is_finite(),
+            _ => self.rare_value(fits, value, depth),
+        }
+    }
+
+    /// Apart from [`value`](Self::value), which is quicker without a jump through a table.
+    #[inline(never)]
+    fn rare_value(&self, fits: Fits, value: Wire<'_>, depth: usize) -> Checked<bool> {
+        Ok(match (fits, value) {
+            (Fits::Time(span), Wire::Bytes(bytes)) => {
+                self.message(span, bytes, depth)?;
+                is_time(bytes)
+            }
+            (Fits::Double, Wire::Fixed64(bits)) => f64::from_bits(bits).is_finite(),
             // It may also be CBOR, which the server would convert.
-            (Element::Json, Wire::Bytes(json)) => {
+            (Fits::Json, Wire::Bytes(json)) => {
                 json.is_empty() || serde_json::from_slice::<IgnoredAny>(json).is_ok()
             }
             _ => false,
-        };
-        if fits { Ok(()) } else { Err(unexpected(field)) }
+        })
+    }
+
+    #[cold]
+    fn unfit(&self, span: Span, number: u64) -> Unfit {
+        let message = self.rules.message_of(span);
+        match message.fields().iter().find(|field| field.number == number) {
+            Some(field) => Unfit::Unexpected { name: field.name },
+            None => Unfit::UnknownField {
+                message: message.name,
+                number,
+            },
+        }
     }
 }
 
-fn unexpected(field: &Field) -> Unfit {
-    Unfit::Unexpected { name: field.name }
-}
-
-fn out_of_place(message: &Message, number: u64) -> Unfit {
-    match message.fields().iter().find(|field| field.number == number) {
-        Some(field) => unexpected(field),
-        None => Unfit::UnknownField {
-            message: message.name,
-            number,
-        },
+impl From<WireError> for Box<Unfit> {
+    #[cold]
+    fn from(error: WireError) -> Self {
+        Self::new(error.into())
     }
 }

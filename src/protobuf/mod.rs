@@ -9,6 +9,7 @@ mod check;
 mod deserializer;
 pub(crate) mod envelope;
 mod json;
+mod rules;
 mod schema;
 mod select;
 #[cfg(test)]
@@ -19,6 +20,7 @@ pub(crate) mod wire;
 
 pub(crate) use self::{
     check::{Unfit, check},
+    rules::Rules,
     schema::{Message, Schema},
     select::{Selection, select},
     value::{Node, Value},

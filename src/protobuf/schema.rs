@@ -22,7 +22,6 @@ pub(crate) struct Message {
     minor: u32,
     rows: &'static str,
     fields: OnceLock<Box<[Field]>>,
-    rules: OnceLock<Box<[Option<Rule>]>>,
 }
 
 /// What a message is in JSON.
@@ -77,47 +76,6 @@ pub(super) enum Omit {
     Zero,
 }
 
-/// As much of a [`Field`] as the check needs for most of them. It meets hundreds in each pod.
-#[derive(Clone, Copy)]
-pub(super) struct Rule {
-    pub fits: Fits,
-    pub repeats: bool,
-    /// Among the message's fields.
-    pub position: u16,
-}
-
-/// What is sure to pass the check.
-#[derive(Clone, Copy)]
-pub(super) enum Fits {
-    AnyBytes,
-    AnyVarint,
-    Message(&'static Message),
-    /// It takes the whole field to tell.
-    Depends,
-}
-
-impl Field {
-    #[inline]
-    pub fn is_managed_fields(&self) -> bool {
-        self.name == "managedFields"
-    }
-
-    fn fits(&self) -> Fits {
-        if self.shape == Shape::Map || self.is_managed_fields() {
-            return Fits::Depends;
-        }
-        match self.element {
-            Element::String | Element::Bytes => Fits::AnyBytes,
-            Element::Bool | Element::Int => Fits::AnyVarint,
-            Element::Message(message) => match message.form {
-                Form::Object | Form::Last | Form::IntOrString => Fits::Message(message),
-                Form::Time | Form::MicroTime => Fits::Depends,
-            },
-            Element::Double | Element::Json => Fits::Depends,
-        }
-    }
-}
-
 impl Schema {
     /// `None` for a server that is older than the table. A newer one gets the newest.
     pub fn of(minor: u32) -> Option<&'static Self> {
@@ -152,7 +110,6 @@ impl Schema {
                 minor,
                 rows,
                 fields: OnceLock::new(),
-                rules: OnceLock::new(),
             };
             messages.insert(name, message);
         }
@@ -203,23 +160,6 @@ impl Message {
             rows.sort_by_key(|(distance, field)| (field.number, *distance));
             rows.dedup_by_key(|(_, field)| field.number);
             rows.into_iter().map(|(_, field)| field).collect()
-        })
-    }
-
-    /// Each at the index of its field's number.
-    #[inline]
-    pub(super) fn rules(&self) -> &[Option<Rule>] {
-        self.rules.get_or_init(|| {
-            let mut rules = Vec::new();
-            for (field, position) in self.fields().iter().zip(0..) {
-                rules.resize(field.number as usize, None);
-                rules.push(Some(Rule {
-                    fits: field.fits(),
-                    repeats: matches!(field.shape, Shape::List | Shape::Map),
-                    position,
-                }));
-            }
-            rules.into()
         })
     }
 

@@ -26,12 +26,15 @@ pub(crate) fn select(kind: &Message, bytes: &[u8], selection: &Selection<'_>, ou
         // With no metadata it has no name, and is not kept.
         return;
     };
-    let mut kept = Vec::with_capacity(metadata.len());
+    out.reserve(bytes.len());
+    let start = out.len();
     for field in kept_fields(object_meta, metadata, selection) {
-        kept.extend_from_slice(field);
+        out.extend_from_slice(field);
     }
-    write_header(METADATA, kept.len(), out);
-    out.append(&mut kept);
+    // Only now is the length known, which has to come first.
+    let length = out.len() - start;
+    write_header(METADATA, length, out);
+    out[start..].rotate_left(length);
     if selection.body {
         out.extend_from_slice(body.0);
     }
@@ -43,15 +46,20 @@ fn kept_fields<'a>(
     metadata: &'a [u8],
     selection: &'a Selection<'_>,
 ) -> impl Iterator<Item = &'a [u8]> {
+    let number_of = |name| {
+        let mut known = object_meta.fields().iter();
+        Some(known.rfind(|field| field.name == name)?.number)
+    };
+    let managed_fields = number_of("managedFields");
+    let annotations = number_of("annotations");
     let mut fields = Fields(metadata);
     std::iter::from_fn(move || {
         loop {
             let start = fields.0;
             let (number, wire) = fields.next()?;
-            let mut known = object_meta.fields().iter();
-            let is_kept = match (known.find(|field| field.number == number), wire) {
-                (Some(field), _) if field.is_managed_fields() => selection.managed_fields,
-                (Some(field), Wire::Bytes(entry)) if field.name == "annotations" => {
+            let is_kept = match wire {
+                _ if Some(number) == managed_fields => selection.managed_fields,
+                Wire::Bytes(entry) if Some(number) == annotations => {
                     let key = Fields(entry).bytes_of(MAP_KEY);
                     !selection.without_annotations.contains(&key)
                 }

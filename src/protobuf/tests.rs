@@ -21,6 +21,14 @@ pub(crate) fn field(number: u64, content: impl AsRef<[u8]>) -> Vec<u8> {
     bytes
 }
 
+pub(super) fn check(
+    kind: &'static Message,
+    bytes: &[u8],
+    keeps_managed_fields: bool,
+) -> Result<(), Unfit> {
+    super::check(Rules::of(kind), bytes, keeps_managed_fields)
+}
+
 fn pod(minor: u32) -> &'static Message {
     Schema::of(minor).unwrap().kind("v1", "Pod").unwrap()
 }
@@ -44,6 +52,13 @@ fn every_row_of_the_table_is_read() {
                 .sum::<usize>()
                 > 3000
         );
+    }
+}
+
+#[test]
+fn every_message_has_its_rules() {
+    for message in Schema::newest().messages.values() {
+        assert_eq!(check(message, &[], true), Ok(()), "{message:?}");
     }
 }
 

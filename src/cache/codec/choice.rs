@@ -59,11 +59,9 @@ impl Offer {
 
     pub fn decoder(&self, reply: &HeaderMap) -> Box<dyn Decoder> {
         match self.message {
-            Some(kind) if protobuf::is_reply(reply) => Expected {
-                kind,
-                keeps_managed_fields: self.detail.managed_fields,
+            Some(kind) if protobuf::is_reply(reply) => {
+                Expected::new(kind, self.detail.managed_fields).decoder(self.kind)
             }
-            .decoder(self.kind),
             _ => json::decoder(self.kind),
         }
     }

@@ -12,7 +12,7 @@ use super::boundary::{
 use crate::{
     cache::record::{LabelTexts, OwnerRef, Shape},
     protobuf::{
-        self, Message, Node, Unfit, Value,
+        self, Message, Node, Rules, Unfit, Value,
         envelope::{Opening, Status},
         wire::{Fields, Wire, WireError},
     },
@@ -31,11 +31,20 @@ const WRAPPED: u64 = 1;
 /// The objects that a reply is expected to hold.
 #[derive(Clone, Copy)]
 pub(super) struct Expected {
-    pub kind: &'static Message,
-    pub keeps_managed_fields: bool,
+    kind: &'static Message,
+    rules: &'static Rules,
+    keeps_managed_fields: bool,
 }
 
 impl Expected {
+    pub fn new(kind: &'static Message, keeps_managed_fields: bool) -> Self {
+        Self {
+            kind,
+            rules: Rules::of(kind),
+            keeps_managed_fields,
+        }
+    }
+
     pub fn decoder(self, kind: ReplyKind) -> Box<dyn Decoder> {
         match kind {
             ReplyKind::Object => Box::new(ObjectDecoder(self)),
@@ -45,7 +54,7 @@ impl Expected {
     }
 
     fn checked(self, bytes: &[u8]) -> Result<Object<'_>, DecodeError> {
-        protobuf::check(self.kind, bytes, self.keeps_managed_fields)?;
+        protobuf::check(self.rules, bytes, self.keeps_managed_fields)?;
         Ok(Object::new(self.kind, bytes))
     }
 

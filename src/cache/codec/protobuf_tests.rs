@@ -63,10 +63,7 @@ fn watch() -> Vec<u8> {
 
 /// Gives a decoder one more byte at a time, packs what comes out, and describes it.
 fn decode(kind: ReplyKind, reply: &[u8]) -> Result<Vec<String>, DecodeError> {
-    let expected = Expected {
-        kind: Schema::newest().kind("v1", "ConfigMap").unwrap(),
-        keeps_managed_fields: false,
-    };
+    let expected = Expected::new(Schema::newest().kind("v1", "ConfigMap").unwrap(), false);
     let mut decoder = expected.decoder(kind);
     let mut packer = Packer::default();
     let mut name =
@@ -131,10 +128,7 @@ fn each_kind_of_event_is_told_apart() {
 fn a_typed_read_of_a_common_kind_does_without_serde() {
     let data = field(3, [field(1, "k"), field(2, [0xff; 30_000])].concat());
     let reply = envelope("ConfigMap", &[field(1, field(1, "a")), data].concat());
-    let expected = Expected {
-        kind: Schema::newest().kind("v1", "ConfigMap").unwrap(),
-        keeps_managed_fields: false,
-    };
+    let expected = Expected::new(Schema::newest().kind("v1", "ConfigMap").unwrap(), false);
     let mut records = Vec::new();
     let mut keep = |item: Item<'_>| {
         if let Item::Stored(object) = item {

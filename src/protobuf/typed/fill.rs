@@ -160,7 +160,8 @@ impl Fill for String {
     }
 
     fn fill(&mut self, wire: Wire<'_>) -> Option<()> {
-        *self = str::from_utf8(fields_of(wire)?.0).ok()?.into();
+        // The copy is aligned, and so quicker to check.
+        *self = Self::from_utf8(fields_of(wire)?.0.into()).ok()?;
         Some(())
     }
 }

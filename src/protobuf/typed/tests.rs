@@ -10,8 +10,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::*;
 use crate::protobuf::{
-    Schema, Value, check,
-    tests::{arbitrary, damage, field},
+    Schema, Value,
+    tests::{arbitrary, check, damage, field},
 };
 
 fn kind_of<K: Resource>() -> &'static Message {
