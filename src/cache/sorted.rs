@@ -1,6 +1,6 @@
 //! A sorted set that wastes no room while it is small.
 //!
-//! There is one for each namespace and resource, and most hold a few dozen objects. At that size a
+//! There is one for each namespace and resource and for each key of an index, and most hold a few dozen objects. At that size a
 //! `BTreeSet` takes two or three times the room of its values.
 
 use std::{borrow::Borrow, collections::BTreeSet};
@@ -73,6 +73,18 @@ impl<T: Ord> SortedSet<T> {
         None
     }
 
+    /// Like [`replace`](Self::replace), for a caller who can tell the equal value more cheaply than
+    /// by comparing. `is_equal` may miss it, but must hold for no other.
+    pub fn replace_known(&mut self, value: T, is_equal: impl Fn(&T) -> bool) {
+        if let Self::Few(row) = self
+            && let Some(held) = row.iter_mut().find(|held| is_equal(held))
+        {
+            *held = value;
+        } else {
+            self.replace(value);
+        }
+    }
+
     pub fn take<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<T>
     where
         T: Borrow<Q>,
@@ -102,6 +114,9 @@ mod tests {
             let value = random.u16(..600);
             if random.u8(..3) == 0 {
                 assert_eq!(set.take(&value), tree.take(&value));
+            } else if random.bool() {
+                set.replace_known(value, |held| *held == value && value.is_multiple_of(2));
+                tree.replace(value);
             } else {
                 assert_eq!(set.replace(value), tree.replace(value));
             }

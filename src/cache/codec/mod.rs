@@ -18,6 +18,7 @@ mod protobuf;
 #[cfg(test)]
 mod protobuf_tests;
 mod sampler;
+mod sharing;
 
 pub(super) use self::{
     boundary::{

@@ -369,13 +369,17 @@ mod tests {
     use super::*;
     use crate::cache::{
         codec::fixtures,
-        record::{Body, Family, Packing, Parts, compress},
+        record::{Body, Compressed, Family, Method, Model, Packing, Parts},
     };
 
     fn entry<K>(body: Body<'_>) -> Entry<K> {
         let sound = fixtures::record("shop/web", 7);
         let family = Family {
-            model: compress(b"{}", None).unwrap().into(),
+            model: Some(Model {
+                bytes: Compressed::new(b"{}", Method::Zstd, None).unwrap(),
+                labels: sound.labels.clone(),
+                digest: 0,
+            }),
             ..Family::bare(sound.family.parentage.clone(), sound.shape().clone())
         };
         let parts = Parts {

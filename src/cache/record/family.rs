@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Dictionary, Shape};
+use super::{Compressed, Dictionary, Labels, Shape};
 
 /// An owner reference. Whoever may write an object chooses these strings.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -46,8 +46,15 @@ pub(crate) struct Family {
     pub shape: Arc<Shape>,
     /// What the model, and any body that is not a delta, is compressed with.
     pub dictionary: Option<Arc<Dictionary>>,
-    /// One of its objects, compressed. Empty if it has no model.
-    pub model: Box<[u8]>,
+    pub model: Option<Model>,
+}
+
+/// The object of a family that the others are told apart from.
+pub(crate) struct Model {
+    pub bytes: Compressed,
+    pub labels: Arc<Labels>,
+    /// Of its labels and owners as they came. An object with the same need not have its own read.
+    pub digest: u64,
 }
 
 impl Family {
@@ -57,7 +64,7 @@ impl Family {
             parentage,
             shape,
             dictionary: None,
-            model: Box::default(),
+            model: None,
         }
     }
 }

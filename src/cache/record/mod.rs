@@ -17,12 +17,13 @@ mod unpacked;
 
 pub(super) use self::{
     body::{Body, Ids, Known, Packing, differences, keep_model},
-    compression::{Dictionary, compress},
+    compression::{Compressed, Dictionary, Method, compress},
     entry::Access,
-    family::{Family, Parentage},
+    family::{Family, Model, Parentage},
     format::{Format, Shape},
     labels::{LabelTexts, Labels},
     packed::{Parts, Record},
+    unpacked::hand_over,
 };
 pub use self::{
     entry::{Entry, Object},

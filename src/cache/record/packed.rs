@@ -182,8 +182,8 @@ impl Record {
 
     /// Its own memory, without what it shares with other records.
     pub fn bytes(&self) -> usize {
-        let model = match self.parts().body.packing {
-            Packing::Model => self.family.model.len(),
+        let model = match (self.parts().body.packing, &self.family.model) {
+            (Packing::Model, Some(model)) => model.bytes.len(),
             _ => 0,
         };
         size_of::<Self>() + self.own.len() + model

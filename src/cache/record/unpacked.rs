@@ -1,6 +1,11 @@
 //! A record's bytes, unpacked and still in the encoding that they came in.
 
-use std::{any::Any, borrow::Cow, sync::Arc};
+use std::{
+    any::Any,
+    borrow::Cow,
+    cell::RefCell,
+    sync::{Arc, Weak},
+};
 
 use serde::de::DeserializeOwned;
 
@@ -13,6 +18,27 @@ use crate::protobuf::{self, Message, Value};
 
 /// About how much larger an object is as JSON than as protobuf.
 const JSON_GROWTH: usize = 2;
+const MAX_HANDED_OVER_BYTES: usize = 256 * 1024;
+
+thread_local! {
+    /// The `Weak` keeps its address from being given to another record.
+    static HANDED_OVER: RefCell<Option<(Weak<Record>, Vec<u8>)>> = const { RefCell::new(None) };
+}
+
+/// Saves the record's first reader on this thread from unpacking it, until the next is handed over.
+/// `bytes` are what it has been packed from.
+pub(crate) fn hand_over(record: &Arc<Record>, bytes: Vec<u8>) {
+    if !bytes.is_empty() && bytes.capacity() <= MAX_HANDED_OVER_BYTES {
+        HANDED_OVER.set(Some((Arc::downgrade(record), bytes)));
+    }
+}
+
+fn take_handed_over(record: &Record) -> Option<Vec<u8>> {
+    HANDED_OVER.with_borrow_mut(|last| {
+        let (_, bytes) = last.take_if(|(last, _)| std::ptr::eq(last.as_ptr(), record))?;
+        Some(bytes)
+    })
+}
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ReadError {
@@ -37,7 +63,10 @@ impl<'a> Unpacked<'a> {
     /// All that the record keeps.
     pub fn whole(record: &'a Record) -> Result<Self, ReadError> {
         Ok(Self {
-            bytes: record.unpack()?,
+            bytes: match take_handed_over(record) {
+                Some(bytes) => bytes.into(),
+                None => record.unpack()?,
+            },
             message: record.shape().message,
             shape: record.shape(),
         })

@@ -15,7 +15,7 @@ use super::{
 use crate::cache::{
     State, Status,
     codec::RawObject,
-    record::Format,
+    record::{Family, Format},
     watch::{Failure, Reflector, Sink, on_one_thread},
 };
 
@@ -171,6 +171,14 @@ impl Feed {
         is_dropped
     }
 
+    /// That of the record which the table has for this object's name.
+    fn family_of(&self, object: &dyn RawObject) -> Option<Arc<Family>> {
+        let identity = object.identity();
+        let state = self.store.state.read();
+        let record = state.table.get(&identity.namespace, &identity.name)?;
+        Some(record.family.clone())
+    }
+
     /// Logs what is news: each new state, and each new cause until the first list.
     fn log(&self, state: &StoreState, status: &Status) {
         let slot = state.watches.get(&self.watch.namespace);
@@ -231,7 +239,10 @@ impl Sink for Feed {
         if self.passes_over(object) {
             return;
         }
-        let record = Arc::new(self.store.packer.lock().pack(object, &self.format));
+        let last_family = self.family_of(object);
+        let mut packer = self.store.packer.lock();
+        let record = packer.pack_event(object, &self.format, last_family);
+        drop(packer);
         if self.store.has_name(record.name()) {
             self.apply_event(record.version(), |state| {
                 state.put(&self.watch, &record, Origin::Event)

@@ -3,20 +3,20 @@
 use std::{
     borrow::Borrow,
     cmp::Ordering,
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     sync::{Arc, Weak},
 };
 
 use parking_lot::Mutex;
 
 use super::query::{Index, Indexer};
-use crate::cache::record::Record;
+use crate::cache::{SortedSet, record::Record};
 
 /// A record is in `by_key` under exactly the keys that `keys` has for it, and no set there is empty.
 pub(crate) struct IndexTable {
     /// Dead once the user has dropped the last clone of the [`Index`].
     indexer: Weak<Indexer>,
-    by_key: HashMap<Arc<str>, BTreeSet<ByPath>>,
+    by_key: HashMap<Arc<str>, SortedSet<ByPath>>,
     /// The keys of each record, by its address, so that removing it decodes nothing.
     keys: HashMap<usize, Box<[Arc<str>]>>,
     /// `None` once it is built. Until then it lacks some of these, and answers no query.
@@ -55,7 +55,7 @@ impl IndexTable {
         self.indexer.as_ptr() == Arc::as_ptr(&index.0)
     }
 
-    pub(super) fn get(&self, key: &str) -> Option<&BTreeSet<ByPath>> {
+    pub(super) fn get(&self, key: &str) -> Option<&SortedSet<ByPath>> {
         self.by_key.get(key)
     }
 
@@ -64,13 +64,38 @@ impl IndexTable {
         let Some(indexer) = self.indexer.upgrade() else {
             return false;
         };
-        if let Some(old) = old {
-            self.remove(old);
-        }
-        if let Some(new) = new {
-            self.insert(new, indexer.keys(new));
+        let keys = new.map(|new| indexer.keys(new)).unwrap_or_default();
+        match (old, new) {
+            (Some(old), Some(new)) if self.is_under(old, &keys) => self.replace(old, new),
+            _ => {
+                if let Some(old) = old {
+                    self.remove(old);
+                }
+                if let Some(new) = new {
+                    self.insert(new, keys);
+                }
+            }
         }
         true
+    }
+
+    /// Whether it is under just these keys, and they are not none.
+    fn is_under(&self, record: &Arc<Record>, keys: &[String]) -> bool {
+        let held = self.keys.get(&Arc::as_ptr(record).addr());
+        held.is_some_and(|held| held.iter().map(|key| &**key).eq(keys))
+    }
+
+    /// Gives the places of an object's old state to its new one.
+    fn replace(&mut self, old: &Arc<Record>, new: &Arc<Record>) {
+        let Some(keys) = self.keys.remove(&Arc::as_ptr(old).addr()) else {
+            return;
+        };
+        for key in &keys {
+            if let Some(records) = self.by_key.get_mut(key) {
+                records.replace_known(ByPath(new.clone()), |held| Arc::ptr_eq(&held.0, old));
+            }
+        }
+        self.keys.insert(Arc::as_ptr(new).addr(), keys);
     }
 
     pub(super) fn insert(&mut self, record: &Arc<Record>, keys: Vec<String>) {
@@ -81,7 +106,7 @@ impl IndexTable {
         for key in keys {
             let entry = self.by_key.entry(key.into());
             shared_keys.push(entry.key().clone());
-            entry.or_default().insert(ByPath(record.clone()));
+            entry.or_default().replace(ByPath(record.clone()));
         }
         self.keys
             .insert(Arc::as_ptr(record).addr(), shared_keys.into());
@@ -96,7 +121,7 @@ impl IndexTable {
             let Some(records) = self.by_key.get_mut(&key) else {
                 continue;
             };
-            records.remove(&ByPath(record.clone()));
+            records.take(&ByPath(record.clone()));
             if records.is_empty() {
                 self.by_key.remove(&key);
             }

@@ -6,6 +6,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use compact_str::CompactString;
+
 use super::{
     index_table::{Backlog, ByName, IndexTable},
     query::{Index, Query},
@@ -19,7 +21,8 @@ const EMPTY_PARTITION_LIFE: Duration = Duration::from_secs(3600);
 #[derive(Default)]
 pub(crate) struct Table {
     /// By namespace; `""` for a cluster-scoped resource. Boxed, as a list leaves the tree half empty.
-    partitions: BTreeMap<Box<str>, Box<Partition>>,
+    /// A short key lies in the tree's node, where comparing it takes no further fetch from memory.
+    partitions: BTreeMap<CompactString, Box<Partition>>,
     indexes: Vec<IndexTable>,
     objects: usize,
     bytes: usize,
@@ -264,8 +267,8 @@ impl Table {
         let mut sets = sets.into_iter().flatten();
         let first = sets.next();
         let others: Vec<_> = sets.collect();
-        let hits = first.into_iter().flatten();
-        hits.filter(move |hit| others.iter().all(|other| other.contains(hit)))
+        let hits = first.into_iter().flat_map(SortedSet::iter);
+        hits.filter(move |hit| others.iter().all(|other| other.get(*hit).is_some()))
             .map(|hit| &hit.0)
     }
 }
@@ -403,6 +406,19 @@ mod tests {
         table.remove("b", "z");
         assert_eq!(names(&table, &Query::all().index(&app, "web")), "xy");
         assert!(table.index_table(&app).unwrap().get("db").is_none());
+    }
+
+    #[test]
+    fn an_index_has_the_new_state_of_an_object_whose_keys_stay() {
+        let mut table = table();
+        let app = indexed(&mut table, "app");
+        let in_third_tier = Query::all()
+            .index(&app, "web")
+            .labels("tier=3".parse().unwrap());
+        table.put(labelled("a/y", "web", "3"));
+        assert_eq!(names(&table, &in_third_tier), "y");
+        table.remove("a", "y");
+        assert_eq!(names(&table, &Query::all().index(&app, "web")), "z");
     }
 
     proptest! {

@@ -72,17 +72,14 @@ impl<'a> Body<'a> {
     }
 }
 
-/// How an object differs from its family's model. `None` if that would take more than `limit`, or
-/// if there is no model that will do.
-pub(crate) fn differences(
-    family: &Arc<Family>,
-    bytes: &[u8],
-    known: Known<'_>,
-    limit: usize,
-) -> Option<Vec<u8>> {
-    if compression::size_of_content(&family.model)? > MAX_MODEL_RATIO * bytes.len() {
+/// How an object differs from its family's model. `None` if there is no model that will do.
+pub(crate) fn differences(family: &Arc<Family>, bytes: &[u8], known: Known<'_>) -> Option<Vec<u8>> {
+    let model = &family.model.as_ref()?.bytes;
+    if model.original_len() > MAX_MODEL_RATIO * bytes.len() {
         return None;
     }
+    // A poor match, such as a running pod against a pending one, becomes the new model instead.
+    let limit = model.len() * 3 / 4;
     let compare = |model: &mut Model| match family.shape.message {
         Some(_) => edits::encode(model.bytes(), bytes, known, limit),
         None => model.encode(bytes, known.ids.both, limit),
@@ -111,8 +108,8 @@ fn with_model<T>(
         if last.as_ptr() == Arc::as_ptr(family) {
             return Ok(using(kept));
         }
-        let bytes = compression::decompress(&family.model, family.dictionary.as_deref())?;
-        let mut model = Model::new(bytes);
+        let compressed = &family.model.as_ref().ok_or(UnpackError::Delta)?.bytes;
+        let mut model = Model::new(compressed.decompress(family.dictionary.as_deref())?);
         let result = using(&mut model);
         if model.bytes().len() <= MAX_KEPT_MODEL_BYTES {
             *last = Arc::downgrade(family);

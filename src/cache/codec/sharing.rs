@@ -1,0 +1,38 @@
+//! How much the models of one resource are shared, which decides how they are compressed.
+//!
+//! A model is unpacked for each write and each read of an object of its family. Where it serves ten
+//! pods, each pays a tenth of its size and all of its time. Where it serves one ConfigMap, its size is
+//! all that the object costs.
+
+use std::sync::Arc;
+
+use crate::cache::record::{Family, Method};
+
+/// From this many siblings to a model on, LZ4 adds less than a twentieth of a model to each object.
+const SIBLINGS_FOR_LZ4: u64 = 4;
+
+#[derive(Default)]
+pub(super) struct Sharing {
+    models: u64,
+    siblings: u64,
+}
+
+impl Sharing {
+    /// Notes that an object has been kept as its differences from this family's model.
+    pub fn note_delta(&mut self, family: &Arc<Family>) {
+        // The update of an only child finds it held by just the caller and its own last state.
+        if Arc::strong_count(family) > 2 {
+            self.siblings += 1;
+        }
+    }
+
+    /// Notes that there is one more model.
+    pub fn method_for_model(&mut self) -> Method {
+        self.models += 1;
+        if self.siblings >= SIBLINGS_FOR_LZ4 * self.models {
+            Method::Lz4
+        } else {
+            Method::Zstd
+        }
+    }
+}
