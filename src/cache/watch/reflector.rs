@@ -15,6 +15,7 @@
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use http::StatusCode;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -108,14 +109,14 @@ impl<S: Sink> Reflector<S> {
         loop {
             let cause = tokio::select! {
                 biased;
-                () = &mut replaced => {
+                () = when_woken(&mut replaced) => {
                     replaced.set(context.connection.transport().replaced());
                     // The new credentials may lead to another server, where our version means nothing.
                     self.progress.position = None;
                     self.can_stream = true;
                     "the credentials were replaced".into()
                 }
-                cause = context.interrupted() => cause,
+                cause = when_woken(context.interrupted()) => cause,
                 never = self.follow() => match never {},
             };
             self.backoff.reset();
@@ -444,6 +445,13 @@ impl<S: Sink> Reflector<S> {
         self.progress.changed(object, change);
         Ok(())
     }
+}
+
+/// Polls a future only after it has been woken, and not for each frame that its task reads.
+async fn when_woken<F: Future>(seldom: F) -> F::Output {
+    FuturesUnordered::from_iter([seldom])
+        .select_next_some()
+        .await
 }
 
 /// Gives up on a request that is answered at once when all is well.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ConfigMap;
 use watchkeeper::{
     cache::{Namespaces, Scope, State},
-    controller::Controller,
+    controller::{Controller, Key},
 };
 
 use super::scene::{Scene, series_of};
@@ -54,6 +54,31 @@ async fn a_waiting_controller_starts_when_its_view_syncs() {
         .await;
     let retries = series_of(&scene.runtime, "workqueue_retries_total", &[]);
     assert_eq!(retries.await, [0.0]);
+}
+
+#[tokio::test]
+async fn a_waiting_controller_with_a_long_queue_keeps_taking_keys() {
+    let scene = Scene::new("gated-crowd").await;
+    let never = "nevers.gated.test".parse().unwrap();
+    let never = scene.cache().follow_resource(never, Scope::all());
+    let (keys, triggers) = futures::channel::mpsc::unbounded();
+    scene.add(
+        Controller::new("crowded", &scene.maps())
+            .reads(&never)
+            .triggers(triggers),
+    );
+    let mut sent = 0;
+    for more in [1100, 1, 1] {
+        for number in sent..sent + more {
+            let key = Key::new("gated-crowd", number.to_string());
+            keys.unbounded_send(key).unwrap();
+        }
+        sent += more;
+        eventually("all keys are queued", async || {
+            series_of(&scene.runtime, "workqueue_depth", &[]).await == [f64::from(sent)]
+        })
+        .await;
+    }
 }
 
 #[tokio::test]

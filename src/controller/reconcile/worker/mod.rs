@@ -19,7 +19,7 @@ use futures::{
 };
 use tokio::{
     sync::mpsc,
-    task::JoinSet,
+    task::{JoinSet, coop},
     time::{self, Instant},
 };
 use tokio_util::sync::CancellationToken;
@@ -55,6 +55,10 @@ const OWN_WRITES_LIMIT: Duration = Duration::from_secs(10);
 const SLOW_SYNC: Duration = Duration::from_secs(10);
 /// How many changes are queued between two looks at finished reconciles.
 const BATCH: usize = 256;
+/// A list would wake the worker for each of its objects. So while this many keys wait for a view,
+/// further changes are left to pile up for `GATHER_FOR` at a time.
+const GATHER_FROM_KEYS: usize = 1000;
+const GATHER_FOR: Duration = Duration::from_millis(10);
 /// A standby would otherwise remember every object that ever came and went. Those that exist are
 /// all queued when it takes over.
 const STANDBY_KEYS: usize = 50_000;
@@ -97,6 +101,8 @@ pub(in crate::controller) struct Worker {
     questions: Option<mpsc::Receiver<Question>>,
     /// When the rate limit lets the next key start, while one waits for that.
     throttled_until: Option<Instant>,
+    /// Until when it takes no more keys from its sources.
+    gathers_until: Option<Instant>,
     /// How many views were required or served at the last look.
     present_views: usize,
     waiting_for: Option<Unready>,
@@ -131,6 +137,7 @@ impl Worker {
             history: inspectors.map(|_| History::default()),
             questions: inspectors.map(|all| all.join(&plan.name, cluster)),
             throttled_until: None,
+            gathers_until: None,
             present_views: usize::MAX,
             waiting_for: None,
             warn_at: None,
@@ -154,7 +161,13 @@ impl Worker {
             self.dispatch();
             alarm.ring_by(self.next_alarm());
             tokio::select! {
-                Some(batch) = keys.next() => self.on_keys(batch),
+                Some(batch) = keys.next(), if self.gathers_until.is_none() => {
+                    let is_all = batch.len() < BATCH && coop::has_budget_remaining();
+                    self.on_keys(batch);
+                    if is_all {
+                        self.gather_if_paused();
+                    }
+                }
                 Some(Ok(finished)) = self.running.join_next() => self.on_reconciled(finished),
                 Some(finished) = self.awaiting_writes.next() => self.finish(finished),
                 Some(shards) = self.takeovers.next() => self.on_taken_over(&shards),
@@ -183,6 +196,16 @@ impl Worker {
             notices.push(questions.map(Notice::Question).boxed());
         }
         merge(notices)
+    }
+
+    /// This delays no key that could have started.
+    fn gather_if_paused(&mut self) {
+        if self.queue.depth() >= GATHER_FROM_KEYS
+            && self.waiting_for.is_some()
+            && self.plan.views.pause_every_key()
+        {
+            self.gathers_until = Some(Instant::now() + GATHER_FOR);
+        }
     }
 
     fn on_keys(&mut self, batch: Vec<Wake>) {
@@ -282,6 +305,7 @@ impl Worker {
     }
 
     fn on_status_change(&mut self) {
+        self.gathers_until = None;
         let present_views = self.plan.views.present().count();
         if present_views > std::mem::replace(&mut self.present_views, present_views) {
             // An optional resource has come, and any object may have use for it.
@@ -336,6 +360,7 @@ impl Worker {
             self.queue.next_timer(),
             self.hangs.next_due(),
             self.throttled_until,
+            self.gathers_until,
             self.resync_at,
             self.warn_at,
         ];
@@ -345,6 +370,7 @@ impl Worker {
     fn on_alarm(&mut self) {
         let now = Instant::now();
         self.queue.fire_timers(now);
+        self.gathers_until.take_if(|until| *until <= now);
         for hang in self.hangs.take_due(now) {
             self.report_hang(&hang);
         }
