@@ -18,7 +18,7 @@ use crate::{
 /// The first page has as many objects as client-go's. It tells how large they are.
 const FIRST_PAGE_OBJECTS: usize = 500;
 /// Each page costs the server a pass over its cache, so later ones hold about this much.
-const PAGE_BYTES: usize = 32 << 20;
+const PAGE_BYTES: usize = 64 << 20;
 const MAX_PAGE_OBJECTS: usize = 10_000;
 /// The first minor version that serves later pages from its watch cache, and not from etcd.
 const CACHED_PAGES_SINCE: u32 = 34;
