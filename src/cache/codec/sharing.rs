@@ -13,6 +13,7 @@ const SIBLINGS_FOR_LZ4: u64 = 4;
 
 #[derive(Default)]
 pub(super) struct Sharing {
+    pub always_zstd: bool,
     models: u64,
     siblings: u64,
 }
@@ -29,7 +30,7 @@ impl Sharing {
     /// Notes that there is one more model.
     pub fn method_for_model(&mut self) -> Method {
         self.models += 1;
-        if self.siblings >= SIBLINGS_FOR_LZ4 * self.models {
+        if !self.always_zstd && self.siblings >= SIBLINGS_FOR_LZ4 * self.models {
             Method::Lz4
         } else {
             Method::Zstd

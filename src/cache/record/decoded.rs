@@ -6,10 +6,10 @@
 
 use std::{
     any::{Any, TypeId},
-    collections::{HashMap, HashSet},
     sync::{Arc, Weak},
 };
 
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 /// A resource keeps the decoded form of at most twice this much JSON.
@@ -68,10 +68,10 @@ impl Generations {
 impl Recent {
     pub fn new() -> Self {
         Self(Mutex::new(Generations {
-            young: HashMap::new(),
+            young: HashMap::default(),
             young_bytes: 0,
-            old: HashMap::new(),
-            seen: HashSet::new(),
+            old: HashMap::default(),
+            seen: HashSet::default(),
         }))
     }
 

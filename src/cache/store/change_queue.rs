@@ -1,7 +1,7 @@
 //! The changes that one listener has not read yet. Pushing never blocks, and the size is bounded.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     sync::Arc,
     task::{Context, Poll, Waker},
 };
@@ -84,7 +84,7 @@ struct Pending {
     last_number: u64,
     /// For each record that is the newest state in a change, by address, that change's number. The
     /// change holds the record, so the address is no other's.
-    newest: HashMap<usize, u64>,
+    newest: foldhash::HashMap<usize, u64>,
     merged: u64,
     waker: Option<Waker>,
 }
@@ -167,6 +167,8 @@ impl ChangeQueue {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+
     use super::*;
     use crate::cache::codec::fixtures;
 

@@ -18,7 +18,7 @@ pub(crate) struct IndexTable {
     indexer: Weak<Indexer>,
     by_key: HashMap<Arc<str>, SortedSet<ByPath>>,
     /// The keys of each record, by its address, so that removing it decodes nothing.
-    keys: HashMap<usize, Box<[Arc<str>]>>,
+    keys: foldhash::HashMap<usize, Box<[Arc<str>]>>,
     /// `None` once it is built. Until then it lacks some of these, and answers no query.
     pub(super) backlog: Option<Arc<Backlog>>,
 }
@@ -46,7 +46,7 @@ impl IndexTable {
         Self {
             indexer: Arc::downgrade(&index.0),
             by_key: HashMap::new(),
-            keys: HashMap::new(),
+            keys: HashMap::default(),
             backlog,
         }
     }

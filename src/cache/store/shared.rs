@@ -80,11 +80,12 @@ impl Store {
         context: Arc<Context>,
         any_status_changed: Option<watch::Sender<()>>,
     ) -> Arc<Self> {
+        let packer = Packer::new(&context.policy.read());
         Arc::new(Self {
             state: RwLock::new(StoreState::new(key.is_narrowed())),
             key,
             context,
-            packer: Mutex::default(),
+            packer: Mutex::new(packer),
             rediscover: Notify::new(),
             relists: AtomicU64::new(0),
             errors: AtomicU64::new(0),

@@ -89,12 +89,12 @@ impl Views {
     pub fn pause_every_key(&self) -> bool {
         self.present().any(|view| {
             let state = view.status().state;
-            let is_local = match state {
+            let is_local = || match state {
                 State::Forbidden => true,
                 State::Syncing if view.is_sharded() => true,
                 _ => view.lacks_only_failing_lists(),
             };
-            !state.is_ready() && !is_local
+            !state.is_ready() && !is_local()
         })
     }
 

@@ -14,9 +14,12 @@ use super::{
     sharing::Sharing,
 };
 use crate::{
-    cache::record::{
-        Body, Compressed, Family, Format, Ids, Known, Labels, Model, Packing, Parentage, Parts,
-        Record, Shape, compress, differences, hand_over, keep_model,
+    cache::{
+        Policy,
+        record::{
+            Body, Compressed, Family, Format, Ids, Known, Labels, Model, Packing, Parentage, Parts,
+            Record, Shape, compress, differences, hand_over, keep_model,
+        },
     },
     protobuf::Message,
 };
@@ -85,6 +88,13 @@ impl Packed {
 }
 
 impl Packer {
+    /// For the store of a cache with this policy.
+    pub fn new(policy: &Policy) -> Self {
+        let mut packer = Self::default();
+        packer.sharing.always_zstd = policy.smallest_models;
+        packer
+    }
+
     /// The one shape that all records in this format and encoding have.
     fn shape(&mut self, format: &Format, message: Option<&'static Message>) -> Arc<Shape> {
         let mut known = self.shapes.iter().filter_map(Weak::upgrade);

@@ -44,8 +44,8 @@ fn objects_unpack_whole() {
 }
 
 /// Packs the pods of these owners, and returns how the model of the last is compressed.
-fn method_after(owners: impl Iterator<Item = u64>, keeps_records: bool) -> Method {
-    let mut packer = Packer::default();
+fn method_after(owners: impl Iterator<Item = u64>, keeps_records: bool, policy: &Policy) -> Method {
+    let mut packer = Packer::new(policy);
     let mut rng = fastrand::Rng::with_seed(1);
     let format = Format::of::<k8s_openapi::api::core::v1::Pod>();
     let mut records = Vec::new();
@@ -71,19 +71,30 @@ fn method_after(owners: impl Iterator<Item = u64>, keeps_records: bool) -> Metho
 #[test]
 fn models_that_serve_many_objects_are_quick_to_unpack() {
     let owners = (0..1500).map(|number| number / 10);
-    assert_eq!(method_after(owners, true), Method::Lz4);
+    assert_eq!(method_after(owners, true, &Policy::default()), Method::Lz4);
+}
+
+#[test]
+#[cfg(feature = "operator")]
+fn a_policy_can_ask_for_the_smallest_models() {
+    let owners = (0..100).map(|number| number / 10);
+    let policy = Policy::default().smallest_models();
+    assert_eq!(method_after(owners, true, &policy), Method::Zstd);
 }
 
 #[test]
 fn models_that_serve_few_objects_are_small() {
     let owners = (0..100).map(|number| number / 2);
-    assert_eq!(method_after(owners, true), Method::Zstd);
+    assert_eq!(method_after(owners, true, &Policy::default()), Method::Zstd);
 }
 
 #[test]
 fn the_updates_of_an_object_are_not_its_siblings() {
     let owners = (0..100).map(|number| number / 10);
-    assert_eq!(method_after(owners, false), Method::Zstd);
+    assert_eq!(
+        method_after(owners, false, &Policy::default()),
+        Method::Zstd
+    );
 }
 
 fn entry_of_event(packer: &mut Packer, format: &Format, object: &Value) -> Entry {

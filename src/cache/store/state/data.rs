@@ -37,7 +37,7 @@ use crate::{
 /// - `audience` has every subscriber, and `needs` is the sum of those that take watches.
 pub(crate) struct StoreState {
     pub table: Table,
-    pub subscribers: HashMap<SubscriberId, Subscriber>,
+    pub subscribers: foldhash::HashMap<SubscriberId, Subscriber>,
     pub audience: Audience,
     pub(super) needs: Needs,
     /// By namespace, and [`WIDE`] for the cluster-wide one.
@@ -110,7 +110,7 @@ impl StoreState {
     pub fn new(is_narrowed: bool) -> Self {
         Self {
             table: Table::default(),
-            subscribers: HashMap::new(),
+            subscribers: HashMap::default(),
             audience: Audience::default(),
             needs: Needs::default(),
             watches: BTreeMap::new(),

@@ -69,10 +69,11 @@ pub(super) async fn run(arguments: Arguments) -> Result<(), BoxError> {
 async fn start(arguments: &Arguments) -> Result<Operator, BoxError> {
     let sockets = Sockets::bind(arguments).await?;
     let cluster = arguments.connect.cluster(&arguments.cluster_name).await?;
-    let policy = match arguments.json_only {
-        true => Policy::default().json_only(),
-        false => Policy::default(),
-    };
+    // The operator reads most pods once for each change, and has to fit the largest clusters.
+    let mut policy = Policy::default().smallest_models();
+    if arguments.json_only {
+        policy = policy.json_only();
+    }
     cluster.cache().set_policy(policy.clone());
     require_crds(&cluster).await?;
     let namespace = namespace_or_default(arguments.namespace.as_deref(), &cluster);
