@@ -1,7 +1,7 @@
 //! A sorted set that wastes no room while it is small.
 //!
-//! There is one for each namespace and resource and for each key of an index, and most hold a few dozen objects. At that size a
-//! `BTreeSet` takes two or three times the room of its values.
+//! There is one for each namespace and resource, and for each key of an index. Most hold a few dozen
+//! objects, and at that size a `BTreeSet` takes two or three times the room of its values.
 
 use std::{borrow::Borrow, collections::BTreeSet};
 

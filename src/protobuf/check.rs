@@ -106,7 +106,7 @@ impl Checker<'_> {
         }
     }
 
-    /// Apart from [`value`](Self::value), which is quicker without a jump through a table.
+    /// Kept out of [`value`](Self::value), which is quicker without a jump through a table.
     #[inline(never)]
     fn rare_value(&self, fits: Fits, value: Wire<'_>, depth: usize) -> Checked<bool> {
         Ok(match (fits, value) {

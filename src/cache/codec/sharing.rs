@@ -4,11 +4,9 @@
 //! pods, each pays a tenth of its size and all of its time. Where it serves one ConfigMap, its size is
 //! all that the object costs.
 
-use std::sync::Arc;
+use crate::cache::record::Method;
 
-use crate::cache::record::{Family, Method};
-
-/// From this many siblings to a model on, LZ4 adds less than a twentieth of a model to each object.
+/// From this many siblings to a model on, LZ4 adds about a twentieth of a model to each object, or less.
 const SIBLINGS_FOR_LZ4: u64 = 4;
 
 #[derive(Default)]
@@ -19,12 +17,9 @@ pub(super) struct Sharing {
 }
 
 impl Sharing {
-    /// Notes that an object has been kept as its differences from this family's model.
-    pub fn note_delta(&mut self, family: &Arc<Family>) {
-        // The update of an only child finds it held by just the caller and its own last state.
-        if Arc::strong_count(family) > 2 {
-            self.siblings += 1;
-        }
+    /// Notes that one more object is kept as its differences from a model.
+    pub fn note_sibling(&mut self) {
+        self.siblings += 1;
     }
 
     /// Notes that there is one more model.

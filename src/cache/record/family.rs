@@ -49,11 +49,12 @@ pub(crate) struct Family {
     pub model: Option<Model>,
 }
 
-/// The object of a family that the others are told apart from.
+/// The object that the others of its family are kept as differences from.
 pub(crate) struct Model {
     pub bytes: Compressed,
     pub labels: Arc<Labels>,
-    /// Of its labels and owners as they came. An object with the same need not have its own read.
+    /// Of its namespace, labels and owners as they came. Those of an object with the same digest
+    /// need not be parsed.
     pub digest: u64,
 }
 

@@ -68,7 +68,7 @@ impl Policy {
     }
 
     /// Compresses every model by zstd, in the stores that are made from now on. With pods that saves
-    /// a thirtieth of the memory, and makes a cold get half as slow again.
+    /// a thirtieth of the memory, and a cold get takes 40% longer.
     #[cfg(feature = "operator")]
     pub(crate) fn smallest_models(self) -> Self {
         Self {

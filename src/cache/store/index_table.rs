@@ -79,7 +79,7 @@ impl IndexTable {
         true
     }
 
-    /// Whether it is under just these keys, and they are not none.
+    /// Whether it is under just these keys. False if it is under none.
     fn is_under(&self, record: &Arc<Record>, keys: &[String]) -> bool {
         let held = self.keys.get(&Arc::as_ptr(record).addr());
         held.is_some_and(|held| held.iter().map(|key| &**key).eq(keys))

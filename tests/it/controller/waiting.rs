@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use watchkeeper::{
-    cache::{Namespaces, Scope, State},
+    cache::{Entry, Namespaces, Scope, State},
     controller::{Controller, Key},
 };
 
@@ -61,24 +61,25 @@ async fn a_waiting_controller_with_a_long_queue_keeps_taking_keys() {
     let scene = Scene::new("gated-crowd").await;
     let never = "nevers.gated.test".parse().unwrap();
     let never = scene.cache().follow_resource(never, Scope::all());
-    let (keys, triggers) = futures::channel::mpsc::unbounded();
-    scene.add(
-        Controller::new("crowded", &scene.maps())
-            .reads(&never)
-            .triggers(triggers),
-    );
-    let mut sent = 0;
-    for more in [1100, 1, 1] {
-        for number in sent..sent + more {
-            let key = Key::new("gated-crowd", number.to_string());
-            keys.unbounded_send(key).unwrap();
-        }
-        sent += more;
-        eventually("all keys are queued", async || {
-            series_of(&scene.runtime, "workqueue_depth", &[]).await == [f64::from(sent)]
-        })
-        .await;
-    }
+    scene.admin.put("configmaps", "listed", "{}").await;
+    let maps = scene.maps();
+    let crowd = |map: &Entry<ConfigMap>| {
+        let key = |number| Key::new(map.namespace(), format!("{}-{number}", map.name()));
+        Vec::from_iter((1..1100).map(key))
+    };
+    let controller = Controller::new("crowded", &maps).watches(&maps, crowd);
+    scene.add(controller.reads(&never));
+    let depth_is = async |depth| series_of(&scene.runtime, "workqueue_depth", &[]).await == [depth];
+    eventually("the list's keys are queued", async || {
+        depth_is(1100.0).await
+    })
+    .await;
+
+    scene.admin.put("configmaps", "later", "{}").await;
+    eventually("the event's keys are queued", async || {
+        depth_is(2200.0).await
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -55,7 +55,8 @@ struct Incoming<'a> {
     labels: &'a Arc<Labels>,
     raw: RawShared<'a>,
     /// The family of its last state, if it still has the labels and the owners of that one's model.
-    kin: Option<Arc<Family>>,
+    own_family: Option<Arc<Family>>,
+    is_update: bool,
     shape: Arc<Shape>,
     known: Known<'a>,
     bytes: &'a [u8],
@@ -84,6 +85,21 @@ impl Packed {
             packing: Packing::Plain,
             bytes: Vec::new(),
         }
+    }
+
+    /// `None` if the family has no model that will do.
+    fn delta(family: Arc<Family>, incoming: &Incoming<'_>) -> Option<Self> {
+        Some(Self {
+            bytes: differences(&family, incoming.bytes, incoming.known)?,
+            packing: Packing::Delta,
+            family,
+        })
+    }
+
+    /// Whether a delta is too small to be worth trying another model.
+    fn is_close_to_model(&self) -> bool {
+        let model = self.family.model.as_ref();
+        model.is_some_and(|model| self.bytes.len() <= model.bytes.len() / 3)
     }
 }
 
@@ -178,12 +194,14 @@ impl Packer {
             labels: metadata.raw_labels,
             owners: metadata.raw_owners,
         };
-        let kin = last_family.filter(|family| self.is_kin(family, &shape, raw));
-        let labels = match kin.as_ref().and_then(|family| family.model.as_ref()) {
+        let is_update = last_family.is_some();
+        let own_family =
+            last_family.filter(|family| self.has_metadata_of_model(family, &shape, raw));
+        let labels = match own_family.as_ref().and_then(|family| family.model.as_ref()) {
             Some(model) => model.labels.clone(),
             None => self.labels_of(object, raw.labels),
         };
-        let parentage = match &kin {
+        let parentage = match &own_family {
             Some(family) => family.parentage.clone(),
             None => self.parentage_of(object, raw),
         };
@@ -191,7 +209,8 @@ impl Packer {
             parentage,
             labels: &labels,
             raw,
-            kin,
+            own_family,
+            is_update,
             shape,
             known,
             bytes: &bytes,
@@ -221,7 +240,12 @@ impl Packer {
 
     /// Whether an object has the labels and the parentage of this family's model. Reading and
     /// looking up those is otherwise a third of the cost of packing an event.
-    fn is_kin(&self, family: &Family, shape: &Arc<Shape>, raw: RawShared<'_>) -> bool {
+    fn has_metadata_of_model(
+        &self,
+        family: &Family,
+        shape: &Arc<Shape>,
+        raw: RawShared<'_>,
+    ) -> bool {
         let has_digest = |model: &Model| model.digest == self.digests.hash_one(raw);
         Arc::ptr_eq(&family.shape, shape) && family.model.as_ref().is_some_and(has_digest)
     }
@@ -292,7 +316,7 @@ impl Packer {
         family
     }
 
-    fn smallest(&mut self, mut incoming: Incoming<'_>) -> Packed {
+    fn smallest(&mut self, incoming: Incoming<'_>) -> Packed {
         let packed = if incoming.bytes.len() < MIN_PACKED_BYTES {
             None
         } else if incoming.shape.format.served.name.is_secrets() {
@@ -302,7 +326,7 @@ impl Packer {
             self.sampler.see(incoming.bytes);
             self.by_itself(&incoming)
         } else {
-            self.as_sibling(&mut incoming)
+            self.as_sibling(&incoming)
                 .or_else(|| self.as_model(&incoming))
         };
         packed.unwrap_or_else(|| Packed::plain(self.family(&incoming, |_| true)))
@@ -320,29 +344,21 @@ impl Packer {
         })
     }
 
-    /// In the family that it has been in, or else in the latest.
-    fn as_sibling(&mut self, incoming: &mut Incoming<'_>) -> Option<Packed> {
-        let tried = incoming.kin.as_ref().map(Arc::as_ptr);
-        if let Some(kin) = incoming.kin.take()
-            && let Some(packed) = self.in_family(kin, incoming)
-        {
-            return Some(packed);
+    /// In its own family if it is close to that one's model, and else in the latest if it can.
+    fn as_sibling(&mut self, incoming: &Incoming<'_>) -> Option<Packed> {
+        let own = incoming.own_family.as_ref();
+        let in_own = own.and_then(|family| Packed::delta(family.clone(), incoming));
+        if in_own.as_ref().is_some_and(Packed::is_close_to_model) {
+            return in_own;
         }
-        let latest = self.latest_family(incoming)?;
-        if tried == Some(Arc::as_ptr(&latest)) {
-            return None;
+        let in_latest = self
+            .latest_family(incoming)
+            .filter(|latest| own.is_none_or(|own| !Arc::ptr_eq(own, latest)))
+            .and_then(|latest| Packed::delta(latest, incoming));
+        if in_latest.is_some() && !incoming.is_update {
+            self.sharing.note_sibling();
         }
-        self.in_family(latest, incoming)
-    }
-
-    fn in_family(&mut self, family: Arc<Family>, incoming: &Incoming<'_>) -> Option<Packed> {
-        let bytes = differences(&family, incoming.bytes, incoming.known)?;
-        self.sharing.note_delta(&family);
-        Some(Packed {
-            bytes,
-            packing: Packing::Delta,
-            family,
-        })
+        in_latest.or(in_own)
     }
 
     /// Starts a family with an object as the model for its later siblings.

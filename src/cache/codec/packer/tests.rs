@@ -44,7 +44,7 @@ fn objects_unpack_whole() {
 }
 
 /// Packs the pods of these owners, and returns how the model of the last is compressed.
-fn method_after(owners: impl Iterator<Item = u64>, keeps_records: bool, policy: &Policy) -> Method {
+fn method_after(owners: impl Iterator<Item = u64>, policy: &Policy) -> Method {
     let mut packer = Packer::new(policy);
     let mut rng = fastrand::Rng::with_seed(1);
     let format = Format::of::<k8s_openapi::api::core::v1::Pod>();
@@ -57,9 +57,6 @@ fn method_after(owners: impl Iterator<Item = u64>, keeps_records: bool, policy: 
             serde_json::from_slice::<Value>(&record.unpack().unwrap()).unwrap(),
             pod
         );
-        if !keeps_records {
-            records.clear();
-        }
         records.push(record);
     }
     // By now the first models have to be decompressed.
@@ -71,7 +68,7 @@ fn method_after(owners: impl Iterator<Item = u64>, keeps_records: bool, policy: 
 #[test]
 fn models_that_serve_many_objects_are_quick_to_unpack() {
     let owners = (0..1500).map(|number| number / 10);
-    assert_eq!(method_after(owners, true, &Policy::default()), Method::Lz4);
+    assert_eq!(method_after(owners, &Policy::default()), Method::Lz4);
 }
 
 #[test]
@@ -79,22 +76,24 @@ fn models_that_serve_many_objects_are_quick_to_unpack() {
 fn a_policy_can_ask_for_the_smallest_models() {
     let owners = (0..100).map(|number| number / 10);
     let policy = Policy::default().smallest_models();
-    assert_eq!(method_after(owners, true, &policy), Method::Zstd);
+    assert_eq!(method_after(owners, &policy), Method::Zstd);
 }
 
 #[test]
 fn models_that_serve_few_objects_are_small() {
     let owners = (0..100).map(|number| number / 2);
-    assert_eq!(method_after(owners, true, &Policy::default()), Method::Zstd);
+    assert_eq!(method_after(owners, &Policy::default()), Method::Zstd);
 }
 
 #[test]
 fn the_updates_of_an_object_are_not_its_siblings() {
-    let owners = (0..100).map(|number| number / 10);
-    assert_eq!(
-        method_after(owners, false, &Policy::default()),
-        Method::Zstd
-    );
+    let (mut packer, pods, records) = packed_pods();
+    let mut relabelled = pods[0].clone();
+    relabelled["metadata"]["labels"]["app"] = "db".into();
+    for _ in 0..500 {
+        update(&mut packer, &records[0], &relabelled);
+    }
+    assert_eq!(packer.sharing.method_for_model(), Method::Zstd);
 }
 
 fn entry_of_event(packer: &mut Packer, format: &Format, object: &Value) -> Entry {
@@ -183,6 +182,31 @@ fn an_update_stays_in_its_family_while_it_resembles_the_model() {
     assert!(Arc::ptr_eq(&same.family, &records[0].family));
     let follower = update(&mut packer, &same, &changed(&pods[300]));
     assert!(Arc::ptr_eq(&follower.family, &pioneer.family));
+}
+
+#[test]
+fn an_update_that_is_far_from_its_model_moves_to_a_closer_one() {
+    let (mut packer, pods, records) = packed_pods();
+    let with_variables_of_another = |pod: &Value, count| {
+        let mut changed = pod.clone();
+        for number in 0..count {
+            changed["spec"]["env"][number] = pods[1]["spec"]["env"][number].clone();
+        }
+        changed
+    };
+    // With no other model to go to, it is near enough to its own.
+    let halfway = with_variables_of_another(&pods[300], 15);
+    let stayed = update(&mut packer, &records[300], &halfway);
+    assert!(Arc::ptr_eq(&stayed.family, &records[0].family));
+    assert!(
+        stayed.parts().body.bytes.len() * 3 > records[0].family.model.as_ref().unwrap().bytes.len()
+    );
+
+    let pioneer = with_variables_of_another(&pods[150], 28);
+    let pioneer = update(&mut packer, &records[150], &pioneer);
+    assert_eq!(pioneer.parts().body.packing, Packing::Model);
+    let moved = update(&mut packer, &stayed, &halfway);
+    assert!(Arc::ptr_eq(&moved.family, &pioneer.family));
 }
 
 #[test]

@@ -24,13 +24,13 @@ const ANCHOR_EVERY: usize = 4;
 
 /// Bytes to encode others against.
 #[derive(Default)]
-pub(super) struct Model {
+pub(super) struct UnpackedModel {
     bytes: Vec<u8>,
     /// A hash table of positions, whose length is a power of two. Empty until it is needed.
     anchors: Vec<u32>,
 }
 
-impl Model {
+impl UnpackedModel {
     pub fn new(bytes: Vec<u8>) -> Self {
         let anchors = Vec::new();
         Self { bytes, anchors }
@@ -184,7 +184,7 @@ mod tests {
     const KNOWN: &[u8] = b"aaaa-what is known-123-";
 
     fn encode(model: &[u8], bytes: &[u8], limit: usize) -> Option<Vec<u8>> {
-        Model::new(model.into()).encode(bytes, KNOWN, limit)
+        UnpackedModel::new(model.into()).encode(bytes, KNOWN, limit)
     }
 
     fn decode(model: &[u8], delta: &[u8]) -> Option<Vec<u8>> {

@@ -14,7 +14,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use self::delta::Model;
+use self::delta::UnpackedModel;
 pub(crate) use self::known::{Ids, Known};
 use super::{
     Family,
@@ -56,7 +56,7 @@ impl<'a> Body<'a> {
         family: &Arc<Family>,
         known: Known<'_>,
     ) -> Result<Cow<'a, [u8]>, UnpackError> {
-        let restore = |model: &mut Model| match family.shape.message {
+        let restore = |model: &mut UnpackedModel| match family.shape.message {
             Some(_) => edits::decode(model.bytes(), known, self.bytes),
             None => delta::decode(model.bytes(), known.ids.both, self.bytes),
         };
@@ -80,7 +80,7 @@ pub(crate) fn differences(family: &Arc<Family>, bytes: &[u8], known: Known<'_>) 
     }
     // A poor match, such as a running pod against a pending one, becomes the new model instead.
     let limit = model.len() * 3 / 4;
-    let compare = |model: &mut Model| match family.shape.message {
+    let compare = |model: &mut UnpackedModel| match family.shape.message {
         Some(_) => edits::encode(model.bytes(), bytes, known, limit),
         None => model.encode(bytes, known.ids.both, limit),
     };
@@ -90,26 +90,26 @@ pub(crate) fn differences(family: &Arc<Family>, bytes: &[u8], known: Known<'_>) 
 thread_local! {
     /// Siblings mostly come one after another, and an object is mostly read just after it has come.
     /// The `Weak` keeps its address from being given to another family.
-    static LAST_MODEL: RefCell<(Weak<Family>, Model)> = RefCell::default();
+    static LAST_MODEL: RefCell<(Weak<Family>, UnpackedModel)> = RefCell::default();
 }
 
 /// Saves this thread from unpacking a model that it has just packed.
 pub(crate) fn keep_model(family: &Arc<Family>, bytes: &[u8]) {
     if bytes.len() <= MAX_KEPT_MODEL_BYTES {
-        LAST_MODEL.set((Arc::downgrade(family), Model::new(bytes.into())));
+        LAST_MODEL.set((Arc::downgrade(family), UnpackedModel::new(bytes.into())));
     }
 }
 
 fn with_model<T>(
     family: &Arc<Family>,
-    using: impl FnOnce(&mut Model) -> T,
+    using: impl FnOnce(&mut UnpackedModel) -> T,
 ) -> Result<T, UnpackError> {
     LAST_MODEL.with_borrow_mut(|(last, kept)| {
         if last.as_ptr() == Arc::as_ptr(family) {
             return Ok(using(kept));
         }
         let compressed = &family.model.as_ref().ok_or(UnpackError::Delta)?.bytes;
-        let mut model = Model::new(compressed.decompress(family.dictionary.as_deref())?);
+        let mut model = UnpackedModel::new(compressed.decompress(family.dictionary.as_deref())?);
         let result = using(&mut model);
         if model.bytes().len() <= MAX_KEPT_MODEL_BYTES {
             *last = Arc::downgrade(family);

@@ -163,8 +163,10 @@ impl Worker {
             tokio::select! {
                 Some(batch) = keys.next(), if self.gathers_until.is_none() => {
                     let is_all = batch.len() < BATCH && coop::has_budget_remaining();
+                    // Whoever sends triggers may be waiting for room in a channel.
+                    let is_list = batch.iter().all(|wake| wake.cause == Cause::Listed);
                     self.on_keys(batch);
-                    if is_all {
+                    if is_all && is_list {
                         self.gather_if_paused();
                     }
                 }
