@@ -81,6 +81,14 @@ fn merge<T: Send + 'static>(
     stream::select_all(streams)
 }
 
+/// Whether a batch that has just been taken is all from lists, and has left nothing waiting.
+fn has_caught_up_with_list(batch: &[Wake]) -> bool {
+    // A batch also ends when its task has spent its budget.
+    let is_all = batch.len() < BATCH && coop::has_budget_remaining();
+    // Whoever sends triggers may be waiting for room in a channel.
+    is_all && batch.iter().all(|wake| wake.cause == Cause::Listed)
+}
+
 /// One task owns all of this. A key that the queue counts as running is in either `running` or
 /// `awaiting_writes`.
 pub(in crate::controller) struct Worker {
@@ -162,11 +170,9 @@ impl Worker {
             alarm.ring_by(self.next_alarm());
             tokio::select! {
                 Some(batch) = keys.next(), if self.gathers_until.is_none() => {
-                    let is_all = batch.len() < BATCH && coop::has_budget_remaining();
-                    // Whoever sends triggers may be waiting for room in a channel.
-                    let is_list = batch.iter().all(|wake| wake.cause == Cause::Listed);
+                    let may_gather = has_caught_up_with_list(&batch);
                     self.on_keys(batch);
-                    if is_all && is_list {
+                    if may_gather {
                         self.gather_if_paused();
                     }
                 }
